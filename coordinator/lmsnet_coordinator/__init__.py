@@ -1,0 +1,1 @@
+"""The fusion center, on the runtime of a node."""

@@ -1,0 +1,57 @@
+"""Small operations on arrays of shape (..., taps), where leading axes are independent trials."""
+
+from cmath import isfinite
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+
+def dot(a: Array, b: Array) -> Any:
+    """sum_i a[i] b[i], with no conjugate."""
+    if a.ndim == 1 == b.ndim:
+        return a.dot(b)
+    return np.einsum("...i,...i->...", a, b)
+
+
+def inner(a: Array, b: Array) -> Any:
+    """Re(a^H b)."""
+    return dot(a.conj(), b).real
+
+
+def power(x: Any) -> Any:
+    """|x|^2, element by element."""
+    return (x * x.conjugate()).real
+
+
+def scale(vector: Array, factor: Any) -> Array:
+    """Multiply each trial's vector by that trial's factor."""
+    return vector * (factor if vector.ndim == 1 else np.asarray(factor)[..., None])
+
+
+def matvec(matrix: Array, x: Array) -> Array:
+    return matrix.dot(x) if matrix.ndim == 2 and x.ndim == 1 else (matrix @ x[..., None])[..., 0]
+
+
+def outer(x: Array) -> Array:
+    """x x^H."""
+    return x[..., :, None] * x.conj()[..., None, :]
+
+
+def all_finite(x: Array) -> bool:
+    """False too for entries whose squares overflow. Several times faster than np.isfinite."""
+    flat = x if x.ndim == 1 else x.ravel()
+    return isfinite(flat.dot(flat))
+
+
+def delay_line(history: Array, taps: int) -> Array:
+    """u[t, ..., i] = x[t - i], as a view. `history` starts taps - 1 samples early."""
+    return np.lib.stride_tricks.sliding_window_view(history, taps, axis=0)[..., ::-1]
+
+
+def decibels(value: float | None) -> float | None:
+    """None for what has no finite level."""
+    return float(10 * np.log10(value)) if value is not None and 0 < value < np.inf else None

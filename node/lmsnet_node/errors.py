@@ -1,0 +1,41 @@
+"""The two ways a job can fail without it being a bug, and the checks that word them."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class BadInput(ValueError):
+    """Something the user can fix. The text names the place, the value and the fix."""
+
+
+class Diverged(ArithmeticError):
+    """The estimate has left every sensible range."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise BadInput(message)
+
+
+def suggest(word: str, options: Iterable[str]) -> str:
+    """Name the option nearest to `word`, or all of them if none is near."""
+    by_folded = {option.casefold(): option for option in options}
+    if nearest := get_close_matches(word.casefold(), by_folded, n=1):
+        return f"did you mean {by_folded[nearest[0]]!r}?"
+    names = list(by_folded.values())
+    return "choose from " + ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
+
+
+def require_choice(key: str, value: str, options: Iterable[str]) -> None:
+    options = list(options)
+    require(value in options, f"{key} is {value!r}, which is unknown; {suggest(value, options)}")
+
+
+def require_range(key: str, value: float | None, low: float, high: float = float("inf")) -> None:
+    """Check low <= value <= high, unless the value was left out."""
+    wanted = f"at least {low:,}" if high == float("inf") else f"from {low:,} to {high:,}"
+    require(value is None or low <= value <= high, f"{key} is {value}; it must be {wanted}")
+
+
+def require_positive(key: str, value: float | None) -> None:
+    require(value is None or 0 < value < float("inf"), f"{key} is {value}; it must be above 0")

@@ -1,0 +1,24 @@
+"""Local adaptive filters. They touch no socket, file, clock or global random state."""
+
+from lmsnet_node.filters.base import Filter
+from lmsnet_node.filters.cg import CG
+from lmsnet_node.filters.lms import LMS, NLMS, Huber
+from lmsnet_node.filters.moment_rls import MomentRLS
+from lmsnet_node.filters.partial import MMax, Periodic, Sequential, Stochastic
+from lmsnet_node.filters.rls import RLS
+from lmsnet_node.filters.standalone import Adaptive
+
+__all__ = [
+    "CG",
+    "LMS",
+    "NLMS",
+    "RLS",
+    "Adaptive",
+    "Filter",
+    "Huber",
+    "MMax",
+    "MomentRLS",
+    "Periodic",
+    "Sequential",
+    "Stochastic",
+]

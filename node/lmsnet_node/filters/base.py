@@ -1,0 +1,71 @@
+"""The interface between filters and protocols."""
+
+from typing import Any
+
+import numpy as np
+
+from lmsnet_node.arrays import Array, Shape, dot
+from lmsnet_node.filters.partial import Selector
+from lmsnet_node.memory import Remembering
+
+
+class Filter(Remembering):
+    """Learns d = u.w (no conjugate) from samples. A new filter overrides `adapt`.
+
+    The *state* is one vector, which protocols send, average and hand back; for most filters it is w.
+    Arrays kept as attributes stay private, and are saved with the model.
+    """
+
+    def adapt(self, w: Array, u: Array, d: Any) -> tuple[Array, Any]:
+        """Return the new state and the a-priori error, leaving w as it is. w, u: (..., taps); d: (...)."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method adapt(self, w, u, d)")
+
+    def adapt_many(self, w: Array, u: Array, d: Array) -> tuple[Array, Array]:
+        """The same for samples stacked along axis 0."""
+        errors = np.empty(d.shape, w.dtype)
+        for t in range(len(d)):
+            w, errors[t] = self.adapt(w, u[t], d[t])
+        return w, errors
+
+    def start(self, shape: Shape, taps: int, dtype: type) -> Array:
+        """The state before any sample."""
+        return np.zeros((*shape, taps), dtype)
+
+    def weights(self, state: Array) -> Array:
+        return state
+
+    def idle(self, state: Array, steps: int) -> Array:
+        """Let time steps pass that had no sample."""
+        return state
+
+    def joined_late(self) -> None:
+        """The state was just taken over from others, who have been learning for a while."""
+
+    def multiplications(self, taps: int) -> float | None:
+        """Real multiplications per real sample, if known."""
+        return None
+
+
+class TapFilter(Filter):
+    """A filter that may update only some taps: e = d - u.w and x = mask * conj(u), then `update`."""
+
+    def __init__(self, partial: Selector | None) -> None:
+        self.partial = partial
+
+    def update(self, w: Array, u: Array, x: Array, e: Any) -> Array:
+        raise NotImplementedError
+
+    def cost(self, taps: int, updated: int) -> float:
+        raise NotImplementedError
+
+    def adapt(self, w: Array, u: Array, d: Any) -> tuple[Array, Any]:
+        e = d - dot(u, w)
+        x = u.conj() if self.partial is None else self.partial.select(u)
+        return (w if x is None else self.update(w, u, x, e)), e
+
+    def takes_blocks(self, u: Array) -> bool:
+        """Whether solving for many samples at once is possible, and worth its overhead."""
+        return len(u) >= 8 and u.ndim == 2 and self.partial is None
+
+    def multiplications(self, taps: int) -> float:
+        return self.cost(taps, taps) if self.partial is None else self.partial.cost(self.cost, taps)

@@ -1,0 +1,32 @@
+"""One common scaling for all nodes, for filters that expect inputs of power near 1."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lmsnet_node.arrays import Array, dot
+from lmsnet_node.filters.base import Filter
+from lmsnet_node.filters.wrapper import Wrapper
+
+
+class Scaled(Wrapper):
+    """Runs a filter on z-scores, and gives errors and weights in raw units.
+
+    `offsets` and `spreads` list the inputs, then the target. Offsets need an intercept as input 0.
+    """
+
+    def __init__(self, inner: Filter, offsets: Sequence[float], spreads: Sequence[float]) -> None:
+        super().__init__(inner)
+        self._inputs = np.array(offsets[:-1]), np.array(spreads[:-1])
+        self._target = offsets[-1], spreads[-1]
+
+    def adapt_many(self, w: Array, u: Array, d: Array) -> tuple[Array, Array]:
+        (u_offset, u_spread), (d_offset, d_spread) = self._inputs, self._target
+        w, errors = self.inner.adapt_many(w, (u - u_offset) / u_spread, (d - d_offset) / d_spread)
+        return w, errors * d_spread
+
+    def weights(self, state: Array) -> Array:
+        (u_offset, u_spread), (d_offset, d_spread) = self._inputs, self._target
+        w = self.inner.weights(state) * d_spread / u_spread
+        w[..., 0] += d_offset - dot(w, u_offset)
+        return w

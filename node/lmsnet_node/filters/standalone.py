@@ -1,0 +1,68 @@
+"""A filter on its own, with no network."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lmsnet_node import limits
+from lmsnet_node.arrays import Array, all_finite, delay_line
+from lmsnet_node.errors import Diverged, require, require_range
+from lmsnet_node.filters.base import Filter
+
+
+class Adaptive:
+    """Holds a filter's weights and delay line between calls, so a signal may be cut up in any way.
+
+    `x` is the input signal, one sample or many, and goes through a delay line of `taps`.
+    A two-dimensional `x`, or a vector with a single `d`, is taken as ready regressors.
+    """
+
+    def __init__(self, filter: Filter, taps: int) -> None:
+        require_range("taps", taps, 1, limits.TAPS)
+        self.filter, self.taps = filter, taps
+        self._state = filter.start((), taps, float)
+        self._past: Array = np.zeros(taps - 1)
+
+    @property
+    def weights(self) -> Array:
+        return self.filter.weights(self._state).copy()
+
+    def learn(self, x: ArrayLike, d: ArrayLike) -> Any:
+        """Adapt, and return the a-priori errors in the shape of `d`."""
+        x, d = _numbers("x", x), _numbers("d", d)
+        require(d.ndim <= 1, f"d has shape {d.shape}; give one number or a vector")
+        u, past = self._regressors(x[None] if d.ndim == 0 and x.ndim == 1 else x)
+        require(len(u) == d.size, f"x has {len(u)} samples and d has {d.size}; they must be equally long")
+        state = self._state.astype(np.result_type(self._state, u, d), copy=False)
+        try:
+            with np.errstate(all="ignore"):
+                state, errors = self.filter.adapt_many(state, u, d.reshape(-1))
+                finite = all_finite(state)
+        except np.linalg.LinAlgError:
+            finite = False
+        if not finite:
+            raise Diverged("the filter diverged; lower its step size, or scale the input to a power near 1")
+        self._state, self._past = state, past
+        return errors.reshape(d.shape)[()]
+
+    def predict(self, x: ArrayLike) -> Any:
+        """The output with frozen weights. The delay line moves on."""
+        x = _numbers("x", x)
+        u, self._past = self._regressors(x)
+        return (u @ self.weights).reshape(x.shape[:1])[()]
+
+    def _regressors(self, x: Array) -> tuple[Array, Array]:
+        if x.ndim >= 2:
+            require(x.shape[1:] == (self.taps,), f"x has shape {x.shape}; each row must have {self.taps} taps")
+            return x, self._past
+        history = np.concatenate([self._past, x.reshape(-1)])
+        u = delay_line(history, self.taps) if x.size else np.empty((0, self.taps))
+        return u, history[x.size :].copy()
+
+
+def _numbers(name: str, values: ArrayLike) -> Array:
+    array = np.asarray(values)
+    array = array.astype(np.result_type(array, float), copy=False)
+    require(np.isfinite(array).all(), f"{name} holds NaN or infinity; leave those samples out")
+    return array

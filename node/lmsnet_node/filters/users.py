@@ -1,0 +1,20 @@
+"""Holds a user's filter to the interface, so that a slip is an error and not a wrong result."""
+
+from typing import Any
+
+import numpy as np
+
+from lmsnet_node.arrays import Array
+from lmsnet_node.filters.wrapper import Wrapper
+
+
+class UsersFilter(Wrapper):
+    def adapt(self, w: Array, u: Array, d: Any) -> tuple[Array, Any]:
+        result = self.inner.adapt(w.copy(), u.copy(), d)  # the originals may be in a message or a log
+        shapes = [np.shape(part) for part in result] if isinstance(result, tuple) else np.shape(result)
+        if shapes != [w.shape, np.shape(d)]:
+            raise TypeError(
+                f"{type(self.inner).__name__}.adapt must return (weights, error) with the shapes "
+                f"{[w.shape, np.shape(d)]}, not {shapes}; leading axes are trials"
+            )
+        return np.array(result[0], w.dtype), result[1]

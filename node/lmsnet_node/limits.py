@@ -1,0 +1,15 @@
+"""The largest job that lmsnet accepts. docs/performance.md lists these for users."""
+
+NODES = 1000
+LOCAL_NODES = 500
+LINKS = 20_000
+MOBILE_NODES = 64  # any two may meet, so all pairs stay connected
+TAPS = 4096
+MATRIX_TAPS = 512  # rls, cg and moment-rls keep a taps-by-taps matrix
+SAMPLES_PER_ROUND = 65_536
+NODE_ROUNDS = 100_000_000
+TRIALS = 10_000_000
+MESSAGE_BYTES = 16 * 2**20
+FILE_BYTES = 2**29
+RECORDED_VALUES = 250_000_000  # sensors x time steps x columns
+LINE_BYTES = 65_536

@@ -1,0 +1,60 @@
+"""The mathematics of a lock-step protocol, written as one round from one node's point of view."""
+
+from collections.abc import Collection, Generator, Sequence
+from typing import NamedTuple
+
+from lmsnet_node.arrays import Array
+from lmsnet_node.graph import NodeId
+from lmsnet_node.memory import Remembering
+from lmsnet_node.protocols.learner import Learner
+from lmsnet_node.protocols.messages import Data
+from lmsnet_node.protocols.neighbourhood import Neighbourhood
+from lmsnet_node.sources.samples import Samples
+
+
+class Exchange(NamedTuple):
+    sends: Sequence[tuple[Collection[NodeId], Array | None, Array | None]]  # to whom, vector, side
+    expects: Sequence[NodeId]
+
+
+Heard = dict[NodeId, Data]  # in the order of `expects`, so that arrival order cannot alter the bits
+Round = Generator[Exchange, Heard, Array]
+
+
+class Algorithm(Remembering):
+    is_replayable = False  # one exchange a round, and nothing else depends on timing
+
+    def __init__(self, learner: Learner, neighbourhood: Neighbourhood) -> None:
+        self.learner, self.neighbourhood = learner, neighbourhood
+
+    def round(self, number: int, samples: Samples) -> Round:
+        """Yield each exchange and get back what was heard in it. Return the a-priori errors."""
+        raise NotImplementedError
+
+    def fits(self, data: Data) -> bool:
+        """Whether a message has the shape that this algorithm sends."""
+        return data.side is None and self.is_state(data.vector)
+
+    def is_state(self, vector: Array | None) -> bool:
+        return vector is not None and vector.shape == self.learner.state.shape
+
+    def restart(self) -> None:
+        """Forget whatever is tied to the neighbours' past."""
+
+    def gossip(self, silent: frozenset[NodeId]) -> tuple[int, ...]:
+        """What to tell the neighbours, given which of them are silent."""
+        return ()
+
+    def hear_gossip(self, notes: tuple[int, ...]) -> bool:
+        """Return whether there was any news."""
+        return False
+
+
+class Alone(Algorithm):
+    """No co-operation."""
+
+    is_replayable = True
+
+    def round(self, number: int, samples: Samples) -> Round:
+        yield from ()
+        return self.learner.learn(samples)

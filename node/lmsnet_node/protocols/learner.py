@@ -1,0 +1,49 @@
+"""A filter together with the state that protocols share."""
+
+import numpy as np
+
+from lmsnet_node.arrays import Array, Shape, all_finite, dot, inner, power
+from lmsnet_node.errors import Diverged
+from lmsnet_node.filters import Filter
+from lmsnet_node.memory import Remembering
+from lmsnet_node.sources.samples import Samples
+
+RUNAWAY = 1e8  # squared error over the power of the data: 80 dB
+
+
+class Learner(Remembering):
+    def __init__(self, filter: Filter, shape: Shape, taps: int, dtype: type) -> None:
+        self.filter = filter
+        self.state = filter.start(shape, taps, dtype)
+        self._tolerated = 0.0
+
+    @property
+    def weights(self) -> Array:
+        return self.filter.weights(self.state)
+
+    def learn(self, samples: Samples) -> Array:
+        """Take the local steps of one round, and return their a-priori errors."""
+        state = self.filter.idle(self.state, samples.gaps) if samples.gaps else self.state
+        try:
+            state, errors = self.filter.adapt_many(state, samples.u, samples.d)
+        except np.linalg.LinAlgError as error:
+            raise Diverged("its equations became singular") from error
+        energy = np.vdot(errors, errors).real
+        if not energy <= self._tolerated:
+            # Measuring the data only now keeps the usual round cheap.
+            data = float(power(samples.d).sum() + inner(samples.u, samples.u).sum())
+            self._tolerated = max(self._tolerated, RUNAWAY * data)
+            if not energy <= self._tolerated:
+                raise Diverged("its error grew 80 dB beyond the data")
+        if not all_finite(state):
+            raise Diverged("its estimate is no longer finite")
+        self.state = state
+        return errors
+
+    def score(self, samples: Samples) -> Array:
+        """The errors of the present weights, which stay as they are."""
+        return samples.d - dot(samples.u, self.weights)
+
+    def join(self, states: list[Array]) -> None:
+        self.state = np.mean(states, axis=0)
+        self.filter.joined_late()

@@ -1,0 +1,185 @@
+"""Runs an algorithm in lock-step rounds, through silence, restarts and rejoining."""
+
+from math import inf
+
+from lmsnet_node.arrays import Array
+from lmsnet_node.graph import COORDINATOR, NodeId
+from lmsnet_node.protocols.algorithm import Algorithm, Exchange, Heard, Round
+from lmsnet_node.protocols.member import Member, Parts
+from lmsnet_node.protocols.messages import STEPS_PER_ROUND, Data, Phase, Status
+from lmsnet_node.protocols.peers import Peer
+from lmsnet_node.sources.samples import Samples
+
+WINDOW = 64 * STEPS_PER_ROUND  # a lag of more steps than this is jumped, not worked off
+
+
+class LockStep(Member):
+    """Waits for a neighbour only while that one is alive and behind, so waiting cannot form a cycle."""
+
+    _samples: Samples
+    _rest_of_round: Round
+
+    def __init__(self, parts: Parts, algorithm: Algorithm, now: float) -> None:
+        super().__init__(parts, algorithm, parts.plan.layout.diameter + 1, now)
+        self.algorithm = algorithm
+        self._exchange: Exchange | None = None
+        self._awaited: set[NodeId] = set()
+        self._heard_boots: dict[NodeId, int] = {}
+        self._notes: tuple[int, ...] = ()
+        self._joins_at = inf
+        self._catching_up = False
+        # A coordinator with no count of its own has nothing to do while no sensor runs.
+        self._only_serves = parts.plan.follows_longest and parts.id == COORDINATOR
+        self._began_at, self._missed = now, 0
+
+    def _take(self, peer: Peer, data: Data, now: float) -> None:
+        step = data.step
+        if not self.algorithm.fits(data):
+            self.dropped["misshapen"] += 1
+            return
+        if step < self.step or (step == self.step and self._exchange is None):
+            self.dropped["stale"] += step < peer.step  # a resend of its newest message is no fault
+        elif len(peer.inbox) < WINDOW or self._make_room(peer):
+            peer.inbox[step] = data
+        if step > peer.step:
+            peer.step = step
+        if step >= self.step:
+            self._awaited.discard(peer.id)
+            if step > self.step + WINDOW and not self._catching_up:
+                self.review_at = min(self.review_at, now)
+
+    def _make_room(self, peer: Peer) -> bool:
+        """The oldest message goes, unless it is still to be used."""
+        oldest = next(iter(peer.inbox))
+        if self.phase is Phase.GREETING or oldest < self.step:
+            del peer.inbox[oldest]
+            return True
+        self.dropped["early"] += 1
+        return False
+
+    def _hear(self, peer: Peer, status: Status, now: float) -> None:
+        self.algorithm.neighbourhood.learn(peer.id, status.facts)
+        if self.algorithm.hear_gossip(status.notes) or peer.step > self.step + WINDOW:
+            self.review_at = -inf
+        if peer.step >= self.step:
+            self._awaited.discard(peer.id)
+        if self.phase is Phase.GREETING and peer.hears_us and status.offer is not None:
+            peer.offer = status.offer
+
+    def _extras(self, peer: Peer) -> tuple[Array | None, tuple[int, ...]]:
+        has_offer = peer.alive and peer.phase is Phase.GREETING and self.phase is not Phase.GREETING
+        return (self.learner.state if has_offer and self.round else None), self._notes
+
+    def _reconsider(self, now: float) -> float:
+        self._awaited = {k for k in self._awaited if self.peers[k].is_running}
+        if self.phase is not Phase.RUNNING or self.round >= self.training_rounds:
+            return inf
+        if self._is_left_behind():
+            self._listen_again(now)
+            return inf
+        silent = frozenset(
+            k for k, peer in self.peers.items() if not peer.alive or (self.round and peer.phase is Phase.GREETING)
+        )
+        if (notes := self.algorithm.gossip(silent)) != self._notes:
+            self._notes = notes
+            self.announce(now)
+        return inf
+
+    def _is_left_behind(self) -> bool:
+        """True if all the neighbours that were really heard are far ahead, as after a freeze."""
+        near = (self.peers[k] for k in self.algorithm.neighbourhood.at(self.round).peers)
+        leads = [p.step - self.step for p in near if p.is_running and p.heard_at != self.woke_at]
+        if not leads:
+            return False
+        # Neighbours move on while a node joins. That lag is worked off, or it would join for ever.
+        self._catching_up &= min(leads) > STEPS_PER_ROUND and self.woke_at < self._joins_at
+        return min(leads) > WINDOW and not self._catching_up
+
+    def _listen_again(self, now: float) -> None:
+        self.tell("left behind")
+        self.phase, self._exchange, self._awaited = Phase.GREETING, None, set()
+        self.boot += 1  # so that only fresh answers count, not the backlog
+        self._joins_at, self.gives_up_at = inf, now + self.timeout_s
+        for peer in self.peers.values():
+            peer.hears_us, peer.offer, peer.last_sent = False, None, None
+        self.announce(now)
+
+    def _greet(self, now: float) -> float:
+        """Start once all neighbours have answered. Join those under way, if any, after a short listen."""
+        peers = self.peers.values()
+        under_way = [p for p in peers if p.alive and p.phase is not Phase.GREETING and p.step > 1]
+        if any(p.offer is not None for p in under_way):
+            self._joins_at = min(self._joins_at, now + self.beat_s)
+        elif under_way:
+            self._joins_at = min(self._joins_at, now + self.timeout_s)  # they may not hear us at all
+        deadline = min(self._joins_at, self.gives_up_at)
+        answered = all(p.hears_us for p in peers) and all(p.offer is not None for p in under_way)
+        if not answered and now < deadline:
+            return deadline
+
+        if offers := [p.offer for p in peers if p.alive and p.offer is not None]:
+            self.learner.join(offers)
+        if under_way:
+            self.round = min(min(p.step + 1 for p in under_way) // STEPS_PER_ROUND, self.rounds)
+        if absent := [p.id for p in peers if not p.alive]:
+            self.tell("absent", peers=absent)
+        self.phase, self.step = Phase.RUNNING, self.round * STEPS_PER_ROUND - 1
+        self._joins_at, self._catching_up, self._heard_boots = now, bool(under_way), {}
+        self.algorithm.restart()
+        self.timetable.admit(self.round, now)
+        self.tell("joined", boot=self.boot, memory=self.remembered.save() if self.round else None)
+        self.announce(now)
+        return now
+
+    def _work(self, now: float) -> float:
+        if self._awaited:
+            return inf
+        if self._exchange is not None:
+            self._continue_round(self._collect(self._exchange), now)
+            if self._exchange is not None:
+                return inf if self._awaited else now
+        if self.phase is Phase.GREETING:
+            return self._greet(now)
+        if self.round >= self.training_rounds:
+            return self.after_training(now)
+        if self.round == 0 and any(p.alive and p.phase is Phase.GREETING for p in self.peers.values()):
+            return inf  # it is waiting for a neighbour of its own
+        if self._only_serves and not any(p.is_running or p.phase is Phase.FINISHED for p in self.peers.values()):
+            return inf
+        if now < (due := self.timetable.due(self.round)):
+            return due
+        self._samples = self.source.take(self.round)
+        self._rest_of_round = self.algorithm.round(self.round, self._samples)
+        self._began_at, self._missed, self.is_mid_round = now, 0, True
+        self._continue_round(None, now)
+        return inf if self._awaited else now
+
+    def _continue_round(self, heard: Heard | None, now: float) -> None:
+        try:
+            exchange = self._rest_of_round.send(heard)  # type: ignore[arg-type]
+        except StopIteration as end:
+            self._exchange, self.step = None, (self.round + 1) * STEPS_PER_ROUND - 1
+            wait_s = self.timetable.waited(self.round, max(self._began_at, self.woke_at), now)
+            self.complete_round(self._samples, end.value, now, wait_s, self._missed)
+            return
+        self._exchange = exchange
+        self.step += 1
+        for to, vector, side in exchange.sends:
+            self.send(to, vector, side)
+        for k in exchange.expects:
+            peer = self.peers[k]
+            if peer.step < self.step and peer.is_running:
+                self._awaited.add(k)
+
+    def _collect(self, exchange: Exchange) -> Heard:
+        heard, boots = {}, {}
+        for k in exchange.expects:
+            if data := self.peers[k].inbox.pop(self.step, None):
+                boots[k] = data.boot
+                if self.channel is None or (data := self.channel.carry(data)):
+                    heard[k] = data
+        self._missed += len(exchange.expects) - len(heard)
+        if boots != self._heard_boots and self.algorithm.is_replayable:
+            self._heard_boots = boots
+            self.tell("hearing", boots=boots)
+        return heard

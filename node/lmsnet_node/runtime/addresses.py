@@ -1,0 +1,66 @@
+"""Hosts and ports as users type them."""
+
+import ipaddress
+import re
+import socket
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lmsnet_node.errors import BadInput, require, require_range
+from lmsnet_node.graph import NodeId, label
+from lmsnet_node.runtime.keys import Key
+
+BASE_PORT = 5600  # plus the id, which makes the coordinator's 5599
+LOOPBACK, EVERYWHERE = "127.0.0.1", "0.0.0.0"
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str, member: NodeId, default_host: str = LOOPBACK) -> "Address":
+        match = re.fullmatch(r"(\*|\w[\w.-]*|)(?::(\d+))?", text.strip(), re.ASCII)
+        if not match:
+            raise BadInput(f"{text!r} is not an address; write HOST or HOST:PORT, with a name or an IPv4 address")
+        port = int(match[2] or BASE_PORT + member)
+        require_range(f"the port of {label(member)}", port, 1, 65535)
+        return cls(EVERYWHERE if match[1] == "*" else match[1] or default_host, port)
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}"
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+    def numeric(self) -> "Address":
+        """ZeroMQ binds to addresses, not to names."""
+        try:
+            return self._replace(host=socket.gethostbyname(self.host))
+        except OSError as error:
+            raise BadInput(f"cannot find the host {self.host!r}: {error.strerror}; check its name") from None
+
+
+@dataclass(frozen=True)
+class Wiring:
+    listen: Address
+    peers: dict[NodeId, Address] = field(default_factory=dict)
+    key: Key | None = None
+    by_hand: bool = False  # so peers may have been given wrong keys or lists
+
+    def __post_init__(self) -> None:
+        for address in () if self.key else (self.listen, *self.peers.values()):
+            require(
+                address.is_loopback,
+                f"{address} is beyond this machine, and without a key anyone there could read and forge "
+                "estimates; run `lmsnet keygen lab.key`, copy the file to every node, and pass --key lab.key",
+            )
+
+    @property
+    def reply_address(self) -> str:
+        is_wildcard = self.listen.host == EVERYWHERE
+        return str(self.listen._replace(host=socket.gethostname()) if is_wildcard else self.listen)

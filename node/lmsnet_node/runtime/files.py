@@ -1,0 +1,109 @@
+"""Where a member's files are, and how they are written and read so that a kill spoils nothing."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from lmsnet_node.graph import COORDINATOR, NodeId
+
+ROUNDS, EVENTS, MODEL, STDERR = "rounds.csv", "events.jsonl", "model.json", "stderr.log"
+COLUMNS = ("round", "time_s", "wait_s", "missed", "messages", "bytes", "samples", "mse", "emse", "msd")
+ENDINGS = ("finished", "stopped", "diverged", "crashed", "refused")
+
+Record = dict[str, Any]
+
+
+def member_folder(parent: Path, member: NodeId) -> Path:
+    return parent / ("coordinator" if member == COORDINATOR else f"node-{member}")
+
+
+def boots(folder: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted((path for path in folder.glob("*/") if path.name.isdecimal()), key=lambda p: int(p.name))
+
+
+def new_boot(folder: Path) -> Path:
+    earlier = boots(folder)
+    path = folder / f"{int(earlier[-1].name) + 1 if earlier else 1:03}"
+    path.mkdir(parents=True)
+    return path
+
+
+def read_model(boot: Path) -> Record:
+    return json.loads((boot / MODEL).read_bytes())
+
+
+def last_model(folder: Path) -> Record | None:
+    saved = [boot for boot in boots(folder) if (boot / MODEL).exists()]
+    return read_model(saved[-1]) if saved else None
+
+
+def write_whole(path: Path, content: str | bytes, sync: bool = True) -> None:
+    """Readers see the old file or the new one, never a part."""
+    temporary = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with temporary.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            if sync:
+                os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def whole_lines(path: Path, last_bytes: int | None = None) -> bytes:
+    """A log without its torn last line; optionally only its end."""
+    try:
+        with path.open("rb") as file:
+            start = max(0, path.stat().st_size - last_bytes) if last_bytes else 0
+            file.seek(start)
+            content = file.read()
+    except FileNotFoundError:
+        return b""
+    return content[content.find(b"\n") + 1 if start else 0 : content.rfind(b"\n") + 1]
+
+
+def read_records(path: Path, last_bytes: int | None = None) -> list[Record]:
+    return [json.loads(line) for line in whole_lines(path, last_bytes).splitlines()]
+
+
+def older_part(path: Path) -> Path:
+    return path.with_stem(f"{path.stem}.old")
+
+
+class Log:
+    """An append-only file. With a limit, it is moved to NAME.old at half that size."""
+
+    def __init__(self, path: Path, header: str = "", limit_bytes: float | None = None) -> None:
+        self._path, self._header, self._limit_bytes = path, header, limit_bytes
+        self._open()
+
+    def _open(self) -> None:
+        self._file = self._path.open("ab", buffering=0)
+        self._write(self._header)
+
+    def append(self, lines: str) -> None:
+        if self._limit_bytes and self._file.tell() + len(lines) > self._limit_bytes / 2:
+            self._file.close()
+            self._path.replace(older_part(self._path))
+            self._open()
+        self._write(lines)
+
+    def _write(self, text: str) -> None:
+        content, start = text.encode(), self._file.tell()
+        try:
+            while content:
+                content = content[self._file.write(content) :]
+        except OSError:
+            self._file.truncate(start)  # a later line must not follow half of this one
+            raise
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def last_rows(boot: Path, last_bytes: int) -> list[list[float]]:
+    lines = [line for line in whole_lines(boot / ROUNDS, last_bytes).splitlines() if line[:1].isdigit()]
+    return [[float(cell or "nan") for cell in line.split(b",")] for line in lines]

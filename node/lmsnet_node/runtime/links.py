@@ -1,0 +1,165 @@
+"""A member's sockets: one bound PULL inbox, and one PUSH link per peer, dialled on first use."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+import zmq
+from zmq.utils.monitor import recv_monitor_message
+
+from lmsnet_node.errors import BadInput
+from lmsnet_node.graph import NodeId
+from lmsnet_node.runtime.addresses import Address, Wiring
+
+REDIAL_S = 3.0  # ZeroMQ never reconnects after a failed handshake
+DIALLING_S = 0.3
+STRANGERS = 16
+_DONTWAIT, _EVENTS, _POLLOUT = int(zmq.DONTWAIT), int(zmq.EVENTS), int(zmq.POLLOUT)
+_REFUSED = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+_send = zmq.backend.Socket.send  # skips a layer of Python that only adds options
+
+
+@dataclass(slots=True)
+class Link:
+    socket: zmq.Socket
+    monitor: zmq.Socket | None
+    changed_at: float
+    used_at: float
+    is_used: bool = True
+    is_open: bool = False
+    has_refused: bool = False  # a send failed since the last check
+    failed_handshakes: int = 0
+
+    def close(self, linger_ms: int = 0) -> None:
+        if self.monitor:
+            self.socket.disable_monitor()
+            self.monitor.close(linger=0)
+        self.socket.close(linger=linger_ms)
+
+
+class Links:
+    def __init__(self, wiring: Wiring, message_bytes: int, timeout_s: float) -> None:
+        self._wiring, self._addresses = wiring, dict(wiring.peers)
+        self._links: dict[NodeId, Link] = {}
+        self._idle_s, self._redial_s = 10 * timeout_s, max(REDIAL_S, timeout_s)
+        self.tick_s = min(0.05, timeout_s / 10)
+        self.is_dialling = False
+        self.mistrusted: dict[NodeId, float] = {}  # since when handshakes with a peer have been failing
+
+        self._context = context = zmq.Context()
+        context.max_sockets = 64 + 3 * len(wiring.peers)
+        # Heartbeats end a connection that a partition has silenced; TCP would back off for many seconds.
+        context.setsockopt(zmq.HEARTBEAT_IVL, int(1000 * max(1.0, timeout_s / 3)))
+        context.setsockopt(zmq.HEARTBEAT_TIMEOUT, int(1000 * max(3.0, timeout_s)))
+        context.setsockopt(zmq.LINGER, 0)
+        self._inbox = inbox = context.socket(zmq.PULL)
+        inbox.rcvtimeo, inbox.maxmsgsize = int(1000 * self.tick_s), message_bytes
+        inbox.rcvhwm = max(16, min(1000, 2**25 // message_bytes))
+        inbox.backlog = max(100, len(wiring.peers))
+        if wiring.key:
+            wiring.key.guard(context, inbox)
+        try:
+            self._bind(wiring.listen)
+        except BadInput:
+            self.close()
+            raise
+
+    def _bind(self, address: Address) -> None:
+        gives_up_at = time.monotonic() + 0.5  # a process that has just ended may still hold the port
+        while True:
+            try:
+                self._inbox.bind(f"tcp://{address.numeric()}")
+                return
+            except zmq.ZMQError as error:
+                if error.errno != zmq.EADDRINUSE:
+                    raise BadInput(f"cannot listen on {address}: {error.strerror}; change --listen") from None
+                if time.monotonic() > gives_up_at:
+                    raise BadInput(
+                        f"port {address.port} is in use on {address.host}; stop what uses it "
+                        "(is this id already running?), or choose another port"
+                    ) from None
+                time.sleep(0.05)
+
+    def receive(self, wait_s: float) -> bytes | None:
+        """Blocks for at most a tick. The plain blocking call is the cheapest, so it serves when it can."""
+        try:
+            if wait_s >= self.tick_s:
+                return self._inbox.recv()
+            if wait_s > 0:
+                return self._inbox.recv() if self._inbox.poll(int(1000 * wait_s) + 1) else None
+            return self._inbox.recv(_DONTWAIT)
+        except zmq.Again:
+            return None
+
+    def send(self, peer: NodeId, frame: bytes) -> None:
+        """Never blocks. What a closed or full link refuses is resent when `changes` reports it open."""
+        link = self._links.get(peer) or self._dial(peer)
+        if link:
+            link.is_used = True
+            try:
+                _send(link.socket, frame, _DONTWAIT)
+            except zmq.Again:
+                link.has_refused = True
+
+    def send_last(self, peer: NodeId, frame: bytes) -> None:
+        """For a parting message, which is worth a short wait."""
+        if (link := self._links.get(peer) or self._dial(peer)) and link.socket.poll(1000, zmq.POLLOUT):
+            self.send(peer, frame)
+
+    def meet(self, stranger: NodeId, text: str) -> None:
+        """Note where an unlisted sender listens, so that it can be told. Without a key, on loopback only."""
+        if self._wiring.by_hand and len(self._addresses) < len(self._wiring.peers) + STRANGERS:
+            with suppress(BadInput):
+                address = Address.parse(text, stranger)
+                if text and (self._wiring.key or address.is_loopback):
+                    self._addresses.setdefault(stranger, address)
+
+    def _dial(self, peer: NodeId) -> Link | None:
+        if peer not in self._addresses:
+            return None
+        socket = self._context.socket(zmq.PUSH)
+        socket.immediate, socket.sndhwm = True, 256  # no stale queue for a restarted peer
+        socket.connect_timeout, socket.reconnect_ivl = 1000, 50
+        if self._wiring.key:
+            self._wiring.key.present(socket)
+        events = _REFUSED | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+        now = time.monotonic()
+        monitor = socket.get_monitor_socket(events, f"inproc://{peer}-{now}") if self._wiring.by_hand else None
+        socket.connect(f"tcp://{self._addresses[peer]}")
+        link = self._links[peer] = Link(socket, monitor, now, now)
+        self.is_dialling = True
+        return link
+
+    def changes(self, now: float) -> list[tuple[NodeId, bool]]:
+        """Which links have opened or closed since the last call."""
+        changes = []
+        self.is_dialling = False
+        for peer, link in list(self._links.items()):
+            is_open = bool(link.socket.getsockopt(_EVENTS) & _POLLOUT)  # type: ignore[operator]
+            if is_open != link.is_open or (is_open and link.has_refused):
+                link.is_open, link.changed_at = is_open, now
+                changes.append((peer, is_open))
+            if link.is_used:
+                link.used_at = now
+            link.has_refused = link.is_used = False
+            self._watch_handshakes(peer, link, now)
+            self.is_dialling |= not is_open and now - link.changed_at < DIALLING_S
+            if now - link.used_at > self._idle_s or (not is_open and now - link.changed_at > self._redial_s):
+                self._links.pop(peer).close()
+        return changes
+
+    def _watch_handshakes(self, peer: NodeId, link: Link, now: float) -> None:
+        while link.monitor and link.monitor.poll(0):
+            # A peer that dies in mid-handshake fails once; one with another key hangs up every time.
+            link.failed_handshakes += 3 if recv_monitor_message(link.monitor)["event"] & _REFUSED else 1
+        if link.is_open:
+            link.failed_handshakes = 0
+            self.mistrusted.pop(peer, None)
+        elif link.failed_handshakes >= 3:
+            self.mistrusted.setdefault(peer, now)
+
+    def close(self) -> None:
+        for link in self._links.values():
+            link.close(linger_ms=500 if link.socket.poll(0, zmq.POLLOUT) else 0)
+        self._inbox.close()
+        self._context.term()

@@ -1,0 +1,105 @@
+"""One life of a member's process, from loading its model to recording how it ended."""
+
+import errno
+import os
+import secrets
+import signal
+import traceback
+from contextlib import closing, suppress
+from pathlib import Path
+from time import monotonic
+from typing import NamedTuple
+
+import numpy as np
+
+from lmsnet_node.assembly import Assembly
+from lmsnet_node.errors import BadInput, Diverged, require
+from lmsnet_node.graph import NodeId
+from lmsnet_node.memory import from_json
+from lmsnet_node.protocols.member import Member
+from lmsnet_node.protocols.messages import Event
+from lmsnet_node.runtime import files
+from lmsnet_node.runtime.addresses import Wiring
+from lmsnet_node.runtime.agent import Agent, Observer
+from lmsnet_node.runtime.links import Links
+from lmsnet_node.runtime.recorder import Recorder
+from lmsnet_node.runtime.wire import Wire
+from lmsnet_node.settings import Fault, Plan
+from lmsnet_node.settings.fault import PROCESS_FAULTS
+from lmsnet_node.sources.samples import Source
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+EXIT_STATUS = {"finished": 0, "stopped": 0, "diverged": 1, "crashed": 1, "refused": 2}
+
+
+class Ending(NamedTuple):
+    kind: str  # one of files.ENDINGS
+    round: int
+    reason: str = ""
+
+
+def live_once(
+    assembly: Assembly,
+    node: NodeId,
+    wiring: Wiring,
+    folder: Path,
+    source: Source | None = None,
+    resume: bool = False,
+    observer: Observer | None = None,
+    capture_stderr: bool = False,
+) -> Ending:
+    """Adds a boot to `folder`. Raises BadInput if the member cannot start, and OSError if it cannot write."""
+    plan = assembly.plan
+    saved = files.last_model(folder) if resume else None
+    if saved:
+        _require_same_model(saved, plan, folder)
+    faults = _faults_to_come(plan, node, folder if resume else None)
+    with closing(Links(wiring, plan.message_bytes, plan.run.silence_s)) as links:
+        boot_folder = files.new_boot(folder)
+        if capture_stderr:
+            os.dup2(os.open(boot_folder / files.STDERR, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644), 2)
+        with closing(Recorder(boot_folder, plan, monotonic())) as recorder, np.errstate(all="ignore"):
+            member: Member | None = None
+            reason = ""
+            try:
+                member = assembly.member(node, secrets.randbelow(2**31) + 1, monotonic(), source)
+                member.tell("started", pid=os.getpid(), listen=str(wiring.listen))
+                if saved:
+                    member.resume(saved["round"], from_json(saved["memory"]))
+                wire = Wire(plan.model.dtype, wiring.reply_address if wiring.by_hand else "")
+                agent = Agent(member, links, wire, recorder, observer or Observer(), faults)
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    signal.signal(number, agent.stop)
+                kind = agent.run()
+            except Diverged as error:
+                kind, reason = "diverged", str(error)
+            except BadInput as error:
+                kind, reason = "refused", str(error)
+            except Exception as error:
+                if isinstance(error, OSError) and error.errno in DISK_FULL:
+                    raise
+                kind, reason = "crashed", traceback.format_exc()
+                with suppress(OSError):
+                    (boot_folder / files.STDERR).write_text(reason)
+            ending = Ending(kind, member.round if member else 0, reason)
+            recorder.event(Event(kind, ending.round, {"reason": reason} if reason else {}))
+            return ending
+
+
+def _require_same_model(saved: files.Record, plan: Plan, folder: Path) -> None:
+    ours = plan.agreement()
+    for key in ("protocol", "filter", "taps", "numbers", "target", "inputs", "scaling"):
+        require(
+            saved["settings"][key] == ours[key],
+            f"the model saved in {folder} has {key} = {saved['settings'][key]}, and this node has {ours[key]}; "
+            "drop --resume or choose another --out",
+        )
+
+
+def _faults_to_come(plan: Plan, node: NodeId, earlier_lives: Path | None) -> dict[int, Fault]:
+    faults = {i: f for i, f in enumerate(plan.faults) if f.kind in PROCESS_FAULTS and f.target == node}
+    for boot in files.boots(earlier_lives) if earlier_lives and faults else ():
+        for event in files.read_records(boot / files.EVENTS):
+            if event["event"] == "fault":
+                faults.pop(event["index"], None)
+    return faults

@@ -1,0 +1,101 @@
+"""The [data] table: which columns of a recording, or of live lines, make a sample."""
+
+from dataclasses import dataclass, field
+
+from lmsnet_node import limits
+from lmsnet_node.errors import require, require_choice, require_range
+from lmsnet_node.settings.plan import Model
+from lmsnet_node.settings.table import Table
+
+WIDE_COLUMN = "value"
+ALWAYS_MISSING = ("", "na", "nan", "n/a", "#n/a", "null", "none", "inf", "-inf")
+DEFAULT_LAGS = [1, 2, 3]
+LONGEST_LAG = 1_000_000
+
+
+def column_key(name: str) -> str:
+    """Headers match whatever their letter case and spacing."""
+    return "".join(name.replace("_", " ").split()).casefold()
+
+
+@dataclass(frozen=True)
+class Data(Table):
+    files: str | list[str] | None = None
+    sensor: str | None = None
+    wide: bool = False
+    time: str | list[str] | None = None
+    target: str | None = None
+    inputs: dict[str, list[int] | int] | None = None
+    intercept: bool = True
+    missing: list[str | float] = field(default_factory=list)
+    valid: dict[str, list[float]] = field(default_factory=dict)
+    standardize: bool = True
+    step: float | str | None = None
+    repeats: str | None = None
+    time_format: str | None = None
+    day_first: bool | None = None
+    time_zone: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        require(self.target or self.wide, "target is missing; name the column to predict")
+        require(not (self.wide and self.sensor), "wide and sensor describe different layouts; keep one")
+        require_choice("repeats", self.repeats or "first", ("first", "last", "mean"))
+        require(self.decimal in (None, ".", ","), f'decimal is {self.decimal!r}; it must be "." or ","')
+        for column, lag in self.lagged():
+            require_range(f"the lag of {column}", lag, 0, LONGEST_LAG)
+            require(
+                lag or column_key(column) != column_key(self.target_column),
+                f"inputs gives the target {column} at lag 0, which is the answer itself; start at lag 1",
+            )
+        require_range("the number of inputs", len(self.lagged()), 1, limits.TAPS - self.intercept)
+        for column, span in self.valid.items():
+            require(len(span) == 2 and span[0] < span[1], f"valid.{column} is {span}; write [lowest, highest]")
+
+    @property
+    def target_column(self) -> str:
+        return self.target or WIDE_COLUMN
+
+    @property
+    def time_columns(self) -> list[str]:
+        return [self.time] if isinstance(self.time, str) else self.time or []
+
+    def lagged(self) -> list[tuple[str, int]]:
+        """Each input as (column, lag), in the order of the weights."""
+        inputs = {self.target_column: DEFAULT_LAGS} if self.inputs is None else self.inputs
+        return [(c, lag) for c, lags in inputs.items() for lag in ([lags] if isinstance(lags, int) else lags)]
+
+    @property
+    def longest_lag(self) -> int:
+        return max(lag for _, lag in self.lagged())
+
+    def columns(self) -> list[str]:
+        """Those that are read, the target first."""
+        by_key: dict[str, str] = {}
+        for column in (self.target_column, *(column for column, _ in self.lagged())):
+            by_key.setdefault(column_key(column), column)
+        return list(by_key.values())
+
+    def taps(self) -> list[tuple[int, int]]:
+        """Each input as (index into `columns`, lag)."""
+        keys = [column_key(column) for column in self.columns()]
+        return [(keys.index(column_key(column)), lag) for column, lag in self.lagged()]
+
+    def valid_range(self, column: str) -> list[float]:
+        spans = {column_key(name): span for name, span in self.valid.items()}
+        return spans.get(column_key(column), [float("-inf"), float("inf")])
+
+    def missing_words(self) -> set[str]:
+        return {*ALWAYS_MISSING, *(str(marker).strip().casefold() for marker in self.missing)}
+
+    def missing_numbers(self) -> list[float]:
+        """So that a marker such as -999 also matches -999.0."""
+        words = (str(marker).strip().replace(",", ".") for marker in self.missing)
+        return [float(word) for word in words if word.lstrip("-").replace(".", "", 1).isdecimal()]
+
+    def model(self) -> Model:
+        names = [f"{column}[n-{lag}]" if lag else f"{column}[n]" for column, lag in self.lagged()]
+        persistence = self.taps().index((0, 1)) + self.intercept if (0, 1) in self.taps() else None
+        inputs, lagged = ["intercept"] * self.intercept + names, [list(tap) for tap in self.taps()]
+        return Model(inputs, self.target_column, self.intercept, persistence, lagged)

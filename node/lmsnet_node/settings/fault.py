@@ -1,0 +1,83 @@
+"""A [[fault]] table: something done to a process, a link or a sensor."""
+
+from dataclasses import dataclass
+
+from lmsnet_node.errors import require, require_choice, require_range
+from lmsnet_node.graph import COORDINATOR, NodeId
+from lmsnet_node.settings.table import Table
+
+PROCESS_FAULTS = ("kill", "pause")
+LINK_FAULTS = ("cut", "loss", "noise")
+SENSOR_FAULTS = ("stuck", "spike", "noisy")
+
+# kind: (keys it needs, keys it may have)
+KEYS = {
+    "kill": (["node"], ["restart_after_s"]),
+    "pause": (["node"], ["for_s"]),
+    "cut": (["links"], ["until", "one_way"]),
+    "loss": (["rate"], ["links", "until", "one_way"]),
+    "noise": (["var"], ["links", "until", "one_way"]),
+    "stuck": (["node"], ["until", "value"]),
+    "spike": (["node", "value"], ["until", "rate"]),
+    "noisy": (["node", "var"], ["until"]),
+}
+
+
+def member_id(name: int | str) -> NodeId:
+    """A node's id, or the coordinator's, as users write it."""
+    if name == "coordinator":
+        return COORDINATOR
+    require(str(name).isdecimal(), f"{name!r} is not a node; give an id such as 3, or 'coordinator'")
+    return int(name)
+
+
+@dataclass(frozen=True)
+class Fault(Table):
+    kind: str
+    node: int | str | None = None
+    links: list[list[int | str]] | None = None
+    one_way: bool = False
+    round: int = 0
+    until: int | None = None
+    restart_after_s: float | None = None
+    for_s: float | None = None
+    rate: float | None = None
+    var: float | None = None
+    value: float | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("kind", self.kind, KEYS)
+        needed, optional = KEYS[self.kind]
+        self.allow_only(["kind", "round", *needed, *optional], f"a {self.kind} fault")
+        for key in needed:
+            require(getattr(self, key) not in (None, []), f"a {self.kind} fault needs the key {key}")
+        for key in ("round", "restart_after_s", "for_s", "var"):
+            require_range(key, getattr(self, key), 0)
+        require_range("until", self.until, self.round + 1)
+        require_range("rate", self.rate, 0, 1)
+        for link in self.links or []:
+            require(len(link) == 2, f"links holds {link}; write each link as a pair, such as [0, 1]")
+        self.members()
+
+    @property
+    def target(self) -> NodeId | None:
+        return None if self.node is None else member_id(self.node)
+
+    @property
+    def lasts_s(self) -> float | None:
+        """How long a killed or paused process stays so. None is for good."""
+        return self.restart_after_s if self.kind == "kill" else self.for_s
+
+    def pairs(self) -> list[tuple[NodeId, NodeId]]:
+        return [(member_id(a), member_id(b)) for a, b in self.links or []]
+
+    def members(self) -> set[NodeId]:
+        named = {end for pair in self.pairs() for end in pair}
+        return named if self.target is None else {self.target}
+
+    def covers(self, sender: NodeId, receiver: NodeId) -> bool:
+        pairs = self.pairs()
+        return not pairs or (sender, receiver) in pairs or (not self.one_way and (receiver, sender) in pairs)
+
+    def is_active(self, round_: int) -> bool:
+        return self.round <= round_ and (self.until is None or round_ < self.until)

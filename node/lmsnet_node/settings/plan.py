@@ -1,0 +1,166 @@
+"""A plan: one method of an experiment, fully resolved. With an id, it is all that a node needs."""
+
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any
+from zlib import crc32
+
+from lmsnet_node.graph import COORDINATOR, NodeId
+from lmsnet_node.settings.fault import Fault
+from lmsnet_node.settings.method import RINGS, Method
+from lmsnet_node.settings.run import Run
+from lmsnet_node.settings.signal import Signal
+
+LIVE_SAMPLES_PER_ROUND = 64
+
+
+@dataclass(frozen=True)
+class Motion:
+    """Nodes cross the unit square in straight lines and bounce off its walls."""
+
+    speed: float  # side lengths per round
+    radius: float  # radio range
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Who is linked to whom. A node started by hand knows only its own links."""
+
+    nodes: list[NodeId]
+    edges: list[list[NodeId]]
+    whole: bool = True
+    diameter: int = 8
+    motion: Motion | None = None
+
+    @cached_property
+    def graph(self) -> dict[NodeId, list[NodeId]]:
+        near: dict[NodeId, set[NodeId]] = {node: set() for node in self.nodes}
+        for a, b in self.edges:
+            near[a].add(b)
+            near[b].add(a)
+        return {node: sorted(others) for node, others in near.items()}
+
+    @cached_property
+    def largest_degree(self) -> int:
+        return max(map(len, self.graph.values()))
+
+
+@dataclass(frozen=True)
+class Model:
+    """What the weights mean."""
+
+    inputs: list[str]
+    target: str = "d"
+    intercept: bool = False  # if so it is input 0, always 1
+    persistence: int | None = None  # the input that is the target's last value
+    lagged: list[list[int]] | None = None  # of a recording: the other inputs as [column, lag]
+    complex: bool = False
+    grid: str = "rounds"
+    step: float | None = None  # of that grid, in seconds or counts
+    live: bool = False
+    offsets: list[float] | None = None  # of the common scaling: each input's, then the target's
+    spreads: list[float] | None = None
+
+    @property
+    def taps(self) -> int:
+        return len(self.inputs)
+
+    @property
+    def dtype(self) -> type:
+        return complex if self.complex else float
+
+    @classmethod
+    def of(cls, signal: Signal) -> "Model":
+        return cls([f"w{tap}" for tap in range(signal.length)], complex=signal.is_complex)
+
+
+@dataclass(frozen=True)
+class Plan:
+    method: Method
+    run: Run
+    layout: Layout
+    model: Model
+    signal: Signal | None = None
+    faults: list[Fault] = field(default_factory=list)
+    follows_longest: bool = False  # a node with a file of its own relays while any neighbour has rows left
+
+    @property
+    def members(self) -> list[NodeId]:
+        """Every process: the nodes, and the coordinator if there is one."""
+        return self.layout.nodes + ([COORDINATOR] if self.method.protocol == "center" else [])
+
+    def peers(self, member: NodeId) -> list[NodeId]:
+        """Whom this member may talk to."""
+        protocol = self.method.protocol
+        if protocol == "alone":
+            return []
+        if protocol == "center" and member != COORDINATOR:
+            return [COORDINATOR]
+        if protocol in (*RINGS, "center"):
+            return [node for node in self.layout.nodes if node != member]
+        return self.layout.graph[member]
+
+    def noise_var(self, member: NodeId) -> float:
+        return self.signal.number("noise_var", member) if self.signal and member != COORDINATOR else 1.0
+
+    @property
+    def most_samples(self) -> int:
+        return LIVE_SAMPLES_PER_ROUND if self.model.live else self.run.samples_per_round
+
+    @property
+    def message_bytes(self) -> int:
+        """An upper bound on one message."""
+        width = self.model.taps + 2
+        state = width**2 + 2 if self.method.filter == "moment-rls" else 2 * width
+        samples = self.most_samples * width if self.method.protocol == "center" else 0
+        gossip = 3 * (len(self.layout.nodes) + 2 * len(self.layout.edges))
+        return 8192 + 16 * max(state, samples) + 8 * gossip
+
+    def agreement(self) -> dict[str, str]:
+        """The settings that neighbours must share, in the order in which to report a mismatch."""
+        method, model = self.method, self.model
+        settings: dict[str, object] = {
+            "protocol": method.protocol,
+            "filter": method.filter,
+            "taps": model.taps,
+            "weights": method.weights,
+            "samples_per_round": self.run.samples_per_round,
+            "data": "synthetic" if self.signal else "live" if model.live else "recorded",
+            "numbers": "complex" if model.complex else "real",
+            "target": model.target.casefold(),
+            "inputs": ", ".join(model.inputs).casefold(),
+            "time grid": model.grid,
+            "scaling": model.offsets and [f"{x:.6g}" for x in (*model.offsets, *(model.spreads or []))],
+            "penalty": method.penalty and f"{method.penalty} at mu {method.mu}",
+            "bridges": method.bridges,
+            "ring": self.layout.nodes if method.protocol in RINGS else None,
+        }
+        return {key: _brief(str(value)) for key, value in settings.items()}
+
+    @property
+    def steady_from(self) -> int | None:
+        training = self.run.training_rounds
+        return training // 2 if training and self.run.steady_from is None else self.run.steady_from
+
+    def for_restart(self) -> "Plan":
+        """Whoever is still running answers a restarted node at once, so it need not wait long."""
+        return replace(self, run=replace(self.run, start_timeout_s=2 * self.run.silence_s))
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Plan":
+        motion = fields["layout"]["motion"]
+        return cls(
+            Method(**fields["method"]),
+            Run(**fields["run"]),
+            Layout(**fields["layout"] | {"motion": motion and Motion(**motion)}),
+            Model(**fields["model"]),
+            fields["signal"] and Signal(**fields["signal"]),
+            [Fault(**fault) for fault in fields["faults"]],
+        )
+
+
+def _brief(text: str) -> str:
+    return text if len(text) <= 100 else f"{text[:80]}... ({crc32(text.encode()):08x})"

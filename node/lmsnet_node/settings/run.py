@@ -1,0 +1,49 @@
+"""The [run] table: length, pace and patience."""
+
+from dataclasses import dataclass
+
+from lmsnet_node import limits
+from lmsnet_node.errors import require_positive, require_range
+from lmsnet_node.settings.table import Table
+
+DEFAULT_ROUNDS = 4000
+DEFAULT_RATE_HZ = 200.0
+LAN_TIMEOUT_S = 3.0
+
+
+@dataclass(frozen=True)
+class Run(Table):
+    rounds: int | None = None
+    seed: int = 1
+    trials: int = 100
+    trials_per_batch: int | None = None
+    steady_from: int | None = None
+    recall_from: int | None = None
+    rate_hz: float | None = None
+    samples_per_round: int = 1
+    timeout_s: float | None = None
+    start_timeout_s: float = 30.0
+    log_limit_mb: float | None = None
+
+    def __post_init__(self) -> None:
+        require_range("rounds", self.rounds, 1)
+        require_range("seed", self.seed, 0, 2**32 - 1)
+        require_range("trials", self.trials, 1, limits.TRIALS)
+        require_range("trials_per_batch", self.trials_per_batch, 1, 10_000)
+        require_range("samples_per_round", self.samples_per_round, 1, limits.SAMPLES_PER_ROUND)
+        last = self.rounds - 1 if self.rounds else float("inf")
+        require_range("recall_from", self.recall_from, 1, last)
+        require_range("steady_from", self.steady_from, 0, self.recall_from - 1 if self.recall_from else last)
+        require_range("timeout_s", self.timeout_s, 0.05, 3600)
+        require_range("rate_hz", self.rate_hz, 0)  # 0 is flat out
+        require_positive("start_timeout_s", self.start_timeout_s)
+        require_positive("log_limit_mb", self.log_limit_mb)
+
+    @property
+    def silence_s(self) -> float:
+        """How long a neighbour may be silent before it counts as gone."""
+        return self.timeout_s or 1.0
+
+    @property
+    def training_rounds(self) -> int | None:
+        return self.recall_from or self.rounds

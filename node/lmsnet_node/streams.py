@@ -1,0 +1,77 @@
+"""Endless random sequences that can be read at any position, so that a restarted node can seek."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from zlib import crc32
+
+import numpy as np
+
+from lmsnet_node.arrays import Array, Shape
+
+BLOCK = 256
+
+
+class Stream:
+    """A sequence along axis 0, made a block at a time. It is zero before position 0."""
+
+    def __init__(self, length: int, make_block: Callable[[int], Array]) -> None:
+        self.length = length
+        self._make_block = make_block
+        self._blocks: dict[int, Array] = {}
+
+    def block(self, index: int) -> Array:
+        if index < 0:
+            return np.zeros_like(self.block(0))
+        if index not in self._blocks:
+            # Reading moves forward, so only the block before can be wanted again.
+            self._blocks = {i: block for i, block in self._blocks.items() if i == index - 1}
+            self._blocks[index] = self._make_block(index)
+        return self._blocks[index]
+
+    def __getitem__(self, position: int) -> Array:
+        return self.block(position // self.length)[position % self.length]
+
+    def read(self, start: int, stop: int) -> Array:
+        first, last = start // self.length, (stop - 1) // self.length
+        blocks = [self.block(index) for index in range(first, last + 1)]
+        joined = blocks[0] if first == last else np.concatenate(blocks)
+        return joined[start - first * self.length : stop - first * self.length]
+
+    def filtered(self, response: Array) -> "Stream":
+        """This stream through an FIR filter."""
+        length, past = max(self.length, len(response)), len(response) - 1
+
+        def make_block(index: int) -> Array:
+            x = np.moveaxis(self.read(index * length - past, (index + 1) * length), 0, -1)
+            size = 1 << x.shape[-1].bit_length()
+            y = np.fft.ifft(np.fft.fft(x, size) * np.fft.fft(response, size))[..., past : past + length]
+            return np.moveaxis(y if np.iscomplexobj(x) else y.real, -1, 0)
+
+        return Stream(length, make_block)
+
+
+@dataclass(frozen=True)
+class Chance:
+    """The origin of all randomness: a seed, a batch of trials, and that batch's leading axes."""
+
+    seed: int
+    batch: int = 0
+    shape: Shape = ()
+
+    def generator(self, *key: object) -> np.random.Generator:
+        words = [crc32(str(part).encode()) for part in key]
+        return np.random.Generator(np.random.SFC64([self.seed, self.batch, *words]))
+
+    def normal(self, *key: object, width: Shape = (), length: int = BLOCK, complex_: bool = False) -> Stream:
+        """Unit-variance Gaussian numbers, circular if complex."""
+        size = (length, *self.shape, *width)
+
+        def make_block(index: int) -> Array:
+            draw = self.generator(*key, index).standard_normal
+            return (draw(size) + 1j * draw(size)) * 0.5**0.5 if complex_ else draw(size)
+
+        return Stream(length, make_block)
+
+    def uniform(self, *key: object, per_trial: bool = True) -> Stream:
+        size = (BLOCK, *self.shape) if per_trial else (BLOCK,)
+        return Stream(BLOCK, lambda index: self.generator(*key, index).random(size))
