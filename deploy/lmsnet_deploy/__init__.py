@@ -1,0 +1,1 @@
+"""Starts, signals and collects processes, here or over ssh. It knows no algorithm."""

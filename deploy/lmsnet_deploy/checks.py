@@ -1,0 +1,113 @@
+"""Finds out what would stop a run on a LAN, and how to fix it."""
+
+import json
+import subprocess
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lmsnet_deploy import bundle, probe
+from lmsnet_deploy.hosts import Hosts
+from lmsnet_deploy.site import Unreachable
+from lmsnet_deploy.ssh import RemoteFailure, Ssh, in_parallel
+from lmsnet_node.graph import NodeId
+
+MACHINES = ("x86_64", "aarch64")
+
+
+@dataclass
+class Examination:
+    """One host's findings, as check: (passed, text)."""
+
+    ssh: Ssh
+    facts: dict[str, Any] = field(default_factory=dict)
+    findings: dict[str, tuple[bool, str]] = field(default_factory=dict)
+
+    def note(self, check: str, passed: bool, good: str, bad: str) -> None:
+        self.findings[check] = passed, good if passed else bad
+
+    def failures(self, *but: str) -> list[str]:
+        texts = [text for check, (passed, text) in self.findings.items() if not passed and check not in but]
+        return [text if self.ssh.host.ssh in text else f"{self.ssh.host.ssh}: {text}" for text in texts]
+
+    def probe(self, *words: str) -> list[str]:
+        # Python before 3.9 must be able to read the annotations, if only to report its version.
+        source = "from __future__ import annotations\n" + Path(probe.__file__).read_text()
+        return [self.ssh.host.python, "-I", "-c", source, *words]
+
+
+def examine(ssh: Ssh) -> Examination:
+    """The checks that need only this host."""
+    host = Examination(ssh)
+    try:
+        facts = host.facts = json.loads(ssh.run(*host.probe("facts", ssh.host.folder)).splitlines()[-1])
+    except Unreachable as error:
+        host.findings["ssh"] = False, str(error)
+        return host
+    except RemoteFailure as error:
+        host.findings["ssh"] = True, "ok"
+        host.findings["python"] = (False, f"{error}; install Python 3.11 or later, or name it with the key python")
+        return host
+    version, machine = ".".join(map(str, facts["python"])), f"{facts['system']} {facts['machine']}"
+    host.findings["ssh"] = True, "ok"
+    host.note(
+        "python",
+        facts["python"] >= [3, 11] and facts["has_venv"],
+        version,
+        f"its Python is {version}; install 3.11 or later with its venv module, and name it with the key python",
+    )
+    host.note(
+        "architecture",
+        facts["machine"] in MACHINES and (facts["system"], facts["bits"], facts["libc"][0]) == ("Linux", 64, "glibc"),
+        machine,
+        f"it runs {facts['bits']}-bit {machine}; install a 64-bit Linux with glibc, such as Raspberry Pi OS (64-bit)",
+    )
+    host.note("folder", facts["is_writable"], facts["folder"], f"cannot write to {facts['folder']}; change dir")
+    found = f"it has lmsnet {facts['build']}, not {bundle.build()}" if facts["build"] else "lmsnet is not installed"
+    host.note("lmsnet", facts["build"] == bundle.build(), bundle.build(), f"{found}; run lmsnet hosts install")
+    return host
+
+
+def examine_all(hosts: Hosts) -> list[Examination]:
+    return in_parallel(examine, [Ssh(host, hosts.ssh_config) for host in hosts.host])
+
+
+def examine_network(hosts: Hosts, examined: list[Examination], members: list[NodeId]) -> None:
+    """Each host listens on its members' ports, and every other one dials them."""
+    shares = zip(examined, hosts.place(members), strict=True)
+    ports = {id(host): [str(hosts.port(member)) for member in share] for host, share in shares}
+    usable = [host for host in examined if host.facts]
+    with ExitStack() as stack:
+        listeners = [
+            stack.enter_context(
+                subprocess.Popen(
+                    host.ssh.command(host.probe("listen", *ports[id(host)])),
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                )
+            )
+            for host in usable
+        ]
+        for host, listener in zip(usable, listeners, strict=True):
+            assert listener.stdout
+            taken = json.loads(next((line for line in listener.stdout if line.startswith(b"[")), b"[]"))
+            host.note(
+                "ports",
+                not taken,
+                ", ".join(ports[id(host)]) or "none needed",
+                f"port {', '.join(map(str, taken))} is in use; stop the run that uses it, or change base_port",
+            )
+
+        def dial_from(host: Examination) -> None:
+            targets = [f"{other.ssh.address}:{port}" for other in usable for port in ports[id(other)]]
+            try:
+                failures = json.loads(host.ssh.run(*host.probe("dial", *targets)).splitlines()[-1])
+            except (Unreachable, RemoteFailure) as error:
+                failures = {"the others": str(error)}
+            reasons = ", ".join(f"{address} ({reason})" for address, reason in failures.items())
+            fix = "open the port in the firewall there, or correct that host's address"
+            host.note("reaches", not failures, "all hosts", f"cannot reach {reasons}; {fix}")
+
+        in_parallel(dial_from, usable)

@@ -1,0 +1,72 @@
+"""Reads a job's state, and asks its keeper to act, through files on the keeper's own machine."""
+
+import json
+import time
+from math import isfinite
+from typing import Any
+
+from lmsnet_deploy.folder import Job, is_held
+from lmsnet_deploy.keeper import LOCK, STATE
+from lmsnet_node.graph import NodeId
+from lmsnet_node.runtime import files
+from lmsnet_node.runtime.tally import MSE, ROUND
+
+Glance = dict[str, Any]  # plain JSON, since it also crosses ssh
+ANSWER_S = 15.0
+
+
+def glance(job: Job, detail: bool = True) -> Glance:
+    """{"is_kept": whether the keeper lives, "problem": why it gave up, "members": [...]}."""
+    is_kept = is_held(job.control / LOCK)
+    try:
+        state = json.loads((job.control / STATE).read_bytes())
+    except FileNotFoundError:
+        state = {"members": {}, "problem": None}
+    members = []
+    for name, (pid, condition, boots, is_awaited) in state["members"].items():
+        has_process = condition in ("running", "paused")
+        member = {
+            "id": int(name),
+            "state": "killed" if has_process and not is_kept else condition,
+            "pid": pid if has_process and is_kept else None,
+            "boots": boots,
+            "is_awaited": is_awaited and is_kept,
+        }
+        members.append(member | (_progress(job, int(name)) if detail else {}))
+    return {"is_kept": is_kept, "problem": state["problem"], "members": members}
+
+
+def _progress(job: Job, member: NodeId) -> dict[str, Any]:
+    boots = files.boots(job.member(member))
+    rows = files.last_rows(boots[-1], 4096) if boots else []
+    errors = [row[MSE] for row in rows if isfinite(row[MSE])]
+    alive = [event["alive"] for event in job.last_events(member) if event["event"] == "neighbours"]
+    return {
+        "round": int(rows[-1][ROUND]) + 1 if rows else 0,
+        "mse": sum(errors) / len(errors) if errors else None,
+        "neighbours": alive[-1] if alive else [],
+    }
+
+
+def request(job: Job, action: str, member: NodeId | None = None) -> None:
+    """Returns once the keeper has acted, so that a following look shows the effect."""
+    if not is_held(job.control / LOCK):
+        return
+    before = _entry(job, member)
+    path = job.control / f"{time.time_ns()}.request"
+    files.write_whole(path, json.dumps({"action": action, "member": member}), sync=False)
+    gives_up_at = time.monotonic() + ANSWER_S
+    while is_held(job.control / LOCK) and time.monotonic() < gives_up_at:
+        after = _entry(job, member)
+        if (
+            action != "stop"
+            and not path.exists()
+            and after != before
+            and not after["is_awaited"] * (action == "restart")
+        ):
+            return
+        time.sleep(0.01)
+
+
+def _entry(job: Job, member: NodeId | None) -> dict[str, Any]:
+    return next((entry for entry in glance(job, detail=False)["members"] if entry["id"] == member), {})

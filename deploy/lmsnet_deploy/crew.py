@@ -1,0 +1,132 @@
+"""All the sites of one job, seen and driven as one."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from lmsnet_deploy.folder import Job
+from lmsnet_deploy.remote import Lan, merge_faults
+from lmsnet_deploy.site import Site, ThisMachine, Unreachable
+from lmsnet_deploy.ssh import in_parallel
+from lmsnet_node.errors import BadInput, require
+from lmsnet_node.graph import NodeId, label
+from lmsnet_node.runtime.files import ENDINGS
+
+WAIT_FOR_HOSTS_S = 30.0
+ALLOWED_STATES = {
+    "kill": ("running", "paused"),
+    "pause": ("running",),
+    "resume": ("paused",),
+    "restart": ("running", "paused", "killed"),
+}
+
+
+@dataclass
+class Scene:
+    """A job at one moment."""
+
+    members: list[dict[str, Any]] = field(default_factory=list)
+    is_kept: bool = False
+    problem: dict[str, str] | None = None
+    unreachable: dict[str, str] = field(default_factory=dict)  # host: why
+
+    @property
+    def has_run_its_course(self) -> bool:
+        """Some members have ended, and the rest are dead or frozen with nothing planned for them."""
+        is_busy = any(m["state"] == "running" or m["is_awaited"] for m in self.members)
+        return not is_busy and any(m["state"] in ENDINGS for m in self.members)
+
+
+class Crew:
+    def __init__(self, job: Job, lan: Lan | None) -> None:
+        self.job, self._lan = job, lan
+        self._sites: list[Site] = lan.sites(job) if lan else [ThisMachine()]
+
+    def _on_all(self, action: Callable[[Site], None]) -> dict[str, str]:
+        """Returns the hosts that could not be reached. Local work stays on this thread, which the keeper
+        is tied to for life."""
+        unreachable = {}
+
+        def attempt(site: Site) -> None:
+            try:
+                action(site)
+            except Unreachable as error:
+                unreachable[site.name] = str(error)
+
+        if self._lan:
+            in_parallel(attempt, self._sites)
+        else:
+            attempt(self._sites[0])
+        return unreachable
+
+    def start(self) -> dict[str, str]:
+        return self._on_all(lambda site: site.start(self.job))
+
+    def look(self) -> Scene:
+        scene = Scene()
+
+        def add(site: Site) -> None:
+            seen = site.glance(self.job)
+            scene.members.extend(member | {"host": site.name} for member in seen["members"])
+            if seen["is_kept"]:
+                scene.is_kept = True
+            if problem := seen["problem"]:
+                scene.problem = problem | {"text": f"on {site.name}, " * bool(self._lan) + problem["text"]}
+
+        scene.unreachable = self._on_all(add)
+        scene.members.sort(key=lambda member: member["id"])
+        return scene
+
+    def attend(self, show: Callable[[Scene], None], should_stop: Callable[[], bool]) -> Scene:
+        """Until the job is over, or only hosts that stay out of reach could still be running it."""
+        pause_s, active_at = 0.02, time.monotonic()
+        while True:
+            began = time.monotonic()
+            scene = self.look()
+            show(scene)
+            if should_stop() or scene.problem:
+                self.stop()
+                return scene
+            if scene.is_kept and not scene.has_run_its_course:
+                active_at = began
+            elif not scene.unreachable or began - active_at > WAIT_FOR_HOSTS_S:
+                if self._lan and scene.is_kept and not scene.unreachable:
+                    self.stop()  # a host whose members are all dead cannot know that the others are done
+                if self._lan or not scene.is_kept:
+                    return scene
+            # Watching 250 logs must not take the processor from those who write them.
+            pause_s = max(min(2 * pause_s, 0.2), 20 * (time.monotonic() - began) * (not self._lan))
+            time.sleep(pause_s if len(scene.members) < 32 else min(pause_s, 2.0))
+
+    def act(self, action: str, member: NodeId) -> None:
+        scene = self.look()
+        entry = next((entry for entry in scene.members if entry["id"] == member), None)
+        if entry is None:
+            raise BadInput(next(iter(scene.unreachable.values()), f"{label(member)} is not part of this method"))
+        require(
+            entry["state"] in ALLOWED_STATES[action],
+            f"{label(member)} is {entry['state']}; {action} needs it {' or '.join(ALLOWED_STATES[action])}",
+        )
+        holders = (site for site in self._sites if any(m["id"] == member for m in _members(site, self.job)))
+        next(holders).request(self.job, action, member)
+
+    def stop(self) -> dict[str, str]:
+        return self._on_all(lambda site: site.request(self.job, "stop"))
+
+    def collect(self) -> dict[str, str]:
+        unreachable = self._on_all(lambda site: site.collect(self.job))
+        if self._lan:
+            merge_faults(self.job.root)
+        return unreachable
+
+    def close(self) -> None:
+        for site in self._sites:
+            site.close()
+
+
+def _members(site: Site, job: Job) -> list[dict[str, Any]]:
+    try:
+        return site.glance(job)["members"]
+    except Unreachable:
+        return []

@@ -1,0 +1,55 @@
+"""What the workstation runs on a host over ssh: `python -m lmsnet_deploy.host_agent`.
+
+Orders come as a line of JSON on standard input, followed by any archive, so that no name or key ever
+passes through a shell or appears in a command line.
+"""
+
+import io
+import json
+import sys
+import time
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from lmsnet_deploy import archive, control, supervised
+from lmsnet_deploy.folder import FAULTS, Job
+from lmsnet_deploy.keeper import STATE
+from lmsnet_node.runtime.keys import Key
+
+FOLLOW_EVERY_S = 0.3
+START_PATIENCE_S = 60.0
+
+
+def start(job: Job, orders: dict[str, Any]) -> None:
+    for earlier in job.control.parent.glob("*/"):  # left running while this host was out of reach
+        control.request(Job(job.root, earlier.name), "stop")
+    job.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    zipfile.ZipFile(io.BytesIO(sys.stdin.buffer.read())).extractall(job.root)
+    supervised.launch(job, orders["members"], orders["addresses"], Key(orders["key"]))
+    gives_up_at = time.monotonic() + START_PATIENCE_S
+    while not (job.control / STATE).exists():
+        if time.monotonic() > gives_up_at:
+            sys.exit(f"its processes did not start; see {job.control}")
+        time.sleep(0.05)
+
+
+def main() -> None:
+    orders = json.loads(sys.stdin.buffer.readline())
+    job = Job(Path(sys.prefix).parent / "runs" / orders["run"], orders["method"])
+    match orders["verb"]:
+        case "start":
+            start(job, orders)
+        case "request":
+            control.request(job, orders["action"], orders["member"])
+        case "follow":
+            while True:  # ends with a broken pipe
+                print(json.dumps(control.glance(job)), flush=True)
+                time.sleep(FOLLOW_EVERY_S)
+        case "collect":
+            logs = [path for path in job.path.glob("*/*/*") if not path.name.startswith(".")]
+            sys.stdout.buffer.write(archive.pack(job.root, [*logs, job.root / FAULTS]))
+
+
+if __name__ == "__main__":
+    main()

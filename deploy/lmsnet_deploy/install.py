@@ -1,0 +1,41 @@
+"""Puts this lmsnet on the hosts. They need no internet, no root and no compiler."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from lmsnet_deploy import archive, bundle, unpack
+from lmsnet_deploy.checks import Examination, examine_all
+from lmsnet_deploy.hosts import Hosts
+from lmsnet_deploy.site import Unreachable
+from lmsnet_deploy.ssh import RemoteFailure, in_parallel
+
+
+def install(hosts: Hosts, say: Callable[[str], None]) -> list[str]:
+    """Returns what failed. One host's trouble does not hold up the others."""
+    examined = examine_all(hosts)
+    failures = [text for host in examined for text in host.failures("lmsnet")]
+    by_kind: dict[tuple[str, str, str], list[Examination]] = {}
+    for host in examined:
+        if not host.failures():
+            say(f"{host.ssh.host.ssh}: up to date")
+        elif not host.failures("lmsnet"):
+            python = "{}.{}".format(*host.facts["python"])
+            by_kind.setdefault((python, host.facts["machine"], host.facts["libc"][1]), []).append(host)
+
+    for kind, alike in by_kind.items():
+        say(f"gathering wheels for Python {kind[0]} on {kind[1]}")
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch) / "wheels"
+            wheels = archive.pack(folder, bundle.gather(folder, *kind), compress=False)
+
+        def send(host: Examination, wheels: bytes = wheels) -> None:
+            settings, source = host.ssh.host, Path(unpack.__file__).read_text()
+            try:
+                host.ssh.run(settings.python, "-I", "-c", source, settings.folder, bundle.build(), stdin=wheels)
+                say(f"{settings.ssh}: installed lmsnet {bundle.build()} in {host.facts['folder']}")
+            except (Unreachable, RemoteFailure) as error:
+                failures.append(f"{settings.ssh}: {error}")
+
+        in_parallel(send, alike)
+    return failures

@@ -1,0 +1,205 @@
+"""Looks after one job's processes on one machine: records what befalls them, and restarts or thaws them."""
+
+import json
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Protocol
+
+from lmsnet_deploy.folder import FAULTS, Job
+from lmsnet_deploy.member import EXIT_DISK_FULL, refusal_file
+from lmsnet_node.graph import COORDINATOR, NodeId, label
+from lmsnet_node.runtime import files
+from lmsnet_node.settings import Plan
+
+STATE, LOCK, REQUESTS = "state.json", "keeper.lock", "*.request"
+POLL_S = 0.02
+STOP_PATIENCE_S = 5.0
+SIGNALS = {"kill": signal.SIGKILL, "pause": signal.SIGSTOP, "resume": signal.SIGCONT}
+
+
+class Processes(Protocol):
+    def start(self, member: NodeId) -> int:
+        """Returns the process id."""
+
+    def changes(self) -> list[tuple[NodeId, str, int]]:
+        """What has happened since the last call: "paused", "running", or "ended" with an exit status."""
+
+
+@dataclass
+class Charge:
+    pid: int
+    state: str = "running"  # paused, killed, or one of files.ENDINGS
+    boots: int = 1
+    revives_at: float | None = None
+    by_script: bool = False
+    fault_seen: int | None = None
+
+    @property
+    def has_process(self) -> bool:
+        return self.state in ("running", "paused")
+
+
+class Keeper:
+    def __init__(self, job: Job, plan: Plan, processes: Processes, patience_s: float) -> None:
+        """`patience_s` is how long to wait for a restart by hand once every member here is dead."""
+        self._job, self._plan, self._processes, self._patience_s = job, plan, processes, patience_s
+        self._charges: dict[NodeId, Charge] = {}
+        self._log = files.Log(job.root / FAULTS)
+        self._is_stopping = False
+        self.problem: dict[str, str] | None = None
+        self._published = ""
+
+    def run(self, members: list[NodeId]) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: setattr(self, "_is_stopping", True))
+        try:
+            for member in members:
+                self._charges[member] = Charge(self._processes.start(member))
+            busy_at = time.monotonic()
+            while not (self._is_stopping or self.problem):
+                self._observe()
+                self._obey()
+                if self._is_busy():
+                    busy_at = time.monotonic()
+                elif self._is_over(time.monotonic() - busy_at):
+                    break
+                time.sleep(POLL_S)
+        finally:
+            self._stop_all()
+
+    def _is_busy(self) -> bool:
+        return any(c.state == "running" or c.revives_at is not None for c in self._charges.values())
+
+    def _is_over(self, idle_s: float) -> bool:
+        charges = self._charges.values()
+        if any(charge.state in files.ENDINGS for charge in charges):
+            return True
+        if len(charges) == len(self._plan.members) and all(charge.by_script for charge in charges):
+            return True
+        return idle_s > self._patience_s and not any(c.state == "paused" and not c.by_script for c in charges)
+
+    def _observe(self) -> None:
+        changes = self._processes.changes()
+        for member, change, status in changes:
+            charge = self._charges[member]
+            if change == "ended":
+                self._ended(member, charge, status)
+            elif change == "paused":
+                self._struck(member, charge, "pause")
+            elif charge.state == "paused":
+                charge.state, charge.revives_at = "running", None
+                self._record("resume", member, charge)
+        now = time.monotonic()
+        for member, charge in self._charges.items():
+            if charge.revives_at is not None and now >= charge.revives_at and not self._is_stopping:
+                self._revive(member, charge)
+        self._publish()
+
+    def _ended(self, member: NodeId, charge: Charge, status: int) -> None:
+        events = self._job.last_events(member)
+        last = events[-1] if events else {"event": ""}
+        name = label(member)
+        if status == EXIT_DISK_FULL:
+            charge.state = "crashed"
+            self._fail("disk", f"the disk is full, so {name} could not write to {self._job.path}; free some space")
+        elif last["event"] in files.ENDINGS:
+            charge.state, charge.revives_at = last["event"], None
+            if last["event"] in ("crashed", "refused"):
+                self._fail(last["event"], f"{name} {last['event']} in round {last['round']}:\n{last['reason']}")
+        elif (refusal := self._job.control / refusal_file(self._job, member)).exists():
+            charge.state = "refused"
+            self._fail("refused", f"{name}: {refusal.read_text()}")
+        elif status > 0:
+            charge.state = "crashed"
+            self._fail("crashed", f"{name} ended with status {status}; see {self._job.member(member)}")
+        else:
+            self._struck(member, charge, "kill")
+
+    def _fail(self, kind: str, text: str) -> None:
+        self.problem = self.problem or {"kind": kind, "text": text}
+
+    def _struck(self, member: NodeId, charge: Charge, kind: str) -> None:
+        """A process that strikes itself by the script says so first; anything else was done by hand."""
+        last = (self._job.last_events(member) or [{}])[-1]
+        is_scripted = last.get("event") == "fault" and last["kind"] == kind and last["index"] != charge.fault_seen
+        restarts_now = charge.revives_at == 0
+        charge.state, charge.by_script = "killed" if kind == "kill" else "paused", is_scripted
+        charge.revives_at = 0 if restarts_now else None
+        if is_scripted:
+            charge.fault_seen = last["index"]
+            if (lasts_s := self._plan.faults[last["index"]].lasts_s) is not None:
+                charge.revives_at = time.monotonic() + lasts_s
+        self._record(kind, member, charge)
+
+    def _revive(self, member: NodeId, charge: Charge) -> None:
+        if charge.state == "paused" and charge.revives_at:
+            self._signal(charge, signal.SIGCONT)
+        elif not charge.has_process:
+            self._record("restart", member, charge)
+            charge.pid, charge.state, charge.revives_at = self._processes.start(member), "running", None
+            charge.boots += 1
+
+    def _obey(self) -> None:
+        for path in sorted(self._job.control.glob(REQUESTS)):
+            request = json.loads(path.read_bytes())
+            if request["action"] == "stop":
+                self._is_stopping = True
+            elif charge := self._charges.get(request["member"]):
+                charge.by_script = False
+                if request["action"] == "restart":
+                    charge.revives_at = 0
+                self._signal(charge, SIGNALS.get(request["action"], signal.SIGKILL))
+            path.unlink()
+
+    def _signal(self, charge: Charge, number: int) -> None:
+        if charge.has_process:
+            with suppress(ProcessLookupError):
+                os.kill(charge.pid, number)
+
+    def _stop_all(self) -> None:
+        self._is_stopping = True
+        for numbers in ((signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,)):
+            for charge in self._charges.values():
+                for number in numbers:
+                    self._signal(charge, number)
+            gives_up_at = time.monotonic() + STOP_PATIENCE_S
+            while any(c.has_process for c in self._charges.values()) and time.monotonic() < gives_up_at:
+                time.sleep(POLL_S)
+                self._observe()
+
+    def _record(self, kind: str, member: NodeId, charge: Charge) -> None:
+        if self._is_stopping:
+            return
+        # A member that is away does not count rounds, so take the furthest that any has logged.
+        witnesses = [member] if kind in ("kill", "pause") else list(self._charges)
+        record = {
+            "method": self._plan.method.name,
+            "kind": kind,
+            "node": "coordinator" if member == COORDINATOR else member,
+            "round": max(self._logged_rounds(witness) for witness in witnesses),
+            "by": "script" if charge.by_script else "hand",
+            "time": round(time.time(), 3),
+        }
+        self._write(self._log.append, json.dumps(record) + "\n")
+
+    def _logged_rounds(self, member: NodeId) -> int:
+        boots = files.boots(self._job.member(member))
+        rows = files.last_rows(boots[-1], 1024) if boots else []
+        return int(rows[-1][0]) + 1 if rows else 0
+
+    def _publish(self) -> None:
+        members = {k: (c.pid, c.state, c.boots, c.revives_at is not None) for k, c in self._charges.items()}
+        state = json.dumps({"members": members, "problem": self.problem})
+        if state != self._published:
+            self._published = state
+            self._write(lambda text: files.write_whole(self._job.control / STATE, text, sync=False), state)
+
+    def _write(self, write: Callable[[str], None], text: str) -> None:
+        try:
+            write(text)
+        except OSError as error:
+            self._fail("disk", f"cannot write to {self._job.root}: {error.strerror}; free some space on the disk")

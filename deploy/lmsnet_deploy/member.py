@@ -1,0 +1,39 @@
+"""What a launched process does: one life of one member of a job."""
+
+import sys
+
+from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet_deploy.folder import CODE, SAMPLES, Job
+from lmsnet_node.errors import BadInput
+from lmsnet_node.graph import COORDINATOR, NodeId
+from lmsnet_node.runtime import files
+from lmsnet_node.runtime.addresses import Wiring
+from lmsnet_node.runtime.process import DISK_FULL, EXIT_STATUS, live_once
+from lmsnet_node.settings import Plan
+from lmsnet_node.sources.recorded import Recorded
+
+EXIT_DISK_FULL = 3  # it cannot write that down anywhere
+
+
+def refusal_file(job: Job, member: NodeId) -> str:
+    return f"{job.member(member).name}.refusal"
+
+
+def run_member(job: Job, plan: Plan, member: NodeId, wiring: Wiring) -> int:
+    """Returns the exit status."""
+    folder = job.member(member)
+    is_restart = bool(files.boots(folder))
+    assembly = NetworkAssembly(plan.for_restart() if is_restart else plan, job.root / CODE)
+    source = None
+    if plan.signal is None and member != COORDINATOR:
+        source = Recorded.read(job.root / SAMPLES / f"{member}.npy", plan.model, plan.run.samples_per_round)
+    try:
+        return EXIT_STATUS[live_once(assembly, member, wiring, folder, source, is_restart, capture_stderr=True).kind]
+    except BadInput as error:
+        files.write_whole(job.control / refusal_file(job, member), str(error))
+        print(error, file=sys.stderr)
+        return EXIT_STATUS["refused"]
+    except OSError as error:
+        if error.errno not in DISK_FULL:
+            raise
+        return EXIT_DISK_FULL

@@ -1,0 +1,120 @@
+"""A LAN host as a site."""
+
+import io
+import json
+import re
+import subprocess
+import threading
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from lmsnet_deploy import archive
+from lmsnet_deploy.control import Glance
+from lmsnet_deploy.folder import CODE, FAULTS, PLAN, SAMPLES, Job
+from lmsnet_deploy.hosts import Hosts
+from lmsnet_deploy.site import Site, Unreachable
+from lmsnet_deploy.ssh import RemoteFailure, Ssh
+from lmsnet_node.graph import NodeId
+from lmsnet_node.runtime import files
+from lmsnet_node.runtime.keys import Key
+
+RETRY_S = 1.0
+
+
+class Lan:
+    """What the hosts of one run have in common."""
+
+    def __init__(self, hosts: Hosts, run_id: str) -> None:
+        self.hosts, self.run_id, self.key = hosts, run_id, Key.generate()
+        self.logins = [Ssh(host, hosts.ssh_config) for host in hosts.host]
+
+    def sites(self, job: Job) -> list[Site]:
+        shares = self.hosts.place(job.plan().members)
+        return [RemoteHost(self, index, members) for index, members in enumerate(shares) if members]
+
+    def addresses(self, members: list[NodeId]) -> dict[NodeId, tuple[str, int]]:
+        shares = zip(self.logins, self.hosts.place(members), strict=True)
+        return {member: (ssh.address, self.hosts.port(member)) for ssh, share in shares for member in share}
+
+
+class RemoteHost:
+    def __init__(self, lan: Lan, index: int, members: list[NodeId]) -> None:
+        self._lan, self._index, self._ssh, self.members = lan, index, lan.logins[index], members
+        self.name = self._ssh.host.ssh
+        self._agent = f"{self._ssh.host.folder}/env/bin/python", "-I", "-m", "lmsnet_deploy.host_agent"
+        self._latest: Glance | Exception | None = None
+        self._answered, self._closed = threading.Event(), threading.Event()
+        self._follower: subprocess.Popen[bytes] | None = None
+        self._thread: threading.Thread | None = None
+
+    def _orders(self, job: Job, verb: str, **details: Any) -> bytes:
+        return json.dumps({"run": self._lan.run_id, "method": job.method, "verb": verb, **details}).encode() + b"\n"
+
+    def _tell(self, orders: bytes) -> bytes:
+        try:
+            return self._ssh.run(*self._agent, stdin=orders)
+        except RemoteFailure as failure:
+            raise Unreachable(f"{self.name}: {failure}; see what lmsnet hosts check says") from None
+
+    def start(self, job: Job) -> None:
+        samples = [job.root / SAMPLES / f"{member}.npy" for member in self.members]
+        bundle = archive.pack(job.root, [job.path / PLAN, *samples, *(job.root / CODE).rglob("*.py")])
+        addresses, key = self._lan.addresses(job.plan().members), self._lan.key.secret
+        self._tell(self._orders(job, "start", members=self.members, addresses=addresses, key=key) + bundle)
+
+    def request(self, job: Job, action: str, member: NodeId | None = None) -> None:
+        self._tell(self._orders(job, "request", action=action, member=member))
+
+    def glance(self, job: Job) -> Glance:
+        """From one standing connection: a login per look would disturb a small host."""
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._follow, args=(job,), daemon=True)
+            self._thread.start()
+        self._answered.wait()
+        if isinstance(latest := self._latest, dict):
+            return latest
+        raise Unreachable(str(latest))
+
+    def _follow(self, job: Job) -> None:
+        pipes: Any = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        while not self._closed.is_set():
+            with subprocess.Popen(self._ssh.command(self._agent), start_new_session=True, **pipes) as ssh:
+                assert ssh.stdin and ssh.stdout and ssh.stderr
+                self._follower = ssh
+                ssh.stdin.write(self._orders(job, "follow"))
+                ssh.stdin.close()
+                for line in ssh.stdout:
+                    if self._closed.is_set():
+                        ssh.terminate()
+                    if line.startswith(b"{") and line.endswith(b"}\n"):
+                        self._latest = json.loads(line)
+                        self._answered.set()
+                said = ssh.stderr.read()
+            self._latest = self._ssh.failure(ssh.returncode, said)
+            self._answered.set()
+            self._closed.wait(RETRY_S)
+
+    def collect(self, job: Job) -> None:
+        """A host may deliver its own members' files and nothing else."""
+        folders = "|".join(re.escape(str(job.member(k).relative_to(job.root))) for k in self.members)
+        received = zipfile.ZipFile(io.BytesIO(self._tell(self._orders(job, "collect"))))
+        for name in received.namelist():
+            if name == FAULTS or re.fullmatch(rf"({folders})/\d+/\w[\w.]*", name):
+                path = self._own_faults(job) if name == FAULTS else job.root / name
+                path.parent.mkdir(parents=True, exist_ok=True)
+                files.write_whole(path, received.read(name))
+
+    def _own_faults(self, job: Job) -> Path:
+        return job.root / "hosts" / str(self._index) / FAULTS
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._follower:
+            self._follower.terminate()
+
+
+def merge_faults(root: Path) -> None:
+    records = [record for path in root.glob(f"hosts/*/{FAULTS}") for record in files.read_records(path)]
+    lines = [json.dumps(record) + "\n" for record in sorted(records, key=lambda record: record["time"])]
+    files.write_whole(root / FAULTS, "".join(lines))
