@@ -1,0 +1,72 @@
+"""Distributed adaptive filtering on real processes and sockets. docs/python.md describes this API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lmsnet.api import RunFailed, load, predict, run, simulate
+    from lmsnet.experiment.definition import Experiment
+    from lmsnet.results.result import MethodResult, Result
+    from lmsnet_node.errors import BadInput, Diverged
+    from lmsnet_node.filters import (
+        CG,
+        LMS,
+        NLMS,
+        RLS,
+        Adaptive,
+        Filter,
+        Huber,
+        MMax,
+        MomentRLS,
+        Periodic,
+        Sequential,
+        Stochastic,
+    )
+    from lmsnet_node.protocols.rules import Rule, Voice
+
+__all__ = [
+    "CG",
+    "LMS",
+    "NLMS",
+    "RLS",
+    "Adaptive",
+    "BadInput",
+    "Diverged",
+    "Experiment",
+    "Filter",
+    "Huber",
+    "MMax",
+    "MethodResult",
+    "MomentRLS",
+    "Periodic",
+    "Result",
+    "Rule",
+    "RunFailed",
+    "Sequential",
+    "Stochastic",
+    "Voice",
+    "load",
+    "predict",
+    "run",
+    "simulate",
+]
+
+# Loaded on first use and lightest first, since sensors and the `node` command import this package too.
+_HOMES = (
+    "lmsnet_node.errors",
+    "lmsnet_node.filters",
+    "lmsnet_node.protocols.rules",
+    "lmsnet.api",
+    "lmsnet.results.result",
+)
+
+
+def __getattr__(name: str) -> Any:
+    for home in _HOMES if name in __all__ else ():
+        if hasattr(module := import_module(home), name):
+            return getattr(module, name)
+    raise AttributeError(f"module 'lmsnet' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

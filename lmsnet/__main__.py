@@ -1,0 +1,3 @@
+from lmsnet.cli import main
+
+main()

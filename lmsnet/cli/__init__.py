@@ -1,0 +1,23 @@
+"""The command line. Each command imports what it needs when it runs, so that a sensor stays small."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+
+def main(arguments: Sequence[str] | None = None, name: str = "lmsnet") -> None:
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")  # before numpy loads; the parallelism is in the processes
+
+    from lmsnet.cli.app import app, node_app
+    from lmsnet.cli.console import say
+    from lmsnet_node.errors import BadInput
+
+    try:
+        (node_app if name == "node" else app)(args=arguments, prog_name=name)
+    except BadInput as error:
+        say(f"error: {error}")
+        sys.exit(2)
+    except OSError as error:
+        say(f"error: {error.filename or 'cannot write'}: {error.strerror or error}")
+        sys.exit(1)

@@ -1,0 +1,20 @@
+"""Messages go to standard error, results to standard output."""
+
+import json
+import sys
+from contextlib import suppress
+from typing import Any
+
+from lmsnet.text import printable
+
+CLEAR_LINE = "\r\x1b[K"
+
+
+def say(text: str) -> None:
+    """A closed or full standard error is no reason to stop a run."""
+    with suppress(OSError):
+        print(CLEAR_LINE * sys.stderr.isatty() + printable(text, keep="\n"), file=sys.stderr, flush=True)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=1, allow_nan=False))

@@ -1,0 +1,255 @@
+"""The commands that take an experiment, or a finished run."""
+
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from lmsnet.cli import options
+from lmsnet.cli.console import print_json, say
+from lmsnet_node.errors import require, suggest
+
+if TYPE_CHECKING:
+    from lmsnet.results.folder import RunFolder
+    from lmsnet.workflows import Task
+
+
+def _task(
+    name: str,
+    settings: list[str] | None,
+    methods: list[str] | None,
+    out: Path | None,
+    no_report: bool,
+    trials: int | None = None,
+) -> "Task":
+    from lmsnet.cli.live import Terminal
+    from lmsnet.experiment.definition import Experiment, parse_setting
+    from lmsnet.workflows import Task
+
+    experiment = Experiment.load(name)
+    if methods:
+        experiment = experiment.only([part for entry in methods for part in _split(entry, experiment.method_names())])
+    for key, value in [*map(parse_setting, settings or []), *([] if trials is None else [("run.trials", trials)])]:
+        experiment = experiment.set(key, value)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it also ends in order
+    return Task(experiment, None, out, not no_report, Terminal())
+
+
+def _split(entry: str, names: list[str]) -> list[str]:
+    return [entry] if entry in names else entry.split(",")
+
+
+def run(
+    experiment: options.ExperimentName = "weather",
+    hosts: options.HostsFile = None,
+    detach: Annotated[bool, Option("--detach", help="Return at once; see status, watch, kill and stop.")] = False,
+    settings: options.Settings = None,
+    methods: options.Methods = None,
+    out: options.Out = None,
+    as_json: options.AsJson = False,
+    no_report: options.NoReport = False,
+) -> None:
+    """Run on real processes and sockets, one process per node."""
+    from lmsnet.cli.results import present
+
+    task = _task(experiment, settings, methods, out, no_report)
+    if detach:
+        _detach(task.prepare_run("run", hosts), as_json, no_report)
+    else:
+        present(task.run("run", hosts), as_json)
+
+
+def _detach(folder: "RunFolder", as_json: bool, no_report: bool) -> None:
+    """Returns once the first method's processes are up, so that the next command finds them."""
+    from lmsnet.launch import Launch
+    from lmsnet_deploy.folder import CONTROL
+
+    log_path = folder.path / CONTROL / "attendant.log"
+    log_path.parent.mkdir()
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "lmsnet",
+        "attend",
+        str(folder.path.absolute()),
+        *["--no-report"] * no_report,
+    ]
+    with log_path.open("w") as log:
+        attendant = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+    launch, first = Launch(folder), folder.entries[0]
+    with launch.crew(first) as crew:
+        while attendant.poll() is None and len(crew.look().members) < len(first.plan.members):
+            time.sleep(0.05)
+    if attendant.poll():
+        say(log_path.read_text().strip())
+        raise typer.Exit(attendant.returncode)
+    if as_json:
+        print_json(launch.gather().summary)
+    else:
+        print(folder.path)
+    say(f"running in the background; try: lmsnet watch {folder.path}")
+
+
+def attend(run: options.RunPath, no_report: options.NoReport = False) -> None:
+    """The background half of run --detach."""
+    from lmsnet import workflows
+    from lmsnet.cli.results import present
+    from lmsnet.progress import Progress
+    from lmsnet.results.folder import RunFolder
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    present(workflows.attend(RunFolder(run), Progress(), not no_report), as_json=False)
+
+
+def simulate(
+    experiment: options.ExperimentName,
+    trials: options.Trials = None,
+    sweep: options.Sweep = None,
+    workers: Annotated[int | None, Option(metavar="N", help="Processes to use. Default: one per core.")] = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Use this Dask cluster.")] = None,
+    settings: options.Settings = None,
+    methods: options.Methods = None,
+    out: options.Out = None,
+    as_json: options.AsJson = False,
+    no_report: options.NoReport = False,
+) -> None:
+    """Simulate many trials in virtual time, with the same protocol code."""
+    from lmsnet.cli.results import present
+    from lmsnet.experiment.definition import parse_sweep
+
+    task = _task(experiment, settings, methods, out, no_report, trials)
+    present(task.simulate(parse_sweep(sweep) if sweep else None, workers, scheduler), as_json)
+
+
+def predict(
+    experiment: options.ExperimentName,
+    best_step: Annotated[bool, Option("--best-step", help="Also find the mu with the least steady error.")] = False,
+    sweep: options.Sweep = None,
+    settings: options.Settings = None,
+    methods: options.Methods = None,
+    out: options.Out = None,
+    as_json: options.AsJson = False,
+    no_report: options.NoReport = False,
+) -> None:
+    """Predict learning curves, steady state and stability from theory."""
+    from lmsnet.cli.results import present
+    from lmsnet.experiment.definition import parse_sweep
+
+    task = _task(experiment, settings, methods, out, no_report)
+    present(task.predict(parse_sweep(sweep) if sweep else None, best_step), as_json)
+
+
+def compare(
+    experiment: options.ExperimentName,
+    trials: options.Trials = None,
+    hosts: options.HostsFile = None,
+    settings: options.Settings = None,
+    methods: options.Methods = None,
+    out: options.Out = None,
+    as_json: options.AsJson = False,
+    no_report: options.NoReport = False,
+) -> None:
+    """Run, simulate and predict, and show all three in one table and on one plot."""
+    from lmsnet.cli.results import present
+
+    present(_task(experiment, settings, methods, out, no_report, trials).run("compare", hosts), as_json)
+
+
+def init(
+    sources: Annotated[
+        list[str] | None, Argument(metavar="[EXAMPLE | FILES...]", help="An example's name, or data files.")
+    ] = None,
+    target: options.Target = None,
+    settings: options.Settings = None,
+    out: Annotated[Path | None, Option(metavar="FILE.toml | DIR", help="Where to write it. Default: here.")] = None,
+    list_examples: Annotated[bool, Option("--list", help="List the bundled examples.")] = False,
+) -> None:
+    """Write a commented experiment file: an example, or one that reads your data."""
+    from lmsnet import examples, scaffold
+
+    if list_examples:
+        print("\n".join(f"{name:24}{examples.title(name)}" for name in examples.names()))
+        return
+    first, *more = sources or ["ring"]
+    if first in examples.names() and not (more or target or settings):
+        path = scaffold.from_example(first, out)
+    else:
+        is_name = not (more or target or Path(first).exists() or "*" in first)
+        require(not is_name, f"{first} is neither a file nor an example; {suggest(first, examples.names())}")
+        require(sources, "name the data files too, as in: lmsnet init logs/*.csv --target temp")
+        path, found = scaffold.from_files([first, *more], target, _data_settings(settings), out)
+        say(f"found {found}")
+    print(path)
+    say(f"next: lmsnet run {path}")
+
+
+def _data_settings(settings: list[str] | None) -> dict[str, Any]:
+    from lmsnet.experiment.definition import Experiment, parse_setting
+
+    experiment = Experiment()
+    for key, value in map(parse_setting, settings or []):
+        experiment = experiment.set(key, value)
+    require(experiment.raw.keys() <= {"data"}, "here --set takes only keys of [data], such as time_zone")
+    return experiment.raw.get("data", {})
+
+
+def report(run: options.RunPath, as_json: options.AsJson = False, no_report: options.NoReport = False) -> None:
+    """Rebuild a run's summary and report from its logs, collecting any that are still on hosts."""
+    from lmsnet.cli.results import present
+    from lmsnet.launch import Launch, publish
+    from lmsnet.results.folder import RunFolder
+
+    present(publish(Launch(RunFolder(run)).gather(), not no_report), as_json)
+
+
+def replay(
+    run: options.RunPath,
+    methods: options.Methods = None,
+    out: options.Out = None,
+    as_json: options.AsJson = False,
+    no_report: options.NoReport = False,
+) -> None:
+    """Repeat a real run in the simulator, faults and all, and report the largest difference."""
+    from lmsnet import workflows
+    from lmsnet.cli.live import Terminal
+    from lmsnet.cli.results import present
+    from lmsnet.results.folder import RunFolder
+
+    present(workflows.replay(RunFolder(run), methods or [], out, Terminal(), not no_report), as_json)
+
+
+def apply(
+    run: options.RunPath,
+    file: Annotated[Path, Argument(help="New data, laid out like the run's.")],
+    method: options.Method = None,
+    node: Annotated[str | None, Option(metavar="ID", help="Use this node's or sensor's model for all rows.")] = None,
+    settings: options.Settings = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="The CSV to write. Default: standard output.")] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Predict new data with a run's saved weights, with no network."""
+    import io
+
+    from lmsnet.recall import Recall
+    from lmsnet.results.result import Result
+    from lmsnet.results.tables import level
+    from lmsnet_node.runtime.files import write_whole
+
+    require(not (out and out.exists()), f"{out} exists, and nothing is overwritten; choose another --out")
+    rows = io.StringIO()
+    summary = Recall(Result.load(run), method, file, _data_settings(settings)).write(rows, node, say)
+    if out:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(out, rows.getvalue())
+    if as_json:
+        print_json(summary)
+    elif not out:
+        sys.stdout.write(rows.getvalue())
+    for sensor, entry in summary["sensors"].items():
+        say(f"{sensor}: {entry['predictions']:,} predictions by {summary['method']}, MSE {level(entry['mse_db'])} dB")

@@ -1,0 +1,138 @@
+"""What a member that was started by hand shows while it runs."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from lmsnet.cli.console import CLEAR_LINE, say
+from lmsnet_node.arrays import Array
+from lmsnet_node.graph import COORDINATOR, NodeId, label
+from lmsnet_node.memory import to_json
+from lmsnet_node.protocols.messages import Event, Outcome
+from lmsnet_node.runtime import files, tally
+from lmsnet_node.runtime.addresses import Wiring
+from lmsnet_node.runtime.agent import Observer
+from lmsnet_node.runtime.process import Ending
+from lmsnet_node.settings import Plan
+from lmsnet_node.sources.live import Live
+
+FIRST_LINE_S, RAREST_LINE_S = 0.5, 60.0
+
+
+class Monitor(Observer):
+    def __init__(self, plan: Plan, member: NodeId, wiring: Wiring, live: Live | None, predictions: bool) -> None:
+        self._plan, self._member, self._wiring, self._live = plan, member, wiring, live
+        self.wants_each_round = predictions
+        self._tally = tally.Tally(plan.steady_from)
+        self._alive: list[NodeId] = []
+        self._lost: set[NodeId] = set()
+        self._recent: Any = 0.0
+        self._levels: list[float | None] = [None] * 3
+        self._started_at, self._line_at = time.monotonic(), 0.0
+        self._has_lost_output = False
+
+    def saw_event(self, event: Event) -> None:
+        details = event.details
+        match event.kind:
+            case "started":
+                method, peers = self._plan.method, _names(list(self._wiring.peers))
+                waiting = f"; waiting for {peers}" * bool(self._wiring.peers)
+                job = f"{method.protocol} with {method.filter}"
+                say(f"{label(self._member)} runs {job} on {self._wiring.listen}{waiting}")
+            case "neighbours":
+                self._alive = details["alive"]
+                for peer in details["lost"]:
+                    consequence = "; learning alone until it returns" * (peer == COORDINATOR)
+                    say(f"round {event.round:,}: {label(peer)} is silent{consequence}")
+                for peer in self._lost.intersection(self._alive):
+                    say(f"round {event.round:,}: {label(peer)} is back")
+                self._lost = self._lost.union(details["lost"]).difference(self._alive)
+            case "absent":
+                self._lost.update(details["peers"])
+                say(f"no answer from {_names(details['peers'])}; going on without, until that changes")
+            case "joined" if event.round:
+                say(f"joined at round {event.round:,}")
+            case "warning":
+                say(f"warning: {details['text']}")
+
+    def saw_rounds(self, outcomes: Sequence[Outcome], rows: Array) -> None:
+        self._tally.add(rows)
+        if self.wants_each_round and not self._has_lost_output:
+            self._print_predictions(outcomes)
+        self._recent = self._recent + tally.sums(rows)
+        if (now := time.monotonic()) < self._line_at:
+            return
+        levels = zip(tally.levels(self._recent), self._levels, strict=True)
+        self._levels, self._recent = [old if new is None else new for new, old in levels], 0.0
+        errors = [
+            f"{name} {db:.1f} dB"
+            for name, db in zip(("MSE", "", "MSD"), self._levels, strict=True)
+            if name and db is not None
+        ]
+        line = "  ".join([f"round {outcomes[-1].round + 1:,}", *errors, f"neighbours {_names(self._alive) or 'none'}"])
+        if sys.stderr.isatty():
+            self._line_at = now + 0.2
+            with suppress(OSError):
+                print(
+                    CLEAR_LINE + line[: os.get_terminal_size(2).columns - 1 or None],
+                    end="",
+                    file=sys.stderr,
+                    flush=True,
+                )
+        else:
+            # A log gets a line ever more rarely, since the node may run for months.
+            self._line_at = now + min(max((now - self._started_at) / 10, FIRST_LINE_S), RAREST_LINE_S)
+            say(line)
+
+    def _print_predictions(self, outcomes: Sequence[Outcome]) -> None:
+        lines = [
+            json.dumps(
+                {"round": outcome.round, "target": to_json(d), "prediction": to_json(d - e), "error": to_json(e)}
+            )
+            + "\n"
+            for outcome in outcomes
+            for d, e in zip(outcome.samples.d, outcome.errors, strict=True)
+        ]
+        try:
+            sys.stdout.writelines(lines)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            self._has_lost_output = True
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+    def has_had_enough(self) -> bool:
+        """The pipeline has ended at one side or the other. With --rounds, a node stays on as a relay."""
+        return self._has_lost_output or bool(self._live and self._live.has_ended and not self._plan.run.rounds)
+
+    def entry(self, ending: Ending, folder: Path, sensor: str | None) -> dict[str, Any]:
+        """This member's entry of a summary."""
+        is_sound = ending.kind in ("finished", "stopped")
+        model = files.last_model(folder) if is_sound and self._tally.rounds else None
+        has_read_all = ending.kind == "stopped" and self._live and self._live.has_ended
+        return {
+            "name": "coordinator" if self._member == COORDINATOR else sensor or str(self._member),
+            "status": "finished" if has_read_all else ending.kind,
+            "boots": len(files.boots(folder)),
+            "rounds": self._tally.rounds,
+            "missed": self._tally.missed,
+            "longest_stall_s": round(float(self._tally.longest_stall_s), 4),
+            **{name: value if is_sound else None for name, value in self._tally.figures().items()},
+            "weights": model and model["weights"],
+            "dropped": model["dropped"] if model else {},
+        }
+
+    def farewell(self, entry: dict[str, Any], folder: Path) -> str:
+        levels = [
+            f", steady {m.upper()} {db:.2f} dB" for m in ("mse", "msd") if (db := entry[f"steady_{m}_db"]) is not None
+        ]
+        ending = f"{entry['status']} after {entry['rounds']:,} rounds"
+        return f"{label(self._member)} {ending}{''.join(levels)}; its files are in {folder}"
+
+
+def _names(members: list[NodeId]) -> str:
+    return ", ".join("the coordinator" if member == COORDINATOR else str(member) for member in members)

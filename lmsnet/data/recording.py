@@ -1,0 +1,137 @@
+"""Every sensor's readings on the common time grid."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from lmsnet_node.arrays import Array, power
+from lmsnet_node.errors import require
+from lmsnet_node.settings import Fault, Model, Run
+from lmsnet_node.sources.recorded import Recorded
+from lmsnet_node.sources.sensor_faults import distort
+from lmsnet_node.streams import Chance
+
+STUCK_STEPS = 24
+STUCK_RATIO = 5
+
+
+@dataclass
+class Account:
+    """What became of one sensor's rows."""
+
+    rows: int = 0
+    skipped: dict[str, int] = field(default_factory=dict)
+
+    def skip(self, reason: str, count: Any) -> None:
+        if count:
+            self.skipped[reason] = self.skipped.get(reason, 0) + int(count)
+
+
+@dataclass(frozen=True)
+class Recording:
+    names: list[str]
+    columns: list[Array]  # per sensor (time steps, columns), the target first
+    model: Model
+    accounts: list[Account]
+    times: Any = None  # each step's label, for `apply`
+
+    @property
+    def lead(self) -> int:
+        return max(lag for _, lag in self.model.lagged or [])
+
+    @property
+    def steps(self) -> int:
+        """Those that have all their lags."""
+        return max(map(len, self.columns)) - self.lead
+
+    def source(self, node: int, per_round: int = 1) -> Recorded:
+        return Recorded(self.columns[node], self.model, per_round)
+
+    def require_rows(self) -> "Recording":
+        reasons = {reason for account in self.accounts for reason in account.skipped}
+        require(
+            any(self.source(node).complete.any() for node in range(len(self.names))),
+            f"no sensor has a usable row ({', '.join(sorted(reasons)) or 'too few rows'}); "
+            "check data.inputs, data.valid and data.step",
+        )
+        return self
+
+    def with_fault(self, fault: Fault, run: Run, node: int) -> "Recording":
+        """The fault strikes the target column, and so its lags too."""
+        columns = self.columns[node].copy()
+        readings = columns[self.lead :, 0]
+        if fault.kind == "stuck" and fault.value is None:
+            before = columns[: self.lead + fault.round * run.samples_per_round + 1, 0].real
+            fault = replace(fault, value=float(np.append(0.0, before[np.isfinite(before)])[-1]))
+        if len(readings):
+            readings[:] = distort(readings, 0, run.samples_per_round, fault, Chance(run.seed))
+        return replace(self, columns=[columns if k == node else c for k, c in enumerate(self.columns)])
+
+    def standardized(self) -> Model:
+        """With one scaling, pooled over all sensors. Means are removed only if an intercept can restore them."""
+        model, offsets, spreads = self.model, [], []
+        for column in range(self.columns[0].shape[1]):
+            values = np.concatenate([sensor[:, column] for sensor in self.columns])
+            values = values[np.isfinite(values)]
+            offsets.append(float(values.mean().real) if model.intercept else 0.0)
+            spread = float(np.sqrt(power(values - offsets[-1]).mean()))
+            spreads.append(spread if spread > 1e-12 * abs(offsets[-1]) else 1.0)
+        order = [column for column, _ in model.lagged or []] + [0]
+        return replace(
+            model,
+            offsets=[0.0] * model.intercept + [offsets[column] for column in order],
+            spreads=[1.0] * model.intercept + [spreads[column] for column in order],
+        )
+
+    def largest_input_power(self, model: Model) -> float:
+        """The largest eigenvalue of any sensor's input correlation, in the units that its filter sees."""
+        offsets, spreads = (model.offsets or [0.0] * 2)[:-1], (model.spreads or [1.0] * 2)[:-1]
+        largest = 0.0
+        for node in range(len(self.names)):
+            source = self.source(node)
+            if count := int(source.complete.sum()):
+                scaled = ((u - offsets) / spreads for _, u, _ in source.chunks(source.steps))
+                correlation = sum(u.conj().T @ u for u in scaled) / count
+                largest = max(largest, float(np.linalg.eigvalsh(correlation).max()))
+        return largest
+
+    def sensor_notes(self) -> list[dict[str, Any]]:
+        """Per sensor: the rows read, used and skipped, and any stretch for which it seems stuck."""
+        runs = [_longest_constant_run(columns[:, 0]) for columns in self.columns]
+        notes = []
+        for node, account in enumerate(self.accounts):
+            length, start, value = runs[node]
+            others = [run[0] for k, run in enumerate(runs) if k != node and run[0]]
+            usual = np.median(others) if others else self.steps / (10 * STUCK_RATIO)
+            stuck = {"from_step": max(start - self.lead, 0), "steps": length, "value": value}
+            notes.append(
+                {
+                    "rows": account.rows,
+                    "used": account.rows - sum(account.skipped.values()),
+                    "skipped": account.skipped,
+                    "stuck": stuck if length >= max(STUCK_STEPS, STUCK_RATIO * usual) else None,
+                }
+            )
+        return notes
+
+
+def _longest_constant_run(readings: Array) -> tuple[int, int, float]:
+    """Its length, its first step and its value. Gaps neither count nor interrupt."""
+    steps = np.flatnonzero(np.isfinite(readings))
+    if not len(steps):
+        return 0, 0, 0.0
+    bounds = np.concatenate([[0], np.flatnonzero(np.diff(readings[steps])) + 1, [len(steps)]])
+    longest = int(np.diff(bounds).argmax())
+    first = int(steps[bounds[longest]])
+    return int(np.diff(bounds)[longest]), first, float(readings[first].real)
+
+
+def account_for_steps(account: Account, source: Recorded, has_row: Array, is_invalid: Array) -> None:
+    """Say why each row that reached the grid is still not a sample."""
+    unused = has_row.copy()
+    unused[source.lead :] &= ~source.complete
+    lacks_target = ~np.isfinite(source.columns[:, 0])
+    account.skip("outside the valid range", (unused & is_invalid).sum())
+    account.skip("target missing", (unused & ~is_invalid & lacks_target).sum())
+    account.skip("an input or lag missing", (unused & ~is_invalid & ~lacks_target).sum())

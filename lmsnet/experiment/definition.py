@@ -1,0 +1,144 @@
+"""An experiment as the user gave it: loaded from a file or built in code, and changed key by key."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lmsnet import examples
+from lmsnet.experiment.tables import TABLES, Tables
+from lmsnet.experiment.validation import keys_of, read_toml, validate
+from lmsnet_node.errors import BadInput, require, suggest
+from lmsnet_node.settings.method import PROTOCOLS
+
+DEFAULT_METHODS = ({"protocol": "alone"}, {"protocol": "atc"})
+LISTS = ("method", "fault")
+
+
+class Experiment:
+    """The tables of an experiment file, as keyword arguments:
+
+    >>> Experiment(signal={"taps": 8}, method=[{"protocol": "atc", "mu": 0.02}])
+    """
+
+    def __init__(self, folder: str | PathLike[str] = ".", **tables: Any) -> None:
+        """Paths in the tables are relative to `folder`."""
+        self.folder, self.name, self.origin = Path(folder).absolute(), "experiment", "the experiment"
+        self.raw: dict[str, Any] = _plain(tables)
+
+    @classmethod
+    def load(cls, source: str | PathLike[str]) -> "Experiment":
+        """From a TOML file, or by the name of a bundled example."""
+        path = Path(source)
+        if not path.is_file():
+            names = examples.names()
+            require(str(source) in names, f"{source} is neither a file nor an example; {suggest(str(source), names)}")
+            path = examples.path(str(source))
+        experiment = cls(path.parent)
+        experiment.raw, experiment.name, experiment.origin = read_toml(path), path.stem, str(source)
+        return experiment
+
+    def tables(self) -> Tables:
+        return validate(Tables, self.raw, self.origin, TABLES)
+
+    def set(self, key: str, value: Any) -> "Experiment":
+        """A copy with one key changed: "rounds", "run.rounds", "mu" (every method), "atc.mu" or "fault.0.rate"."""
+        changed = deepcopy(self)
+        tables, name = changed._locate(key)
+        for table in tables:
+            table[name] = _plain(value)
+            if name in ("edges", "topology"):
+                table.pop("topology" if name == "edges" else "edges", None)
+        return changed
+
+    def only(self, names: Sequence[str]) -> "Experiment":
+        """A copy with these methods. A protocol's name adds that protocol if no method has the name."""
+        changed = deepcopy(self)
+        known = dict(zip(self.method_names(), changed._methods(), strict=True))
+        for name in names:
+            options = dict.fromkeys([*known, *PROTOCOLS])
+            require(name in options, f"{self.origin} has no method {name!r}; {suggest(name, options)}")
+        changed.raw["method"] = [known.get(name, {}) | {"name": name} for name in dict.fromkeys(names)]
+        return changed
+
+    def method_names(self) -> list[str]:
+        """Unnamed methods take their protocol's name, with a number from the second on."""
+        names: list[str] = []
+        given = [method.get("name") for method in self._methods()]
+        for name, method in zip(given, self._methods(), strict=True):
+            base = method.get("protocol", "atc")
+            numbered = (f"{base}-{n}" if n > 1 else base for n in range(1, len(given) + 2))
+            names.append(name or next(free for free in numbered if free not in given and free not in names))
+        return names
+
+    def _methods(self) -> list[dict[str, Any]]:
+        self.raw["method"] = self.raw.get("method") or [dict(method) for method in DEFAULT_METHODS]
+        return self._entries("method")
+
+    def _entries(self, table: str) -> list[dict[str, Any]]:
+        entries = self.raw.setdefault(table, []) if table in LISTS else [self.raw.setdefault(table, {})]
+        if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+            self.tables()  # which explains it
+        return entries
+
+    def _locate(self, key: str) -> tuple[list[dict[str, Any]], str]:
+        scope, _, name = key.rpartition(".")
+        if not scope:
+            homes = [table for table, kind in TABLES.items() if name in keys_of(kind)]
+            every_key = [known for kind in TABLES.values() for known in keys_of(kind)]
+            require(homes, f"there is no key {name!r} to set; {suggest(name, every_key)}")
+            require(len(homes) == 1, f"{name} could be {' or '.join(f'{h}.{name}' for h in homes)}; say which")
+            scope = homes[0]
+        table, _, which = scope.partition(".")
+        if table not in TABLES:
+            table, which = "method", scope
+        if table == "data" and which in ("inputs", "valid"):
+            return [self._entries("data")[0].setdefault(which, {})], name
+        entries = self._methods() if table == "method" else self._entries(table)
+        require(entries, f"cannot set {key}: {self.origin} has no [[{table}]]")
+        if not which:
+            return entries, name
+        by_name = {str(index): entry for index, entry in enumerate(entries)}
+        if table == "method":
+            by_name |= dict(zip(self.method_names(), entries, strict=True))
+        require(
+            which in by_name, f"cannot set {key}: nothing is called {which!r}; {suggest(which, [*TABLES, *by_name])}"
+        )
+        return [by_name[which]], name
+
+
+def parse_setting(text: str) -> tuple[str, Any]:
+    """KEY=VALUE. The value is TOML, or else plain text."""
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise BadInput(f"{text!r} is not a setting; write KEY=VALUE, such as mu=0.02")
+    return key.strip(), _parse_value(value)
+
+
+def parse_sweep(text: str) -> tuple[str, list[Any]]:
+    key, equals, values = text.partition("=")
+    require(equals and values, f"{text!r} is not a sweep; write KEY=V1,V2,..., such as mu=0.01,0.02")
+    listed = _parse_value(f"[{values}]")
+    return key.strip(), listed if isinstance(listed, list) else [_parse_value(v) for v in values.split(",")]
+
+
+def _parse_value(text: str) -> Any:
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return text.strip()
+
+
+def _plain(value: Any) -> Any:
+    """Python's own containers and numbers in place of numpy's, as a file would give."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items() if item is not None}
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    return str(value) if isinstance(value, Path) else value

@@ -1,0 +1,164 @@
+"""Resolves an experiment: reads its data, builds its graph, and makes one plan per method."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from lmsnet.data.recording import Recording
+from lmsnet.experiment import soundness
+from lmsnet.experiment.definition import Experiment
+from lmsnet.experiment.tables import Tables
+from lmsnet.experiment.topology import build_layout, find_places
+from lmsnet_node import limits
+from lmsnet_node.arrays import Array
+from lmsnet_node.errors import BadInput, require, require_range
+from lmsnet_node.graph import COORDINATOR, label
+from lmsnet_node.settings import Fault, Layout, Method, Model, Plan, Run, Signal
+from lmsnet_node.settings.fault import SENSOR_FAULTS
+from lmsnet_node.settings.method import FILTER_KEYS
+from lmsnet_node.settings.run import DEFAULT_RATE_HZ, DEFAULT_ROUNDS, LAN_TIMEOUT_S
+
+DEFAULT_NODES = 8
+
+
+@dataclass
+class Study:
+    experiment: Experiment
+    tables: Tables
+    names: list[str]  # of the nodes
+    places: Array | None
+    recording: Recording | None
+    plans: list[Plan] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+
+
+def resolve(experiment: Experiment, arrays: Any = None, on_lan: bool = False) -> Study:
+    """`arrays` takes the place of data files."""
+    if arrays is not None:
+        from lmsnet.data.arrays import from_arrays
+
+        experiment, recording = from_arrays(experiment, arrays)
+    tables = experiment.tables()
+    try:
+        if arrays is None:
+            recording = _read(tables, experiment.folder)  # type: ignore[assignment]
+        return _resolve(experiment, tables, recording, on_lan)
+    except BadInput as error:
+        raise BadInput(f"{experiment.origin}: {error}") from None
+
+
+def _read(tables: Tables, folder: Path) -> Recording | None:
+    if tables.data is None:
+        return None
+    from lmsnet.data.reading import read_recording  # pandas is slow to load
+
+    return read_recording(tables.data, folder)
+
+
+def _resolve(experiment: Experiment, tables: Tables, recording: Recording | None, on_lan: bool) -> Study:
+    names = node_names(tables, recording.names if recording else None)
+    places = find_places(tables.network, names, tables.run.seed, experiment.folder, bool(recording))
+    layout = build_layout(tables.network, names, tables.run.seed, places)
+    run = _resolve_run(tables, layout, recording, on_lan)
+    signal = None if recording else tables.signal or Signal()
+    if signal:
+        signal.check_nodes(len(names))
+    for fault in tables.fault:
+        if recording and fault.kind in SENSOR_FAULTS and fault.target in layout.nodes:
+            recording = recording.with_fault(fault, run, fault.target or 0)
+    study = Study(experiment, tables, names, places, recording)
+
+    for method in _methods(experiment, bool(recording)):
+        try:
+            _add_plan(study, method, run, layout, signal)
+        except BadInput as error:
+            raise BadInput(f"method {method.title!r}: {error}") from None
+    for number, fault in enumerate(tables.fault, 1):
+        _check_fault(study, f"[[fault]] {number}", fault, run)
+    return study
+
+
+def node_names(tables: Tables, sensors: list[str] | None) -> list[str]:
+    network = tables.network
+    if sensors is not None:
+        require_range("the number of sensors", len(sensors), 1, limits.NODES)
+        require(
+            network.nodes in (None, len(sensors)),
+            f"network.nodes is {network.nodes}, but the data has {len(sensors)} sensors; remove the key",
+        )
+        return sensors
+    listed = [end + 1 for edge in network.edges or [] for end in edge if isinstance(end, int)]
+    per_node = tables.signal.noise_var if tables.signal else None
+    count = network.nodes or max(listed, default=len(per_node) if isinstance(per_node, list) else DEFAULT_NODES)
+    require_range("the number of nodes", count, 1, limits.NODES)
+    return [str(node) for node in range(count)]
+
+
+def _resolve_run(tables: Tables, layout: Layout, recording: Recording | None, on_lan: bool) -> Run:
+    run, nodes = tables.run, len(layout.nodes)
+    rounds = run.rounds or DEFAULT_ROUNDS
+    if recording:
+        available = -(-recording.steps // run.samples_per_round)
+        rounds = min(run.rounds or available, available)
+    require(
+        nodes * rounds <= limits.NODE_ROUNDS,
+        f"{nodes} nodes for {rounds:,} rounds is over the limit of {limits.NODE_ROUNDS:,} node-rounds; "
+        "lower run.rounds or raise run.samples_per_round",
+    )
+    # Faults that play out in seconds need a timetable. A crowd on one machine needs more patience.
+    is_timed = any(fault.kind in ("kill", "pause", "cut") for fault in tables.fault)
+    crowding = max(1.0, nodes / 64, len(layout.edges) / 400)
+    return replace(
+        run,
+        rounds=rounds,
+        trials=1 if recording else run.trials,
+        rate_hz=DEFAULT_RATE_HZ if run.rate_hz is None and is_timed else run.rate_hz,
+        timeout_s=run.timeout_s or (LAN_TIMEOUT_S if on_lan else round(crowding, 1)),
+    )
+
+
+def _methods(experiment: Experiment, recorded: bool) -> list[Method]:
+    names = experiment.method_names()
+    methods = [replace(m, name=name) for m, name in zip(experiment.tables().method, names, strict=True)]
+    if not recorded or any(method.protocol_name == "alone" for method in methods):
+        return methods
+    # Only the same filter, going alone, shows whether co-operation paid.
+    first = methods[0].resolved(taps=limits.MATRIX_TAPS, recorded=True) if not methods[0].filter else methods[0]
+    keys = ("filter", *FILTER_KEYS.get(first.filter or "", ("mu", "options")))
+    alike = {key: getattr(first, key) for key in keys if key != "blend"}
+    return [Method("alone" if "alone" not in names else "going alone", "alone", **alike), *methods]
+
+
+def _add_plan(study: Study, method: Method, run: Run, layout: Layout, signal: Signal | None) -> None:
+    recording, power = study.recording, None
+    model = recording.model if recording else Model.of(signal or Signal())
+    method = method.resolved(model.taps, bool(recording))
+    if recording and method.filter != "moment-rls":
+        if study.tables.data and study.tables.data.standardize:
+            model = recording.standardized()
+        if method.protocol_name.startswith("dlms"):
+            power = recording.largest_input_power(model)
+    faults = [f for f in study.tables.fault if method.protocol == "center" or COORDINATOR not in f.members()]
+    plan, remarks = soundness.completed(
+        Plan(method, run, layout, model, signal, faults), study.experiment.folder, power
+    )
+    study.plans.append(plan)
+    study.remarks += [f"{method.name}: {remark}" for remark in remarks]
+
+
+def _check_fault(study: Study, place: str, fault: Fault, run: Run) -> None:
+    for member in sorted(fault.members()):
+        if member != COORDINATOR:
+            require_range(f"{place}: node", member, 0, len(study.names) - 1)
+    if COORDINATOR in fault.members():
+        require(fault.kind not in SENSOR_FAULTS, f"{place}: the coordinator has no sensor; name a node")
+        if not any(plan.method.protocol == "center" for plan in study.plans):
+            study.remarks.append(f"{place} has no effect: no method here has a coordinator")
+        return
+    for a, b in fault.pairs():
+        require(
+            b in study.plans[0].layout.graph[a] or any(b in plan.peers(a) for plan in study.plans),
+            f"{place}: there is no link between {label(a)} and {label(b)}; name two neighbours",
+        )
+    if fault.round >= (run.rounds or 0):
+        study.remarks.append(f"{place} has no effect: the run ends before round {fault.round}")

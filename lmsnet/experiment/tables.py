@@ -1,0 +1,75 @@
+"""The experiment file as a whole, and its [network] table. The other tables are in lmsnet_node.settings."""
+
+from dataclasses import dataclass, field
+
+from lmsnet_node import limits
+from lmsnet_node.errors import require, require_choice, require_positive, require_range
+from lmsnet_node.settings import Data, Fault, Method, Run, Signal
+from lmsnet_node.settings.table import Table
+
+KEYS_BY_TOPOLOGY = {
+    "ring": (),
+    "line": (),
+    "star": (),
+    "grid": ("columns",),
+    "complete": (),
+    "random": ("probability",),
+    "nearest": ("neighbours",),
+    "mobile": ("radius", "speed"),
+}
+
+
+@dataclass(frozen=True)
+class Network(Table):
+    topology: str | None = None
+    nodes: int | None = None
+    edges: list[list[int | str]] | None = None
+    columns: int | None = None
+    probability: float | None = None
+    neighbours: int = 3
+    positions: str | list[list[float]] | dict[str, list[float]] | None = None
+    radius: float = 0.45
+    speed: float = 0.001
+
+    def __post_init__(self) -> None:
+        require(self.topology is None or self.edges is None, "edges take the place of topology; keep one")
+        name = self.topology or "ring"
+        require_choice("topology", name, KEYS_BY_TOPOLOGY)
+        self.allow_only(("topology", "nodes", "edges", "positions", *KEYS_BY_TOPOLOGY[name]), f"a {name}")
+        require_range("nodes", self.nodes, 1, limits.NODES)
+        require_range("columns", self.columns, 1)
+        require_range("probability", self.probability, 0, 1)
+        require_range("neighbours", self.neighbours, 1)
+        require_range("speed", self.speed, 0, 1)
+        require_positive("radius", self.radius)
+        require_range("the number of edges", len(self.edges or []), 0, limits.LINKS)
+        for edge in self.edges or []:
+            require(len(edge) == 2, f"edges holds {edge}; write each as a pair, such as [0, 1]")
+
+
+@dataclass(frozen=True)
+class Tables(Table):
+    title: str | None = None
+    about: str | None = None
+    run: Run = field(default_factory=Run)
+    network: Network = field(default_factory=Network)
+    signal: Signal | None = None
+    data: Data | None = None
+    method: list[Method] = field(default_factory=list)
+    fault: list[Fault] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        require(not (self.signal and self.data), "there is both a [signal] and a [data] table; keep one")
+        names = [method.name for method in self.method if method.name]
+        for name in names:
+            require(names.count(name) == 1, f"two methods are named {name!r}; give each its own name")
+
+
+TABLES: dict[str, type[Table]] = {
+    "run": Run,
+    "network": Network,
+    "signal": Signal,
+    "data": Data,
+    "method": Method,
+    "fault": Fault,
+}

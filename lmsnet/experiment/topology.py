@@ -1,0 +1,115 @@
+"""Builds the graph of a [network] table."""
+
+from collections.abc import Sequence
+from math import ceil, log, sqrt
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+
+from lmsnet.experiment.tables import Network
+from lmsnet_node import limits
+from lmsnet_node.arrays import Array
+from lmsnet_node.errors import BadInput, require, require_range, suggest
+from lmsnet_node.settings import Layout, Motion
+from lmsnet_node.streams import Chance
+
+ATTEMPTS = 200
+
+
+def build_layout(network: Network, names: Sequence[str], seed: int, places: Array | None) -> Layout:
+    count = len(names)
+    if network.topology == "mobile":
+        require_range("the number of mobile nodes", count, 1, limits.MOBILE_NODES)
+    if network.topology in ("complete", "random"):
+        links = int(count * (count - 1) / 2 * (1 if network.topology == "complete" else network.probability or 0))
+        require(links <= limits.LINKS, f"this graph has {links:,} links, and the limit is {limits.LINKS:,}")
+    graph = _listed(network, names) if network.edges is not None else _generated(network, count, seed, places)
+    graph.remove_edges_from(nx.selfloop_edges(graph))
+    require_range("the number of links", graph.number_of_edges(), 0, limits.LINKS)
+    if not nx.is_connected(graph):
+        cut_off = sorted(min(nx.connected_components(graph), key=len))
+        raise BadInput(
+            f"the network is not connected: no link joins node{'s' * (len(cut_off) > 1)} "
+            f"{', '.join(map(str, cut_off[:12]))} to the rest; add one to network.edges"
+        )
+    edges = sorted(sorted(map(int, edge)) for edge in graph.edges)
+    if network.topology == "mobile":
+        return Layout(list(range(count)), edges, motion=Motion(network.speed, network.radius))
+    return Layout(list(range(count)), edges, diameter=nx.diameter(graph, usebounds=True) if edges else 0)
+
+
+def _listed(network: Network, names: Sequence[str]) -> nx.Graph:
+    def node(end: int | str) -> int:
+        if isinstance(end, str):
+            require(end in names, f"network.edges names the sensor {end!r}; {suggest(end, names)}")
+            return names.index(end)
+        require_range("a node in network.edges", end, 0, len(names) - 1)
+        return end
+
+    graph = nx.empty_graph(len(names))
+    graph.add_edges_from((node(a), node(b)) for a, b in network.edges or [])
+    return graph
+
+
+def _generated(network: Network, count: int, seed: int, places: Array | None) -> nx.Graph:
+    match network.topology:
+        case "line":
+            return nx.path_graph(count)
+        case "star":
+            return nx.star_graph(count - 1)
+        case "complete" | "mobile":
+            return nx.complete_graph(count)
+        case "grid":
+            columns = min(network.columns or ceil(sqrt(count)), count)
+            full = nx.grid_2d_graph(ceil(count / columns), columns)
+            return nx.convert_node_labels_to_integers(full, ordering="sorted").subgraph(range(count)).copy()
+        case "random":
+            return _random(count, network.probability, seed)
+        case "nearest":
+            assert places is not None
+            return _nearest(places, network.neighbours)
+    return nx.cycle_graph(count)
+
+
+def _random(count: int, probability: float | None, seed: int) -> nx.Graph:
+    chance = min(1.0, 1.5 * log(count + 1) / count) if probability is None else probability
+    for attempt in range(ATTEMPTS):
+        if nx.is_connected(graph := nx.fast_gnp_random_graph(count, chance, seed=seed * ATTEMPTS + attempt)):
+            return graph
+    raise BadInput(f"network.probability is {chance}, which gave no connected graph in {ATTEMPTS} draws; raise it")
+
+
+def _nearest(places: Array, neighbours: int) -> nx.Graph:
+    """Each node's nearest few, and the shortest links that join any islands."""
+    distances = np.linalg.norm(places[:, None] - places, axis=-1) + 1e-12
+    np.fill_diagonal(distances, np.inf)
+    graph = nx.empty_graph(len(places))
+    for node, order in enumerate(np.argsort(distances, kind="stable")):
+        graph.add_edges_from((node, other) for other in order[:neighbours].tolist())
+    if not nx.is_connected(graph):
+        graph.add_edges_from(nx.minimum_spanning_edges(nx.from_numpy_array(distances), data=False))
+    return graph
+
+
+def find_places(network: Network, names: Sequence[str], seed: int, folder: Path, recorded: bool) -> Array | None:
+    """(nodes, 2), where positions are given or needed."""
+    given = network.positions
+    if given is None:
+        if network.topology != "nearest":
+            return None
+        require(not recorded, "topology nearest needs network.positions: a CSV file, or a pair for each sensor")
+        return Chance(seed).generator("places").random((len(names), 2))
+    if isinstance(given, str):
+        from lmsnet.data.positions import read_positions
+
+        given = read_positions(folder / given)
+    if isinstance(given, dict):
+        for name in names:
+            require(name in given, f"network.positions lacks the sensor {name!r}; add it")
+        given = [given[name] for name in names]
+    require(
+        len(given) == len(names) and all(len(place) == 2 for place in given),
+        f"network.positions must hold one [x, y] for each of the {len(names)} nodes; it has {len(given)} entries",
+    )
+    return np.array(given, float)

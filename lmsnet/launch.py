@@ -1,0 +1,131 @@
+"""Takes a run folder's methods through real processes, one after another, and finds them again later."""
+
+import json
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from lmsnet.experiment.validation import read_toml, validate
+from lmsnet.progress import Progress
+from lmsnet.results.folder import SUMMARY, Entry, RunFolder
+from lmsnet.results.result import Result
+from lmsnet_deploy.checks import examine_all
+from lmsnet_deploy.crew import Crew
+from lmsnet_deploy.folder import CONTROL, hold, is_held
+from lmsnet_deploy.hosts import Host, Hosts
+from lmsnet_deploy.remote import Lan
+from lmsnet_node.errors import BadInput, require
+from lmsnet_node.runtime.files import write_whole
+
+COLLECTED = "collected"
+
+
+def load_hosts(path: Path) -> Hosts:
+    raw = read_toml(path)
+    if isinstance(config := raw.get("ssh_config"), str):
+        raw["ssh_config"] = str(path.parent.absolute() / Path(config).expanduser())
+        require(Path(raw["ssh_config"]).exists(), f"{path}: ssh_config names {raw['ssh_config']}, which does not exist")
+    return validate(Hosts, raw, str(path), {"host": Host})
+
+
+def require_ready(hosts: Hosts) -> None:
+    failures = [text for host in examine_all(hosts) for text in host.failures()]
+    require(not failures, "\n".join(failures))
+
+
+class Launch:
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
+        self._lock, self._stop = (folder.path / CONTROL / name for name in ("attendant.lock", "stop.requested"))
+        listed = folder.manifest["hosts"]
+        hosts = listed and Hosts(**listed | {"host": [Host(**host) for host in listed["host"]]})
+        self._lan = Lan(hosts, folder.manifest["id"]) if hosts else None
+
+    @property
+    def is_attended(self) -> bool:
+        """Whether a process is still taking the methods through."""
+        return is_held(self._lock)
+
+    @contextmanager
+    def attending(self) -> Iterator[None]:
+        with hold(self._lock):
+            yield
+
+    def started(self) -> list[Entry]:
+        return [entry for entry in self.folder.entries if entry.job.control.exists()]
+
+    def crew(self, entry: Entry) -> "closing[Crew]":
+        return closing(Crew(entry.job, self._lan))
+
+    def current(self) -> Entry:
+        if started := self.started():
+            return started[-1]
+        raise BadInput(f"{self.folder.path} has started no processes; it must come from lmsnet run")
+
+    def run_methods(self, progress: Progress) -> dict[str, str] | None:
+        """Returns what ended the run early, if anything did."""
+        for index, entry in enumerate(self.folder.entries):
+            if self._stop.exists():
+                break
+            entry.job.control.mkdir(parents=True)
+            with self.crew(entry) as crew:
+                try:
+                    unreachable = crew.start()
+                    if unreachable and index == 0:
+                        crew.stop()
+                        return {"kind": "refused", "text": "\n".join(unreachable.values())}
+                    scene = crew.attend(lambda scene, entry=entry: progress.show(entry, scene), self._stop.exists)  # type: ignore[misc]
+                except KeyboardInterrupt:
+                    crew.stop()
+                    return {"kind": "interrupted", "text": "stopped by Ctrl-C; the figures cover the rounds so far"}
+                finally:
+                    progress.clear()
+                if scene.problem:
+                    return scene.problem | {"text": f"{entry.name}: {scene.problem['text']}"}
+                if not scene.members and scene.unreachable:
+                    break
+                self._collect(entry, crew)
+        return None
+
+    def request_stop(self) -> None:
+        """Of this method and all that would follow."""
+        entry = self.current()
+        self._stop.touch()
+        with self.crew(entry) as crew:
+            crew.stop()
+
+    def _collect(self, entry: Entry, crew: Crew) -> tuple[dict[int, str], dict[str, str]]:
+        """Returns the members that are still running or out of reach, and the hosts out of reach."""
+        if (entry.job.control / COLLECTED).exists():
+            return {}, {}
+        scene = crew.look()
+        unreachable = scene.unreachable | crew.collect()
+        seen = {member["id"]: member["state"] for member in scene.members}
+        states = {k: "running" for k, state in seen.items() if state in ("running", "paused")}
+        states |= {k: "unreachable" for k in entry.plan.members if k not in seen and unreachable}
+        if self._lan and not unreachable and (not scene.is_kept or scene.has_run_its_course):
+            (entry.job.control / COLLECTED).touch()
+        return states, unreachable
+
+    def gather(self) -> Result:
+        """The result as it stands, after fetching any logs that are still on hosts."""
+        states = {}
+        unreachable: dict[str, str] = {}
+        for entry in self.started():
+            with self.crew(entry) as crew:
+                states[entry.name], missing = self._collect(entry, crew)
+            unreachable |= missing
+        result = Result(self.folder, states)
+        later = f"its logs are still there, and `lmsnet report {self.folder.path}` will collect them"
+        result.warnings += [f"{reason}; {later}" for reason in unreachable.values()]
+        return result
+
+
+def publish(result: Result, with_report: bool) -> Result:
+    """Write the derived files."""
+    write_whole(result.folder / SUMMARY, json.dumps(result.summary, indent=1, allow_nan=False))
+    if with_report:
+        from lmsnet.report.page import write_report  # matplotlib is slow to load
+
+        write_report(result)
+    return result

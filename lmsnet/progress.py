@@ -1,0 +1,21 @@
+"""What long jobs report as they go. By default nothing is shown; the command line shows it all."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lmsnet.results.folder import Entry
+    from lmsnet_deploy.crew import Scene
+
+
+class Progress:
+    def say(self, text: str) -> None:
+        pass
+
+    def show(self, entry: "Entry", scene: "Scene") -> None:
+        """The processes of the method that is running."""
+
+    def advance(self, share: float) -> None:
+        """A further share of the simulation is done."""
+
+    def clear(self) -> None:
+        """What was being shown has ended."""

@@ -1,0 +1,86 @@
+"""The recall phase on new data: predictions from a run's saved weights, with no network."""
+
+import csv
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+
+from lmsnet.data.reading import read_recording
+from lmsnet.data.recording import Recording
+from lmsnet.results.result import MethodResult, Result
+from lmsnet.text import cell_text
+from lmsnet_node.arrays import Array, decibels, power
+from lmsnet_node.errors import require, require_choice
+from lmsnet_node.settings import Data, Signal
+
+STEPS_AT_ONCE = 4096
+
+
+class Recall:
+    def __init__(self, result: Result, name: str | None, path: Path, overrides: dict[str, Any]) -> None:
+        """Uses the first co-operating method that has weights, unless one is named."""
+        trained = {name: method for name, method in result.items() if np.isfinite(method.weights).any()}
+        require(trained, f"{result.folder} holds no learnt weights; apply needs a run or a simulation")
+        if name:
+            require_choice("method", name, trained)
+        ranked = sorted(trained.values(), key=lambda method: method.plan.method.protocol == "alone")
+        self.method: MethodResult = trained[name] if name else ranked[0]
+        signal = self.method.plan.signal
+        data = _signal_columns(signal) if signal else Data(**result.run_folder.manifest["data"])
+        if self.method.plan.model.step and data.step is None:  # lags must span the same time as in training
+            data = replace(data, step=self.method.plan.model.step)
+        self.recording: Recording = read_recording(replace(data, files=str(path), **overrides), Path(), for_recall=True)
+        require(
+            self.recording.model.taps == self.method.plan.model.taps,
+            f"these settings give {self.recording.model.taps} inputs, and the model has {self.method.plan.model.taps}",
+        )
+
+    def _weights(self, sensor: str, chosen: str | None, say: Callable[[str], None]) -> Array:
+        weights, names = self.method.weights, self.method.entry.sensors
+        is_known = np.isfinite(weights.sum(axis=1))
+        nodes = {str(k): k for k in range(len(names))} if chosen else {}
+        nodes |= {name: k for k, name in enumerate(names)}
+        if chosen:
+            require_choice("--node", chosen, [name for name, k in nodes.items() if is_known[k]])
+        if (node := nodes.get(chosen or sensor)) is not None and is_known[node]:
+            return weights[node]
+        say(f"the run has no model of {sensor}, so it gets the mean of all nodes' weights; --node picks one")
+        return weights[is_known].mean(axis=0)
+
+    def write(self, out: TextIO, chosen: str | None, say: Callable[[str], None]) -> dict[str, Any]:
+        """One row for each step that has all its inputs. Returns a summary."""
+        recording, summary = self.recording, {}
+        models = [self._weights(sensor, chosen, say) for sensor in recording.names]
+        writer = csv.writer(out, lineterminator="\n")
+        writer.writerow(("sensor", "time", "target", "prediction", "error"))
+        for node, (sensor, w) in enumerate(zip(recording.names, models, strict=True)):
+            source, rows, scored, energy = recording.source(node), 0, 0, 0.0
+            for start in range(0, source.steps, STEPS_AT_ONCE):
+                u, d = source.rows(start, start + STEPS_AT_ONCE)
+                prediction = u @ w
+                error = d - prediction
+                for at in np.flatnonzero(np.isfinite(prediction)):
+                    step = start + at + source.lead
+                    numbers = ("" if np.isnan(x) else f"{x:.10g}" for x in (d[at], prediction[at], error[at]))
+                    writer.writerow((cell_text(sensor), recording.times.label(step), *numbers))
+                rows, scored = (rows + int(np.isfinite(prediction).sum()), scored + int(np.isfinite(error).sum()))
+                energy += float(np.nansum(power(error)))
+            summary[sensor] = {"predictions": rows, "mse_db": decibels(energy / scored) if scored else None}
+        require(
+            any(entry["predictions"] for entry in summary.values()),
+            f"no row has all its inputs; the model needs {recording.lead + 1} time steps in a row",
+        )
+        return {"format": 1, "method": self.method.name, "sensors": summary}
+
+
+def _signal_columns(signal: Signal) -> Data:
+    """What a file must hold for a model that was trained on a synthetic signal."""
+    taps = signal.length
+    if signal.kind == "prediction":
+        return Data(target="value", inputs={"value": list(range(1, taps + 1))}, intercept=False)
+    if signal.delay_line or signal.kind == "equalisation":
+        return Data(target="d", inputs={"x": list(range(taps))}, intercept=False)
+    return Data(target="d", inputs={f"u{tap}": [0] for tap in range(taps)}, intercept=False)

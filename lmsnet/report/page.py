@@ -1,0 +1,84 @@
+"""Puts tables and figures together as one HTML file that opens offline."""
+
+from pathlib import Path
+
+import jinja2
+import matplotlib
+from markupsafe import Markup
+
+from lmsnet.report import charts, curves, responses
+from lmsnet.report.style import STYLE
+from lmsnet.results import tables
+from lmsnet.results.folder import EXPERIMENT, FIGURES, REPORT
+from lmsnet.results.result import Result
+from lmsnet_node.runtime.files import write_whole
+
+MOST_TABLED_TAPS = 32
+KINDS = {
+    "run": "Measured on real processes and sockets",
+    "compare": "Theory, simulation and measurement on real processes",
+    "simulate": "Simulated in virtual time",
+    "predict": "Predicted by theory",
+    "replay": "Replayed from the logs of a real run",
+}
+
+
+def write_report(result: Result) -> Path:
+    (result.folder / FIGURES).mkdir(exist_ok=True)
+    makers = (charts.sweep, curves.learning_curves, responses.application, curves.steady_panels)
+    with matplotlib.rc_context(STYLE):
+        made = [make(result) for make in (*makers, charts.per_node, charts.cost, charts.network, charts.weights)]
+        # matplotlib escapes all text that it writes into an SVG.
+        figures = [(chart, Markup(chart.save(result.folder / FIGURES))) for chart in made if chart]
+    first, manifest = next(iter(result.values())), result.run_folder.manifest
+    is_compared = any(
+        method.summary.get(source, {}).get("gap_db")
+        for method in result.values()
+        for source in ("predicted", "simulated")
+    )
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    page = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template("report.html.j2")
+    text = page.render(
+        manifest=manifest,
+        kind=KINDS[manifest["kind"]],
+        plan=first.plan,
+        metric=result.main_metric.upper(),
+        methods=tables.methods_table(result),
+        comparison=tables.comparison_table(result) if is_compared and first.main == "measured" else None,
+        findings=[*manifest["remarks"], *tables.findings(result), *_theory_notes(result)],
+        wide=[figure for figure in figures if figure[0].is_wide],
+        narrow=[figure for figure in figures if not figure[0].is_wide],
+        data=tables.data_table(result),
+        weights=_weights_table(result),
+        nodes={name: tables.nodes_table(result, method) for name, method in result.items()},
+        faults=_faults_table(result),
+        settings=(result.folder / EXPERIMENT).read_text(encoding="utf-8"),
+    )
+    write_whole(result.folder / REPORT, text)
+    return result.folder / REPORT
+
+
+def _theory_notes(result: Result) -> list[str]:
+    """Each once, with the methods that it is about."""
+    about: dict[str, list[str]] = {}
+    for name, method in result.items():
+        if (note := method.summary.get("predicted", {}).get("note")) and method.plan.signal:
+            about.setdefault(note, []).append(name)
+    return [note if len(names) == len(result) else f"{', '.join(names)}: {note}" for note, names in about.items()]
+
+
+def _weights_table(result: Result) -> tables.Table | None:
+    columns, inputs = charts.weight_columns(result), next(iter(result.values())).plan.model.inputs
+    if not columns or len(inputs) > MOST_TABLED_TAPS:
+        return None
+    rows = [[name, *(tables.number(values[tap]) for values in columns.values())] for tap, name in enumerate(inputs)]
+    return tables.Table(["input", *columns], rows)
+
+
+def _faults_table(result: Result) -> tables.Table | None:
+    rows = [
+        [name, fault["kind"], str(fault["node"]), tables.count(fault["round"]), fault.get("by", "script")]
+        for name, method in result.items()
+        for fault in method.course.faults
+    ]
+    return tables.Table(["method", "what", "node", "round", "by"], rows) if rows else None

@@ -1,0 +1,96 @@
+"""What a method is judged against: persistence, and least squares with hindsight."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lmsnet.results.ledger import Ledger
+from lmsnet_node.arrays import Array, decibels, power
+from lmsnet_node.assembly import Assembly
+from lmsnet_node.runtime import files, tally
+from lmsnet_node.settings import Plan
+from lmsnet_node.sources.recorded import Recorded
+
+LARGEST_FIT = 2e9  # multiplications; a longer synthetic signal is cut short
+MOST_SYNTHETIC_ROUNDS = 200_000  # over all nodes
+MOST_TAPS = 512
+
+
+def persistence(plan: Plan, recording: list[Recorded]) -> Ledger:
+    """The error of repeating the last reading, on the rows that methods are scored on."""
+    ledger, per_round = Ledger.of(plan), plan.run.samples_per_round
+    for node, source in enumerate(recording):
+        steps = np.flatnonzero(source.complete[: (plan.run.rounds or 0) * per_round])
+        readings = source.columns[:, 0]
+        before = steps[:-1] if plan.model.persistence is None else steps[1:] - 1
+        errors = power(readings[steps[1:] + source.lead] - readings[before + source.lead])
+        rows = np.full((len(errors), len(files.COLUMNS)), np.nan)
+        rows[:, : tally.MSE] = 0
+        rows[:, tally.ROUND], rows[:, tally.SAMPLES], rows[:, tally.MSE] = steps[1:] // per_round, 1, errors
+        ledger.add(node, rows)
+    return ledger
+
+
+def persistence_level(baseline: Ledger, measured: Ledger, nodes: list[int]) -> float | None:
+    """Over the rounds that these nodes really scored."""
+    sums, weights = baseline.curves[..., 0][:, nodes] * (measured.curves[1, nodes, :, 0] > 0)
+    return decibels(sums.sum() / weights.sum()) if weights.sum() else None
+
+
+@dataclass
+class BatchFit:
+    """Least squares on all training rows at once."""
+
+    weights: Array  # one model for all nodes
+    mse_db: float | None
+    own_weights: list[Array]  # one for each
+    own_mse_db: float | None
+    target_power: Array  # per node
+
+
+def batch_fit(plan: Plan, recording: list[Recorded]) -> BatchFit | None:
+    taps = plan.model.taps
+    if taps > MOST_TAPS:
+        return None
+    stop = (plan.run.training_rounds or 0) * plan.run.samples_per_round
+    streams: list[Iterable[Array]] = [(np.column_stack([u, d]) for _, u, d in s.chunks(stop)) for s in recording]
+    factors, counts = zip(*(_factor(rows, taps) for rows in streams or _synthetic_rows(plan)), strict=True)
+    pooled, pooled_residual = _solve(np.concatenate(factors))
+    own, residuals = zip(*map(_solve, factors), strict=True)
+    total = max(sum(counts), 1)
+    powers = np.array(
+        [power(factor[:, -1]).sum() / max(count, 1) for factor, count in zip(factors, counts, strict=True)]
+    )
+    return BatchFit(pooled, decibels(pooled_residual / total), list(own), decibels(sum(residuals) / total), powers)
+
+
+def _synthetic_rows(plan: Plan) -> list[Iterable[Array]]:
+    nodes, per_round = plan.layout.nodes, plan.run.samples_per_round
+    affordable = min(LARGEST_FIT / (plan.model.taps + 8) ** 2 / per_round, MOST_SYNTHETIC_ROUNDS) / len(nodes)
+    rounds = min(plan.run.training_rounds or 0, max(int(affordable), 1))
+
+    def rows(node: int) -> Iterator[Array]:
+        scene = Assembly(plan).synthetic(node).scene
+        for start in range(0, rounds * per_round, scene.length):
+            u, d, _, _ = scene.make(start)
+            yield np.column_stack([u, d])[: rounds * per_round - start]
+
+    return [rows(node) for node in nodes]
+
+
+def _factor(chunks: Iterable[Array], taps: int) -> tuple[Array, int]:
+    """R of the QR factors of [U d], which has the same least-squares problem in taps + 1 rows."""
+    factor: Any = np.zeros((1, taps + 1))
+    count = 0
+    for rows in chunks:
+        factor, count = np.linalg.qr(np.concatenate([factor, rows]), mode="r"), count + len(rows)
+    return factor, count
+
+
+def _solve(factor: Array) -> tuple[Array, float]:
+    u, d = factor[:, :-1], factor[:, -1]
+    size = np.maximum(np.linalg.norm(u, axis=0), 1e-300)
+    weights = np.linalg.lstsq(u / size, d, rcond=1e-10)[0] / size
+    return weights, float(power(d - u @ weights).sum())

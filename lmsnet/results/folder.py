@@ -1,0 +1,217 @@
+"""The run folder: how it is laid down, and how it is opened again."""
+
+import json
+import platform
+import re
+import secrets
+import shutil
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import tomli_w
+
+from lmsnet_deploy.folder import CODE, CONTROL, FAULTS, PLAN, SAMPLES, Job
+from lmsnet_node import plugins
+from lmsnet_node.errors import BadInput, require
+from lmsnet_node.runtime.files import write_whole
+from lmsnet_node.settings import Plan
+from lmsnet_node.settings.method import is_users
+from lmsnet_node.sources.recorded import Recorded
+
+if TYPE_CHECKING:
+    from lmsnet.experiment.study import Study
+
+FORMAT = 1
+MANIFEST, EXPERIMENT, SUMMARY, REPORT, FIGURES = (
+    "manifest.json",
+    "experiment.toml",
+    "summary.json",
+    "report.html",
+    "figures",
+)
+RESERVED = (CODE, CONTROL, SAMPLES, FIGURES, "hosts")
+
+
+@dataclass
+class Entry:
+    """One method of a run folder."""
+
+    job: Job
+    name: str
+    sensors: list[str]
+    samples: str | None = None  # the folder of its recording
+    sensor_notes: list[dict[str, Any]] | None = None
+    places: list[list[float]] | None = None
+    swept: tuple[str, Any] | None = None  # the method's own name, and the value
+
+    @cached_property
+    def plan(self) -> Plan:
+        return self.job.plan()
+
+    def recording(self) -> list[Recorded]:
+        if self.samples is None:
+            return []
+        folder, per_round = self.job.root / self.samples, self.plan.run.samples_per_round
+        return [Recorded.read(folder / f"{k}.npy", self.plan.model, per_round) for k in self.plan.layout.nodes]
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        try:
+            self.manifest: dict[str, Any] = json.loads((self.path / MANIFEST).read_bytes())
+        except (OSError, ValueError):
+            raise BadInput(
+                f"{path} is not a run folder (it has no readable {MANIFEST}); name one under runs/"
+            ) from None
+        require(
+            self.manifest.get("format") == FORMAT,
+            f"{path} has format {self.manifest.get('format')}, and this lmsnet reads format {FORMAT}; upgrade it",
+        )
+        self.entries = [
+            Entry(Job(self.path.absolute(), entry["folder"]), **{k: v for k, v in entry.items() if k != "folder"})
+            for entry in self.manifest["methods"]
+        ]
+
+    @property
+    def kind(self) -> str:
+        """The command that made it."""
+        return self.manifest["kind"]
+
+    @classmethod
+    def create(
+        cls,
+        out: Path | None,
+        kind: str,
+        studies: Sequence["Study"],
+        sweep: tuple[str, list[Any]] | None = None,
+        hosts: Any = None,
+    ) -> "RunFolder":
+        """One study, or one for each value of the sweep."""
+        first = studies[0]
+        path = _claim(out, f"{first.experiment.name}-{kind}")
+        entries: list[dict[str, Any]] = []
+        for index, study in enumerate(studies):
+            samples = _write_samples(path, study, index)
+            notes = study.recording.sensor_notes() if study.recording else None
+            for plan in study.plans:
+                own_name = plan.method.title
+                name = f"{own_name} [{sweep[0]}={sweep[1][index]}]" if sweep else own_name
+                folder = _folder_name(name, [*RESERVED, *(entry["folder"] for entry in entries)])
+                (path / folder).mkdir()
+                write_whole(path / folder / PLAN, json.dumps(plan.to_json()))
+                _copy_code(path, plan, study.experiment.folder)
+                entries.append(
+                    {
+                        "folder": folder,
+                        "name": name,
+                        "sensors": study.names,
+                        "samples": samples,
+                        "sensor_notes": notes,
+                        "places": None if study.places is None else study.places.tolist(),
+                        "swept": sweep and (own_name, sweep[1][index]),
+                    }
+                )
+        write_whole(path / EXPERIMENT, _resolved_toml(first))
+        (path / FAULTS).touch()
+        manifest = {
+            "format": FORMAT,
+            "kind": kind,
+            "id": f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}",
+            "title": first.tables.title or first.experiment.name,
+            "about": first.tables.about,
+            "remarks": list(dict.fromkeys(remark for study in studies for remark in study.remarks)),
+            "versions": {"python": platform.python_version()}
+            | {n: metadata.version(n) for n in ("lmsnet", "numpy", "pyzmq")},
+            "hosts": hosts and asdict(hosts),
+            "sweep": sweep and sweep[0],
+            "data": first.tables.data and asdict(first.tables.data),
+            "methods": entries,
+        }
+        write_whole(path / MANIFEST, json.dumps(manifest, indent=1))
+        return cls(path)
+
+    def derive(self, out: Path | None, kind: str, names: Sequence[str]) -> "RunFolder":
+        """A new folder with the settings and samples of some of this one's methods, but not their logs."""
+        path = _claim(out, f"{self.path.resolve().name}-{kind}")
+        entries = [entry for entry in self.manifest["methods"] if entry["name"] in names]
+        for entry in entries:
+            (path / entry["folder"]).mkdir()
+            shutil.copy(self.path / entry["folder"] / PLAN, path / entry["folder"])
+        if (self.path / SAMPLES).exists():
+            shutil.copytree(self.path / SAMPLES, path / SAMPLES)
+        shutil.copy(self.path / EXPERIMENT, path)
+        write_whole(
+            path / MANIFEST, json.dumps(self.manifest | {"kind": kind, "hosts": None, "methods": entries}, indent=1)
+        )
+        return RunFolder(path)
+
+
+def _claim(out: Path | None, name: str) -> Path:
+    """An existing result is never overwritten."""
+    stem = f"{_folder_name(name, [])}-{time.strftime('%Y%m%d-%H%M%S')}"
+    try:
+        if out is not None:
+            out.mkdir(parents=True, exist_ok=True)
+            require(not any(out.iterdir()), f"{out} is not empty, and nothing is overwritten; choose another --out")
+            return out
+        for attempt in range(1, 1000):
+            path = Path("runs") / (stem if attempt == 1 else f"{stem}-{attempt}")
+            try:
+                path.mkdir(parents=True)
+            except FileExistsError:
+                continue
+            return path
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise BadInput(f"cannot make the folder {error.filename}: {error.strerror}; choose another --out") from None
+    raise BadInput("cannot make a folder under runs/; name one with --out")
+
+
+def _folder_name(name: str, taken: list[str]) -> str:
+    """A method's name is free text; its folder's is plain."""
+    base = re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")[:60] or "method"
+    folded = {other.casefold() for other in taken}
+    candidates = (base if number == 1 else f"{base}-{number}" for number in range(1, len(taken) + 2))
+    return next(candidate for candidate in candidates if candidate.casefold() not in folded)
+
+
+def _write_samples(path: Path, study: "Study", index: int) -> str | None:
+    if study.recording is None:
+        return None
+    name = f"{SAMPLES}/{index}" if index else SAMPLES
+    (path / name).mkdir(parents=True)
+    for node, columns in enumerate(study.recording.columns):
+        np.save(path / name / f"{node}.npy", columns, allow_pickle=False)
+    return name
+
+
+def _copy_code(path: Path, plan: Plan, source_folder: Path) -> None:
+    for name in filter(is_users, (plan.method.filter, plan.method.weights)):
+        if source := plugins.source_file(name or "", source_folder):
+            (path / CODE).mkdir(exist_ok=True)
+            shutil.copyfile(source, path / CODE / source.name)
+
+
+def _resolved_toml(study: "Study") -> str:
+    """The experiment with the defaults that it got. Data paths are absolute, so it can be run again as it is."""
+    tables, folder = study.tables, study.experiment.folder
+    plan = study.plans[0]
+    document: dict[str, Any] = {key: value for key in ("title", "about") if (value := getattr(tables, key))}
+    document["run"] = {key: value for key, value in asdict(plan.run).items() if value is not None}
+    document["network"] = tables.network.given() | {"nodes": len(study.names)}
+    if isinstance(tables.network.positions, str):
+        document["network"]["positions"] = str(folder / tables.network.positions)
+    if plan.signal:
+        document["signal"] = plan.signal.given() | {"taps": plan.signal.length}
+    if tables.data:
+        patterns = [tables.data.files] if isinstance(tables.data.files, str) else tables.data.files or []
+        document["data"] = tables.data.given() | {"files": [str(folder / Path(p).expanduser()) for p in patterns]}
+    document["method"] = [plan.method.given() for plan in study.plans]
+    document["fault"] = [fault.given() for fault in tables.fault]
+    return tomli_w.dumps({key: value for key, value in document.items() if value})

@@ -1,0 +1,100 @@
+"""Sums of squared errors, by node and round. Everything is averaged in linear units."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from lmsnet_node.arrays import Array
+from lmsnet_node.graph import NodeId
+from lmsnet_node.runtime import tally
+from lmsnet_node.settings import Plan
+
+METRICS = ("mse", "emse", "msd")
+WINDOWS = WHOLE, STEADY, RECALL = range(3)
+MOST_CELLS = 2_000_000  # beyond this many node-rounds, neighbouring rounds share a point of the curve
+PLOTTED_POINTS = 250
+
+
+@dataclass
+class Ledger:
+    """The last row of each array is the coordinator's, so that its id of -1 indexes it."""
+
+    bounds: Array  # rounds per point, and the rounds at which steady state and recall begin
+    curves: Array  # (2: sum and weight, members, points, metrics)
+    windows: Array  # (members, windows, 2, metrics)
+    counts: Array  # (members, 4): rounds, missed, messages, bytes
+    stalls: Array  # (members,)
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Ledger":
+        rounds, members = plan.run.rounds or 1, len(plan.layout.nodes) + 1
+        width = -(-rounds * members // MOST_CELLS)
+        return cls(
+            np.array([width, plan.steady_from, plan.run.training_rounds]),
+            np.zeros((2, members, -(-rounds // width), len(METRICS))),
+            np.zeros((members, len(WINDOWS), 2, len(METRICS))),
+            np.zeros((members, 4)),
+            np.zeros(members),
+        )
+
+    def add(self, member: NodeId, rows: Array) -> None:
+        """`rows` are as in rounds.csv."""
+        width, steady_from, recall_from = self.bounds
+        rounds, weights = rows[:, tally.ROUND].astype(np.int64), tally.weights(rows)
+        np.add.at(self.curves[0, member], rounds // width, np.nan_to_num(rows[:, tally.MSE :]) * weights)
+        np.add.at(self.curves[1, member], rounds // width, weights)
+        is_recall = rounds >= recall_from
+        for window, chosen in zip(WINDOWS, (slice(None), (rounds >= steady_from) & ~is_recall, is_recall), strict=True):
+            self.windows[member, window] += tally.sums(rows[chosen])
+        self.counts[member] += len(rows), *rows[:, tally.MISSED : tally.SAMPLES].sum(axis=0)
+        self.stalls[member] = max(self.stalls[member], rows[:, tally.WAIT].max(initial=0))
+
+    def merge(self, other: "Ledger", share: float) -> None:
+        """Average with another batch, which makes up `share` of all trials so far."""
+        for name in ("curves", "windows", "counts"):
+            setattr(self, name, (1 - share) * getattr(self, name) + share * getattr(other, name))
+        self.stalls = np.maximum(self.stalls, other.stalls)
+
+    def levels(self, nodes: list[NodeId], window: int) -> list[float | None]:
+        """MSE, EMSE and MSD in dB, pooled over these nodes."""
+        return tally.levels(self.windows[nodes, window].sum(axis=0))
+
+    def curve(self, metric: str, nodes: list[NodeId], rounds_per_point: int = 1) -> tuple[Array, Array]:
+        """Rounds and mean values; NaN where no node has one. Each point is placed at its middle."""
+        width = int(self.bounds[0])
+        totals = self.curves[..., METRICS.index(metric)][:, nodes].sum(axis=1)
+        starts = np.arange(0, totals.shape[1], max(rounds_per_point // width, 1))
+        sums, weights = np.add.reduceat(totals, starts, axis=1)
+        stops = np.append(starts[1:], totals.shape[1])
+        return ((starts + stops) * width - 1) / 2, sums / np.where(weights > 0, weights, np.nan)
+
+    def arrays(self) -> dict[str, Array]:
+        return {key.name: getattr(self, key.name) for key in fields(self)}
+
+
+def plotted_width(plan: Plan) -> int:
+    """Rounds per point of a figure: a multiple of the ledger's own."""
+    rounds = plan.run.rounds or 1
+    width = -(-rounds * (len(plan.layout.nodes) + 1) // MOST_CELLS)
+    return width * -(-rounds // (PLOTTED_POINTS * width))
+
+
+class Spread:
+    """Each trial's network-wide curve, at the resolution of a figure."""
+
+    def __init__(self, plan: Plan, trials: int) -> None:
+        self._width = plotted_width(plan)
+        points = -(-(plan.run.rounds or 1) // self._width)
+        self._sums, self._counts = np.zeros((points, len(METRICS), trials)), np.zeros(points)
+
+    def add(self, rounds: Array, errors: Array) -> None:
+        """`errors` is (rounds, metrics, trials), for one node."""
+        points, starts, counts = np.unique(rounds.astype(int) // self._width, return_index=True, return_counts=True)
+        for point, start, count in zip(points, starts, counts, strict=True):
+            self._sums[point] += errors[start : start + count].sum(axis=0)
+        self._counts[points] += counts
+
+    def moments(self) -> Array:
+        """(2, points, metrics): the mean over trials of the curve and of its square."""
+        curves = self._sums / np.where(self._counts > 0, self._counts, np.nan)[:, None, None]
+        return np.array([curves.mean(axis=2), (curves**2).mean(axis=2)])

@@ -1,0 +1,107 @@
+"""The course of one method: the same shape for a measurement, a simulation and a prediction."""
+
+import io
+import json
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lmsnet.results.ledger import Ledger
+from lmsnet_node.arrays import Array
+from lmsnet_node.filters.blend import shares
+from lmsnet_node.graph import NodeId
+from lmsnet_node.memory import Memory
+from lmsnet_node.runtime.files import write_whole
+
+KEPT_TRIALS = 100
+FAILURES = ("crashed", "refused", "diverged")
+
+
+@dataclass
+class NodeFate:
+    status: str  # finished, stopped, killed, diverged, crashed, running, unreachable, not run
+    boots: int = 1
+    round: int = 0  # at which it ended
+    reason: str = ""
+    dropped: dict[str, int] = field(default_factory=dict)
+    blend: dict[str, float] | None = None
+    weights: Array | None = None  # the last; of several trials, their mean
+    by_trial: Array | None = None
+
+    def with_weights(self, weights: Array | None) -> "NodeFate":
+        return replace(self, weights=weights, by_trial=None)
+
+
+def blend_shares(learner: Memory) -> dict[str, float] | None:
+    """How far a node leans on each model, from its saved learner."""
+    blend = learner.get("filter", {})
+    if "scores" not in blend or "own_counts_from" not in blend:
+        return None
+    mix = shares(blend["scores"], blend["rows"] >= blend["own_counts_from"])
+    return dict(zip(("shared", "own", "persistence"), mix.tolist(), strict=False))
+
+
+@dataclass
+class Course:
+    ledger: Ledger
+    fates: dict[NodeId, NodeFate]
+    faults: list[dict[str, Any]] = field(default_factory=list)
+    trials: int = 1
+    moments: Array | None = None  # see Spread
+    rounds_per_s: float | None = None
+    remark: str = ""
+    extras: dict[str, Any] = field(default_factory=dict)  # further entries of the summary
+
+    @property
+    def status(self) -> str:
+        states = {fate.status for fate in self.fates.values()}
+        for state, status in (("refused", "crashed"), *((s, s) for s in ("crashed", "diverged", "running"))):
+            if state in states:
+                return status
+        if "finished" in states:
+            return "ok"
+        return states.pop() if states in ({"not run"}, {"no theory"}, {"unreachable"}) else "stopped"
+
+    @property
+    def counted(self) -> list[NodeId]:
+        """The nodes that global figures cover."""
+        return [k for k, fate in self.fates.items() if k >= 0 and fate.status not in FAILURES]
+
+    def merge(self, other: "Course") -> None:
+        """Take in another batch of trials."""
+        self.trials += other.trials
+        share = other.trials / self.trials
+        self.ledger.merge(other.ledger, share)
+        if self.moments is not None and other.moments is not None:
+            self.moments = (1 - share) * self.moments + share * other.moments
+        for k, theirs in other.fates.items():
+            ours = self.fates[k]
+            if theirs.status in FAILURES and ours.status not in FAILURES:
+                self.fates[k] = theirs
+            elif ours.weights is not None and theirs.weights is not None:
+                ours.weights = (1 - share) * ours.weights + share * theirs.weights
+
+    def write(self, path: Path) -> None:
+        """An .npz of plain arrays, with the rest as JSON text in the entry "facts"."""
+        arrays = self.ledger.arrays() | ({} if self.moments is None else {"moments": self.moments})
+        fates = {}
+        for k, fate in self.fates.items():
+            fates[k] = {name: value for name, value in vars(fate).items() if not isinstance(value, np.ndarray)}
+            arrays |= {f"{name}:{k}": value for name, value in vars(fate).items() if name not in fates[k]}
+        facts = {name: getattr(self, name) for name in ("faults", "trials", "remark", "extras")} | {"fates": fates}
+        buffer = io.BytesIO()
+        np.savez(buffer, facts=np.frombuffer(json.dumps(facts).encode(), np.uint8), allow_pickle=False, **arrays)
+        write_whole(path, buffer.getvalue())
+
+    @classmethod
+    def read(cls, path: Path) -> "Course":
+        with np.load(path, allow_pickle=False) as stored:
+            facts = json.loads(stored["facts"].tobytes())
+            fates = {
+                int(k): NodeFate(**fate | {name: stored.get(f"{name}:{k}") for name in ("weights", "by_trial")})
+                for k, fate in facts.pop("fates").items()
+            }
+            ledger = Ledger(**{key.name: stored[key.name] for key in fields(Ledger)})
+            return cls(ledger, fates, moments=stored.get("moments"), **facts)

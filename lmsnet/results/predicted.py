@@ -1,0 +1,44 @@
+"""A prediction in the shape of a measured course."""
+
+import numpy as np
+
+from lmsnet.results.ledger import Ledger
+from lmsnet.results.outcome import Course, NodeFate
+from lmsnet.theory import matrices, steps
+from lmsnet.theory.prediction import NoTheory, Stretch, predict
+from lmsnet_node.runtime import files, tally
+from lmsnet_node.settings import Plan
+
+
+def predicted_course(plan: Plan, with_bounds: bool = False, with_best_step: bool = False) -> Course:
+    ledger, nodes = Ledger.of(plan), plan.layout.nodes
+    try:
+        prediction = predict(plan)
+    except NoTheory as reason:
+        return Course(ledger, {k: NodeFate("no theory", 0) for k in nodes}, remark=f"No theory applies: {reason}.")
+    extras = prediction.extras
+    if with_bounds and steps.has_step_theory(plan):
+        extras["stability"] = steps.stability(plan)
+    if with_best_step:
+        lacking = {"mu": None, "note": "only lms outside the convex ring has a theory of the best step"}
+        extras["best_step"] = steps.best_step(plan) if steps.has_step_theory(plan) else lacking
+    if not prediction.is_stable:
+        fates = {k: NodeFate("diverged", 0, reason="theory finds it unstable in the mean square") for k in nodes}
+        return Course(ledger, fates, extras=extras)
+    for stretch in prediction.stretches:
+        _enter(ledger, plan, stretch)
+    gone = prediction.stretches[-1].absent if prediction.stretches else nodes
+    fates = {k: NodeFate("killed" if k in gone else "finished", 0, plan.run.training_rounds or 0) for k in nodes}
+    faults = [{"kind": f.kind, "node": f.node, "round": f.round} for f in plan.faults if f.kind in ("kill", "pause")]
+    return Course(ledger, fates, faults, remark=" ".join(dict.fromkeys(prediction.notes)), extras=extras)
+
+
+def _enter(ledger: Ledger, plan: Plan, stretch: Stretch) -> None:
+    rows = np.zeros((stretch.stop - stretch.start, len(files.COLUMNS)))
+    rows[:, tally.ROUND], rows[:, tally.SAMPLES] = np.arange(stretch.start, stretch.stop), 1
+    held = np.minimum(np.arange(len(rows)), len(stretch.levels) - 1)
+    for node, noise_var in enumerate(matrices.noise_variances(plan)):
+        if node not in stretch.absent:
+            rows[:, tally.EMSE :] = stretch.levels[held, :, node]
+            rows[:, tally.MSE] = rows[:, tally.EMSE] + noise_var
+            ledger.add(node, rows)

@@ -1,0 +1,158 @@
+"""A run folder as numbers: what the Python API returns, and what the summary and the report are made from."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lmsnet.results import baselines
+from lmsnet.results.folder import Entry, RunFolder
+from lmsnet.results.ledger import METRICS, Ledger, plotted_width
+from lmsnet.results.logs import read_course
+from lmsnet.results.outcome import Course
+from lmsnet.results.summary import summarise_method, summarise_run
+from lmsnet_node.arrays import Array
+from lmsnet_node.errors import require_choice
+from lmsnet_node.settings import Plan
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MEASURED, SIMULATED, PREDICTED, REPLAYED = "measured", "simulated", "predicted", "replayed"
+MAIN_COURSE = {"run": MEASURED, "compare": MEASURED, "simulate": SIMULATED, "predict": PREDICTED, "replay": REPLAYED}
+
+
+@dataclass
+class MethodResult:
+    """Curves are in linear units, one point per round, with NaN where there is no value."""
+
+    entry: Entry
+    courses: dict[str, Course]
+    main: str
+    persistence: Ledger | None
+    fit: baselines.BatchFit | None
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+    @property
+    def plan(self) -> Plan:
+        return self.entry.plan
+
+    @property
+    def course(self) -> Course:
+        return self.courses[self.main]
+
+    @property
+    def rounds(self) -> Array:
+        """Beyond two million node-rounds, a point is the mean of several rounds."""
+        return self.course.ledger.curve("mse", [])[0]
+
+    @property
+    def mse(self) -> Array:
+        return self.curve("mse")
+
+    @property
+    def emse(self) -> Array:
+        return self.curve("emse")
+
+    @property
+    def msd(self) -> Array:
+        return self.curve("msd")
+
+    def curve(self, metric: str, node: int | None = None) -> Array:
+        """Of one node, or the mean over all."""
+        require_choice("metric", metric, METRICS)
+        return self.course.ledger.curve(metric, self.course.counted if node is None else [node])[1]
+
+    @property
+    def weights(self) -> Array:
+        """(nodes, taps): each node's last, in raw units; NaN for a node that has none."""
+        lacking = np.full(self.plan.model.taps, np.nan)
+        fates = (self.course.fates[node] for node in self.plan.layout.nodes)
+        return np.array([lacking if fate.weights is None else fate.weights for fate in fates])
+
+    def plotted(self, source: str, metric: str) -> tuple[Array, Array]:
+        """A course's network-wide curve at the resolution of a figure."""
+        course = self.courses[source]
+        return course.ledger.curve(metric, course.counted, plotted_width(self.plan))
+
+    def band(self, metric: str) -> Array | None:
+        """(2, points): the 95% confidence interval of the simulated mean."""
+        course = self.courses.get(SIMULATED)
+        if course is None or course.moments is None or course.trials < 2 or course.status != "ok":
+            return None
+        mean, square = course.moments[..., METRICS.index(metric)]
+        half = 1.96 * np.sqrt(np.maximum(square - mean**2, 0) / (course.trials - 1))
+        return np.array([np.maximum(mean - half, mean / 10), mean + half])
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        return summarise_method(self, self.main)
+
+
+class Result(Mapping[str, MethodResult]):
+    """Methods by name."""
+
+    def __init__(self, folder: RunFolder, states: Mapping[str, dict[int, str]] | None = None) -> None:
+        """`states` tells, per method, which members are running or out of reach just now."""
+        self.run_folder, self.folder = folder, folder.path
+        self.problem: dict[str, str] | None = None  # what ended the run early
+        self.warnings: list[str] = []
+        self._methods: dict[str, MethodResult] = {}
+        main, references = MAIN_COURSE[folder.kind], {}
+        for entry in folder.entries:
+            plan, courses = entry.plan, {}
+            for source in (PREDICTED, SIMULATED, REPLAYED):
+                if (path := course_file(entry, source)).exists():
+                    courses[source] = Course.read(path)
+            if main not in courses:  # also a simulation that was interrupted: it has no logs, so "not run"
+                courses[main] = read_course(entry.job, plan, (states or {}).get(entry.name, {}))
+            same_data = repr((entry.samples, plan.signal, plan.run, len(entry.sensors)))
+            if same_data not in references:
+                recording = entry.recording()
+                naive = baselines.persistence(plan, recording) if recording else None
+                references[same_data] = naive, baselines.batch_fit(plan, recording)
+            self._methods[entry.name] = MethodResult(entry, courses, main, *references[same_data])
+
+    @classmethod
+    def load(cls, folder: str | Path) -> "Result":
+        return cls(RunFolder(folder))
+
+    def __getitem__(self, name: str) -> MethodResult:
+        return self._methods[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._methods)
+
+    def __len__(self) -> int:
+        return len(self._methods)
+
+    def __repr__(self) -> str:
+        return f"<lmsnet {self.run_folder.kind} of {', '.join(self)}>"
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """As in summary.json."""
+        return summarise_run(self)
+
+    @property
+    def main_metric(self) -> str:
+        """MSD where the true weights are known, else MSE."""
+        signals = (method.plan.signal for method in self.values())
+        return "msd" if all(signal and signal.kind == "identification" for signal in signals) else "mse"
+
+    def plot(self, ax: "Axes | None" = None, metric: str | None = None) -> "Axes":
+        """Draw the learning curves. Calls on one axis overlay theory, simulation and measurement."""
+        from lmsnet.report.curves import draw_on
+
+        require_choice("metric", metric or self.main_metric, METRICS)
+        return draw_on(ax, self, metric or self.main_metric)
+
+
+def course_file(entry: Entry, source: str) -> Path:
+    return entry.job.path / f"{source}.npz"

@@ -1,0 +1,117 @@
+"""The one shape of summary that run, simulate, predict and replay all give."""
+
+from typing import TYPE_CHECKING, Any
+
+from lmsnet.results import applications
+from lmsnet.results.baselines import persistence_level
+from lmsnet.results.ledger import METRICS, RECALL, STEADY, WHOLE
+from lmsnet.results.outcome import FAILURES, Course
+from lmsnet_node.assembly import Assembly
+from lmsnet_node.graph import COORDINATOR
+from lmsnet_node.memory import to_json
+from lmsnet_node.settings import Plan
+from lmsnet_node.settings.method import is_users
+
+if TYPE_CHECKING:
+    from lmsnet.results.result import MethodResult, Result
+
+Summary = dict[str, Any]
+STEADY_KEYS = [f"steady_{metric}_db" for metric in METRICS]
+
+
+def summarise_run(result: "Result") -> Summary:
+    manifest = result.run_folder.manifest
+    methods = {name: method.summary for name, method in result.items()}
+    summary = {"format": 1, "kind": manifest["kind"], "folder": str(result.folder), "methods": methods}
+    if manifest["sweep"]:
+        points = [
+            {"name": name, "method": m.entry.swept[0], "value": m.entry.swept[1]}
+            for name, m in result.items()
+            if m.entry.swept
+        ]
+        summary["sweep"] = {"key": manifest["sweep"], "points": points}
+    if manifest["kind"] == "replay":
+        differences = [method.get("largest_difference") for method in methods.values()]
+        summary["largest_difference"] = max((d for d in differences if d is not None), default=None)
+    return summary
+
+
+def summarise_method(method: "MethodResult", source: str) -> Summary:
+    plan, course = method.plan, method.courses[source]
+    ledger, is_theory = course.ledger, source == "predicted"
+    _, _, messages, size = (None if is_theory else round(total) for total in ledger.counts.sum(axis=0))
+    figures = {k: applications.node_figures(plan, course, method.fit, k) for k in course.counted if not is_theory}
+    summary: Summary = {
+        "status": course.status,
+        "protocol": plan.method.protocol,
+        "filter": plan.method.filter,
+        "rounds": max(fate.round for fate in course.fates.values()),
+        "trials": course.trials if source == "simulated" else None,
+        "rounds_per_s": course.rounds_per_s,
+        "longest_stall_s": round(float(ledger.stalls.max()), 4) if source in ("measured", "simulated") else None,
+        "messages": messages,
+        "bytes": size,
+        "multiplications_per_sample": _multiplications(plan),
+        **_levels(method, course, course.counted),
+        "application": applications.in_units(list(figures.values())),
+        "batch": method.fit
+        and {
+            "mse_db": method.fit.mse_db,
+            "per_node_mse_db": method.fit.own_mse_db,
+            "weights": to_json(method.fit.weights),
+        },
+        "inputs": plan.model.inputs,
+        "note": course.remark or None,
+        **course.extras,
+    }
+    nodes = {k: _node(method, course, k, figures.get(k)) for k in course.fates}
+    if coordinator := nodes.pop(COORDINATOR, None):
+        summary["coordinator"] = coordinator
+    summary["nodes"] = {str(k): node for k, node in nodes.items()}
+    for other, theirs in method.courses.items():
+        if other != source:
+            levels = _levels(method, theirs, theirs.counted)
+            gaps = {key: summary[key] - levels[key] for key in STEADY_KEYS if None not in (summary[key], levels[key])}
+            summary[other] = {"status": theirs.status, **levels, "note": theirs.remark or None, "gap_db": gaps}
+    return summary
+
+
+def _levels(method: "MethodResult", course: Course, nodes: list[int]) -> Summary:
+    ledger = course.ledger
+    return {
+        "mse_db": ledger.levels(nodes, WHOLE)[0],
+        "persistence_mse_db": method.persistence and persistence_level(method.persistence, ledger, nodes),
+        **dict(zip(STEADY_KEYS, ledger.levels(nodes, STEADY), strict=True)),
+        "recall_mse_db": ledger.levels(nodes, RECALL)[0],
+    }
+
+
+def _node(method: "MethodResult", course: Course, node: int, figures: dict[str, float] | None) -> Summary:
+    fate, entry = course.fates[node], method.entry
+    rounds, missed, _, _ = course.ledger.counts[node]
+    summary = {
+        "name": "coordinator" if node == COORDINATOR else entry.sensors[node],
+        "status": fate.status,
+        "boots": fate.boots,
+        "rounds": round(rounds),
+        "missed": round(missed),
+        **_levels(method, course, [node] if fate.status not in FAILURES else []),
+        "weights": None if fate.weights is None else to_json(fate.weights),
+    }
+    optional = {
+        "ended_in_round": fate.round if fate.status in (*FAILURES, "killed") else None,
+        "reason": fate.reason,
+        "dropped": {why: count for why, count in fate.dropped.items() if count},
+        "blend": fate.blend,
+        "application": applications.in_units([figures or {}]),
+        "data": entry.sensor_notes[node] if entry.sensor_notes and node != COORDINATOR else None,
+    }
+    return summary | {key: value for key, value in optional.items() if value or value == 0}
+
+
+def _multiplications(plan: Plan) -> float | None:
+    """Opening a run folder must not run the code in it, so a user's filter is not asked."""
+    if is_users(plan.method.filter):
+        return None
+    count = Assembly(plan).learner(plan.layout.nodes[0]).filter.multiplications(plan.model.taps)
+    return count and count * (4 if plan.model.complex else 1)

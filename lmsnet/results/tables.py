@@ -1,0 +1,189 @@
+"""A result as rows of text, for the terminal and the report alike."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from lmsnet.results.applications import TITLES
+from lmsnet.results.outcome import FAILURES
+from lmsnet.results.result import MethodResult, Result
+from lmsnet.results.summary import Summary
+from lmsnet_node.graph import label
+
+ABSENT = "-"
+
+
+class Table(NamedTuple):
+    header: list[str]
+    rows: list[list[str]]
+
+
+def level(value: float | None) -> str:
+    return ABSENT if value is None else f"{value:.2f}"
+
+
+def gap(value: float | None) -> str:
+    return ABSENT if value is None else f"{value:+.2f}"
+
+
+def count(value: float | None) -> str:
+    return ABSENT if value is None else f"{value:,.0f}"
+
+
+def size(value: float | None) -> str:
+    if value is None:
+        return ABSENT
+    factor, unit = next(((f, u) for f, u in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")) if value >= f), (1, "B"))
+    return f"{value / factor:.3g} {unit}"
+
+
+def number(value: Any) -> str:
+    return ABSENT if value is None else f"{value:.4g}"
+
+
+Column = tuple[str, tuple[str, ...], Callable[[Any], str]]  # title, path in the summary, format
+
+
+def _tabulate(first: str, summaries: dict[str, Summary], columns: list[Column]) -> Table:
+    """Columns in which nothing applies are left out."""
+
+    def cell(summary: Any, column: Column) -> str:
+        for key in column[1]:
+            summary = (summary or {}).get(key)
+        return ABSENT if summary is None else column[2](summary)
+
+    shown = [column for column in columns if any(cell(s, column) != ABSENT for s in summaries.values())]
+    rows = [[name, *(cell(summary, column) for column in shown)] for name, summary in summaries.items()]
+    return Table([first, *(column[0] for column in shown)], rows)
+
+
+def _error_columns(result: Result) -> list[Column]:
+    is_recorded = any(method.persistence for method in result.values())
+    steady: list[Column] = [(f"steady {m.upper()} dB", (f"steady_{m}_db",), level) for m in ("mse", "msd")]
+    if result.run_folder.kind == "predict":
+        steady.insert(1, ("steady EMSE dB", ("steady_emse_db",), level))
+    whole: list[Column] = [("MSE dB", ("mse_db",), level)] * is_recorded
+    own: list[Column] = [(t, ("application", k), level if k.endswith("_db") else number) for k, t in TITLES.items()]
+    return [*whole, *steady, ("recall MSE dB", ("recall_mse_db",), level), *own]
+
+
+def methods_table(result: Result) -> Table:
+    summaries = {name: method.summary for name, method in result.items()}
+    columns: list[Column] = [("status", ("status",), str), *_error_columns(result)]
+    match result.run_folder.kind:
+        case "predict":
+            columns += [
+                ("stable to mu", ("stability", "mu_mean_square"), number),
+                ("best mu", ("best_step", "mu"), number),
+                ("EMSE there dB", ("best_step", "steady_emse_db"), level),
+            ]
+        case "replay":
+            columns.append(("largest difference", ("largest_difference",), lambda value: f"{value:.1e}"))
+        case _:
+            columns += [
+                ("messages", ("messages",), count),
+                ("sent", ("bytes",), size),
+                ("mult./ sample", ("multiplications_per_sample",), count),
+                ("rounds/s", ("rounds_per_s",), count),
+            ]
+    first = next(iter(result.values()))
+    if first.persistence and not result.run_folder.manifest["sweep"] and first.main != "predicted":
+        fullest = max(result.values(), key=lambda method: method.course.ledger.counts[method.course.counted, 0].sum())
+        summaries["(persistence)"] = {"mse_db": fullest.summary["persistence_mse_db"], "status": "baseline"}
+    return _tabulate("method", summaries, columns)
+
+
+def comparison_table(result: Result) -> Table:
+    """Steady figures of the main metric, and how far the measurement lies from the other two."""
+    key = f"steady_{result.main_metric}_db"
+    columns: list[Column] = [
+        ("status", ("status",), str),
+        ("theory", ("predicted", key), level),
+        ("simulated", ("simulated", key), level),
+        ("measured", (key,), level),
+        ("gap to theory", ("predicted", "gap_db", key), gap),
+        ("gap to simulation", ("simulated", "gap_db", key), gap),
+        ("longest stall s", ("longest_stall_s",), level),
+    ]
+    return _tabulate("method", {name: method.summary for name, method in result.items()}, columns)
+
+
+def nodes_table(result: Result, method: MethodResult) -> Table:
+    columns: list[Column] = [("sensor", ("name",), str)] * bool(method.entry.samples)
+    columns += [
+        ("status", ("status",), str),
+        ("boots", ("boots",), lambda boots: str(boots or ABSENT)),
+        ("rounds", ("rounds",), count),
+        ("missed", ("missed",), count),
+        *_error_columns(result),
+        ("persistence dB", ("persistence_mse_db",), level),
+        *(
+            (f"leans on {part}", ("blend", part), lambda share: f"{share:.0%}")
+            for part in ("shared", "own", "persistence")
+        ),
+        ("dropped", ("dropped",), lambda why: ", ".join(f"{n} {reason}" for reason, n in why.items())),
+    ]
+    coordinator = {"coordinator": method.summary["coordinator"]} if "coordinator" in method.summary else {}
+    return _tabulate("node", method.summary["nodes"] | coordinator, columns)
+
+
+def data_table(result: Result) -> Table | None:
+    """The rows used and skipped, and how far each node leans on the shared model in the end."""
+    blended = next((method for method in result.values() if method.plan.method.blend), next(iter(result.values())))
+    if not blended.entry.sensor_notes:
+        return None
+    columns: list[Column] = [
+        ("rows", ("data", "rows"), count),
+        ("used", ("data", "used"), count),
+        ("skipped", ("data", "skipped"), lambda why: ", ".join(f"{n:,} {r}" for r, n in why.items()) or ABSENT),
+        ("leans on shared", ("blend", "shared"), lambda share: f"{share:.0%}"),
+    ]
+    return _tabulate("sensor", {node["name"]: node for node in blended.summary["nodes"].values()}, columns)
+
+
+def findings(result: Result) -> list[str]:
+    """What a reader should know besides the tables."""
+    lines = []
+    for name, method in result.items():
+        failed = [(fate.round, k, fate) for k, fate in method.course.fates.items() if fate.status in FAILURES]
+        if method.course.status == "diverged":
+            round_, node, fate = min(failed, key=lambda item: item[:2])
+            settings = method.plan.method
+            fix = f"lower mu (now {settings.mu})" if settings.mu else "raise forgetting, or lower the penalty"
+            where = f"{len(failed)} of {len(method.course.fates)} stopped, first {label(node)} in round {round_}"
+            lines.append(f"{name} diverged: {fate.reason}{f' ({where})' * bool(fate.boots)}; {fix}.")
+        if method.course.remark:
+            lines.append(f"{name}: {method.course.remark}")
+        lines += _theory_findings(name, method.summary)
+    first = next(iter(result.values()))
+    for sensor, notes in zip(first.entry.sensors, first.entry.sensor_notes or [], strict=False):
+        if stuck := notes["stuck"]:
+            lines.append(
+                f"Sensor {sensor} seems stuck: it reads {stuck['value']:g} for {stuck['steps']:,} steps from step "
+                f"{stuck['from_step']:,}. If so, exclude that value with data.missing or data.valid."
+            )
+    if (
+        first.fit
+        and first.fit.mse_db is not None
+        and first.main != "predicted"
+        and not result.run_folder.manifest["sweep"]
+    ):
+        lines.append(
+            f"Batch least squares, with hindsight: MSE {level(first.fit.mse_db)} dB with one model for all nodes, "
+            f"{level(first.fit.own_mse_db)} dB with one each."
+        )
+    return lines
+
+
+def _theory_findings(name: str, summary: Summary) -> list[str]:
+    lines = []
+    if note := summary.get("best_step", {}).get("note"):
+        lines.append(f"{name}: {note}.")
+    if (bounds := summary.get("stability")) and "penalty" in bounds:
+        lines.append(f"{name}: at this mu, the mean converges for a penalty below {bounds['penalty']:g}.")
+    if two := summary.get("two_nodes"):
+        a, b = two["optimal_own_weights"]
+        lines.append(
+            f"{name}: the two-node closed form gives EMSE {level(two['emse_db'])} dB; the optimum is "
+            f"{level(two['optimal_emse_db'])} dB, with the nodes keeping {a:.4f} and {b:.4f} for themselves."
+        )
+    return lines

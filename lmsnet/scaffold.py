@@ -1,0 +1,128 @@
+"""Writes a commented experiment file: a bundled example, or one that reads the user's files."""
+
+import os
+import re
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from lmsnet import examples
+from lmsnet.text import counted
+from lmsnet_node.errors import BadInput, require
+from lmsnet_node.runtime.files import write_whole
+
+COMMENTS = {
+    "files": "relative to this file",
+    "wide": "every column but the time is a sensor",
+    "sensor": "the column that names the sensor",
+    "time": "rows are laid on a regular grid of these times",
+    "step": "of that grid",
+    "target": "the reading to predict",
+    "inputs": "column = lags, in steps; lag 0 is the same step",
+    "missing": "besides empty, NA and NaN",
+}
+ENDING = """
+[network]
+topology = "ring"  # or line, star, grid, complete, random, nearest
+
+[[method]]
+protocol = "alone"
+
+[[method]]
+protocol = "atc"  # diffusion; its default filter needs no tuning
+"""
+
+
+def _destination(out: Path | None, name: str) -> Path:
+    """`out` is the file itself if it ends in .toml, and otherwise a folder."""
+    path = out if out and out.suffix == ".toml" else (out or Path()) / name
+    require(not path.exists(), f"{path} exists, and nothing is overwritten; name another with --out FILE.toml")
+    return path
+
+
+def _write(path: Path, content: str | bytes) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, content)
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}; choose another --out") from None
+
+
+def from_example(name: str, out: Path | None) -> Path:
+    source, path = examples.path(name), _destination(out, f"{name}.toml")
+    if data_name := tomllib.loads(source.read_text(encoding="utf-8")).get("data", {}).get("files"):
+        content, copy = source.with_name(data_name).read_bytes(), path.with_name(data_name)
+        require(not copy.exists() or copy.read_bytes() == content, f"{copy} exists and differs; choose another --out")
+        _write(copy, content)
+    _write(path, source.read_bytes())
+    return path
+
+
+def from_files(
+    patterns: Sequence[str], target: str | None, given: dict[str, Any], out: Path | None
+) -> tuple[Path, str]:
+    """Also returns what was found, in words. Nothing is written unless the files can be read."""
+    from lmsnet.data.reading import find_files, read_recording
+    from lmsnet.data.survey import survey
+    from lmsnet.experiment.definition import Experiment
+
+    path = _destination(out, "experiment.toml")
+    paths = [found.absolute() for found in find_files(patterns, Path()) if found.suffix != ".toml"]
+    require(paths, f"{patterns[0]} holds no data files")
+    table, spare = survey(paths, target, given)
+    experiment = Experiment(data=table | {"files": [str(found) for found in paths]})
+    experiment.origin = "--set"
+    data = experiment.tables().data
+    assert data
+    try:
+        recording = read_recording(data, Path())
+    except BadInput as error:
+        raise BadInput(f"{error}{' (with init: --set KEY=VALUE)' * ('data.' in str(error))}") from None
+
+    grid = recording.times
+    table = {"files": _pattern(paths, path.parent.absolute()), **table}
+    if data.time and "step" not in table:
+        # Written out, a step is taken on trust; left to be found, rows that do not fit it are caught.
+        table["# step"] = grid.step_text if grid.is_date else float(grid.step_text)
+    table.setdefault("inputs", {data.target_column: [1, 2, 3]})
+    lines = ["[data]"] + [_line(key, value) for key, value in table.items()]
+    if spare:
+        lines.append(f"# Other numeric columns that could be inputs: {', '.join(map(repr, spare))}")
+    lines.append("# " + _line("valid", {data.target_column: [0, 100]}) + "  # a reading outside counts as missing")
+    _write(path, "\n".join(lines) + "\n" + ENDING)
+
+    layout = (
+        "wide, a column per sensor" if data.wide else f"long, by {data.sensor}" if data.sensor else "a file per sensor"
+    )
+    found = [
+        f"{counted(len(recording.names), 'sensor')} ({layout})",
+        f"{grid.steps:,} steps, {recording.model.grid}" + f", from {' and '.join(data.time_columns)}" * bool(data.time),
+        *([f"missing values marked {', '.join(map(str, data.missing))}"] if data.missing else []),
+    ]
+    return path, "; ".join(found)
+
+
+def _pattern(paths: list[Path], folder: Path) -> str | list[str]:
+    """One glob if it matches these files and no other."""
+    relative = [os.path.relpath(path.parent.resolve() / path.name, folder.resolve()) for path in paths]
+    pattern, first = f"*{paths[0].suffix}", Path(relative[0])
+    is_plain = not re.search(r"[*?\[]", str(first.parent)) and paths[0].suffix
+    if len(paths) > 1 and is_plain and sorted(paths[0].parent.glob(pattern)) == sorted(paths):
+        return str(first.with_name(pattern))
+    return relative[0] if len(relative) == 1 else relative
+
+
+def _inline(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_inline(key)} = {_inline(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_inline, value))}]"
+    return tomli_w.dumps({"v": value}).removeprefix("v = ").rstrip("\n")
+
+
+def _line(key: str, value: Any) -> str:
+    comment = COMMENTS.get(key.removeprefix("# "))
+    return f"{key} = {_inline(value)}" + f"  # {comment}" * bool(comment)

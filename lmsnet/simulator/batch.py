@@ -1,0 +1,81 @@
+"""One batch of trials, carried through the virtual network as a leading array axis."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from lmsnet.results.ledger import Ledger, Spread
+from lmsnet.results.outcome import KEPT_TRIALS, Course, NodeFate, blend_shares
+from lmsnet.simulator.network import Process, VirtualNetwork
+from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet_node.arrays import Array
+from lmsnet_node.figures import measure
+from lmsnet_node.graph import NodeId
+from lmsnet_node.protocols.member import Member
+from lmsnet_node.settings import Plan
+from lmsnet_node.sources.recorded import Recorded
+
+MEASURED_AT_ONCE = 65_536  # numbers
+ROWS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class Batch:
+    plan: Plan
+    index: int
+    trials: int
+    code: Path | None = None
+    columns: list[Array] | None = None  # of a recording
+
+    def run(self, progress: Callable[[float], None] | None = None) -> Course:
+        plan = self.plan
+        # A single trial has no leading axis, and so does the very arithmetic of a real node.
+        assembly = NetworkAssembly(plan, self.code, (self.trials,) if self.trials > 1 else (), self.index)
+        per_round = plan.run.samples_per_round
+        sources = {k: Recorded(columns, plan.model, per_round) for k, columns in enumerate(self.columns or [])}
+        meter = Meter(plan, self.trials, progress)
+        network = VirtualNetwork(assembly, meter.drain, sources)
+        network.run()
+        fates = {k: _fate(process, self.trials) for k, process in network.processes.items()}
+        return Course(meter.ledger, fates, network.faults_done, self.trials, meter.spread.moments())
+
+
+class Meter:
+    def __init__(self, plan: Plan, trials: int, progress: Callable[[float], None] | None) -> None:
+        self.ledger, self.spread = Ledger.of(plan), Spread(plan, trials)
+        self._progress = progress
+        self._share = 1 / (len(plan.members) * (plan.run.rounds or 1))
+        self._enough = min(max(MEASURED_AT_ONCE // (trials * plan.model.taps * plan.most_samples), 1), 256)
+        self._rows: dict[NodeId, list[Array]] = {member: [] for member in plan.members}
+
+    def drain(self, member: Member, is_last: bool) -> None:
+        if len(member.outcomes) < self._enough and not is_last:
+            return
+        outcomes, member.outcomes, member.events = member.outcomes, [], []
+        rows = self._rows[member.id]
+        if outcomes:
+            counts, *by_trial = measure(outcomes, member.learner.filter)
+            bookkeeping = np.array([outcome[:6] for outcome in outcomes])
+            errors = np.stack(by_trial, axis=1).reshape(len(outcomes), 3, -1)
+            rows.append(np.column_stack([bookkeeping, counts, errors.mean(axis=2)]))
+            if member.id >= 0:
+                self.spread.add(bookkeeping[:, 0], errors)
+            if self._progress:
+                self._progress(len(outcomes) * self._share)
+        if rows and (is_last or len(rows) * self._enough >= ROWS_AT_ONCE):
+            self.ledger.add(member.id, np.concatenate(rows))
+            rows.clear()
+
+
+def _fate(process: Process, trials: int) -> NodeFate:
+    if not hasattr(process, "member"):
+        return NodeFate(process.state if process.boots else "not run", process.boots, reason=process.reason)
+    member = process.member
+    fate = NodeFate(process.state, process.boots, member.round, process.reason, dict(member.dropped))
+    if process.state not in ("diverged", "crashed"):
+        weights = member.learner.weights.reshape(trials, -1)
+        fate.weights, fate.by_trial = weights.mean(axis=0), weights[:KEPT_TRIALS]
+        fate.blend = blend_shares(member.learner.save())
+    return fate

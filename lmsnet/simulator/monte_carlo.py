@@ -1,0 +1,86 @@
+"""Spreads batches of trials over cores or a Dask cluster. The seed alone fixes the result."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from lmsnet.results.outcome import Course
+from lmsnet.simulator.batch import Batch
+from lmsnet_node.arrays import Array
+from lmsnet_node.errors import BadInput
+from lmsnet_node.settings import Plan
+
+LARGEST_BATCH = 500
+NUMBERS_PER_BATCH = 25_000_000  # 200 MB
+WORTH_A_PROCESS = 40_000  # node-rounds
+
+Task = tuple[Plan, Path | None, list[Array] | None]  # with its code folder and its recording
+
+
+def batch_sizes(plan: Plan) -> list[int]:
+    """From the experiment alone, never from the number of workers."""
+    taps, trials = plan.model.taps, plan.run.trials
+    per_node = 1500 + 12 * taps * plan.most_samples + (0 if plan.method.has_step else 16 * taps**2)
+    fitting = NUMBERS_PER_BATCH // (len(plan.members) * per_node + 8 * taps * len(plan.layout.edges))
+    batches = -(-trials // (plan.run.trials_per_batch or min(max(fitting, 1), LARGEST_BATCH)))
+    return [trials // batches + (index < trials % batches) for index in range(batches)]
+
+
+def simulate_all(
+    tasks: Sequence[Task],
+    progress: Callable[[float], None] = lambda share: None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> Iterator[Course]:
+    """One course per task, in order. `progress` gets each further share of the whole."""
+    groups = [
+        [Batch(plan, index, size, code, columns) for index, size in enumerate(batch_sizes(plan))]
+        for plan, code, columns in tasks
+    ]
+    batches = [batch for group in groups for batch in group]
+    with _results(batches, lambda share: progress(share / len(batches)), workers, scheduler) as results:
+        for group in groups:
+            total = next(results)
+            for _ in group[1:]:
+                total.merge(next(results))
+            yield total
+
+
+@contextmanager
+def _results(
+    batches: list[Batch], progress: Callable[[float], None], workers: int | None, scheduler: str | None
+) -> Iterator[Iterator[Course]]:
+    work = sum(len(b.plan.members) * (b.plan.run.rounds or 0) * (1 + b.trials / 100) for b in batches)
+    if not scheduler and (workers == 1 or len(batches) == 1 or (work < WORTH_A_PROCESS and not workers)):
+        yield (batch.run(progress) for batch in batches)
+        return
+    import joblib
+
+    def reported(results: Iterator[Course]) -> Iterator[Course]:
+        for result in results:
+            progress(1.0)
+            yield result
+
+    with _cluster(scheduler), joblib.parallel_config("dask" if scheduler else "loky"):
+        jobs = -1 if scheduler else min(workers or joblib.cpu_count(), len(batches))
+        parallel = joblib.Parallel(jobs, return_as="generator", batch_size=1, max_nbytes=None)
+        results = reported(parallel(joblib.delayed(Batch.run)(batch) for batch in batches))
+        yield results
+        next(results, None)  # lets joblib see its end
+
+
+@contextmanager
+def _cluster(scheduler: str | None) -> Iterator[None]:
+    if scheduler is None:
+        yield
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise BadInput("--scheduler needs Dask; install it with: pip install distributed") from None
+    try:
+        client = Client(scheduler, timeout=10)
+    except (OSError, ValueError) as error:
+        raise BadInput(f"no Dask scheduler answers at {scheduler} ({error}); check the address") from None
+    with client:
+        yield

@@ -1,0 +1,74 @@
+"""How large the step may be, and which is best."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lmsnet.theory import matrices
+from lmsnet.theory.covariance import Dynamics, dynamics
+from lmsnet.theory.prediction import stretches_of
+from lmsnet_node.arrays import decibels
+from lmsnet_node.settings import Plan
+from lmsnet_node.settings.method import DLMS
+
+AFFORDABLE_FLOPS = 2e7  # per round; a search solves some twenty times
+GOLDEN = (5**0.5 - 1) / 2
+
+
+def has_step_theory(plan: Plan) -> bool:
+    return plan.method.filter == "lms" and plan.method.protocol != "convex" and matrices.largest_input_power(plan) > 0
+
+
+def _at(plan: Plan, mu: float) -> Dynamics:
+    """Under the conditions at the start of the run."""
+    return dynamics(replace(plan, method=replace(plan.method, mu=mu)), next(stretches_of(plan))[2])
+
+
+def _largest(holds: Callable[[float], bool], high: float) -> float:
+    low = high * 1e-6
+    while high / low > 1.0005:
+        middle = (low * high) ** 0.5
+        low, high = (middle, high) if holds(middle) else (low, middle)
+    return float(f"{low:.4g}")
+
+
+def stability(plan: Plan) -> dict[str, float | None]:
+    """The largest stable mu, in the mean and in the mean square; for D-LMS also the largest penalty."""
+    method, power = plan.method, matrices.largest_input_power(plan)
+    bounds: dict[str, float | None] = {"mu_mean": None, "mu_mean_square": None}
+    ceiling = 4 * len(plan.layout.nodes) / power
+    if method.protocol in DLMS and (spread := np.linalg.eigvalsh(matrices.consensus_laplacian(plan)).max()) > 0:
+        bounds["penalty"] = float(f"{(4 / method.step - 2 * power) / (3 * spread):.4g}")
+    with np.errstate(all="ignore"):
+        cost = _at(plan, method.step).flops_per_round
+        if cost <= 20 * AFFORDABLE_FLOPS:
+            bounds["mu_mean"] = ceiling = _largest(lambda mu: _at(plan, mu).converges_in_the_mean(), ceiling)
+        if cost <= AFFORDABLE_FLOPS / 10:
+            bounds["mu_mean_square"] = _largest(lambda mu: _at(plan, mu).steady_state() is not None, ceiling)
+    return bounds
+
+
+def best_step(plan: Plan) -> dict[str, Any]:
+    """The mu with the least steady EMSE, by golden-section search on its logarithm."""
+
+    def emse(log_mu: float) -> float:
+        with np.errstate(all="ignore"):
+            levels = _at(plan, 10**log_mu).steady_state()
+        return np.inf if levels is None else float(levels[0].mean())
+
+    floor, high = np.log10(np.array([1e-5, 2.0]) / matrices.largest_input_power(plan))
+    low = floor
+    left, right = high - GOLDEN * (high - low), low + GOLDEN * (high - low)
+    at_left, at_right = emse(left), emse(right)
+    while high - low > 1e-3:
+        if at_left <= at_right:
+            high, right, at_right = right, left, at_left
+            at_left = emse(left := high - GOLDEN * (high - low))
+        else:
+            low, left, at_left = left, right, at_right
+            at_right = emse(right := low + GOLDEN * (high - low))
+    if low == floor:
+        return {"mu": None, "note": "a smaller step is always better here; a best one needs signal.drift_var"}
+    return {"mu": float(f"{10**left:.3g}"), "steady_emse_db": decibels(at_left)}

@@ -1,0 +1,153 @@
+"""The commands' work, shared by the command line and the Python API."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lmsnet.experiment.definition import Experiment
+from lmsnet.experiment.study import Study, resolve
+from lmsnet.launch import Launch, load_hosts, publish, require_ready
+from lmsnet.progress import Progress
+from lmsnet.results.folder import RunFolder
+from lmsnet.results.predicted import predicted_course
+from lmsnet.results.result import PREDICTED, REPLAYED, SIMULATED, Result, course_file
+from lmsnet.simulator.monte_carlo import simulate_all
+from lmsnet.simulator.replay import REPLAYABLE, Replay, read_stints
+from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet_deploy.folder import CODE
+from lmsnet_node import limits
+from lmsnet_node.errors import require, require_choice, require_range
+from lmsnet_node.graph import label
+
+MOST_SWEEP_VALUES = 200
+THEORY_BESIDE_UP_TO = 128  # nodes; beyond that it takes long enough to be asked for
+
+
+@dataclass
+class Task:
+    """An experiment, and where its results and its progress go."""
+
+    experiment: Experiment
+    arrays: Any = None
+    out: Path | None = None
+    with_report: bool = True
+    progress: Progress = field(default_factory=Progress)
+
+    def _studies(self, sweep: tuple[str, list[Any]] | None = None, on_lan: bool = False) -> list[Study]:
+        require_range("the number of values to sweep", len(sweep[1]) if sweep else 1, 1, MOST_SWEEP_VALUES)
+        require(not sweep or len(set(map(str, sweep[1]))) == len(sweep[1]), "the sweep repeats a value; list each once")
+        variants = [self.experiment.set(sweep[0], value) for value in sweep[1]] if sweep else [self.experiment]
+        studies = [resolve(variant, self.arrays, on_lan) for variant in variants]
+        for remark in dict.fromkeys(remark for study in studies for remark in study.remarks):
+            self.progress.say(remark)
+        return studies
+
+    def prepare_run(self, kind: str = "run", hosts_file: Path | None = None) -> RunFolder:
+        hosts = hosts_file and load_hosts(hosts_file)
+        (study,) = self._studies(on_lan=bool(hosts))
+        if hosts:
+            for plan in study.plans:
+                hosts.place(plan.members)
+            require_ready(hosts)
+        else:
+            require(
+                len(study.names) <= limits.LOCAL_NODES,
+                f"{len(study.names)} processes are over the limit of {limits.LOCAL_NODES} for one machine; "
+                "spread them with --hosts, or use lmsnet simulate",
+            )
+        return RunFolder.create(self.out, kind, [study], hosts=hosts)
+
+    def run(self, kind: str = "run", hosts_file: Path | None = None) -> Result:
+        return attend(self.prepare_run(kind, hosts_file), self.progress, self.with_report)
+
+    def simulate(
+        self, sweep: tuple[str, list[Any]] | None = None, workers: int | None = None, scheduler: str | None = None
+    ) -> Result:
+        require_range("workers", workers, 1)
+        folder = RunFolder.create(self.out, "simulate", self._studies(sweep), sweep)
+        problem = _simulate(folder, self.progress, workers, scheduler)
+        if self.with_report:
+            _predict_beside(folder)
+        result = Result(folder)
+        result.problem = problem
+        return publish(result, self.with_report)
+
+    def predict(self, sweep: tuple[str, list[Any]] | None = None, best_step: bool = False) -> Result:
+        folder = RunFolder.create(self.out, "predict", self._studies(sweep), sweep)
+        for entry in folder.entries:
+            predicted_course(entry.plan, True, best_step).write(course_file(entry, PREDICTED))
+        return publish(Result(folder), self.with_report)
+
+
+def attend(folder: RunFolder, progress: Progress, with_report: bool) -> Result:
+    launch = Launch(folder)
+    with launch.attending():
+        problem = launch.run_methods(progress)
+        if folder.kind == "compare" and not problem:
+            problem = _simulate(folder, progress)  # afterwards, so as not to disturb the measurement
+        try:
+            if folder.kind == "compare" or (with_report and not problem):
+                _predict_beside(folder, most_nodes=limits.NODES if folder.kind == "compare" else THEORY_BESIDE_UP_TO)
+            result = launch.gather()
+            result.problem = problem
+            return publish(result, with_report)
+        except OSError as error:
+            if problem and problem["kind"] == "disk":
+                error.strerror = problem["text"]
+            raise
+
+
+def _simulate(
+    folder: RunFolder, progress: Progress, workers: int | None = None, scheduler: str | None = None
+) -> dict[str, str] | None:
+    """Returns what ended it early, if anything did."""
+    code = folder.path.absolute() / CODE
+    tasks = [(entry.plan, code, [source.columns for source in entry.recording()]) for entry in folder.entries]
+    problem = None
+    try:
+        for entry, course in zip(
+            folder.entries, simulate_all(tasks, progress.advance, workers, scheduler), strict=True
+        ):
+            course.write(course_file(entry, SIMULATED))
+            for node, fate in course.fates.items():
+                if fate.status == "crashed" and not problem:
+                    text = f"{entry.name}: {label(node)} crashed in round {fate.round}:\n{fate.reason}"
+                    problem = {"kind": "crashed", "text": text}
+    except KeyboardInterrupt:
+        return {"kind": "interrupted", "text": "stopped by Ctrl-C; methods that were complete are kept"}
+    finally:
+        progress.clear()
+    return problem
+
+
+def _predict_beside(folder: RunFolder, most_nodes: int = THEORY_BESIDE_UP_TO) -> None:
+    for entry in folder.entries:
+        if len(entry.sensors) <= most_nodes:
+            predicted_course(entry.plan).write(course_file(entry, PREDICTED))
+
+
+def replay(source: RunFolder, names: Sequence[str], out: Path | None, progress: Progress, with_report: bool) -> Result:
+    require(source.kind in ("run", "compare"), f"{source.path} comes from {source.kind}; replay needs a real run")
+    measured = Launch(source).gather()
+    for name in names:
+        require_choice("method", name, measured)
+    chosen = []
+    for name in names or measured:
+        protocol, status = measured[name].plan.method.protocol, measured[name].course.status
+        if protocol not in REPLAYABLE or status in ("not run", "running"):
+            why = f"it is {status}" if protocol in REPLAYABLE else f"only {', '.join(REPLAYABLE)} can be replayed"
+            progress.say(f"{name} is left out: {why}")
+        else:
+            chosen.append(measured[name])
+    require(chosen, f"{source.path} holds no method that can be replayed")
+    courses = []
+    for method in chosen:
+        entry, plan = method.entry, method.plan
+        stints = [stint for node in plan.layout.nodes for stint in read_stints(node, entry.job.member(node))]
+        again = Replay(NetworkAssembly(plan, source.path / CODE), stints, dict(enumerate(entry.recording())))
+        courses.append(again.run(method.course))
+    folder = source.derive(out, "replay", [method.name for method in chosen])
+    for entry, course in zip(folder.entries, courses, strict=True):
+        course.write(course_file(entry, REPLAYED))
+    return publish(Result(folder), with_report)

@@ -1,0 +1,111 @@
+"""What every filter must do."""
+
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lmsnet import (
+    CG,
+    LMS,
+    NLMS,
+    RLS,
+    Adaptive,
+    BadInput,
+    Diverged,
+    Huber,
+    MMax,
+    MomentRLS,
+    Periodic,
+    Sequential,
+    Stochastic,
+)
+from lmsnet_node.memory import from_json, to_json
+
+FILTERS = {
+    "lms": lambda: LMS(0.03),
+    "nlms": NLMS,
+    "huber": lambda: Huber(0.05),
+    "rls": RLS,
+    "cg": CG,
+    "moment-rls": MomentRLS,
+    "periodic rls": lambda: RLS(partial=Periodic(2)),
+    "sequential nlms": lambda: NLMS(partial=Sequential(2)),
+    "stochastic lms": lambda: LMS(0.05, Stochastic(2)),
+    "mmax cg": lambda: CG(partial=MMax(2)),
+}
+TRUTH = np.array([0.5, -1.0, 0.25, 0.1])
+every_filter = pytest.mark.parametrize("make", FILTERS.values(), ids=FILTERS)
+
+
+def samples(count, trials=(), dtype=float):
+    draw = np.random.default_rng(4).standard_normal
+    u = draw((count, *trials, 4)) + (1j * draw((count, *trials, 4)) if dtype is complex else 0)
+    return u, u @ TRUTH + 0.01 * draw((count, *trials))
+
+
+def run(filter_, u, d):
+    state, errors = filter_.adapt_many(filter_.start(d.shape[1:], 4, u.dtype.type), u, d)
+    return filter_.weights(state), errors
+
+
+@every_filter
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_finds_the_system(make, dtype):
+    assert run(make(), *samples(1500, dtype=dtype))[0] == pytest.approx(TRUTH, abs=0.02)
+
+
+@every_filter
+def test_errors_are_a_priori_and_arguments_stay_untouched(make):
+    filter_, (u, d) = make(), samples(20)
+    state = filter_.start((), 4, float)
+    u.flags.writeable = False
+    for t in range(20):
+        state.flags.writeable = False
+        expected = d[t] - u[t] @ filter_.weights(state)
+        state, error = filter_.adapt(state, u[t], d[t])
+        assert error == pytest.approx(expected, abs=1e-12)
+
+
+@every_filter
+def test_trials_do_not_affect_each_other(make):
+    u, d = samples(60, (3,))
+    together, _ = run(make(), u, d)
+    assert together == pytest.approx(np.array([run(make(), u[:, i], d[:, i])[0] for i in range(3)]), abs=1e-9)
+
+
+@every_filter
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_goes_on_from_its_saved_memory(make, dtype):
+    u, d = samples(46, dtype=dtype)
+    first, second = make(), make()
+    state, _ = first.adapt_many(first.start((), 4, dtype), u[:23], d[:23])
+    second.start((), 4, dtype)
+    second.load(from_json(json.loads(json.dumps(to_json(first.save())))))
+    assert (second.adapt_many(state, u[23:], d[23:])[0] == first.adapt_many(state, u[23:], d[23:])[0]).all()
+
+
+@every_filter
+@settings(max_examples=10)
+@given(cuts=st.lists(st.integers(0, 150), max_size=6).map(sorted))
+def test_how_the_signal_is_cut_makes_no_difference(make, cuts):
+    x = np.random.default_rng(5).standard_normal(150)
+    d = np.convolve(x, TRUTH)[:150] + 0.1 * np.sin(np.arange(150))
+    singly, in_pieces = Adaptive(make(), 4), Adaptive(make(), 4)
+    expected = [singly.learn(*pair) for pair in zip(x, d, strict=True)]
+    found = [in_pieces.learn(*pair) for pair in zip(np.split(x, cuts), np.split(d, cuts), strict=True)]
+    assert np.concatenate(found) == pytest.approx(expected, abs=1e-9)
+    assert in_pieces.predict(x[:9]) == pytest.approx([singly.predict(value) for value in x[:9]], abs=1e-9)
+
+
+def test_bad_samples_and_divergence_are_errors_that_leave_the_weights_alone():
+    adaptive = Adaptive(LMS(mu=5), 4)
+    with pytest.raises(BadInput, match="NaN"):
+        adaptive.learn([1, np.nan], [1, 1])
+    with pytest.raises(BadInput, match="equally long"):
+        adaptive.learn([1, 2], [1, 1, 1])
+    with pytest.raises(Diverged):
+        adaptive.learn(*samples(2000))
+    assert not adaptive.weights.any()

@@ -1,0 +1,138 @@
+"""What every protocol must do, in virtual time."""
+
+import numpy as np
+import pytest
+
+import lmsnet
+from lmsnet_node.settings.method import FILTERS
+from schedules import check_schedule
+from support import COOPERATING, PROTOCOLS, db, s8
+
+every_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
+every_cooperating = pytest.mark.parametrize("protocol", COOPERATING)
+EVEN = {"noise_var": 0.01}
+
+
+def simulate(protocol, *faults, trials=1, signal=EVEN, method=None, **run):
+    experiment = s8({"protocol": protocol} | (method or {}), signal=signal, fault=faults, **{"rounds": 1500} | run)
+    return lmsnet.simulate(experiment, trials=trials)[protocol]
+
+
+def of_nodes(result, key):
+    return [node[key] for node in result.summary["nodes"].values()]
+
+
+@every_protocol
+@pytest.mark.parametrize("name", FILTERS)
+def test_every_filter_works_or_is_refused_with_the_reason(protocol, name):
+    method = {"filter": name} | ({"mu": 0.05} if name in ("lms", "huber") else {})
+    if name == "moment-rls" and protocol in ("convex", "dlms", "dlms-bridge"):
+        with pytest.raises(lmsnet.BadInput, match="shares moments"):
+            simulate(protocol, method=method)
+    else:
+        result = simulate(protocol, method=method, rounds=300, signal=EVEN | {"complex": True})
+        assert result.summary["steady_msd_db"] < -18
+        assert of_nodes(result, "missed") == [0] * 8
+
+
+@every_protocol
+def test_the_seed_alone_fixes_the_result(protocol):
+    first, again, other = (
+        simulate(protocol, {"kind": "loss", "rate": 0.2}, rounds=50, seed=seed) for seed in (1, 1, 2)
+    )
+    assert (first.weights == again.weights).all()
+    assert (first.weights != other.weights).all()
+
+
+@pytest.mark.parametrize(("protocol", "per_round"), list(zip(PROTOCOLS, [0, 22, 22, 8, 8, 22, 20, 16], strict=True)))
+def test_messages_are_counted(protocol, per_round):
+    summary = simulate(protocol, rounds=40).summary
+    assert summary["messages"] == 40 * per_round
+    assert summary["bytes"] >= 32 * summary["messages"]
+
+
+@every_cooperating
+def test_a_kill_hardly_stalls_the_others_and_costs_them_only_that_node(protocol):
+    result = simulate(protocol, {"kind": "kill", "node": 0, "round": 300}, trials=10)
+    assert of_nodes(result, "status") == ["killed"] + ["finished"] * 7
+    assert of_nodes(result, "rounds")[1:] == [1500] * 7
+    assert result.summary["longest_stall_s"] <= 0.3
+    assert result.summary["steady_msd_db"] < simulate(protocol, trials=10).summary["steady_msd_db"] + 1.5
+
+
+@every_cooperating
+def test_a_restart_does_not_drag_the_neighbours(protocol):
+    kill = {"kind": "kill", "node": 0, "round": 900, "restart_after_s": 0.5}
+    struck, healthy = simulate(protocol, kill, trials=50), simulate(protocol, trials=50)
+    assert of_nodes(struck, "boots")[0] == 2
+    assert abs(struck.summary["steady_msd_db"] - healthy.summary["steady_msd_db"]) < 1.5
+    near = db(np.mean([struck.curve("msd", node) for node in (1, 2, 4, 7)], axis=0))
+    assert near[995:1200].max() < near[700:900].mean() + 3
+
+
+@every_cooperating
+@pytest.mark.parametrize("for_s", [0.5, 2, 60])
+def test_a_freeze_stalls_the_others_once(protocol, for_s):
+    rate_hz = 20 if for_s == 60 else 200
+    result = simulate(
+        protocol, {"kind": "pause", "node": 3, "round": 200, "for_s": for_s}, rate_hz=rate_hz, rounds=1600
+    )
+    assert of_nodes(result, "status") == ["finished"] * 8
+    assert result.summary["longest_stall_s"] <= 1.5
+    assert result.summary["steady_msd_db"] < -35
+    assert (of_nodes(result, "missed") == [0] * 8) or for_s > 1
+
+
+@every_cooperating
+@pytest.mark.parametrize("one_way", [False, True])
+def test_a_partition_heals(protocol, one_way):
+    halves = [[a, b] for a in range(4) for b in range(4, 8)]
+    if protocol == "center":
+        halves = [[k, "coordinator"] for k in range(4)]
+    elif protocol not in ("incremental", "convex"):
+        halves = [[3, 4], [0, 7], [0, 4], [1, 5]]
+    cut = {"kind": "cut", "links": halves, "round": 200, "until": 900, "one_way": one_way}
+    struck, healthy = (simulate(protocol, *faults, rounds=2400, steady_from=1900) for faults in ([cut], []))
+    assert of_nodes(struck, "status") == ["finished"] * 8
+    assert struck.summary["longest_stall_s"] <= 1.5
+    assert struck.weights == pytest.approx(healthy.weights, abs=1e-4)  # the same samples, so the past fades
+
+
+@every_protocol
+def test_nodes_that_are_all_killed_resume_from_their_saved_models(protocol):
+    kills = [{"kind": "kill", "node": k, "round": 700, "restart_after_s": 0.2 + k / 10} for k in range(8)]
+    result = simulate(protocol, *kills)
+    assert of_nodes(result, "status") == ["finished"] * 8
+    assert db(np.nanmax(result.msd[600:])) < -25
+
+
+@pytest.mark.parametrize("protocol", ["incremental", "convex"])
+def test_the_ring_closes_over_any_number_of_dead_members(protocol):
+    result = simulate(protocol, *({"kind": "kill", "node": k, "round": 100} for k in range(1, 7)))
+    assert of_nodes(result, "rounds") == [1500, *[100] * 6, 1500]
+    assert result.summary["messages"] == pytest.approx(8 * 100 + 2 * 1400, abs=8)  # one token
+
+
+def test_sensors_learn_alone_until_the_coordinator_returns():
+    kill = {"kind": "kill", "node": "coordinator", "round": 600, "restart_after_s": 4}
+    result = simulate("center", kill, trials=20, rounds=2400, method={"mu": 0.03})
+    before, during, after = (db(result.msd[start : start + 200].mean()) for start in (400, 1150, 2200))
+    assert (during - before, after - before) == pytest.approx((9, 0), abs=1.5)  # 10 log10 8
+    assert result.summary["coordinator"]["boots"] == 2
+
+
+@pytest.mark.parametrize("protocol", ["atc", "dlms"])
+def test_moving_nodes_co_operate_with_whoever_is_in_range(protocol):
+    experiment = lmsnet.Experiment(
+        run={"rounds": 1500}, network={"topology": "mobile"}, method=[{"protocol": "alone"}, {"protocol": protocol}]
+    )
+    result = lmsnet.simulate(experiment, trials=10)
+    assert result[protocol].summary["steady_msd_db"] < result["alone"].summary["steady_msd_db"] - 4
+    assert 0 < result[protocol].summary["messages"] < 0.8 * 56 * 1500
+    assert of_nodes(result[protocol], "missed") == [0] * 8
+
+
+@every_protocol
+def test_random_fault_schedules(protocol):
+    for seed in range(100):
+        check_schedule(protocol, seed)

@@ -1,0 +1,91 @@
+"""The state machines against plain matrix recursions, on the same samples."""
+
+import random
+
+import numpy as np
+import pytest
+
+import lmsnet
+from lmsnet.experiment.study import resolve
+from lmsnet.simulator.network import VirtualNetwork
+from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet_node.protocols.channel import Channel
+from lmsnet_node.protocols.messages import STEPS_PER_ROUND
+from oracles import local, network
+from support import S8_EDGES, S8_NOISE, exact_samples, plan_of, s8, s8_adjacency
+
+
+def final_weights(assembly, sources=None):
+    """With random delays, so that messages overtake each other."""
+    dice = random.Random(0)
+    virtual = VirtualNetwork(assembly, lambda *_: None, sources, latency=lambda: dice.expovariate(300))
+    virtual.run()
+    return np.array([virtual.processes[k].member.learner.weights for k in assembly.plan.layout.nodes])
+
+
+class EverySeventh(Channel):
+    def carry(self, data):
+        return None if (data.step // STEPS_PER_ROUND + 2 * self._receiver + 3 * data.sender) % 7 == 0 else data
+
+
+class Lossy(NetworkAssembly):
+    def channel(self, member):
+        return EverySeventh(member, [], self.chance)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "expected"),
+    [("atc", 0.173902065173), ("cta", 0.170685011816), ("dlms-bridge", 0.173849009660), ("dlms", 0.173772998474)],
+)
+def test_exact_vectors_with_loss(protocol, expected):
+    method = {"protocol": protocol, "filter": "lms", "mu": 0.05, "penalty": 2}
+    experiment = lmsnet.Experiment(network={"edges": S8_EDGES}, data={"standardize": False}, method=[method])
+    study = resolve(experiment, exact_samples())
+    sources = {k: study.recording.source(k) for k in range(8)}
+    assert final_weights(Lossy(study.plans[-1]), sources)[3, 0] == pytest.approx(expected, abs=1e-10)
+
+
+def samples_of(plan):
+    sources = [NetworkAssembly(plan).synthetic(k) for k in plan.layout.nodes]
+    taken = [[source.take(i) for i in range(plan.run.rounds)] for source in sources]
+    return np.array([[s.u[0] for s in node] for node in taken]), np.array([[s.d[0] for s in node] for node in taken])
+
+
+@pytest.mark.parametrize("protocol", ["atc", "cta"])
+@pytest.mark.parametrize(
+    "rule", ["uniform", "metropolis", "max-degree", "relative-degree", "relative-variance", "hastings"]
+)
+def test_every_fixed_rule(protocol, rule):
+    plan = plan_of(s8({"protocol": protocol, "weights": rule, "mu": 0.05}, rounds=60))
+    expected = getattr(network, protocol)(*samples_of(plan), s8_adjacency(), 0.05, rule.replace("-", "_"), S8_NOISE)
+    assert final_weights(NetworkAssembly(plan)) == pytest.approx(expected[:, -1], abs=1e-12)
+
+
+@pytest.mark.parametrize(("protocol", "oracle"), [("center", network.block), ("incremental", network.incremental)])
+def test_noise_weighted_center_and_ring(protocol, oracle):
+    plan = plan_of(s8({"protocol": protocol, "weights": "relative-variance", "mu": 0.05}, rounds=60))
+    trust = 1 / np.array(S8_NOISE)
+    expected = oracle(*samples_of(plan), 0.05 * trust / trust.sum())[-1]
+    assert final_weights(NetworkAssembly(plan))[-1] == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_bridges_are_chosen_greedily_on_random_graphs(seed):
+    experiment = lmsnet.Experiment(
+        run={"seed": seed}, network={"topology": "random", "nodes": 15}, method=[{"protocol": "dlms-bridge"}]
+    )
+    plan = plan_of(experiment)
+    adjacency = np.array([[b in plan.layout.graph[a] for b in range(15)] for a in range(15)])
+    assert plan.method.bridges == network.choose_bridges(adjacency)
+    assert network.bridges_valid(adjacency, plan.method.bridges)
+
+
+def test_several_samples_a_round_are_local_steps_between_exchanges():
+    plan = plan_of(s8({"protocol": "atc", "filter": "nlms"}, rounds=5, samples_per_round=40))
+    sources, w = [NetworkAssembly(plan).synthetic(k) for k in range(8)], np.zeros((8, 4))
+    for round_ in range(5):
+        for k, source in enumerate(sources):
+            for u, d in zip(*source.take(round_)[:2], strict=True):
+                w[k] = local.nlms(w[k], None, u, u, d - u @ w[k], mu=0.5)[0]
+        w = network.weights(s8_adjacency(), "metropolis") @ w
+    assert final_weights(NetworkAssembly(plan)) == pytest.approx(w, abs=1e-12)

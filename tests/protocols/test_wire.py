@@ -1,0 +1,106 @@
+"""No frame may raise anything but Rejected, or harm the member that gets it."""
+
+import contextlib
+
+import msgpack
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet_node.protocols.lockstep import WINDOW
+from lmsnet_node.protocols.messages import Data, Facts, Phase, Status
+from lmsnet_node.runtime.wire import Rejected, Wire
+from support import PROTOCOLS, plan_of, s8
+
+WIRE = Wire(float)
+VECTORS = arrays(float, st.integers(0, 10), elements=st.floats(-1e3, 1e3))
+ATOMS = (
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**63), 2**64 - 1)
+    | st.floats()
+    | st.text(max_size=5)
+    | st.binary(max_size=40)
+)
+ANYTHING = st.recursive(
+    ATOMS, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner, max_size=2)
+)
+DATA = Data(1, 5, 8, np.arange(4.0))
+STATUS = Status(1, 5, 7, Phase.RUNNING, 0, 9, 100, Facts(2, 0.5), {"taps": "4"}, np.ones(4), (1, 2, -1))
+
+
+def decode_or_reject(frame):
+    with contextlib.suppress(Rejected):
+        message = WIRE.decode(frame)
+        parts = (message.vector, message.side) if isinstance(message, Data) else (message.offer,)
+        assert all(part is None or np.isfinite(part).all() for part in parts)
+        assert WIRE.encode(message)
+
+
+@given(st.binary(max_size=200))
+def test_any_bytes(frame):
+    decode_or_reject(frame)
+
+
+@given(st.sampled_from([DATA, STATUS]), st.integers(0, 13), ANYTHING)
+def test_any_value_in_any_field(message, index, value):
+    fields = msgpack.unpackb(WIRE.encode(message))
+    fields[index % len(fields)] = value
+    decode_or_reject(msgpack.packb(fields))
+
+
+@given(st.sampled_from([DATA, STATUS]), st.integers(0, 200), st.integers(0, 255))
+def test_any_corrupted_byte(message, index, value):
+    frame = bytearray(WIRE.encode(message))
+    frame[index % len(frame)] = value
+    decode_or_reject(bytes(frame))
+
+
+@given(VECTORS, st.sampled_from([float, complex]))
+def test_numbers_arrive_to_the_bit(vector, dtype):
+    sent = vector * (1j if dtype is complex else 1)
+    assert Wire(dtype).decode(Wire(dtype).encode(DATA._replace(vector=sent))).vector.tobytes() == sent.tobytes()
+
+
+def test_deep_nesting_is_junk():
+    with pytest.raises(Rejected, match="junk"):
+        WIRE.decode(b"\x91" * 60_000)
+
+
+PLANS = {protocol: plan_of(s8({"protocol": protocol})) for protocol in PROTOCOLS[1:]}
+
+
+def greeted(protocol, node):
+    plan = PLANS[protocol]
+    member = NetworkAssembly(plan).member(node, boot=9, now=0.0)
+    for peer in plan.peers(node):
+        member.receive(Status(peer, 5, -1, Phase.RUNNING, node, 9, 0, Facts(2, 0.5), plan.agreement()), 0.0)
+    return member
+
+
+@given(
+    st.sampled_from([*((protocol, 0) for protocol in PLANS), ("center", -1)]),
+    st.lists(
+        st.builds(Data, st.integers(-1, 8), st.just(5), st.integers(-2, 6), st.none() | VECTORS, st.none() | VECTORS),
+        max_size=20,
+    ),
+)
+def test_messages_of_any_shape_cannot_break_a_member(role, messages):
+    member = greeted(*role)
+    shape = member.learner.state.shape
+    for message in messages:
+        member.receive(message, 0.0)
+        member.advance(0.0)
+    assert member.learner.state.shape == shape
+
+
+def test_a_flood_of_early_messages_takes_bounded_memory():
+    member = greeted("atc", 0)
+    member.advance(0.0)
+    for step in range(10, 20_000, 2):
+        member.receive(DATA._replace(step=step), 0.0)
+    assert len(member.peers[1].inbox) <= WINDOW
+    assert member.dropped["early"] > 9000

@@ -1,0 +1,67 @@
+"""Seeded random fault schedules in virtual time. scripts/fault-schedules runs many more than the tests do."""
+
+import random
+from collections import defaultdict
+
+import numpy as np
+
+import lmsnet
+from lmsnet.simulator.network import VirtualNetwork
+from lmsnet_coordinator.assembly import NetworkAssembly
+from support import plan_of
+
+ROUNDS = 150
+
+
+def random_plan(protocol, seed):
+    dice = random.Random(f"{protocol} {seed}")
+    nodes = dice.randint(2, 8)
+    experiment = lmsnet.Experiment(
+        run={"rounds": ROUNDS, "seed": seed, "rate_hz": dice.choice([25, 50, 200, 0]), "start_timeout_s": 5},
+        network={"nodes": nodes, "topology": dice.choice(["ring", "line", "star", "random", "complete"])},
+        signal={"taps": 2},
+        method=[{"protocol": protocol, "mu": 0.05}],
+    )
+    plan = plan_of(experiment)
+    names = {member: member if member >= 0 else "coordinator" for member in plan.members}
+    links = [[names[a], names[b]] for a in plan.members for b in plan.peers(a)]
+    faults = []
+    for _ in range(dice.randint(1, 6)):
+        kind = dice.choice(["kill", "kill", "pause", "pause"] + ["cut", "partition", "loss"] * bool(links))
+        start = dice.choice([0, ROUNDS - 1, *dice.sample(range(ROUNDS), 8)])
+        lasts_s = dice.choice([None, 0.01, 0.3, 0.9, 1.0, 1.1, 2.0, 5.0])
+        until = dice.choice([None, start + dice.randint(1, ROUNDS)])
+        if kind in ("kill", "pause"):
+            key = "restart_after_s" if kind == "kill" else "for_s"
+            faults.append({"kind": kind, "node": dice.choice(list(names.values())), "round": start, key: lasts_s})
+        elif kind == "loss":
+            faults.append({"kind": kind, "rate": dice.random(), "round": start, "until": until})
+        else:
+            side = {names[member] for member in plan.members if dice.random() < 0.5}
+            across = [link for link in links if link[0] in side and link[1] not in side]
+            chosen = across if kind == "partition" and across else [dice.choice(links)]
+            one_way = dice.random() < 0.4
+            faults.append({"kind": "cut", "links": chosen, "round": start, "until": until, "one_way": one_way})
+    return plan_of(lmsnet.Experiment(**experiment.raw, fault=faults)), dice
+
+
+def check_schedule(protocol, seed):
+    """Raises AssertionError if the run hangs, repeats a round within a boot, or loses its estimate."""
+    plan, dice = random_plan(protocol, seed)
+    done = defaultdict(list)
+
+    def drain(member, is_last):
+        for outcome in member.outcomes:
+            done[member].append(outcome.round)
+            assert np.abs(outcome.state).max() < 100, "the estimate ran away"
+        member.outcomes = []
+
+    network = VirtualNetwork(NetworkAssembly(plan), drain, latency=lambda: dice.expovariate(500))
+    network.run(until=200, starts={member: dice.choice([0, 0, 0.5, 3]) for member in plan.members})
+    assert network.now < 200, "it hung"
+    for process in network.processes.values():
+        assert process.state not in ("crashed", "diverged"), process.reason
+        is_gone_for_good = any(fault.target == process.id and fault.lasts_s is None for fault in plan.faults)
+        assert process.state == "finished" or is_gone_for_good, f"{process.id} is {process.state}"
+    for rounds in done.values():
+        assert rounds == sorted(set(rounds)), "a round was repeated"
