@@ -1,5 +1,6 @@
 """`node start` and `coordinator start`: one member, by hand, with no launcher."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -172,9 +173,7 @@ def _start(
     if setup.data and plan.model.live and member != COORDINATOR:
         source = Live(setup.data)
         # A file object of its own: the reader would hold sys.stdin's lock while Python exits, which aborts.
-        source.follow(
-            open(sys.stdin.fileno(), encoding="utf-8-sig", errors="replace", closefd=False), Rows(setup.data, say)
-        )
+        source.follow(os.fdopen(os.dup(0), encoding="utf-8-sig", errors="replace"), Rows(setup.data, say))
     for remark in setup.remarks:
         say(remark)
 

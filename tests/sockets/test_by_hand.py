@@ -227,7 +227,7 @@ def test_the_log_is_bounded_by_its_setting(start):
         (["--peers", "0"], "own id"),
         ([], "--peers is missing"),
         (["--peers", "1", "--protocol", "dlms-bridge"], "--experiment"),
-        (["--peers", "1", "--protocol", "act"], "did you mean 'atc'"),
+        (["--peers", "1", "--protocol", "incremntal"], "did you mean 'incremental'"),
         (["--peers", "1", "--data", "-"], "--target"),
         (["--peers", "1", "--experiment", "experiment.toml"], "linked to [1, 2, 4, 7]"),
     ],

@@ -45,7 +45,7 @@ def test_exact_vectors_from_csv_files():
     data = {
         "files": "s*.csv",
         "target": "d",
-        "inputs": dict.fromkeys("abce", [0]),
+        "inputs": dict.fromkeys("abce", 0),
         "intercept": False,
         "standardize": False,
     }

@@ -26,6 +26,7 @@ class LockStep(Member):
         self._awaited: set[NodeId] = set()
         self._heard_boots: dict[NodeId, int] = {}
         self._notes: tuple[int, ...] = ()
+        self._diameter, self._unsettled_until = parts.plan.layout.diameter, -1
         self._joins_at = inf
         self._catching_up = False
         # A coordinator with no count of its own has nothing to do while no sensor runs.
@@ -81,7 +82,7 @@ class LockStep(Member):
             k for k, peer in self.peers.items() if not peer.alive or (self.round and peer.phase is Phase.GREETING)
         )
         if (notes := self.algorithm.gossip(silent)) != self._notes:
-            self._notes = notes
+            self._notes, self._unsettled_until = notes, self.round + self._diameter + 1
             self.announce(now)
         return inf
 
@@ -166,6 +167,8 @@ class LockStep(Member):
         self.step += 1
         for to, vector, side in exchange.sends:
             self.send(to, vector, side)
+        if self.round <= self._unsettled_until:
+            self.announce(now)  # while gossip spreads, a neighbour may await a message that is not coming
         for k in exchange.expects:
             peer = self.peers[k]
             if peer.step < self.step and peer.is_running:

@@ -308,8 +308,12 @@ class Member:
         self.outbox.append((to, data))
         for peer in to:
             self.peers[peer].last_sent = data
-        self._messages += len(to)
-        self._bytes += len(to) * message_bytes(vector, side)
+        self.count_sent(len(to), vector, side)
+
+    def count_sent(self, copies: int, vector: Array | None, side: Array | None = None) -> None:
+        """Resends and heartbeats are not counted, so that methods compare alike on any network."""
+        self._messages += copies
+        self._bytes += copies * message_bytes(vector, side)
 
     def complete_round(self, samples: Samples, errors: Array, now: float, wait_s: float, missed: int) -> None:
         state = self.learner.state

@@ -166,4 +166,6 @@ class Ring(Member):
         errors = self.learner.learn(samples)
         if self._successor in self.peers:
             self.send((self._successor,), self.learner.state)
+        elif self._successor is None:
+            self.count_sent(1, self.learner.state)  # it goes out when one has answered
         self.complete_round(samples, errors, now, wait_s, missed=int(token is None and bool(self.peers)))

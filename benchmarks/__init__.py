@@ -1,0 +1,1 @@
+"""lmsnet beside its peers, measured in one run. Use scripts/bench."""

@@ -1,0 +1,26 @@
+import argparse
+import os
+import sys
+
+
+def main() -> None:
+    from benchmarks import computing, sockets  # not at the top: the bare ring's processes import this file
+
+    measures = (sockets.ring, sockets.scale, sockets.crowd, sockets.startup, sockets.memory, sockets.audio)
+    by_name = {m.__name__: m for m in (*measures, computing.filters, computing.monte_carlo, computing.growth)}
+    parser = argparse.ArgumentParser("scripts/bench", description="Run on an idle machine. All take some ten minutes.")
+    parser.add_argument("names", nargs="*", metavar="MEASURE", help=", ".join(by_name))
+    names = parser.parse_args().names or list(by_name)
+    if unknown := set(names) - set(by_name):
+        parser.error(f"no measure is called {unknown.pop()}")
+    print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, Python {sys.version.split()[0]}")
+    are_met = []
+    for name in names:
+        for finding in by_name[name]():
+            print(finding, flush=True)
+            are_met.append(finding.is_met)
+    sys.exit(not all(are_met))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+"""Filters, the simulator, and how time grows with the job."""
+
+import json
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from benchmarks.tools import PEERS, PEERS_BIN, RING, Finding, lmsnet, scratch, timed
+
+LIBRARIES = ("padasip", "pyroomacoustics", "pydaptivefiltering", "adafilt")
+TRIALS, NODES, TAPS, ROUNDS = 1000, 20, 8, 1000
+
+
+def filters() -> Iterator[Finding]:
+    script = PEERS / "filter_libraries.py"
+    theirs = json.loads(timed(PEERS_BIN / "python", script, *LIBRARIES).output.splitlines()[-1])
+    for case, rate in json.loads(timed(sys.executable, script, "lmsnet").output)["lmsnet"].items():
+        best, name = max((rates[case], name) for name, rates in theirs.items())
+        yield Finding(f"{case} taps over the fastest library", rate / best, f"{rate:,.0f} and {best:,.0f} samples/s ({name})", 2)
+
+
+def _plain_recursion() -> float:
+    """The CPU seconds of ATC in a few lines of numpy, with the same draws and the same learning curve."""
+    draw, truth = np.random.default_rng(1).standard_normal, np.full(TAPS, TAPS**-0.5)
+    combination = sum(np.roll(np.eye(NODES), shift, axis=1) for shift in (-1, 0, 1)) / 3
+    w, msd, began = np.zeros((TRIALS, NODES, TAPS)), np.empty(ROUNDS), time.process_time()
+    for index in range(ROUNDS):
+        u = draw(w.shape)
+        e = u @ truth + 0.1 * draw(w.shape[:2]) - np.einsum("tkm,tkm->tk", u, w)
+        w = combination @ (w + 0.01 * e[..., None] * u)
+        msd[index] = ((w - truth) ** 2).sum() / TRIALS / NODES
+    assert msd[-1] < 1e-3
+    return time.process_time() - began
+
+
+def monte_carlo() -> Iterator[Finding]:
+    """The whole command, in one process so that all its CPU time and memory are counted."""
+    words = "simulate", *RING, "--workers", 1
+    runs = [(lmsnet(*words, nodes=NODES, taps=TAPS, rounds=ROUNDS, trials=TRIALS), _plain_recursion()) for _ in range(3)]
+    ours, plain = median(run.cpu_s for run, _ in runs), median(plain for _, plain in runs)
+    yield Finding("1,000 simulated trials, CPU over plain numpy's", ours / plain, f"{ours:.1f} and {plain:.1f} s", at_most=1.5)
+    larger = lmsnet(*words, nodes=NODES, taps=TAPS, rounds=ROUNDS, trials=4 * TRIALS).peak_mb
+    yield Finding("their peak memory, MB", runs[0][0].peak_mb, f"{larger:.0f} MB for 4,000 trials", at_most=500)
+
+
+def _write_loggers(folder: Path, rows: int) -> Path:
+    stamps = np.datetime64("2020-01-01T00:00") + np.arange(rows) * np.timedelta64(10, "m")
+    for sensor in range(2):
+        level = np.random.default_rng(sensor).standard_normal(rows).cumsum()
+        lines = (f"{stamp},{value:.2f}\n" for stamp, value in zip(stamps, level, strict=True))
+        (folder / f"{sensor}.csv").write_text("time,level\n" + "".join(lines))
+    (folder / "loggers.toml").write_text('[data]\nfiles = "*.csv"\ntime = "time"\ntarget = "level"\n')
+    return folder / "loggers.toml"
+
+
+def growth() -> Iterator[Finding]:
+    with scratch() as folder:
+        short, long = (lmsnet("run", _write_loggers(folder, rows), report=True).wall_s for rows in (10_000, 100_000))
+    yield Finding("time for 100,000 rows over 10,000", long / short, f"{long:.1f} and {short:.1f} s", at_most=12)
+    short, long = (lmsnet("run", *RING, report=True, rounds=rounds).wall_s for rounds in (10_000, 100_000))
+    yield Finding("time for 100,000 rounds over 10,000", long / short, f"{long:.1f} and {short:.1f} s", at_most=12)
