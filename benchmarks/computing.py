@@ -20,7 +20,9 @@ def filters() -> Iterator[Finding]:
     theirs = json.loads(timed(PEERS_BIN / "python", script, *LIBRARIES).output.splitlines()[-1])
     for case, rate in json.loads(timed(sys.executable, script, "lmsnet").output)["lmsnet"].items():
         best, name = max((rates[case], name) for name, rates in theirs.items())
-        yield Finding(f"{case} taps over the fastest library", rate / best, f"{rate:,.0f} and {best:,.0f} samples/s ({name})", 2)
+        yield Finding(
+            f"{case} taps over the fastest library", rate / best, f"{rate:,.0f} and {best:,.0f} samples/s ({name})", 2
+        )
 
 
 def _plain_recursion() -> float:
@@ -40,9 +42,13 @@ def _plain_recursion() -> float:
 def monte_carlo() -> Iterator[Finding]:
     """The whole command, in one process so that all its CPU time and memory are counted."""
     words = "simulate", *RING, "--workers", 1
-    runs = [(lmsnet(*words, nodes=NODES, taps=TAPS, rounds=ROUNDS, trials=TRIALS), _plain_recursion()) for _ in range(3)]
+    runs = [
+        (lmsnet(*words, nodes=NODES, taps=TAPS, rounds=ROUNDS, trials=TRIALS), _plain_recursion()) for _ in range(3)
+    ]
     ours, plain = median(run.cpu_s for run, _ in runs), median(plain for _, plain in runs)
-    yield Finding("1,000 simulated trials, CPU over plain numpy's", ours / plain, f"{ours:.1f} and {plain:.1f} s", at_most=1.5)
+    yield Finding(
+        "1,000 simulated trials, CPU over plain numpy's", ours / plain, f"{ours:.1f} and {plain:.1f} s", at_most=1.5
+    )
     larger = lmsnet(*words, nodes=NODES, taps=TAPS, rounds=ROUNDS, trials=4 * TRIALS).peak_mb
     yield Finding("their peak memory, MB", runs[0][0].peak_mb, f"{larger:.0f} MB for 4,000 trials", at_most=500)
 

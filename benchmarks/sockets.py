@@ -21,7 +21,9 @@ def _disropt(nodes: int, rounds: int) -> float:
     """At its best setting: shared memory, and yielding while it waits."""
     tuning = {"pml": "ob1", "btl": "self,sm", "mpi_yield_when_idle": "1"}
     command = [PEERS_BIN / "mpiexec", "--oversubscribe", "--bind-to", "none", "-n", nodes]
-    command += ["--allow-run-as-root"] * (os.geteuid() == 0) + [word for pair in tuning.items() for word in ("--mca", *pair)]
+    command += ["--allow-run-as-root"] * (os.geteuid() == 0) + [
+        word for pair in tuning.items() for word in ("--mca", *pair)
+    ]
     return float(timed(*command, PEERS_BIN / "python", PEERS / "disropt_ring.py", rounds).output.split()[-1])
 
 
@@ -32,8 +34,15 @@ def ring() -> Iterator[Finding]:
         for _ in range(REPEATS)
     ]
     ours, disropt, bare = map(median, zip(*runs, strict=True))
-    yield Finding("8-node ring, rounds/s over disropt's", median(a / b for a, b, _ in runs), f"{ours:,.0f} and {disropt:,.0f}", 3)
-    yield Finding("8-node ring, rounds/s over bare pyzmq's", median(a / c for a, _, c in runs), f"{ours:,.0f} and {bare:,.0f}", 0.4)
+    yield Finding(
+        "8-node ring, rounds/s over disropt's", median(a / b for a, b, _ in runs), f"{ours:,.0f} and {disropt:,.0f}", 3
+    )
+    yield Finding(
+        "8-node ring, rounds/s over bare pyzmq's",
+        median(a / c for a, _, c in runs),
+        f"{ours:,.0f} and {bare:,.0f}",
+        0.4,
+    )
 
 
 def scale() -> Iterator[Finding]:
@@ -44,7 +53,12 @@ def scale() -> Iterator[Finding]:
 
     few, many = map(median, zip(*((cpu_us(8, 8000), cpu_us(100, 800)) for _ in range(3)), strict=True))
     bare = bare_ring.measure(100, 1500)[1] / bare_ring.measure(8, 10_000)[1]
-    yield Finding("CPU per node-round, 100 nodes over 8", many / few, f"{many:.0f} and {few:.0f} us; bare pyzmq {bare:.2f}", at_most=2)
+    yield Finding(
+        "CPU per node-round, 100 nodes over 8",
+        many / few,
+        f"{many:.0f} and {few:.0f} us; bare pyzmq {bare:.2f}",
+        at_most=2,
+    )
 
 
 def crowd() -> Iterator[Finding]:
@@ -53,12 +67,17 @@ def crowd() -> Iterator[Finding]:
         with scratch() as folder:
             run = lmsnet("run", *words, "--out", folder, nodes=250, rounds=300)
             dropped = sum(len(event["lost"]) for event in events(folder, "neighbours"))
-        nodes = run.method(protocol)["nodes"], lmsnet("simulate", *words, nodes=250, rounds=300, trials=1).method(protocol)["nodes"]
+        nodes = (
+            run.method(protocol)["nodes"],
+            lmsnet("simulate", *words, nodes=250, rounds=300, trials=1).method(protocol)["nodes"],
+        )
         measured, simulated = (np.array([node["weights"] for node in side.values()]) for side in nodes)
         unfinished = sum(node["status"] != "finished" for node in nodes[0].values())
         detail = f"{run.method(protocol)['rounds_per_s']:.0f} rounds/s; {run.wall_s:.0f} s in all"
         yield Finding(f"250 processes, {protocol}: unfinished or dropped", unfinished + dropped, detail, at_most=0)
-        yield Finding(f"250 processes, {protocol}: difference from simulate", abs(measured - simulated).max(), "", at_most=1e-9)
+        yield Finding(
+            f"250 processes, {protocol}: difference from simulate", abs(measured - simulated).max(), "", at_most=1e-9
+        )
 
 
 def startup() -> Iterator[Finding]:
@@ -71,7 +90,9 @@ def startup() -> Iterator[Finding]:
     for process in [subprocess.Popen([sys.executable, "-c", "import numpy.random, zmq, msgpack"]) for _ in range(100)]:
         process.wait()
     fresh = time.time() - began
-    yield Finding("start-up of 100 nodes over fresh interpreters'", ours / fresh, f"{ours:.1f} and {fresh:.1f} s", at_most=0.25)
+    yield Finding(
+        "start-up of 100 nodes over fresh interpreters'", ours / fresh, f"{ours:.1f} and {fresh:.1f} s", at_most=0.25
+    )
 
 
 def memory() -> Iterator[Finding]:

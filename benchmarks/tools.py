@@ -27,7 +27,9 @@ class Finding(NamedTuple):
 
     @property
     def is_met(self) -> bool:
-        return (self.at_least is None or self.value >= self.at_least) and (self.at_most is None or self.value <= self.at_most)
+        return (self.at_least is None or self.value >= self.at_least) and (
+            self.at_most is None or self.value <= self.at_most
+        )
 
     def __str__(self) -> str:
         target = f">= {self.at_least}" if self.at_least is not None else f"<= {self.at_most}"
@@ -48,7 +50,9 @@ class Usage:
 def timed(*command: object, folder: Path | None = None) -> Usage:
     began = time.perf_counter()
     with tempfile.TemporaryFile("w+") as errors:
-        with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=errors, text=True, cwd=folder) as process:
+        with subprocess.Popen(
+            list(map(str, command)), stdout=subprocess.PIPE, stderr=errors, text=True, cwd=folder
+        ) as process:
             output = process.stdout.read()
             _, status, usage = os.wait4(process.pid, 0)
         errors.seek(0)
@@ -68,7 +72,9 @@ def settings(**values: object) -> list[str]:
 
 def lmsnet(*words: object, report: bool = False, **values: object) -> Usage:
     with scratch() as folder:
-        return timed(BIN / "lmsnet", *words, *settings(**values), "--json", *["--no-report"] * (not report), folder=folder)
+        return timed(
+            BIN / "lmsnet", *words, *settings(**values), "--json", *["--no-report"] * (not report), folder=folder
+        )
 
 
 def events(folder: Path, kind: str) -> list[dict[str, Any]]:

@@ -30,7 +30,9 @@ def lmsnet(name: str, taps: int, x: Any, d: Any) -> Run:
 def padasip(name: str, taps: int, x: Any, d: Any) -> Run:
     from padasip import filters
 
-    made = getattr(filters, f"Filter{name}")(taps, step(name, taps), w="zeros", **{"eps": DELTA} if name == "RLS" else {})
+    made = getattr(filters, f"Filter{name}")(
+        taps, step(name, taps), w="zeros", **{"eps": DELTA} if name == "RLS" else {}
+    )
     rows = np.lib.stride_tricks.sliding_window_view(np.r_[np.zeros(taps - 1), x], taps)[:, ::-1].copy()
     return lambda: (made.run(d, rows), made.w)[1]
 
@@ -38,7 +40,11 @@ def padasip(name: str, taps: int, x: Any, d: Any) -> Run:
 def pydaptivefiltering(name: str, taps: int, x: Any, d: Any) -> Run:
     import pydaptivefiltering as library
 
-    made = library.RLS(taps - 1, DELTA, FORGETTING) if name == "RLS" else getattr(library, name)(taps - 1, step(name, taps))
+    made = (
+        library.RLS(taps - 1, DELTA, FORGETTING)
+        if name == "RLS"
+        else getattr(library, name)(taps - 1, step(name, taps))
+    )
     return lambda: (made.optimize(x, d), made.w)[1]
 
 

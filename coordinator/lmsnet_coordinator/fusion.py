@@ -3,7 +3,7 @@
 import numpy as np
 
 from lmsnet_node.graph import NodeId
-from lmsnet_node.protocols.algorithm import Algorithm, Exchange, Round
+from lmsnet_node.protocols.algorithm import Algorithm, Round
 from lmsnet_node.protocols.center import unpack_samples
 from lmsnet_node.protocols.learner import Learner
 from lmsnet_node.protocols.messages import Data
@@ -37,7 +37,7 @@ class Fusion(Algorithm):
 
     def round(self, number: int, samples: Samples) -> Round:
         view = self.neighbourhood.at(number)
-        heard = yield Exchange((), view.peers)
+        heard = yield (), view.peers
         trust = {k: 1 / facts.noise_var if self._is_weighted else 1.0 for k, facts in view.others.items()}
         total = sum(trust.values())
         w = fused = self.learner.state
@@ -48,7 +48,7 @@ class Fusion(Algorithm):
             learner.learn(unpack_samples(data.side, self._taps, self._steps))
             fused = fused + trust[sensor] / total * (learner.state - w)
         self.learner.state = fused
-        yield Exchange([(view.peers, fused, None)], ())
+        yield [(view.peers, fused, None)], ()
         return samples.d
 
 

@@ -13,6 +13,7 @@ from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import NodeId, label
 from lmsnet_node.runtime.files import ENDINGS
 
+LOOK_EVERY_S = 0.15
 WAIT_FOR_HOSTS_S = 30.0
 ALLOWED_STATES = {
     "kill": ("running", "paused"),
@@ -80,7 +81,7 @@ class Crew:
 
     def attend(self, show: Callable[[Scene], None], should_stop: Callable[[], bool]) -> Scene:
         """Until the job is over, or only hosts that stay out of reach could still be running it."""
-        pause_s, active_at = 0.02, time.monotonic()
+        active_at = time.monotonic()
         while True:
             began = time.monotonic()
             scene = self.look()
@@ -96,8 +97,7 @@ class Crew:
                 if self._lan or not scene.is_kept:
                     return scene
             # Watching 250 logs must not take the processor from those who write them.
-            pause_s = max(min(2 * pause_s, 0.2), 20 * (time.monotonic() - began) * (not self._lan))
-            time.sleep(pause_s if len(scene.members) < 32 else min(pause_s, 2.0))
+            time.sleep(min(max(20 * (time.monotonic() - began), LOOK_EVERY_S), 1.0))
 
     def act(self, action: str, member: NodeId) -> None:
         scene = self.look()

@@ -13,6 +13,7 @@ import signal
 import socket
 import sys
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
 import numpy.random  # noqa: F401  (numpy loads it lazily, which every fork would repeat)
@@ -61,6 +62,7 @@ class Forks:
         try:
             die_with(keeper)
             os.close(self._lock)
+            _share_the_processor(member, len(self._plan.members))
             os.dup2(2, 1)  # standard output is the keeper's line to its parent
             peers = {peer: self._addresses[peer] for peer in self._plan.peers(member)}
             status = run_member(self._job, self._plan, member, Wiring(self._addresses[member], peers, self._key))
@@ -82,6 +84,16 @@ class Forks:
         return changes
 
 
+def _share_the_processor(member: NodeId, members: int) -> None:
+    """Where members must take turns on the cores anyway, switching less often is worth a quarter more speed."""
+    cores = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
+    if cores and members >= 4 * len(cores):
+        with suppress(OSError):
+            # Not pre-empted by ZeroMQ's thread between two sends, and on one core with it and most neighbours.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+            os.sched_setaffinity(0, {cores[member * len(cores) // members]})
+
+
 def _reserve_port() -> socket.socket:
     """Bound but not listening: the kernel gives the port to nobody else, yet the member can listen on it,
     also after a restart, and while the member is dead its peers' connections are refused."""
@@ -101,6 +113,7 @@ def main() -> None:
     with hold(job.control / LOCK) as lock:
         keeper = Keeper(job, plan, Forks(job, plan, lock.fileno()), patience_s=plan.run.start_timeout_s)
         gc.freeze()  # or the collector would copy the shared pages into every fork
+        gc.set_threshold(20_000)  # rounds make many short-lived tuples and no cycles
         keeper.run(plan.members)
     print(json.dumps(keeper.problem))  # a full disk leaves no other way to tell
 

@@ -89,10 +89,9 @@ class Spread:
 
     def add(self, rounds: Array, errors: Array) -> None:
         """`errors` is (rounds, metrics, trials), for one node."""
-        points, starts, counts = np.unique(rounds.astype(int) // self._width, return_index=True, return_counts=True)
-        for point, start, count in zip(points, starts, counts, strict=True):
-            self._sums[point] += errors[start : start + count].sum(axis=0)
-        self._counts[points] += counts
+        for point, row in zip((rounds.astype(int) // self._width).tolist(), errors, strict=True):
+            self._sums[point] += row
+            self._counts[point] += 1
 
     def moments(self) -> Array:
         """(2, points, metrics): the mean over trials of the curve and of its square."""

@@ -11,7 +11,7 @@ from lmsnet.results.outcome import KEPT_TRIALS, Course, NodeFate, blend_shares
 from lmsnet.simulator.network import Process, VirtualNetwork
 from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.arrays import Array
-from lmsnet_node.figures import measure
+from lmsnet_node.figures import as_rows, measure
 from lmsnet_node.graph import NodeId
 from lmsnet_node.protocols.member import Member
 from lmsnet_node.settings import Plan
@@ -57,11 +57,10 @@ class Meter:
         rows = self._rows[member.id]
         if outcomes:
             counts, *by_trial = measure(outcomes, member.learner.filter)
-            bookkeeping = np.array([outcome[:6] for outcome in outcomes])
             errors = np.stack(by_trial, axis=1).reshape(len(outcomes), 3, -1)
-            rows.append(np.column_stack([bookkeeping, counts, errors.mean(axis=2)]))
+            rows.append(as_rows(outcomes, [counts, *errors.mean(axis=2).T]))
             if member.id >= 0:
-                self.spread.add(bookkeeping[:, 0], errors)
+                self.spread.add(rows[-1][:, 0], errors)
             if self._progress:
                 self._progress(len(outcomes) * self._share)
         if rows and (is_last or len(rows) * self._enough >= ROWS_AT_ONCE):

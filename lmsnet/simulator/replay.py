@@ -10,7 +10,7 @@ from lmsnet.results.outcome import Course
 from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import Diverged, require
-from lmsnet_node.figures import measure
+from lmsnet_node.figures import as_rows, measure
 from lmsnet_node.graph import NodeId
 from lmsnet_node.memory import from_json
 from lmsnet_node.protocols.algorithm import Algorithm, Exchange, Heard, Round
@@ -119,20 +119,20 @@ class Replay:
         for stint in stints:
             samples = self._sources[stint.node].take(number)
             if number >= (self._assembly.plan.run.training_rounds or 0):
-                self._complete(stint, number, samples, stint.algorithm.learner.score(samples), Exchange((), ()), {})
+                self._complete(stint, number, samples, stint.algorithm.learner.score(samples), ((), ()), {})
                 survivors.append(stint)
                 continue
             rest = stint.algorithm.round(number, samples)
             try:
                 exchange = next(rest)
             except StopIteration as end:
-                self._complete(stint, number, samples, end.value, Exchange((), ()), {})
+                self._complete(stint, number, samples, end.value, ((), ()), {})
                 survivors.append(stint)
             except Diverged:
                 pass
             else:
                 begun.append((stint, samples, rest, exchange))
-                for to, vector, side in exchange.sends:
+                for to, vector, side in exchange[0]:
                     data = Data(stint.node, stint.boot, number * STEPS_PER_ROUND, vector, side)
                     sent |= {(stint.node, stint.boot, peer): data for peer in to}
         for stint, samples, rest, exchange in begun:
@@ -157,9 +157,9 @@ class Replay:
         if number >= stint.stop:
             return
         learner = stint.algorithm.learner
-        messages = sum(len(to) for to, _, _ in exchange.sends)
-        size = sum(len(to) * message_bytes(vector, side) for to, vector, side in exchange.sends)
-        missed = len(exchange.expects) - len(heard)
+        messages = sum(len(to) for to, _, _ in exchange[0])
+        size = sum(len(to) * message_bytes(vector, side) for to, vector, side in exchange[0])
+        missed = len(exchange[1]) - len(heard)
         stint.outcomes.append(Outcome(number, 0.0, 0.0, missed, messages, size, samples, errors, learner.state))
         if len(stint.outcomes) >= 1024:
             self._flush(stint)
@@ -171,5 +171,5 @@ class Replay:
     def _flush(self, stint: Stint) -> None:
         if outcomes := stint.outcomes:
             figures = measure(outcomes, stint.algorithm.learner.filter)
-            self._ledger.add(stint.node, np.column_stack([[outcome[:6] for outcome in outcomes], *figures]))
+            self._ledger.add(stint.node, as_rows(outcomes, figures))
             stint.outcomes = []

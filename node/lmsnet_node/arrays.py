@@ -1,6 +1,10 @@
-"""Small operations on arrays of shape (..., taps), where leading axes are independent trials."""
+"""Small operations on arrays of shape (..., taps), where a leading axis holds independent trials.
+
+In memory the trials run fastest, so that numpy's inner loops are long. Only speed depends on that.
+"""
 
 from cmath import isfinite
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +36,20 @@ def scale(vector: Array, factor: Any) -> Array:
     return vector * (factor if vector.ndim == 1 else np.asarray(factor)[..., None])
 
 
+def stack(vectors: Sequence[Array]) -> Array:
+    """Along a new first axis, keeping the layout in memory."""
+    return np.array(vectors) if vectors[0].ndim == 1 else np.array([vector.T for vector in vectors]).mT
+
+
+def weighted_sum(weights: Array, vectors: Sequence[Array]) -> Array:
+    if vectors[0].ndim == 1:
+        return weights.dot(np.array(vectors))
+    total = weights[0] * vectors[0]
+    for weight, vector in zip(weights[1:], vectors[1:], strict=True):
+        total += weight * vector
+    return total
+
+
 def matvec(matrix: Array, x: Array) -> Array:
     return matrix.dot(x) if matrix.ndim == 2 and x.ndim == 1 else (matrix @ x[..., None])[..., 0]
 
@@ -43,7 +61,7 @@ def outer(x: Array) -> Array:
 
 def all_finite(x: Array) -> bool:
     """False too for entries whose squares overflow. Several times faster than np.isfinite."""
-    flat = x if x.ndim == 1 else x.ravel()
+    flat = x if x.ndim == 1 else x.ravel("K")
     return isfinite(flat.dot(flat))
 
 

@@ -1,11 +1,12 @@
 """Turns completed rounds into squared errors, many rounds at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from lmsnet_node.arrays import Array, inner, power
+from lmsnet_node.arrays import Array, inner, power, stack
 from lmsnet_node.filters import Filter
 from lmsnet_node.protocols.messages import Outcome
 
@@ -29,10 +30,16 @@ def measure(outcomes: Sequence[Outcome], filter_: Filter) -> Figures:
         unknown = np.full(mse.shape, np.nan)
         return Figures(counts, mse, unknown, unknown)
     excess = joined - np.concatenate([samples.noise for samples in taken])
-    weights = filter_.weights(np.array([outcome.state for outcome in outcomes]))
+    weights = filter_.weights(stack([outcome.state for outcome in outcomes]))
     truth = np.array([samples.truth for samples in taken])
     deviation = weights - (truth if truth.ndim == weights.ndim else truth[:, None])
     return Figures(counts, mse, _mean_by_round(power(excess), counts), inner(deviation, deviation))
+
+
+def as_rows(outcomes: Sequence[Outcome], figures: Iterable[Array]) -> Array:
+    """The columns of rounds.csv: each outcome's bookkeeping, then its figures."""
+    bookkeeping = islice(zip(*outcomes, strict=True), Outcome._fields.index("samples"))
+    return np.array([*bookkeeping, *figures], float).T
 
 
 def _mean_by_round(values: Array, counts: Array) -> Array:

@@ -64,11 +64,12 @@ class Chance:
 
     def normal(self, *key: object, width: Shape = (), length: int = BLOCK, complex_: bool = False) -> Stream:
         """Unit-variance Gaussian numbers, circular if complex."""
-        size = (length, *self.shape, *width)
+        size = (length, *width, *self.shape)
 
         def make_block(index: int) -> Array:
             draw = self.generator(*key, index).standard_normal
-            return (draw(size) + 1j * draw(size)) * 0.5**0.5 if complex_ else draw(size)
+            block = (draw(size) + 1j * draw(size)) * 0.5**0.5 if complex_ else draw(size)
+            return block.mT if width and self.shape else block
 
         return Stream(length, make_block)
 

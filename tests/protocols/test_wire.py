@@ -1,6 +1,7 @@
 """No frame may raise anything but Rejected, or harm the member that gets it."""
 
 import contextlib
+from dataclasses import replace
 
 import msgpack
 import numpy as np
@@ -62,7 +63,7 @@ def test_any_corrupted_byte(message, index, value):
 @given(VECTORS, st.sampled_from([float, complex]))
 def test_numbers_arrive_to_the_bit(vector, dtype):
     sent = vector * (1j if dtype is complex else 1)
-    assert Wire(dtype).decode(Wire(dtype).encode(DATA._replace(vector=sent))).vector.tobytes() == sent.tobytes()
+    assert Wire(dtype).decode(Wire(dtype).encode(replace(DATA, vector=sent))).vector.tobytes() == sent.tobytes()
 
 
 def test_deep_nesting_is_junk():
@@ -101,6 +102,6 @@ def test_a_flood_of_early_messages_takes_bounded_memory():
     member = greeted("atc", 0)
     member.advance(0.0)
     for step in range(10, 20_000, 2):
-        member.receive(DATA._replace(step=step), 0.0)
+        member.receive(replace(DATA, step=step), 0.0)
     assert len(member.peers[1].inbox) <= WINDOW
     assert member.dropped["early"] > 9000

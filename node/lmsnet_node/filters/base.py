@@ -29,7 +29,7 @@ class Filter(Remembering):
 
     def start(self, shape: Shape, taps: int, dtype: type) -> Array:
         """The state before any sample."""
-        return np.zeros((*shape, taps), dtype)
+        return np.zeros((*shape, taps), dtype, order="F")
 
     def weights(self, state: Array) -> Array:
         return state

@@ -8,6 +8,7 @@ from lmsnet_node.arrays import Array, Shape, dot, outer, power, scale
 from lmsnet_node.errors import require
 from lmsnet_node.filters.base import Filter
 
+TINY = 1e-140
 RIDGE = 0.01
 CONSTANT_BELOW = 1e-10  # variance over squared mean
 HUBER_DEVIATIONS = 3.0
@@ -34,19 +35,18 @@ class MomentRLS(Filter):
 
     def adapt(self, w: Array, u: Array, d: Any) -> tuple[Array, Any]:
         e = d - dot(u, self.weights(w))
-        n, error_sum, error_count = w[..., 0].real, w[..., -2].real, w[..., -1].real
-        limit = HUBER_DEVIATIONS * np.sqrt(error_sum / np.maximum(error_count, 1e-300))
-        is_outlier = (n >= ROWS_TO_DISTRUST) & (error_count > 0) & (abs(e) > limit)
-        q = np.where(is_outlier, limit / np.maximum(abs(e), 1e-300), 1.0)
+        sums = w.real.T  # indexing this gives plain numbers when there is one trial, which is much faster
+        n, error_sum, error_count, size = sums[0], sums[-2], sums[-1], abs(e) + TINY
+        limit = HUBER_DEVIATIONS * (abs(error_sum) / (abs(error_count) + TINY)) ** 0.5
+        q = np.minimum(limit / size + ((n < ROWS_TO_DISTRUST) | (error_count == 0)), 1.0)
 
-        x = np.ones((*u.shape[:-1], self._side), w.dtype)
-        x[..., -1 - u.shape[-1] : -1] = u
-        x[..., -1] = d
+        x = np.empty((*u.shape[:-1], self._side), w.dtype)
+        x[..., 0], x[..., -1 - u.shape[-1] : -1], x[..., -1] = 1, u, d
         state = self.forgetting * w
-        state[..., :-2] += scale(outer(x.conj()).reshape(*u.shape[:-1], -1), q)
-        judged = n >= ROWS_TO_JUDGE_ERRORS
-        state[..., -2] += judged * power(q * e)
-        state[..., -1] += judged
+        state[..., :-2] += (scale(x.conj(), q)[..., :, None] * x[..., None, :]).reshape(*u.shape[:-1], -1)
+        judged = 1.0 * (n >= ROWS_TO_JUDGE_ERRORS)
+        state.T[-2] += judged * (q * size) ** 2
+        state.T[-1] += judged
         return state, e
 
     def idle(self, state: Array, steps: int) -> Array:
@@ -58,24 +58,24 @@ class MomentRLS(Filter):
         return self._solved[1]
 
     def _solve(self, state: Array) -> Array:
-        moments = state[..., :-2].reshape(*state.shape[:-1], self._side, self._side)
-        n = np.maximum(moments[..., :1, 0].real, 1e-100)
-        mean = moments[..., 0, 1:] / n
-        covariance = moments[..., 1:, 1:] / n[..., None]
+        n = np.maximum(state[..., :1].real, TINY)
+        moments = (state[..., :-2] / n).reshape(*state.shape[:-1], self._side, self._side)
+        mean, covariance = moments[..., 0, 1:], moments[..., 1:, 1:]
         if self.intercept:
             covariance = covariance - outer(mean.conj())
-        variance = np.einsum("...ii->...i", covariance)[..., :-1].real
-        varies = variance > CONSTANT_BELOW * power(mean[..., :-1]) + 1e-280
+        variance = covariance.diagonal(0, -2, -1)[..., :-1].real
+        varies = variance > CONSTANT_BELOW * power(mean[..., :-1])
 
         # In units of each input's deviation the system is well scaled; constant inputs get slope 0.
-        unit = varies / np.sqrt(np.where(varies, variance, 1.0))
-        system = covariance[..., :-1, :-1] * unit[..., :, None] * unit[..., None, :]
+        unit = varies * (abs(variance) + TINY) ** -0.5
+        rows = covariance[..., :-1, :] * unit[..., :, None]
+        system = rows[..., :-1] * unit[..., None, :]
         np.einsum("...ii->...i", system)[...] = 1 + RIDGE / n
-        slopes = unit * np.linalg.solve(system, (unit * covariance[..., :-1, -1])[..., None])[..., 0]
+        slopes = unit * np.linalg.solve(system, rows[..., -1:])[..., 0]
         if not self.intercept:
             return slopes
-        level = mean[..., -1] - dot(slopes, mean[..., :-1])
-        return np.concatenate([level[..., None], slopes], axis=-1)
+        level = mean[..., -1:] - dot(slopes, mean[..., :-1])[..., None]
+        return np.concatenate([level, slopes], axis=-1)
 
     def multiplications(self, taps: int) -> float:
         """Forgetting, the outer product, the covariance and its scaling, then an LU solve."""

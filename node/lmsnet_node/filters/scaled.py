@@ -1,6 +1,7 @@
 """One common scaling for all nodes, for filters that expect inputs of power near 1."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,9 +21,15 @@ class Scaled(Wrapper):
         self._inputs = np.array(offsets[:-1]), np.array(spreads[:-1])
         self._target = offsets[-1], spreads[-1]
 
+    def adapt(self, w: Array, u: Array, d: Any) -> tuple[Array, Any]:
+        return self._on_z_scores(self.inner.adapt, w, u, d)
+
     def adapt_many(self, w: Array, u: Array, d: Array) -> tuple[Array, Array]:
+        return self._on_z_scores(self.inner.adapt_many, w, u, d)
+
+    def _on_z_scores(self, adapt: Callable[..., tuple[Array, Any]], w: Array, u: Array, d: Any) -> tuple[Array, Any]:
         (u_offset, u_spread), (d_offset, d_spread) = self._inputs, self._target
-        w, errors = self.inner.adapt_many(w, (u - u_offset) / u_spread, (d - d_offset) / d_spread)
+        w, errors = adapt(w, (u - u_offset) / u_spread, (d - d_offset) / d_spread)
         return w, errors * d_spread
 
     def weights(self, state: Array) -> Array:

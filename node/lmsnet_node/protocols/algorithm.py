@@ -1,7 +1,6 @@
 """The mathematics of a lock-step protocol, written as one round from one node's point of view."""
 
 from collections.abc import Collection, Generator, Sequence
-from typing import NamedTuple
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
@@ -11,12 +10,8 @@ from lmsnet_node.protocols.messages import Data
 from lmsnet_node.protocols.neighbourhood import Neighbourhood
 from lmsnet_node.sources.samples import Samples
 
-
-class Exchange(NamedTuple):
-    sends: Sequence[tuple[Collection[NodeId], Array | None, Array | None]]  # to whom, vector, side
-    expects: Sequence[NodeId]
-
-
+Send = tuple[Collection[NodeId], Array | None, Array | None]  # to whom, the vector, the side
+Exchange = tuple[Sequence[Send], Sequence[NodeId]]  # what to send, and whom to expect
 Heard = dict[NodeId, Data]  # in the order of `expects`, so that arrival order cannot alter the bits
 Round = Generator[Exchange, Heard, Array]
 
@@ -33,10 +28,7 @@ class Algorithm(Remembering):
 
     def fits(self, data: Data) -> bool:
         """Whether a message has the shape that this algorithm sends."""
-        return data.side is None and self.is_state(data.vector)
-
-    def is_state(self, vector: Array | None) -> bool:
-        return vector is not None and vector.shape == self.learner.state.shape
+        return data.side is None and data.vector is not None and data.vector.shape == self.learner.state.shape
 
     def restart(self) -> None:
         """Forget whatever is tied to the neighbours' past."""

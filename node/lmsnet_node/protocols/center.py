@@ -4,7 +4,7 @@ import numpy as np
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import COORDINATOR
-from lmsnet_node.protocols.algorithm import Algorithm, Exchange, Round
+from lmsnet_node.protocols.algorithm import Algorithm, Round
 from lmsnet_node.sources.samples import Samples
 
 
@@ -12,9 +12,9 @@ class CenterSensor(Algorithm):
     """Sends its samples and adopts the reply. Its own step stands whenever no reply comes."""
 
     def round(self, number: int, samples: Samples) -> Round:
-        yield Exchange([((COORDINATOR,), None, pack_samples(samples))], ())
+        yield [((COORDINATOR,), None, pack_samples(samples))], ()
         errors = self.learner.learn(samples)
-        heard = yield Exchange((), (COORDINATOR,))
+        heard = yield (), (COORDINATOR,)
         for reply in heard.values():
             assert reply.vector is not None
             self.learner.state = reply.vector

@@ -1,6 +1,7 @@
 """Scripted link faults. The receiver applies them, from the seed, so that they can be repeated."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import prod
 
 from lmsnet_node.graph import NodeId
@@ -40,7 +41,7 @@ class Channel:
                     return None
             elif data.vector is not None:
                 noise = self._stream(index, data, fault)[data.step // STEPS_PER_ROUND]
-                data = data._replace(vector=data.vector + noise * (fault.var or 0.0) ** 0.5)
+                data = replace(data, vector=data.vector + noise * (fault.var or 0.0) ** 0.5)
         return data
 
     def _stream(self, index: int, data: Data, fault: Fault) -> Stream:

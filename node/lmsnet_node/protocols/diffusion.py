@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from lmsnet_node.arrays import Array, scale
-from lmsnet_node.protocols.algorithm import Algorithm, Exchange, Heard, Round
+from lmsnet_node.arrays import Array, stack, weighted_sum
+from lmsnet_node.protocols.algorithm import Algorithm, Heard, Round
 from lmsnet_node.protocols.learner import Learner
 from lmsnet_node.protocols.messages import Data
 from lmsnet_node.protocols.neighbourhood import Neighbourhood, View
@@ -19,13 +19,14 @@ class Diffusion(Algorithm):
     def __init__(self, learner: Learner, neighbourhood: Neighbourhood, rule: str | Rule) -> None:
         super().__init__(learner, neighbourhood)
         self.rule = rule
-        self._fixed: tuple[View | None, Weights] = None, {}
+        self._row_is_for: object = None
         self._sends_side = False
 
     def fits(self, data: Data) -> bool:
-        if data.side is None:
-            return self.is_state(data.vector) and not self._sends_side
-        return self.is_state(data.vector) and data.side.shape == (*self.learner.state.shape[:-1], 1)
+        vector, side, shape = data.vector, data.side, self.learner.state.shape
+        if vector is None or vector.shape != shape:
+            return False
+        return not self._sends_side if side is None else side.shape == (*shape[:-1], 1)
 
     def restart(self) -> None:
         if isinstance(self.rule, Rule):
@@ -34,30 +35,27 @@ class Diffusion(Algorithm):
     def combine(self, view: View, heard: Heard, side: Any = None) -> None:
         """A silent neighbour's weight stays with this node: never zeros, never an old value."""
         own = self.learner.state
-        if isinstance(self.rule, Rule):
-            voices = {k: _voice(data, view) for k, data in heard.items()}
-            weights = self.rule.weights(Voice(own, *view.own, side), voices)
+        estimates = [own]
+        for data in heard.values():
+            estimates.append(data.vector)  # type: ignore[arg-type]
+        if isinstance(self.rule, str):
+            if self._row_is_for != (view, heard.keys()):
+                self._row_is_for, self._row = (view, heard.keys()), _row(FIXED_RULES[self.rule](view), heard)
+            self.learner.state = weighted_sum(self._row, estimates)
         else:
-            if self._fixed[0] is not view:
-                self._fixed = view, FIXED_RULES[self.rule](view)
-            weights = self._fixed[1]
-        kept = 1.0
-        for k in heard:
-            kept = kept - weights.get(k, 0.0)
-        combined = scale(own, kept)
-        for k, data in heard.items():
-            combined += scale(data.vector, weights.get(k, 0.0))  # type: ignore[arg-type]
-        self.learner.state = combined
+            voices = {k: _voice(data, view) for k, data in heard.items()}
+            row = _row(self.rule.weights(Voice(own, *view.own, side), voices), heard)
+            self.learner.state = np.einsum("k...,k...i->...i", row, stack(estimates))
 
 
 class AdaptThenCombine(Diffusion):
     def round(self, number: int, samples: Samples) -> Round:
         view, before = self.neighbourhood.at(number), self.learner.state
         errors = self.learner.learn(samples)
-        side = self.rule.observe(before, samples, errors) if isinstance(self.rule, Rule) else None
-        self._sends_side = side is not None
-        packed = None if side is None else np.asarray(side, before.dtype)[..., None]
-        heard = yield Exchange([(view.peers, self.learner.state, packed)], view.peers)
+        side = packed = None
+        if not isinstance(self.rule, str) and (side := self.rule.observe(before, samples, errors)) is not None:
+            self._sends_side, packed = True, np.asarray(side, before.dtype)[..., None]
+        heard = yield [(view.peers, self.learner.state, packed)], view.peers
         self.combine(view, heard, side)
         return errors
 
@@ -67,10 +65,16 @@ class CombineThenAdapt(Diffusion):
         view = self.neighbourhood.at(number)
         # The theory scores the estimate that a node held at the end of the last round.
         scored = self.learner.score(samples) if len(samples.d) == 1 else None
-        heard = yield Exchange([(view.peers, self.learner.state, None)], view.peers)
+        heard = yield [(view.peers, self.learner.state, None)], view.peers
         self.combine(view, heard)
         errors = self.learner.learn(samples)
         return errors if scored is None else scored
+
+
+def _row(weights: Weights, heard: Heard) -> Array:
+    """The node's own weight, then those of the neighbours heard."""
+    theirs = [weights.get(k, 0.0) for k in heard]
+    return np.array(np.broadcast_arrays(1.0 - sum(theirs), *theirs))
 
 
 def _voice(data: Data, view: View) -> Voice:

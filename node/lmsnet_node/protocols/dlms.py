@@ -10,7 +10,7 @@ import numpy as np
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
-from lmsnet_node.protocols.algorithm import Algorithm, Exchange, Round
+from lmsnet_node.protocols.algorithm import Algorithm, Round
 from lmsnet_node.protocols.election import Election
 from lmsnet_node.protocols.learner import Learner
 from lmsnet_node.protocols.messages import Data
@@ -40,7 +40,7 @@ class BridgeFree(Algorithm):
         view, w = self.neighbourhood.at(number), self.learner.state
         taps, zero = w.shape[-1], np.zeros_like(w)
         sends = [((k,), np.concatenate([w, self._y.get(k, zero)], axis=-1), None) for k in view.peers]
-        heard = yield Exchange(sends, view.peers)
+        heard = yield sends, view.peers
 
         y, force = {}, zero
         for k, data in heard.items():
@@ -78,14 +78,14 @@ class Bridged(Algorithm):
         bridges = [k for k in peers if k in elected]
         group = peers if me in elected else ()
         own_z = self._z[0] if self._z else w
-        heard = yield Exchange([(group, own_z, None)], bridges)
+        heard = yield [(group, own_z, None)], bridges
 
         z = {k: data.vector for k, data in heard.items()} | ({me: own_z} if me in elected else {})
         gaps = {b: w - z_b for b, z_b in z.items()}
         self._y = {b: self._y.get(b, 0.0) + gap for b, gap in gaps.items()}
         errors = self.learner.learn(samples)
         w = self.learner.state = self.learner.state - self._pull * sum(self._y[b] + gaps[b] for b in gaps)
-        heard = yield Exchange([((b,), w + self._y.get(b, 0.0), None) for b in bridges], group)
+        heard = yield [((b,), w + self._y.get(b, 0.0), None) for b in bridges], group
 
         reports = [data.vector for data in heard.values() if data.vector is not None]
         self._z = [(sum(reports) + w + self._y[me]) / (len(reports) + 1)] if me in elected else []

@@ -23,15 +23,20 @@ class Learner(Remembering):
 
     def learn(self, samples: Samples) -> Array:
         """Take the local steps of one round, and return their a-priori errors."""
-        state = self.filter.idle(self.state, samples.gaps) if samples.gaps else self.state
+        u, d, _, _, gaps, _ = samples
+        state = self.filter.idle(self.state, gaps) if gaps else self.state
         try:
-            state, errors = self.filter.adapt_many(state, samples.u, samples.d)
-        except np.linalg.LinAlgError as error:
-            raise Diverged("its equations became singular") from error
-        energy = np.vdot(errors, errors).real
+            if d.shape == (1,):  # the usual round of a real node, for which arrays are all overhead
+                state, error = self.filter.adapt(state, u[0], d[0])
+                errors, energy = np.array((error,)), abs(error) ** 2
+            else:
+                state, errors = self.filter.adapt_many(state, u, d)
+                energy = np.vdot(errors, errors).real
+        except (np.linalg.LinAlgError, OverflowError):
+            raise Diverged("its numbers overflowed") from None
         if not energy <= self._tolerated:
             # Measuring the data only now keeps the usual round cheap.
-            data = float(power(samples.d).sum() + inner(samples.u, samples.u).sum())
+            data = float(power(d).sum() + inner(u, u).sum())
             self._tolerated = max(self._tolerated, RUNAWAY * data)
             if not energy <= self._tolerated:
                 raise Diverged("its error grew 80 dB beyond the data")

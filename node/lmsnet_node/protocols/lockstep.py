@@ -1,12 +1,13 @@
 """Runs an algorithm in lock-step rounds, through silence, restarts and rejoining."""
 
+from collections.abc import Sequence
 from math import inf
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import COORDINATOR, NodeId
-from lmsnet_node.protocols.algorithm import Algorithm, Exchange, Heard, Round
+from lmsnet_node.protocols.algorithm import Algorithm, Heard, Round
 from lmsnet_node.protocols.member import Member, Parts
-from lmsnet_node.protocols.messages import STEPS_PER_ROUND, Data, Phase, Status
+from lmsnet_node.protocols.messages import FINISHED, GREETING, RUNNING, STEPS_PER_ROUND, Data, Status
 from lmsnet_node.protocols.peers import Peer
 from lmsnet_node.sources.samples import Samples
 
@@ -22,7 +23,7 @@ class LockStep(Member):
     def __init__(self, parts: Parts, algorithm: Algorithm, now: float) -> None:
         super().__init__(parts, algorithm, parts.plan.layout.diameter + 1, now)
         self.algorithm = algorithm
-        self._exchange: Exchange | None = None
+        self._expected: Sequence[NodeId] | None = None  # in the present exchange
         self._awaited: set[NodeId] = set()
         self._heard_boots: dict[NodeId, int] = {}
         self._notes: tuple[int, ...] = ()
@@ -38,7 +39,7 @@ class LockStep(Member):
         if not self.algorithm.fits(data):
             self.dropped["misshapen"] += 1
             return
-        if step < self.step or (step == self.step and self._exchange is None):
+        if step < self.step or (step == self.step and self._expected is None):
             self.dropped["stale"] += step < peer.step  # a resend of its newest message is no fault
         elif len(peer.inbox) < WINDOW or self._make_room(peer):
             peer.inbox[step] = data
@@ -52,7 +53,7 @@ class LockStep(Member):
     def _make_room(self, peer: Peer) -> bool:
         """The oldest message goes, unless it is still to be used."""
         oldest = next(iter(peer.inbox))
-        if self.phase is Phase.GREETING or oldest < self.step:
+        if self.phase is GREETING or oldest < self.step:
             del peer.inbox[oldest]
             return True
         self.dropped["early"] += 1
@@ -64,22 +65,22 @@ class LockStep(Member):
             self.review_at = -inf
         if peer.step >= self.step:
             self._awaited.discard(peer.id)
-        if self.phase is Phase.GREETING and peer.hears_us and status.offer is not None:
+        if self.phase is GREETING and peer.hears_us and status.offer is not None:
             peer.offer = status.offer
 
     def _extras(self, peer: Peer) -> tuple[Array | None, tuple[int, ...]]:
-        has_offer = peer.alive and peer.phase is Phase.GREETING and self.phase is not Phase.GREETING
+        has_offer = peer.alive and peer.phase is GREETING and self.phase is not GREETING
         return (self.learner.state if has_offer and self.round else None), self._notes
 
     def _reconsider(self, now: float) -> float:
         self._awaited = {k for k in self._awaited if self.peers[k].is_running}
-        if self.phase is not Phase.RUNNING or self.round >= self.training_rounds:
+        if self.phase is not RUNNING or self.round >= self.training_rounds:
             return inf
         if self._is_left_behind():
             self._listen_again(now)
             return inf
         silent = frozenset(
-            k for k, peer in self.peers.items() if not peer.alive or (self.round and peer.phase is Phase.GREETING)
+            k for k, peer in self.peers.items() if not peer.alive or (self.round and peer.phase is GREETING)
         )
         if (notes := self.algorithm.gossip(silent)) != self._notes:
             self._notes, self._unsettled_until = notes, self.round + self._diameter + 1
@@ -98,7 +99,7 @@ class LockStep(Member):
 
     def _listen_again(self, now: float) -> None:
         self.tell("left behind")
-        self.phase, self._exchange, self._awaited = Phase.GREETING, None, set()
+        self.phase, self._expected, self._awaited = GREETING, None, set()
         self.boot += 1  # so that only fresh answers count, not the backlog
         self._joins_at, self.gives_up_at = inf, now + self.timeout_s
         for peer in self.peers.values():
@@ -108,7 +109,7 @@ class LockStep(Member):
     def _greet(self, now: float) -> float:
         """Start once all neighbours have answered. Join those under way, if any, after a short listen."""
         peers = self.peers.values()
-        under_way = [p for p in peers if p.alive and p.phase is not Phase.GREETING and p.step > 1]
+        under_way = [p for p in peers if p.alive and p.phase is not GREETING and p.step > 1]
         if any(p.offer is not None for p in under_way):
             self._joins_at = min(self._joins_at, now + self.beat_s)
         elif under_way:
@@ -124,7 +125,7 @@ class LockStep(Member):
             self.round = min(min(p.step + 1 for p in under_way) // STEPS_PER_ROUND, self.rounds)
         if absent := [p.id for p in peers if not p.alive]:
             self.tell("absent", peers=absent)
-        self.phase, self.step = Phase.RUNNING, self.round * STEPS_PER_ROUND - 1
+        self.phase, self.step = RUNNING, self.round * STEPS_PER_ROUND - 1
         self._joins_at, self._catching_up, self._heard_boots = now, bool(under_way), {}
         self.algorithm.restart()
         self.timetable.admit(self.round, now)
@@ -135,17 +136,17 @@ class LockStep(Member):
     def _work(self, now: float) -> float:
         if self._awaited:
             return inf
-        if self._exchange is not None:
-            self._continue_round(self._collect(self._exchange), now)
-            if self._exchange is not None:
+        if self._expected is not None:
+            self._continue_round(self._collect(self._expected), now)
+            if self._expected is not None:
                 return inf if self._awaited else now
-        if self.phase is Phase.GREETING:
+        if self.phase is GREETING:
             return self._greet(now)
         if self.round >= self.training_rounds:
             return self.after_training(now)
-        if self.round == 0 and any(p.alive and p.phase is Phase.GREETING for p in self.peers.values()):
+        if self.round == 0 and any(p.alive and p.phase is GREETING for p in self.peers.values()):
             return inf  # it is waiting for a neighbour of its own
-        if self._only_serves and not any(p.is_running or p.phase is Phase.FINISHED for p in self.peers.values()):
+        if self._only_serves and not any(p.is_running or p.phase is FINISHED for p in self.peers.values()):
             return inf
         if now < (due := self.timetable.due(self.round)):
             return due
@@ -157,31 +158,31 @@ class LockStep(Member):
 
     def _continue_round(self, heard: Heard | None, now: float) -> None:
         try:
-            exchange = self._rest_of_round.send(heard)  # type: ignore[arg-type]
+            sends, expected = self._rest_of_round.send(heard)  # type: ignore[arg-type]
         except StopIteration as end:
-            self._exchange, self.step = None, (self.round + 1) * STEPS_PER_ROUND - 1
+            self._expected, self.step = None, (self.round + 1) * STEPS_PER_ROUND - 1
             wait_s = self.timetable.waited(self.round, max(self._began_at, self.woke_at), now)
             self.complete_round(self._samples, end.value, now, wait_s, self._missed)
             return
-        self._exchange = exchange
+        self._expected = expected
         self.step += 1
-        for to, vector, side in exchange.sends:
+        for to, vector, side in sends:
             self.send(to, vector, side)
         if self.round <= self._unsettled_until:
             self.announce(now)  # while gossip spreads, a neighbour may await a message that is not coming
-        for k in exchange.expects:
+        for k in expected:
             peer = self.peers[k]
-            if peer.step < self.step and peer.is_running:
+            if peer.step < self.step and peer.alive and peer.phase is RUNNING:
                 self._awaited.add(k)
 
-    def _collect(self, exchange: Exchange) -> Heard:
+    def _collect(self, expected: Sequence[NodeId]) -> Heard:
         heard, boots = {}, {}
-        for k in exchange.expects:
+        for k in expected:
             if data := self.peers[k].inbox.pop(self.step, None):
                 boots[k] = data.boot
                 if self.channel is None or (data := self.channel.carry(data)):
                     heard[k] = data
-        self._missed += len(exchange.expects) - len(heard)
+        self._missed += len(expected) - len(heard)
         if boots != self._heard_boots and self.algorithm.is_replayable:
             self._heard_boots = boots
             self.tell("hearing", boots=boots)

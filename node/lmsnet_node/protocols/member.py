@@ -12,13 +12,14 @@ from lmsnet_node.memory import Memory, Remembering
 from lmsnet_node.protocols.channel import Channel
 from lmsnet_node.protocols.learner import Learner
 from lmsnet_node.protocols.messages import (
+    FINISHED,
+    GREETING,
     STEPS_PER_ROUND,
     Data,
     Event,
     Facts,
     Message,
     Outcome,
-    Phase,
     Snapshot,
     Status,
     message_bytes,
@@ -56,7 +57,7 @@ class Member:
         self.id, self.boot, self.learner, self.source = parts.id, parts.boot, parts.learner, parts.source
         self.channel = parts.channel
         self.peers = {peer: Peer(peer) for peer in plan.peers(parts.id)}
-        self.phase, self.round, self.step = Phase.GREETING, 0, -1
+        self.phase, self.round, self.step = GREETING, 0, -1
         self.rounds = plan.run.rounds or ENDLESS
         self.training_rounds = plan.run.training_rounds or ENDLESS
         self.done = self.has_learnt = False
@@ -154,7 +155,7 @@ class Member:
     # Greetings and heartbeats.
 
     def _round_of(self, message: Message) -> int:
-        if isinstance(message, Status) and message.phase is Phase.GREETING:
+        if isinstance(message, Status) and message.phase is GREETING:
             return self.round
         return max(message.step, 0) // STEPS_PER_ROUND
 
@@ -180,7 +181,7 @@ class Member:
         peer.heard_at, peer.hears_us, peer.phase = now, hears_us, status.phase
         peer.step = max(peer.step, status.step)
         is_longer = status.rounds > (0 if self.rounds == ENDLESS else self.rounds)
-        if self._follows_longest and self.phase is not Phase.FINISHED and is_longer:
+        if self._follows_longest and self.phase is not FINISHED and is_longer:
             self.rounds = self.training_rounds = status.rounds
         self._hear(peer, status, now)
 
@@ -289,14 +290,14 @@ class Member:
             else:
                 alive.append(peer.id)
                 expires_at = min(expires_at, peer.heard_at + self.timeout_s)
-        if alive != self._known_alive and self.phase is not Phase.FINISHED:
+        if alive != self._known_alive and self.phase is not FINISHED:
             lost = [k for k in self._known_alive if k not in alive and self._is_missed(self.peers[k])]
             self.tell("neighbours", alive=alive, lost=lost)
         self._known_alive = alive
         return expires_at
 
     def _is_missed(self, peer: Peer) -> bool:
-        return peer.phase is not Phase.FINISHED
+        return peer.phase is not FINISHED
 
     # Helpers for the protocols.
 
@@ -333,11 +334,11 @@ class Member:
             self.step = (self.round + 1) * STEPS_PER_ROUND - 1
             self.complete_round(samples, self.learner.score(samples), now, 0.0, 0)
             return now
-        if self.phase is not Phase.FINISHED:
-            self.phase, self.step = Phase.FINISHED, self.rounds * STEPS_PER_ROUND - 1
+        if self.phase is not FINISHED:
+            self.phase, self.step = FINISHED, self.rounds * STEPS_PER_ROUND - 1
             self.announce(now)
             return now
         self.done = not any(
-            peer.alive and peer.phase is not Phase.FINISHED and peer.step <= self.step for peer in self.peers.values()
+            peer.alive and peer.phase is not FINISHED and peer.step <= self.step for peer in self.peers.values()
         )
         return inf

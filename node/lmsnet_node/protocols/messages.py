@@ -1,5 +1,6 @@
 """What members send to each other, and what they tell their driver."""
 
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -17,6 +18,9 @@ class Phase(IntEnum):
     FINISHED = 2
 
 
+GREETING, RUNNING, FINISHED = Phase  # looking a member up on its class is slow
+
+
 class Facts(NamedTuple):
     """What combination rules need to know about a node."""
 
@@ -24,7 +28,8 @@ class Facts(NamedTuple):
     noise_var: float
 
 
-class Data(NamedTuple):
+@dataclass(slots=True)  # faster than a named tuple, and there are three of these a round
+class Data:
     """One exchange's numbers."""
 
     sender: NodeId

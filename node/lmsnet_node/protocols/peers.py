@@ -6,7 +6,7 @@ from math import inf
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
-from lmsnet_node.protocols.messages import Data, Phase
+from lmsnet_node.protocols.messages import GREETING, RUNNING, Data, Phase
 
 NO_STEP = -(2**31)
 
@@ -18,7 +18,7 @@ class Peer:
     earlier_boots: deque[int] = field(default_factory=lambda: deque(maxlen=16))
     refused_boot: int = 0
     refused_at: float = -inf
-    phase: Phase = Phase.GREETING
+    phase: Phase = GREETING
     step: int = NO_STEP
     heard_at: float = -inf
     alive: bool = False
@@ -32,10 +32,10 @@ class Peer:
     def reboot(self, boot: int) -> None:
         if self.boot:
             self.earlier_boots.append(self.boot)
-        self.boot, self.step, self.phase = boot, NO_STEP, Phase.GREETING
+        self.boot, self.step, self.phase = boot, NO_STEP, GREETING
         self.closed, self.offer = False, None
         self.inbox.clear()
 
     @property
     def is_running(self) -> bool:
-        return self.alive and self.phase is Phase.RUNNING
+        return self.alive and self.phase is RUNNING

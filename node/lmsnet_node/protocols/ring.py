@@ -8,7 +8,7 @@ import numpy as np
 from lmsnet_node.arrays import Array, inner, scale
 from lmsnet_node.graph import NodeId
 from lmsnet_node.protocols.member import Member, Parts
-from lmsnet_node.protocols.messages import STEPS_PER_ROUND, Data, Phase, Status
+from lmsnet_node.protocols.messages import FINISHED, GREETING, RUNNING, STEPS_PER_ROUND, Data, Status
 from lmsnet_node.protocols.peers import Peer
 
 WATCHED = 3  # the successor and two spares, so that a healthy ring needs O(N) connections
@@ -96,7 +96,7 @@ class Ring(Member):
             answers_by = max(since, self.woke_at) + self.beat_s if not peer.closed else -inf
             if is_starting and not peer.boot:
                 answers_by = max(answers_by, self.gives_up_at)
-            if (peer.alive and peer.hears_us) or peer.phase is self.phase is Phase.FINISHED:
+            if (peer.alive and peer.hears_us) or peer.phase is self.phase is FINISHED:
                 candidates.append(peer.id)
             elif now < answers_by:
                 candidates.append(None)
@@ -114,7 +114,7 @@ class Ring(Member):
             former = self.peers[self._successor]
             former.last_sent, former.owed_status = None, True
         self._successor = successor
-        if successor is not None and self.phase is not Phase.FINISHED:
+        if successor is not None and self.phase is not FINISHED:
             self.tell("successor", node=successor)
         if successor in self.peers:
             last_lap = min(self.round, self.training_rounds) - 1
@@ -123,8 +123,8 @@ class Ring(Member):
             self.outbox.append(((successor,), offer))
 
     def _work(self, now: float) -> float:
-        if self.phase is Phase.GREETING:
-            self.phase = Phase.RUNNING
+        if self.phase is GREETING:
+            self.phase = RUNNING
             self.announce(now)
         if self.round >= self.training_rounds:
             return self.after_training(now)

@@ -1,11 +1,11 @@
 """A member's sockets: one bound PULL inbox, and one PUSH link per peer, dialled on first use."""
 
+import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 
 import zmq
-from zmq.utils.monitor import recv_monitor_message
 
 from lmsnet_node.errors import BadInput
 from lmsnet_node.graph import NodeId
@@ -151,7 +151,8 @@ class Links:
     def _watch_handshakes(self, peer: NodeId, link: Link, now: float) -> None:
         while link.monitor and link.monitor.poll(0):
             # A peer that dies in mid-handshake fails once; one with another key hangs up every time.
-            link.failed_handshakes += 3 if recv_monitor_message(link.monitor)["event"] & _REFUSED else 1
+            event = int.from_bytes(link.monitor.recv_multipart()[0][:2], sys.byteorder)  # see zmq_socket_monitor
+            link.failed_handshakes += 3 if event & _REFUSED else 1
         if link.is_open:
             link.failed_handshakes = 0
             self.mistrusted.pop(peer, None)

@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
-
 from lmsnet_node.arrays import Array
-from lmsnet_node.figures import measure
+from lmsnet_node.figures import as_rows, measure
 from lmsnet_node.filters import Filter
 from lmsnet_node.memory import to_json
 from lmsnet_node.protocols.messages import Event, Outcome, Snapshot
 from lmsnet_node.runtime import files
+from lmsnet_node.runtime.tally import TIME
 from lmsnet_node.settings import Plan
 
-ROW = "%d,%.4f,%.4f,%d,%d,%d,%d,%.12g,%.12g,%.12g\n"
+FORMS = ("%d", "%.4f", "%.4f", "%d", "%d", "%d", "%d", "%.10g", "%.10g", "%.10g")
+LINE = ",".join(FORMS) + "\n"
 
 
 class Recorder:
@@ -35,9 +35,12 @@ class Recorder:
 
     def rounds(self, outcomes: Sequence[Outcome], filter_: Filter) -> Array:
         """Returns the rows, in the order of `files.COLUMNS`."""
-        rows = np.column_stack([[outcome[:6] for outcome in outcomes], *measure(outcomes, filter_)])
-        rows[:, 1] -= self._started_at
-        self._rounds.append((ROW * len(rows) % tuple(rows.ravel().tolist())).replace("nan", ""))
+        rows = as_rows(outcomes, measure(outcomes, filter_))
+        rows[:, TIME] -= self._started_at
+        columns = [
+            (column.astype(int) if "d" in form else column).tolist() for column, form in zip(rows.T, FORMS, strict=True)
+        ]
+        self._rounds.append("".join(map(LINE.__mod__, zip(*columns, strict=True))).replace("nan", ""))
         return rows
 
     def model(self, snapshot: Snapshot, dropped: Counter[str]) -> None:

@@ -6,12 +6,15 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from lmsnet_node.arrays import Array, all_finite
+from lmsnet_node.arrays import Array
 from lmsnet_node.protocols.messages import Data, Facts, Message, Phase, Status
 
 VERSION = 1
 LARGEST = 2**62
 _DATA_FIELDS, _STATUS_FIELDS = 6, 14
+# A double's last byte is its sign and the top of its exponent. These mean a size below 1e150, so neither NaN,
+# nor infinity, nor a square that overflows. Testing bytes is several times cheaper than asking numpy.
+_MODEST_TOP_BYTES = bytes(byte for byte in range(256) if byte & 0x7F < 0x5F)
 
 
 class Rejected(ValueError):
@@ -23,15 +26,16 @@ class Wire:
 
     def __init__(self, dtype: type, address: str = "") -> None:
         self._dtype = np.dtype(dtype).newbyteorder("<")
+        assert self._dtype.isnative, "big-endian machines are not supported"
         self._address = address
         self._pack = msgpack.Packer().pack
 
     def encode(self, message: Message) -> bytes:
         if isinstance(message, Data):
-            sender, boot, step, vector, side = message
-            return self._pack((VERSION, sender, boot, step, self._bytes(vector), self._bytes(side)))
+            numbers = _bytes(message.vector), _bytes(message.side)
+            return self._pack((VERSION, message.sender, message.boot, message.step, *numbers))
         notes = np.array(message.notes, "<i8").tobytes()
-        tail = message.settings, self._bytes(message.offer), notes, self._address
+        tail = message.settings, _bytes(message.offer), notes, self._address
         return self._pack((VERSION, *message[:7], *message.facts, *tail))
 
     def decode(self, frame: bytes) -> Message:
@@ -47,7 +51,9 @@ class Wire:
         if version != VERSION or not (-1 <= sender < LARGEST and 0 < boot < LARGEST and -2 <= step < LARGEST):
             raise Rejected("foreign")
         if len(fields) == _DATA_FIELDS:
-            return Data(sender, boot, step, self._array(fields[4]), self._array(fields[5]))
+            return Data(
+                sender, boot, step, self._array(fields[4]), None if fields[5] is None else self._array(fields[5])
+            )
         return self._status(fields)
 
     def _status(self, fields: list[Any]) -> Status:
@@ -71,15 +77,15 @@ class Wire:
             sender, boot, step, Phase(phase), to, heard, rounds, facts, settings, self._array(offer), gossip, address
         )
 
-    def _bytes(self, array: Array | None) -> bytes | None:
-        return None if array is None else array.astype(self._dtype, copy=False).tobytes()
-
     def _array(self, raw: object) -> Array | None:
         if raw is None:
             return None
         if type(raw) is not bytes or len(raw) % self._dtype.itemsize:
             raise Rejected("misshapen")
-        array = np.frombuffer(raw, self._dtype)
-        if not all_finite(array):
+        if raw[7::8].translate(None, _MODEST_TOP_BYTES):
             raise Rejected("non-finite")
-        return array
+        return np.frombuffer(raw, self._dtype)
+
+
+def _bytes(array: Array | None) -> bytes | None:
+    return None if array is None else array.tobytes()
