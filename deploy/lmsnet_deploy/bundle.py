@@ -36,7 +36,7 @@ def build() -> str:
     return f"{metadata.version('lmsnet')}+{digest.hexdigest()[:10]}"
 
 
-def _own_wheel(folder: Path) -> Path:
+def own_wheel(folder: Path) -> Path:
     """Packed from the installed files, so that no checkout is needed."""
     from wheel.wheelfile import WheelFile
 
@@ -61,7 +61,7 @@ def gather(folder: Path, python: str, machine: str, glibc: str) -> list[Path]:
     command = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:", "--dest", str(folder)]
     command += ["--python-version", python, "--implementation", "cp", *(f"--platform={tag}" for tag in platforms)]
     pins = [f"{name}=={metadata.version(name)}" for name in SAME_AS_HERE]
-    done = subprocess.run([*command, str(_own_wheel(folder)), "pip", *pins], capture_output=True, text=True)
+    done = subprocess.run([*command, str(own_wheel(folder)), "pip", *pins], capture_output=True, text=True)
     require(
         done.returncode == 0,
         f"pip found no wheels for Python {python} on {machine} with glibc {glibc}: "

@@ -41,6 +41,8 @@ class Forks:
     def __init__(self, job: Job, plan: Plan, lock: int) -> None:
         self._job, self._plan, self._lock, self._key = job, plan, lock, Key.generate()
         self._members: dict[int, NodeId] = {}  # by process id
+        # The first members wait at the gate, or their work would slow the forking of the rest.
+        self._gate: tuple[int, ...] = os.pipe()
         self._reserved = {member: _reserve_port() for member in plan.members}
         self._addresses = {member: Address(*held.getsockname()) for member, held in self._reserved.items()}
 
@@ -63,6 +65,9 @@ class Forks:
             die_with(keeper)
             os.close(self._lock)
             _share_the_processor(member, len(self._plan.members))
+            if self._gate:
+                os.close(self._gate[1])
+                os.read(self._gate[0], 1)
             os.dup2(2, 1)  # standard output is the keeper's line to its parent
             peers = {peer: self._addresses[peer] for peer in self._plan.peers(member)}
             status = run_member(self._job, self._plan, member, Wiring(self._addresses[member], peers, self._key))
@@ -72,7 +77,9 @@ class Forks:
             os._exit(status)
 
     def changes(self) -> list[tuple[NodeId, str, int]]:
-        changes = []
+        for end in self._gate:
+            os.close(end)
+        self._gate, changes = (), []
         while self._members:
             pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
             if pid == 0:

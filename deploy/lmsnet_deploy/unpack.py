@@ -12,6 +12,11 @@ import zipfile
 from pathlib import Path
 
 
+def run(command: list[str], folder: str) -> None:
+    if subprocess.run(command, cwd=folder).returncode:
+        sys.exit(1)  # it has said why
+
+
 def install(folder: Path, build: str) -> None:
     environment = folder.absolute() / "env"
     bundle = zipfile.ZipFile(io.BytesIO(sys.stdin.buffer.read()))
@@ -19,13 +24,14 @@ def install(folder: Path, build: str) -> None:
         sys.exit(f"{environment} exists and is not ours; choose another dir")
     venv.create(environment, clear=True, symlinks=True)
     (environment / "build.txt").write_text("")  # ours, but not yet usable
-    with tempfile.TemporaryDirectory(dir=folder) as wheels:
-        bundle.extractall(wheels)
-        pip = next(Path(wheels).absolute().glob("pip-*.whl")) / "pip"
-        python = [str(environment / "bin" / "python"), "-I"]
-        options = ["--isolated", "install", "--quiet", "--no-index", "--no-deps", "--no-compile", "--no-cache-dir"]
-        subprocess.run([*python, str(pip), *options, *map(str, Path(wheels).absolute().glob("*.whl"))], check=True)
-    subprocess.run([*python, "-c", "import lmsnet_deploy.host_agent, numpy.random"], check=True)
+    python = [str(environment / "bin" / "python"), "-I"]
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        bundle.extractall(scratch)
+        wheels = bundle.namelist()  # by name alone, since pip reads a ; or # in a path as syntax
+        pip = next(name for name in wheels if name.startswith("pip-")) + "/pip"
+        options = ["--quiet", "--no-index", "--no-deps", "--no-compile", "--no-cache-dir"]
+        run([*python, pip, "--isolated", "install", *options, *wheels], scratch)
+    run([*python, "-c", "import lmsnet_deploy.host_agent, numpy.random"], "/")
     (environment / "build.txt").write_text(build)
 
 

@@ -98,7 +98,9 @@ def _merge_repeats(sensor: Series, data: Data, is_date: bool, is_local: bool) ->
         time = clashes.idxmax()
         rows = sensor.rows[sensor.times == time]
         zone = 'If the clocks went back, set data.time_zone, such as "Europe/Paris". ' * is_local
-        several = "If the file holds several sensors, set data.sensor. " * (not data.sensor and clashes.mean() > 0.5)
+        several = "If the file holds several sensors, set data.sensor. " * bool(
+            not data.sensor and clashes.mean() > 0.5
+        )
         raise BadInput(
             f"{sensor.place(rows[0])} and {sensor.place(rows[-1])} give different readings of {sensor.name} "
             f'at {show_time(time, is_date)}. {several}{zone}To keep one, set data.repeats to "first", "last" or "mean"'

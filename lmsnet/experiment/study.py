@@ -62,6 +62,7 @@ def _resolve(experiment: Experiment, tables: Tables, recording: Recording | None
     run = _resolve_run(tables, layout, recording, on_lan)
     signal = None if recording else tables.signal or Signal()
     if signal:
+        signal = replace(signal, taps=signal.length)
         signal.check_nodes(len(names))
     for fault in tables.fault:
         if recording and fault.kind in SENSOR_FAULTS and fault.target in layout.nodes:

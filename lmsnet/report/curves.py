@@ -84,7 +84,7 @@ def draw_on(ax: Axes | None, result: Result, metric: str) -> Axes:
     with matplotlib.rc_context({"text.parse_math": False}):
         for (name, method), colour in zip(result.items(), map(colours(result).get, result), strict=True):
             for source, artist in {s: a for a, s in _draw_method(ax, method, metric, colour, colour)}.items():
-                artist.set_label(f"{short(name)}, {WORDS[source]}")
+                artist.set_label(" " * name.startswith("_") + f"{short(name)}, {WORDS[source]}")  # _ would hide it
         _finish(ax, list(result.values()), metric, with_words=True)
         if ax.get_legend_handles_labels()[0]:
             ax.legend(fontsize="small")

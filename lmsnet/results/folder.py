@@ -208,7 +208,7 @@ def _resolved_toml(study: "Study") -> str:
     if isinstance(tables.network.positions, str):
         document["network"]["positions"] = str(folder / tables.network.positions)
     if plan.signal:
-        document["signal"] = plan.signal.given() | {"taps": plan.signal.length}
+        document["signal"] = plan.signal.given()
     if tables.data:
         patterns = [tables.data.files] if isinstance(tables.data.files, str) else tables.data.files or []
         document["data"] = tables.data.given() | {"files": [str(folder / Path(p).expanduser()) for p in patterns]}

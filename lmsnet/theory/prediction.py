@@ -98,7 +98,12 @@ def stretches_of(plan: Plan) -> Iterator[tuple[int, int, Conditions]]:
         lasts = fault.lasts_s
         return inf if lasts is None else fault.round + round(lasts * (plan.run.rate_hz or DEFAULT_RATE_HZ))
 
-    faults = [fault for fault in plan.faults if fault.kind in (*PROCESS_FAULTS, "noise")]
+    def skips_rounds(fault: Fault) -> bool:
+        """A short freeze is waited out, and a node on its own takes up where it left off."""
+        is_waited_out = fault.kind == "pause" and (fault.for_s or inf) < plan.run.silence_s
+        return fault.lasts_s is None or not (is_waited_out or plan.method.protocol == "alone")
+
+    faults = [f for f in plan.faults if f.kind == "noise" or (f.kind in PROCESS_FAULTS and skips_rounds(f))]
     cuts = {int(min(at, rounds)) for fault in faults for at in (fault.round, end(fault))}
     for start, stop in pairwise(sorted({0, rounds} | cuts)):
         active = [fault for fault in faults if fault.round <= start < end(fault)]

@@ -10,6 +10,7 @@ import pytest
 import lmsnet
 from oracles import local
 from support import (
+    MOLENE,
     PROTOCOLS,
     S8_EDGES,
     SHARED_DATA,
@@ -113,13 +114,7 @@ WEATHER = ["TEMP", "PRES", "DEWP", "RAIN", "WSPM"]
 TASKS = {
     "forecast": BEIJING | {"inputs": {"PM2.5": [1, 2]} | dict.fromkeys(["PM10", "NO2", "CO", *WEATHER], 1)},
     "soft": BEIJING | {"inputs": dict.fromkeys(["PM10", "SO2", "NO2", "CO", "O3", *WEATHER], 0)},
-    "molene": {
-        "files": "molene/*.txt",
-        "time": "date",
-        "target": "t",
-        "missing": ["mq"],
-        "inputs": {"t": [1, 2, 24], "u": 1, "ff": 1, "rr1": 1},
-    },
+    "molene": MOLENE,
     "telosb": {
         "files": "telosb/readings.csv",
         "sensor": "mote_id",

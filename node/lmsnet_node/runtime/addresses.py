@@ -39,6 +39,8 @@ class Address(NamedTuple):
 
     def numeric(self) -> "Address":
         """ZeroMQ binds to addresses, not to names."""
+        if self.host in (LOOPBACK, EVERYWHERE):
+            return self  # the resolver takes milliseconds to load
         try:
             return self._replace(host=socket.gethostbyname(self.host))
         except OSError as error:

@@ -20,7 +20,6 @@ FLUSH_S = 0.25
 FLUSH_ROUNDS = 2000
 SAVE_S = 1.0
 SAVING_SHARE = 0.01  # of the time; a large model or a slow disk is saved less often
-DIALLING_TICK_S = 0.005
 
 
 class Observer:
@@ -46,7 +45,7 @@ class Agent:
         self._member, self._links, self._wire = member, links, wire
         self._recorder, self._observer = recorder, observer
         self._faults = sorted(faults.items(), key=lambda item: item[1].round)
-        self._flush_at = self._save_at = monotonic()
+        self._flush_at, self._save_at = monotonic(), monotonic() + SAVE_S
         self._stop_by = inf
         self._warned: set[int] = set()
 
@@ -72,10 +71,10 @@ class Agent:
 
     def _loop(self) -> None:
         member, links, wire = self._member, self._links, self._wire
-        now = chores_at = monotonic()
+        now = chores_done_at = monotonic()
         while not member.done:
             wait_s = member.due_at - now
-            frame = links.receive(min(wait_s, DIALLING_TICK_S) if links.is_dialling else wait_s)
+            frame = links.receive(wait_s if wait_s < links.next_tick_s else links.next_tick_s)
             now = monotonic()
             if frame is not None:
                 try:
@@ -86,8 +85,8 @@ class Agent:
                     if message.sender not in member.peers and isinstance(message, Status):
                         links.meet(message.sender, message.address)
                     member.receive(message, now)
-            if now >= chores_at or (frame is None and wait_s > 0):
-                chores_at = now + links.tick_s
+            if now >= chores_done_at + links.next_tick_s or (frame is None and self._observer.wants_each_round):
+                chores_done_at = now
                 if not self._chores(now):
                     return
             member.advance(now)
@@ -101,8 +100,6 @@ class Agent:
                     for peer in to:
                         links.send(peer, frame)
                 member.outbox.clear()
-                if links.is_dialling:
-                    chores_at = min(chores_at, now + DIALLING_TICK_S)
 
     def _chores(self, now: float) -> bool:
         """Returns whether to go on."""

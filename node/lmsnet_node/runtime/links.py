@@ -12,7 +12,7 @@ from lmsnet_node.graph import NodeId
 from lmsnet_node.runtime.addresses import Address, Wiring
 
 REDIAL_S = 3.0  # ZeroMQ never reconnects after a failed handshake
-DIALLING_S = 0.3
+FIRST_LOOK_S = 0.005
 STRANGERS = 16
 _DONTWAIT, _EVENTS, _POLLOUT = int(zmq.DONTWAIT), int(zmq.EVENTS), int(zmq.POLLOUT)
 _REFUSED = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
@@ -43,7 +43,7 @@ class Links:
         self._links: dict[NodeId, Link] = {}
         self._idle_s, self._redial_s = 10 * timeout_s, max(REDIAL_S, timeout_s)
         self.tick_s = min(0.05, timeout_s / 10)
-        self.is_dialling = False
+        self.next_tick_s = self.tick_s  # shorter while a link is about to open
         self.mistrusted: dict[NodeId, float] = {}  # since when handshakes with a peer have been failing
 
         self._context = context = zmq.Context()
@@ -127,13 +127,13 @@ class Links:
         monitor = socket.get_monitor_socket(events, f"inproc://{peer}-{now}") if self._wiring.by_hand else None
         socket.connect(f"tcp://{self._addresses[peer]}")
         link = self._links[peer] = Link(socket, monitor, now, now)
-        self.is_dialling = True
+        self.next_tick_s = FIRST_LOOK_S
         return link
 
     def changes(self, now: float) -> list[tuple[NodeId, bool]]:
         """Which links have opened or closed since the last call."""
         changes = []
-        self.is_dialling = False
+        self.next_tick_s = self.tick_s
         for peer, link in list(self._links.items()):
             is_open = bool(link.socket.getsockopt(_EVENTS) & _POLLOUT)  # type: ignore[operator]
             if is_open != link.is_open or (is_open and link.has_refused):
@@ -143,7 +143,8 @@ class Links:
                 link.used_at = now
             link.has_refused = link.is_used = False
             self._watch_handshakes(peer, link, now)
-            self.is_dialling |= not is_open and now - link.changed_at < DIALLING_S
+            if not is_open:
+                self.next_tick_s = min(self.next_tick_s, FIRST_LOOK_S + now - link.changed_at)
             if now - link.used_at > self._idle_s or (not is_open and now - link.changed_at > self._redial_s):
                 self._links.pop(peer).close()
         return changes

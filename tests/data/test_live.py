@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from support import MOLENE, SHARED_DATA, db, need
+
+import lmsnet
+from dataclasses import replace
+from lmsnet.experiment.study import resolve
+from lmsnet.simulator.network import VirtualNetwork
+from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet_node.sources.live import Live, Rows
+
+ROUNDS_PER_ROW = 200
+
+
+class Fed(Live):
+    """Gets one line of text every so many rounds, each sensor at a moment of its own."""
+
+    def __init__(self, data, columns, offset):
+        super().__init__(data)
+        self._rows, self._columns, self._offset = Rows(data, pytest.fail), columns, offset
+        self._rows.parse(",".join(data.columns()))
+
+    def take(self, round_):
+        step, phase = divmod(round_, ROUNDS_PER_ROW)
+        if phase == self._offset and (row := self._rows.parse(",".join(map(str, self._columns[step])))):
+            self.put(row)
+        return super().take(round_)
+
+
+def test_slow_live_sensors_predict_like_the_recorded_run():
+    need(SHARED_DATA.exists(), "the real recordings in ../shared/data")
+    experiment = lmsnet.Experiment(SHARED_DATA, data=MOLENE, method=[{}])
+    study = resolve(experiment)
+    plan, columns = study.plans[-1], study.recording.columns
+    run = replace(plan.run, rounds=len(columns[0]) * ROUNDS_PER_ROW)
+    plan = replace(plan, run=run, model=replace(plan.model, live=True))
+    errors = []
+
+    def drain(member, is_last):
+        errors.extend(e for outcome in member.outcomes for e in outcome.errors[outcome.samples.unscored :])
+        member.outcomes = []
+
+    sources = {k: Fed(study.tables.data, sensor, offset=9 * k) for k, sensor in enumerate(columns)}
+    VirtualNetwork(NetworkAssembly(plan), drain, sources).run()
+    assert len(errors) == 10_648
+    assert db(np.mean(np.square(errors))) == pytest.approx(
+        lmsnet.simulate(experiment)["atc"].summary["mse_db"], abs=0.3
+    )

@@ -1,0 +1,84 @@
+from pathlib import Path
+
+import pytest
+from support import cli, s8
+
+import lmsnet
+from lmsnet.experiment.study import resolve
+
+CASES = {
+    "[run]\nround = 5": "[run]: unknown key 'round'; it belongs in [fault]",
+    "[run]\nseeed = 5": "did you mean 'seed'",
+    "[netwrok]": "did you mean 'network'",
+    "rounds = 5": "it belongs in [run]",
+    "[method]\nmu = 1": "[[method]] with double brackets",
+    "[[method]]\n[[method]]\nmu = 'big'": "[[method]] 2: mu is 'big'; it must be a number",
+    "[[method]]\nmu = nan": "mu is nan",
+    "[[method]]\nmu = -1": "mu is -1.0; it must be above 0",
+    "[[method]]\nfilter = 'nlms'\nmu = 2": "0 < mu < 2",
+    "[[method]]\nfilter = 'rls'\npartial = 'sequential'\nupdated_taps = 2": "use periodic or mmax",
+    "[[method]]\nfilter = 'cg'\nforgetting = 0.8\npartial = 'mmax'\nupdated_taps = 1": "at most 0.4",
+    "[[method]]\nprotocol = 'cta'\nweights = 'adaptive'": "need atc",
+    "[[method]]\nmix = 0.5": "mix does not apply to atc",
+    "[[method]]\nfilter = 'nowhere:Filter'": "no module 'nowhere'",
+    "[[method]]\nname = 'a'\n[[method]]\nname = 'a'": "two methods are named 'a'",
+    "[network]\nedges = [[0, 1], [2, 3], [3, 4]]": "not connected: no link joins nodes 0, 1",
+    "[network]\nnodes = 3\nedges = [[0, 3]]": "is 3; it must be from 0 to 2",
+    "[network]\ntopology = 'line'\nnodes = 4\n[[method]]\nprotocol = 'dlms-bridge'\nbridges = [0, 3]": "[1, 2] would do",
+    "[network]\nnodes = 3\n[signal]\nnoise_var = [1, 2]": "2 entries for 3 nodes",
+    "[signal]\ntaps = 3\ntruth = [1, 2]": "truth has 2 entries; taps is 3",
+    "[signal]\n[data]\ntarget = 'x'": "keep one",
+    "[[fault]]\nkind = 'kill'\nnode = 8": "[[fault]] 1: node is 8",
+    "[[fault]]\nkind = 'cut'\nlinks = [[0, 4]]": "no link between node 0 and node 4",
+    "[[fault]]\nkind = 'loss'": "needs the key rate",
+    "[run\n": "line 1",
+    "[network]\nnodes = 1001": "from 1 to 1,000",
+    "[network]\nnodes = 1000\ntopology = 'complete'": "limit is 20,000",
+    "[signal]\ntaps = 1000000000": "from 1 to 4,096",
+    "[signal]\ntaps = 600\n[[method]]\nfilter = 'rls'": "at most 512 taps",
+    "[run]\nrounds = 1000000000000": "node-rounds",
+    "[run]\nsamples_per_round = 60000\n[signal]\ntaps = 100\n[[method]]\nprotocol = 'center'": "a message could take",
+    "x = " + "[" * 5000: "too deeply",
+}
+
+
+@pytest.mark.parametrize(("content", "words"), CASES.items(), ids=range(len(CASES)))
+def test_the_message_names_the_place_the_value_and_the_fix(content, words):
+    Path("bad.toml").write_text(content)
+    with pytest.raises(lmsnet.BadInput) as refusal:
+        lmsnet.run("bad.toml")
+    assert str(refusal.value).startswith("bad.toml")
+    assert words in str(refusal.value)
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(("protocol", "bound"), [("dlms", 23.54), ("dlms-bridge", 48.82)])
+def test_dlms_is_refused_just_beyond_its_stability_bound(protocol, bound):
+    resolve(s8({"protocol": protocol, "penalty": 0.99 * bound}))
+    with pytest.raises(lmsnet.BadInput, match=f"penalty below {bound} or mu below 0.0099"):
+        resolve(s8({"protocol": protocol, "penalty": 1.01 * bound}))
+
+
+def test_a_ring_says_which_extra_links_it_uses():
+    (remark,) = resolve(
+        lmsnet.Experiment(network={"topology": "star", "nodes": 4}, method=[{"protocol": "incremental"}])
+    ).remarks
+    assert remark.endswith("1-2, 2-3")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["run", "wether"], "did you mean 'weather'"),
+        (["run", "ring", "--set", "muu=1"], "did you mean 'mu'"),
+        (["run", "ring", "--set", "nodes=501"], "limit of 500"),
+        (["simulate", "ring", "--method", "dlsm"], "did you mean 'dlms'"),
+        (["simulate", "ring", "--sweep", "mu"], "KEY=V1,V2"),
+        (["simulate", "weather", "--set", "target=tmp"], "did you mean 'temp'"),
+        (["report", "."], "not a run folder"),
+    ],
+)
+def test_the_command_line_gives_one_line_and_status_2(words, message):
+    done = cli(*words, status=2)
+    assert message in done.stderr
+    assert (done.stdout, done.stderr.count("\n")) == ("", 1)

@@ -1,0 +1,119 @@
+"""The Python API, and users' own filters and rules."""
+
+import asyncio
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from oracles import network
+from support import cli, s8, save, summary
+
+import lmsnet
+from lmsnet import examples
+from lmsnet.experiment.study import resolve
+from lmsnet.results.folder import RunFolder
+
+MINE = """
+import numpy as np
+
+class SignError:
+    def __init__(self, mu):
+        self.mu = mu
+
+    def adapt(self, w, u, d):
+        e = d - np.vecdot(u, w)
+        w += self.mu * np.sign(e)[..., None] * u  # in place, which must do no harm
+        return w, e
+
+class Timid:
+    def __init__(self, share):
+        self.share = share
+
+    def weights(self, own, heard):
+        return {k: self.share for k in heard}
+
+class Broken(SignError):
+    def adapt(self, w, u, d):
+        return w, 1 / 0
+
+class Forgetful(SignError):
+    def adapt(self, w, u, d):
+        return w
+"""
+
+
+def test_graph_and_arrays_inside_a_running_event_loop():
+    rng, graph = np.random.default_rng(10), nx.grid_2d_graph(2, 2)
+    u = rng.standard_normal((4, 60, 3))
+    d = u @ [1, 2, 3]
+    experiment = lmsnet.Experiment(data={"standardize": False}, method=[{"filter": "lms", "mu": np.float64(0.1)}])
+
+    async def notebook_cell():
+        return lmsnet.run(experiment, graph=graph, data=(u, d), report=False)
+
+    result = asyncio.run(notebook_cell())
+    assert result["atc"].weights == pytest.approx(network.atc(u, d, nx.to_numpy_array(graph), 0.1)[:, -1], abs=1e-12)
+    assert result["atc"].mse.shape == result["atc"].rounds.shape == (60,)
+    assert lmsnet.load(result.folder).summary == result.summary
+
+
+def test_results_overlay_on_one_axis():
+    ax, experiment = Figure().subplots(), s8({"name": "_$a$"}, rounds=200, trials=3)
+    theory = lmsnet.predict(experiment)
+    for result in (theory, lmsnet.simulate(experiment)):
+        result.plot(ax)
+    assert [text.get_text().strip() for text in ax.get_legend().get_texts()] == ["_$a$, theory", "_$a$, simulated"]
+    assert ax.lines[0].get_ydata() == pytest.approx(10 * np.log10(theory["_$a$"].msd))
+    assert not Path("runs").exists()
+
+
+def test_own_filter_and_rule_in_the_simulator_and_on_sockets_with_faults():
+    Path("mine.py").write_text(MINE)
+    method = {"filter": "mine:SignError", "weights": "mine:Timid", "options": {"share": 0.1}}
+    experiment = s8(method, {"protocol": "dlms", "filter": "mine:SignError"}, rounds=400)
+    measured = lmsnet.run(experiment, report=False)
+    assert measured["atc"].weights == pytest.approx(lmsnet.simulate(experiment, trials=1)["atc"].weights, abs=1e-12)
+    assert lmsnet.simulate(experiment, trials=5)["atc"].summary["steady_msd_db"] < -20
+
+    experiment.raw["fault"] = [{"kind": "kill", "node": 2, "round": 300, "restart_after_s": 0.1}]
+    struck = lmsnet.run(experiment.only(["atc"]), report=False)
+    Path("mine.py").unlink()  # the run folder has its own copy
+    assert struck["atc"].summary["nodes"]["2"]["boots"] == 2
+    assert summary("replay", struck.folder)["largest_difference"] < 1e-9
+
+
+@pytest.mark.parametrize("command", ["run", "simulate"])
+@pytest.mark.parametrize(
+    ("name", "words"), [("Broken", "return w, 1 / 0"), ("Forgetful", "must return (weights, error)")]
+)
+def test_a_mistake_ends_the_run_with_the_node_and_the_traceback(command, name, words):
+    Path("mine.py").write_text(MINE)
+    said = cli(command, save(s8({"filter": f"mine:{name}"})), "--no-report", status=1).stderr
+    assert words in said
+    assert "crashed in round 0" in said
+    assert "atc: node " in said
+
+
+@pytest.mark.parametrize(
+    ("table", "links"),
+    [
+        ({"topology": name}, links)
+        for name, links in {"ring": 9, "line": 8, "star": 8, "grid": 12, "complete": 36}.items()
+    ]
+    + [({"topology": "nearest", "neighbours": 1, "positions": [[x + 100 * (x > 4), 0] for x in range(9)]}, 8)],
+)
+def test_topologies(table, links):
+    graph = nx.Graph(resolve(lmsnet.Experiment(network=table | {"nodes": 9})).plans[0].layout.graph)
+    assert (len(graph), graph.number_of_edges(), nx.is_connected(graph)) == (9, links, True)
+
+
+@pytest.mark.parametrize("name", examples.names())
+def test_a_run_folders_experiment_gives_the_same_plans_again(name):
+    experiment = lmsnet.Experiment.load(name)
+    study = resolve(experiment)
+
+    folder = RunFolder.create(Path("again"), "run", [study])
+    assert resolve(lmsnet.Experiment.load(folder.path / "experiment.toml")).plans == study.plans
+    assert [entry.plan for entry in folder.entries] == study.plans

@@ -1,0 +1,188 @@
+import json
+import re
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tomli_w
+
+import lmsnet
+from lmsnet_deploy import bundle
+from support import cli, events, need, s8, save, until
+
+RING = lmsnet.Experiment(network={"nodes": 6}, method=[{}])
+
+
+def run(lan, experiment, *options, **more):
+    words = "run", save(experiment), "--hosts", lan.hosts_file, "--out", "out", "--no-report"
+    return lan.cli(*words, *options, **more).stdout
+
+
+def status(lan):
+    return json.loads(lan.cli("status", "out", "--json").stdout)
+
+
+def on_hosts(lan):
+    """The hosts' own copies of the present run."""
+    return list(lan.folder.glob(f"*/runs/{json.loads(Path('out/manifest.json').read_text())['id']}"))
+
+
+def only_sshd_is_left(lan):
+    return all(len(lan.processes(machine)) == 1 for machine in (1, 2, 3))
+
+
+def test_check_and_install_from_nothing(lan):
+    assert lan.first_check.count("lmsnet is not installed; run lmsnet hosts install") == 3
+    assert lan.first_install.count("installed lmsnet") == 3
+    assert lan.cli("hosts", "install", lan.hosts_file).stderr.count("up to date") == 3
+    assert "FAILED" not in lan.cli("hosts", "check", lan.hosts_file).stdout
+
+
+def test_check_names_each_failure_and_its_fix(lan):
+    lan.drop(2, "tcp dport 5601 reject with tcp reset")
+    hosts = lmsnet.Experiment.load(lan.hosts_file).raw | {"ssh_config": str(lan.folder / "ssh config")}
+    hosts["host"][2]["python"] = "python9"
+    hosts["host"] += [{"ssh": name} for name in ("-oProxyCommand=touch pwned", "a b'; touch pwned")]
+    Path("hosts.toml").write_text(tomli_w.dumps(hosts))
+    found = json.loads(lan.cli("hosts", "check", "hosts.toml", "--json", status=2).stdout)
+    assert "10.77.0.2:5601 (Connection refused); open the port" in found[0]["reaches"]["text"]
+    assert "install Python 3.11" in found[2]["python"]["text"]
+    assert [host["ssh"]["ok"] for host in found] == [True] * 3 + [False] * 2
+    assert not Path("pwned").exists()
+
+
+def test_a_run_equals_the_simulator_and_shows_nothing_on_the_wire(lan, spawn):
+    for k, name in enumerate(["-rf", "a b", 'it\'s "x"', "$(x)"]):
+        np.savetxt(f"./{name}.csv", np.random.default_rng(k).standard_normal(300).cumsum(), header="level", comments="")
+    Path("mine.py").write_text(
+        "class Half:\n    def weights(self, own, heard):\n        return dict.fromkeys(heard, 0.25)\n"
+    )
+    methods = [
+        {"name": "my rule; $(x)", "filter": "nlms", "weights": "mine:Half"},
+        {"protocol": "incremental"},
+        {"protocol": "center"},
+    ]
+    experiment = lmsnet.Experiment(data={"files": "*.csv", "target": "level"}, method=methods)
+    capture = spawn(
+        *lan.inside(1), "tcpdump", "-U", "-Z", "root", "-i", "eth0", "-w", "wire.pcap", "portrange 5599-5603"
+    )
+    assert "listening" in capture.stderr.readline()
+    measured = json.loads(run(lan, experiment, "--json"))["methods"]
+    capture.terminate()
+    for name, method in lmsnet.simulate(experiment).items():
+        assert np.array([node["weights"] for node in measured[name]["nodes"].values()]) == pytest.approx(
+            method.weights, abs=1e-9
+        )
+
+    wire = Path("wire.pcap").read_bytes()
+    estimate = np.array(
+        json.loads(Path("out/center/coordinator/001/model.json").read_text())["memory"]["learner"]["state"]
+    )
+    assert len(wire) > 100_000
+    assert estimate[1].tobytes() not in wire
+    assert b"moment-rls" not in wire  # which every greeting holds
+    until(lambda: only_sshd_is_left(lan))
+
+
+def test_faults_by_script_and_by_hand_a_partition_and_packet_loss(lan):
+    kill = {"kind": "kill", "node": 4, "round": 50, "restart_after_s": 0.5}
+    experiment = lmsnet.Experiment(**RING.raw, run={"rounds": 100_000, "rate_hz": 50}, fault=[kill])
+    run(lan, experiment, "--detach")
+    try:
+        until(lambda: (node := status(lan)["nodes"]["4"])["boots"] == 2 and node["neighbours"] == [3, 5])
+        for action in ("kill", "restart", "pause", "resume"):
+            lan.cli(action, "out", 2)
+        until(lambda: status(lan)["nodes"]["2"]["neighbours"] == [1, 3])
+
+        pid = status(lan)["nodes"]["0"]["pid"]
+        key = Path(Path(f"/proc/{pid}/cmdline").read_text().split("\0")[3]) / "key"
+        assert (key.stat().st_mode & 0o777, key.parent.stat().st_mode & 0o777) == (0o600, 0o700)
+        secret = key.read_bytes().strip()
+
+        def neighbours_of_0():
+            return events(lan.folder / "plain/runs" / on_hosts(lan)[0].name / "atc/node-0", "neighbours")[-1]
+
+        lan.drop(1, "ip saddr { 10.77.0.2, 10.77.0.3 } drop")
+        for machine in (2, 3):
+            lan.drop(machine, "ip saddr 10.77.0.1 drop")
+        until(lambda: neighbours_of_0()["alive"] == [], 10)
+        time.sleep(3)
+        for machine in (1, 2, 3):
+            lan.drop(machine)
+        healed_at = time.time()
+        until(lambda: neighbours_of_0()["alive"] == [1, 5], 10)
+        assert neighbours_of_0()["time"] - healed_at < 3
+
+        lan.drop(2, "tcp dport != 22 tcp sport != 22 numgen random mod 100 < 5 drop")
+        before = status(lan)["nodes"]["1"]["round"]
+        until(lambda: status(lan)["nodes"]["1"]["round"] > before + 150)
+    finally:
+        method = json.loads(lan.cli("stop", "out", "--json").stdout)["methods"]["atc"]
+    assert [node["boots"] for node in method["nodes"].values()] == [1, 1, 2, 1, 2, 1]
+    assert np.array([node["weights"] for node in method["nodes"].values()]) == pytest.approx(0.5, abs=0.03)
+    faults = [(f["kind"], f["node"]) for f in map(json.loads, Path("out/faults.jsonl").read_text().splitlines())]
+    assert faults == [("kill", 4), ("restart", 4), ("kill", 2), ("restart", 2), ("pause", 2), ("resume", 2)]
+    assert json.loads(lan.cli("replay", "out", "--json", "--no-report").stdout)["largest_difference"] < 1e-9
+    until(lambda: only_sshd_is_left(lan))
+    assert not key.exists()
+    assert not any(secret in path.read_bytes() for root in (Path("out"), *on_hosts(lan)) for path in root.rglob("*.*"))
+
+
+def test_a_run_outlives_the_workstation_and_is_collected_later(lan, spawn):
+    kill = {"kind": "kill", "node": 1, "round": 400, "restart_after_s": 0.2}
+    experiment = s8({}, {"protocol": "cta"}, fault=[kill], rounds=1000, rate_hz=150)
+    words = "run", save(experiment), "--hosts", lan.hosts_file, "--out", "out"
+    launcher = spawn(*lan.inside(9), "lmsnet", *words)
+    until(
+        lambda: Path("out/manifest.json").exists() and sum(len(events(root, "joined")) for root in on_hosts(lan)) == 8
+    )
+    lan.drop(9, "drop")
+    launcher.kill()
+    until(lambda: sum(len(events(root, "finished")) for root in on_hosts(lan)) == 8, 60)
+
+    lan.drop(9)
+    lan.drop(3, "tcp dport 22 reject with tcp reset")
+    partly = lan.cli("report", "out", "--json", "--no-report")
+    nodes = json.loads(partly.stdout)["methods"]["atc"]["nodes"]
+    assert [k for k, node in nodes.items() if node["status"] != "finished"] == ["2", "5"]
+    assert nodes["2"]["status"] == "unreachable"
+    assert "cannot log in to root@pi3" in partly.stderr
+
+    lan.drop(3)
+    methods = json.loads(lan.cli("report", "out", "--json", "--no-report").stdout)["methods"]
+    assert [node["status"] for node in methods["atc"]["nodes"].values()] == ["finished"] * 8
+    assert (methods["atc"]["nodes"]["1"]["boots"], methods["cta"]["status"]) == (2, "not run")
+
+
+def test_units_are_valid_and_their_commands_work(lan, spawn):
+    need(shutil.which("systemd-analyze"), "systemd")
+    reader = "echo temp; seq 1 60 | awk '{ printf \"%f\\n\", sin($1) }'"
+    done = lan.cli("hosts", "units", lan.hosts_file, "--target", "temp", "--reader", reader)
+    units = [Path(line) for line in done.stdout.splitlines() if line.endswith(".service")]
+    verdict = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
+    assert (len(units), verdict.returncode) == (3, 0)
+    assert "lmsnet-" not in verdict.stderr
+
+    cli("keygen", "lab.key")
+    nodes = []
+    for machine, unit in enumerate(units, 1):
+        line = next(line for line in unit.read_text().splitlines() if line.startswith("ExecStart="))
+        words = [
+            json.loads(word).replace("%%", "%").replace("$$", "$") for word in re.findall(r'"(?:[^"\\]|\\.)*"', line)
+        ]
+        for path in ("lab.key", unit.with_name("experiment.toml")):
+            shutil.copy(path, words[3])
+        nodes.append(spawn(*lan.inside(machine), *words, "--json"))
+    for node in nodes:
+        out, err = node.communicate(timeout=60)
+        assert json.loads(out)["status"] == "finished", err
+        assert "no answer" not in err
+
+
+def test_the_bundle_for_a_raspberry_pi_resolves():
+    names = [path.name for path in bundle.gather(Path("wheels"), "3.11", "aarch64", "2.36")]
+    assert all("aarch64" in name or "none-any" in name for name in names)
+    assert {"lmsnet", "numpy", "pyzmq", "supervisor", "pip"} <= {name.split("-")[0] for name in names}
