@@ -1,6 +1,7 @@
 """Cells to numbers, with a decimal point or a decimal comma."""
 
 from collections.abc import Collection, Sequence
+from typing import NoReturn
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,8 @@ GROUPED = {".": r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?", ",": r"[+-]?[1-9]\d{0
 
 
 def tidy(cells: Array) -> pd.Series:
-    text = pd.Series(cells, dtype=object).str.strip().str.replace("\u2212", "-")
-    return text.str.replace(r"(?<=\d)[ '\u2019\u00a0\u202f](?=\d{3}(?!\d))", "", regex=True)
+    text = pd.Series(cells, dtype=object).str.normalize("NFKC").str.strip().str.replace("\u2212", "-")
+    return text.str.replace(r"(?<=\d)[ '\u2019](?=\d{3}(?!\d))", "", regex=True)
 
 
 def read_as(text: pd.Series, decimal: str) -> Array:
@@ -26,29 +27,41 @@ def read_as(text: pd.Series, decimal: str) -> Array:
     return text.where(text.str.fullmatch(PLAIN), "nan").to_numpy().astype(float)
 
 
+class Column:
+    """A column of text, and what it would mean with either decimal sign."""
+
+    def __init__(self, sheet: Sheet, name: str, missing: Collection[str], decimal: str | None) -> None:
+        self._sheet, self._name = sheet, name
+        self._codes, self._spellings = pd.factorize(sheet[name])  # readings repeat, so each is parsed once
+        text = tidy(self._spellings)
+        text = text.mask(text.str.casefold().isin(missing), "")
+        readings = {sign: read_as(text, sign) for sign in decimal or ".,"}
+        failures = {sign: (text != "").to_numpy() & np.isnan(values) for sign, values in readings.items()}
+        self.readings = {sign: readings[sign] for sign in readings if not failures[sign].any()}
+        self.has_commas = bool(text.str.contains(",").any())
+        if not self.readings:
+            spelling = int(min(failures.values(), key=np.sum).argmax())
+            marker = self._spellings[spelling].strip()[:40].replace('"', "'")
+            self._refuse(spelling, f'which is not a number; if it marks a gap, set data.missing = ["{marker}"]')
+
+    def numbers(self, signs_in_file: set[str]) -> Array:
+        """Only numbers such as 1,234 fit both signs. The other columns may settle those."""
+        signs = self.readings.keys() & signs_in_file or self.readings.keys()
+        if len(signs) == 2 and self.has_commas:
+            differs = np.nan_to_num(self.readings["."] - self.readings[","]) != 0
+            problem = 'and the comma may mark decimals or thousands; set data.decimal to "," or "."'
+            self._refuse(int(differs.argmax()), problem)
+        return self.readings["." if "." in signs else ","][self._codes]
+
+    def _refuse(self, spelling: int, problem: str) -> NoReturn:
+        place = self._sheet.place(int(np.argmax(self._codes == spelling)))
+        raise BadInput(f"{place}: {self._name} is {self._spellings[spelling][:40]!r}, {problem}")
+
+
 def to_numbers(sheet: Sheet, names: Sequence[str], missing: Collection[str], decimal: str | None) -> Array:
-    """(rows, columns), with NaN for what is missing. One file has one decimal sign."""
-    cells = np.column_stack([sheet[name] for name in names])
-    if cells.dtype != object:
-        return cells
-    codes, distinct = pd.factorize(cells.ravel())  # readings repeat, so each spelling is parsed once
-    text = tidy(distinct)
-    text = text.mask(text.str.casefold().isin(missing), "")
-    is_given = (text != "").to_numpy()
-
-    def complain(spelling: int, problem: str) -> BadInput:
-        row, column = divmod(int(np.argmax(codes == spelling)), len(names))
-        return BadInput(f"{sheet.place(row)}: {names[column]} is {distinct[spelling][:40]!r}, {problem}")
-
-    has_commas = text.str.contains(",").any()
-    readings = {sign: read_as(text, sign) for sign in decimal or (".," if has_commas else ".")}
-    failures = {sign: is_given & np.isnan(values) for sign, values in readings.items()}
-    best = min(failures, key=lambda sign: failures[sign].sum())
-    if failures[best].any():
-        spelling = int(failures[best].argmax())
-        marker = distinct[spelling].strip()[:40].replace('"', "'")
-        raise complain(spelling, f'which is not a number; if it marks a gap, set data.missing = ["{marker}"]')
-    if len(readings) == 2 and not any(failed.any() for failed in failures.values()):
-        spelling = int((is_given & (readings["."] != readings[","])).argmax())
-        raise complain(spelling, 'and the comma may mark decimals or thousands; set data.decimal to "," or "."')
-    return readings[best][codes].reshape(cells.shape)
+    """(rows, columns), with NaN for what is missing."""
+    if sheet[names[0]].dtype != object:
+        return np.column_stack([sheet[name] for name in names])
+    columns = [Column(sheet, name, missing, decimal) for name in names]
+    signs = {sign for column in columns if len(column.readings) == 1 for sign in column.readings}
+    return np.column_stack([column.numbers(signs) for column in columns])

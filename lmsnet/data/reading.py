@@ -132,7 +132,12 @@ def _split(sheet: Sheet, data: Data, file_name: str) -> Iterator[tuple[str, Arra
         for column, name in enumerate(names):
             yield name, every_row, values[:, column : column + 1]
     elif data.sensor:
-        labels = pd.Series(sheet[data.sensor].astype(str)).str.strip().str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
+        labels = (
+            pd.Series(sheet[data.sensor].astype(str))
+            .str.normalize("NFKC")
+            .str.strip()
+            .str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
+        )
         is_blank = (labels == "").to_numpy()
         if is_blank.any():
             raise BadInput(f"{sheet.place(int(is_blank.argmax()))}: {data.sensor} is empty; name the sensor")

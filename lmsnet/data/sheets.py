@@ -11,8 +11,8 @@ from pathlib import Path
 
 import clevercsv
 import numpy as np
-from charset_normalizer import from_bytes
 
+from lmsnet.data.decoding import decode
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, require, suggest
@@ -67,11 +67,11 @@ def open_sheet(path: Path, wanted: Sequence[str], everything: bool = False, enco
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
     try:
-        decoded = content.decode(encoding) if encoding else from_bytes(content).best()
-    except (LookupError, UnicodeError) as error:
+        decoded = decode(content, encoding)
+    except LookupError as error:
         raise BadInput(f"{path.name} cannot be read as {encoding}: {error}; correct data.encoding") from None
     require(decoded is not None, f"{path.name} is not text; save it as CSV, or name its encoding in data.encoding")
-    return _open_text(path, str(decoded).removeprefix("\ufeff").rstrip("\0\x1a"), wanted, everything)
+    return _open_text(path, str(decoded).rstrip("\0\x1a"), wanted, everything)
 
 
 def _open_signal(path: Path) -> Sheet:

@@ -6,10 +6,10 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
-from charset_normalizer import from_bytes
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
+from lmsnet.data.decoding import decode
 from lmsnet_node.errors import BadInput, require, suggest
 from lmsnet_node.settings.table import Table
 
@@ -20,7 +20,9 @@ LARGEST_FILE = 4 * 2**20
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         require(path.stat().st_size <= LARGEST_FILE, f"{path} is over 4 MB; is it data rather than settings?")
-        return tomllib.loads(str(from_bytes(path.read_bytes()).best() or "\0").removeprefix("\ufeff"))
+        text = decode(path.read_bytes())
+        require(text is not None, f"{path} is not text; give a TOML file, such as lmsnet init writes")
+        return tomllib.loads(text or "")
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
     except tomllib.TOMLDecodeError as error:

@@ -1,6 +1,7 @@
 """Files as people save them give the same result as a clean one, or a message that names the cause."""
 
 import random
+import unicodedata
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -50,6 +51,7 @@ SAME = {
     "quoted decimal commas": text(rows(number=lambda v: f'"{comma(v)}"')),
     "thousands": text(rows(number=lambda v: f'"{v:,}"')),
     "tabs": text(rows(separator="\t"), HEADER.replace(",", "\t")),
+    "decomposed accents": unicodedata.normalize("NFD", text()),
     "byte-order mark": text().encode("utf-8-sig"),
     "utf-16": text().encode("utf-16"),
     "windows-1252 with crlf": text().replace("\n", "\r\n").encode("cp1252"),

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import SHARED_DATA, cli, need, summary
 
 import lmsnet
 from lmsnet import examples
+from support import SHARED_DATA, cli, need, summary
 
 
 @pytest.mark.parametrize(

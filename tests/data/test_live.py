@@ -1,13 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from support import MOLENE, SHARED_DATA, db, need
 
 import lmsnet
-from dataclasses import replace
 from lmsnet.experiment.study import resolve
 from lmsnet.simulator.network import VirtualNetwork
 from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.sources.live import Live, Rows
+from support import MOLENE, SHARED_DATA, db, need
 
 ROUNDS_PER_ROW = 200
 

@@ -1,10 +1,10 @@
 from pathlib import Path
 
 import pytest
-from support import cli, s8
 
 import lmsnet
 from lmsnet.experiment.study import resolve
+from support import cli, s8
 
 CASES = {
     "[run]\nround = 5": "[run]: unknown key 'round'; it belongs in [fault]",
@@ -24,7 +24,7 @@ CASES = {
     "[[method]]\nname = 'a'\n[[method]]\nname = 'a'": "two methods are named 'a'",
     "[network]\nedges = [[0, 1], [2, 3], [3, 4]]": "not connected: no link joins nodes 0, 1",
     "[network]\nnodes = 3\nedges = [[0, 3]]": "is 3; it must be from 0 to 2",
-    "[network]\ntopology = 'line'\nnodes = 4\n[[method]]\nprotocol = 'dlms-bridge'\nbridges = [0, 3]": "[1, 2] would do",
+    "network = {topology = 'line', nodes = 4}\nmethod = [{name = 'dlms-bridge', bridges = [0, 3]}]": "[1, 2] would do",
     "[network]\nnodes = 3\n[signal]\nnoise_var = [1, 2]": "2 entries for 3 nodes",
     "[signal]\ntaps = 3\ntruth = [1, 2]": "truth has 2 entries; taps is 3",
     "[signal]\n[data]\ntarget = 'x'": "keep one",

@@ -8,9 +8,9 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import ROOT, need
 
 from lmsnet_deploy import bundle
+from support import ROOT, need
 
 
 def sh(*words, **options):

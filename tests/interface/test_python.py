@@ -7,13 +7,13 @@ import networkx as nx
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from oracles import network
-from support import cli, s8, save, summary
 
 import lmsnet
 from lmsnet import examples
 from lmsnet.experiment.study import resolve
 from lmsnet.results.folder import RunFolder
+from oracles import network
+from support import cli, s8, save, summary
 
 MINE = """
 import numpy as np

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scenarios import g100
-from support import cli, need, s8, save
 
 import lmsnet
+from scenarios import g100
+from support import cli, need, s8, save
 
 HOSTILE = ["<script>document.title='x'</script>", "=1+1 $x$ </text><img src=x>", "_\x1b[2J"]
 

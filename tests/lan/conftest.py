@@ -11,9 +11,8 @@ from pathlib import Path
 import pytest
 import tomli_w
 
-from support import cli, need, until
-
 from lmsnet_deploy import bundle
+from support import cli, need, until
 
 HOSTS = (1, 2, 3)
 WORKSTATION = 9

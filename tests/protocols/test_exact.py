@@ -12,14 +12,14 @@ from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.protocols.channel import Channel
 from lmsnet_node.protocols.messages import STEPS_PER_ROUND
 from oracles import local, network
-from support import S8_EDGES, S8_NOISE, exact_samples, plan_of, s8, s8_adjacency
+from support import PROTOCOLS, S8_EDGES, S8_NOISE, exact_samples, plan_of, s8, s8_adjacency
 
 
-def final_weights(assembly, sources=None):
+def final_weights(assembly, sources=None, starts=None):
     """With random delays, so that messages overtake each other."""
     dice = random.Random(0)
     virtual = VirtualNetwork(assembly, lambda *_: None, sources, latency=lambda: dice.expovariate(300))
-    virtual.run()
+    virtual.run(starts=starts)
     return np.array([virtual.processes[k].member.learner.weights for k in assembly.plan.layout.nodes])
 
 
@@ -89,3 +89,12 @@ def test_several_samples_a_round_are_local_steps_between_exchanges():
                 w[k] = local.nlms(w[k], None, u, u, d - u @ w[k], mu=0.5)[0]
         w = network.weights(s8_adjacency(), "metropolis") @ w
     assert final_weights(NetworkAssembly(plan)) == pytest.approx(w, abs=1e-12)
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_the_order_of_starting_makes_no_difference(protocol):
+    assembly = NetworkAssembly(plan_of(s8({"protocol": protocol}, rounds=20)))
+    together = final_weights(assembly)
+    for dice in map(random.Random, range(10)):
+        starts = {member: dice.uniform(0, 8) for member in assembly.plan.members}
+        assert (final_weights(assembly, starts=starts) == together).all()

@@ -94,7 +94,7 @@ class Ring(Member):
             since = watched[peer.id] = self._watched.get(peer.id, now)
             peer.owed_status |= peer.id not in self._watched
             answers_by = max(since, self.woke_at) + self.beat_s if not peer.closed else -inf
-            if is_starting and not peer.boot:
+            if is_starting and (peer.alive or not peer.boot):
                 answers_by = max(answers_by, self.gives_up_at)
             if (peer.alive and peer.hears_us) or peer.phase is self.phase is FINISHED:
                 candidates.append(peer.id)

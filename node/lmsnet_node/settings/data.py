@@ -1,5 +1,6 @@
 """The [data] table: which columns of a recording, or of live lines, make a sample."""
 
+import unicodedata
 from dataclasses import dataclass, field
 
 from lmsnet_node import limits
@@ -8,14 +9,14 @@ from lmsnet_node.settings.plan import Model
 from lmsnet_node.settings.table import Table
 
 WIDE_COLUMN = "value"
-ALWAYS_MISSING = ("", "na", "nan", "n/a", "#n/a", "null", "none", "inf", "-inf")
+ALWAYS_MISSING = ("", "na", "nan", "n/a", "#n/a", "#div/0!", "#value!", "null", "none", "inf", "-inf")
 DEFAULT_LAGS = [1, 2, 3]
 LONGEST_LAG = 1_000_000
 
 
 def column_key(name: str) -> str:
     """Headers match whatever their letter case and spacing."""
-    return "".join(name.replace("_", " ").split()).casefold()
+    return "".join(unicodedata.normalize("NFKC", name).replace("_", " ").split()).casefold()
 
 
 @dataclass(frozen=True)
