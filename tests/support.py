@@ -16,14 +16,6 @@ import lmsnet
 from lmsnet.experiment.study import resolve
 
 ROOT = Path(__file__).parent.parent
-SHARED_DATA = ROOT.parent / "shared" / "data"
-MOLENE = {
-    "files": "molene/*.txt",
-    "time": "date",
-    "target": "t",
-    "missing": ["mq"],
-    "inputs": {"t": [1, 2, 24], "u": 1, "ff": 1, "rr1": 1},
-}
 
 S8_EDGES = [[k, (k + 1) % 8] for k in range(8)] + [[0, 2], [0, 4], [1, 5]]
 S8_NOISE = [0.01, 0.02, 0.05, 0.1, 0.01, 0.2, 0.03, 0.5]

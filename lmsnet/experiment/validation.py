@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Mapping
 from dataclasses import fields
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from lmsnet_node.settings.table import Table
 
 T = TypeVar("T", bound=Table)
 LARGEST_FILE = 4 * 2**20
+_adapter: Any = cache(TypeAdapter)  # building one takes far longer than using it
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -34,7 +36,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 def validate(kind: type[T], raw: Mapping[str, Any], origin: str, tables: Mapping[str, type[Table]]) -> T:
     """`tables` gives the type of each sub-table, for suggestions."""
     try:
-        return TypeAdapter(kind).validate_python(raw)
+        return _adapter(kind).validate_python(raw)
     except ValidationError as error:
         problems = error.errors()
         # A misspelt key also makes the right one missing, and is the better thing to report.

@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 
 import lmsnet
+import recordings
 from lmsnet import examples
-from support import SHARED_DATA, cli, need, summary
+from support import cli, summary
 
 
 @pytest.mark.parametrize(
@@ -21,8 +22,7 @@ from support import SHARED_DATA, cli, need, summary
     ],
 )
 def test_init_then_run_on_real_recordings(files, target, found, sensors):
-    need(SHARED_DATA.exists(), "the real recordings in ../shared/data")
-    cli("init", SHARED_DATA / files, "--target", target)
+    cli("init", recordings.folder() / files, "--target", target)
     assert tomllib.loads(Path("experiment.toml").read_text())["data"].items() >= found.items()
     method = summary("run", "experiment.toml", "--set", "rounds=400")["methods"]["atc"]
     assert len(method["nodes"]) == sensors

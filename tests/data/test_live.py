@@ -8,7 +8,8 @@ from lmsnet.experiment.study import resolve
 from lmsnet.simulator.network import VirtualNetwork
 from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.sources.live import Live, Rows
-from support import MOLENE, SHARED_DATA, db, need
+from recordings import real_task
+from support import db
 
 ROUNDS_PER_ROW = 200
 
@@ -29,8 +30,7 @@ class Fed(Live):
 
 
 def test_slow_live_sensors_predict_like_the_recorded_run():
-    need(SHARED_DATA.exists(), "the real recordings in ../shared/data")
-    experiment = lmsnet.Experiment(SHARED_DATA, data=MOLENE, method=[{}])
+    experiment = real_task("molene", {})
     study = resolve(experiment)
     plan, columns = study.plans[-1], study.recording.columns
     run = replace(plan.run, rounds=len(columns[0]) * ROUNDS_PER_ROW)

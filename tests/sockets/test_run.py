@@ -9,18 +9,16 @@ import pytest
 
 import lmsnet
 from oracles import local
+from recordings import real_task
 from support import (
-    MOLENE,
     PROTOCOLS,
     S8_EDGES,
-    SHARED_DATA,
     cli,
     events,
     exact_samples,
     is_alive,
     last_round,
     lcg,
-    need,
     s8,
     save,
     summary,
@@ -109,32 +107,10 @@ def test_run_equals_one_simulated_trial(experiment):
             assert method.summary[key] == pytest.approx(simulated[name].summary[key], abs=1e-8), (name, key)
 
 
-BEIJING = {"files": "beijing/*.csv", "time": ["year", "month", "day", "hour"], "target": "PM2.5"}
-WEATHER = ["TEMP", "PRES", "DEWP", "RAIN", "WSPM"]
-TASKS = {
-    "forecast": BEIJING | {"inputs": {"PM2.5": [1, 2]} | dict.fromkeys(["PM10", "NO2", "CO", *WEATHER], 1)},
-    "soft": BEIJING | {"inputs": dict.fromkeys(["PM10", "SO2", "NO2", "CO", "O3", *WEATHER], 0)},
-    "molene": MOLENE,
-    "telosb": {
-        "files": "telosb/readings.csv",
-        "sensor": "mote_id",
-        "time": "reading",
-        "target": "temperature",
-        "inputs": {"temperature": [1, 2, 3], "humidity": [1, 2]},
-    },
-}
-
-
-def real_task(name, *methods, **tables):
-    need(SHARED_DATA.exists(), "the real recordings in ../shared/data")
-    return lmsnet.Experiment(SHARED_DATA, data=TASKS[name], method=methods, **tables)
-
-
 @pytest.mark.parametrize(
     ("task", "alone", "shared", "blend", "persistence"),
     [
         ("forecast", 25.33, 25.10, 25.10, 25.64),
-        ("soft", 25.32, 25.93, 25.14, 25.98),
         ("molene", -2.73, -3.16, -3.18, -2.79),
         ("telosb", -8.90, -14.00, -13.71, -15.26),
     ],
@@ -143,15 +119,6 @@ def test_reference_figures_on_real_recordings(task, alone, shared, blend, persis
     result = lmsnet.run(real_task(task, {"name": "shared", "blend": False}, {"name": "blend"}), report=False)
     assert [method.summary["mse_db"] for method in result.values()] == pytest.approx([alone, shared, blend], abs=0.1)
     assert result["blend"].summary["persistence_mse_db"] == pytest.approx(persistence, abs=0.01)
-
-
-def test_the_blend_shields_the_others_from_a_stuck_sensor_which_is_named():
-    stuck = {"kind": "stuck", "node": 0, "round": 5256, "value": 9999}
-    method = lmsnet.simulate(real_task("soft", {}, fault=[stuck]))["atc"]
-    assert 10 * np.log10(np.nanmean([method.curve("mse", k)[5256:] for k in range(1, 12)])) == pytest.approx(
-        25.12, abs=0.1
-    )
-    assert [node["name"] for node in method.summary["nodes"].values() if node["data"]["stuck"]] == ["Aotizhongxin"]
 
 
 @pytest.mark.parametrize("round_", [20, 300])

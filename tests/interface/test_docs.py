@@ -1,0 +1,46 @@
+"""Every command and code sample of the docs is run, page by page, in order."""
+
+import os
+import re
+import subprocess
+import sys
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+from lmsnet import examples
+from lmsnet.experiment.tables import TABLES
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"(<!-- not run: [^\n]+ -->\n)?^```(\w+)\n(.*?)^```$", re.S | re.M)
+# A bare `wait` would hide the failure of a node in the background.
+PRELUDE = 'set -eo pipefail; wait() { for pid in $(jobs -p); do builtin wait "$pid"; done; }\n'
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if re.search("```(sh|python)", page.read_text())], ids=lambda page: page.name
+)
+def test_samples_run(page):
+    Path("scripts").mkdir()
+    Path("scripts/run").symlink_to(ROOT / "scripts" / "run")
+    for is_excused, language, code in BLOCK.findall(page.read_text()):
+        if named := re.match(r"# (\S+\.(?:py|toml))\n", code):
+            Path(named[1]).write_text(code)
+        elif language in ("sh", "python") and not is_excused:
+            command = ["bash", "-c", PRELUDE + code] if language == "sh" else [sys.executable, "-c", code]
+            done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, env=os.environ)
+            assert done.returncode == 0, f"{code}\n{done.stderr}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / path if path else page).read_text(), re.M)
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], anchor
+
+
+def test_every_key_and_example_is_documented():
+    words = set(re.findall(r"`([\w-]+)", "".join(page.read_text() for page in PAGES)))
+    assert {key.name for table in TABLES.values() for key in fields(table)} | set(examples.names()) <= words
