@@ -122,7 +122,8 @@ class LockStep(Member):
         if offers := [p.offer for p in peers if p.alive and p.offer is not None]:
             self.learner.join(offers)
         if under_way:
-            self.round = min(min(p.step + 1 for p in under_way) // STEPS_PER_ROUND, self.rounds)
+            lowest = min(min(p.step + 1 for p in under_way) // STEPS_PER_ROUND, self.rounds)
+            self.round = max(lowest, self.round) if self.has_learnt else lowest  # no round is done twice
         if absent := [p.id for p in peers if not p.alive]:
             self.tell("absent", peers=absent)
         self.phase, self.step = RUNNING, self.round * STEPS_PER_ROUND - 1
