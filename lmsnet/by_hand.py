@@ -13,11 +13,13 @@ from lmsnet_node.errors import BadInput, require, require_range
 from lmsnet_node.graph import COORDINATOR, NodeId, label
 from lmsnet_node.runtime.addresses import Address
 from lmsnet_node.settings import Data, Layout, Method, Model, Plan, Run, Signal
+from lmsnet_node.settings.fault import SENSOR_FAULTS
 from lmsnet_node.settings.method import RINGS
 from lmsnet_node.settings.run import DEFAULT_RATE_HZ, DEFAULT_ROUNDS, LAN_TIMEOUT_S
 
 if TYPE_CHECKING:
     from lmsnet.data.recording import Recording
+    from lmsnet.experiment.definition import Experiment
 
 LOG_LIMIT_MB = 64.0
 LARGEST_ID = 59_000  # so that the default port exists
@@ -42,7 +44,7 @@ class Wishes:
     member: NodeId
     peers: dict[NodeId, Address]
     options: dict[str, dict[str, Any]]
-    experiment: str | None = None
+    experiment: "Experiment | None" = None
     method: str | None = None
     settings: list[str] = field(default_factory=list)
     data: str | None = None  # a file, or "-"
@@ -77,7 +79,9 @@ def set_up(wishes: Wishes) -> Setup:
     model = recording.model if recording else replace(data.model(), live=True) if data else Model.of(signal or Signal())
     method = tables.method[0].resolved(model.taps, bool(data))
     layout = _layout(wishes, tables, method, recording if has_all_sensors else None, folder)
-    remarks = []
+    remarks = list(recording.remarks if recording else ())
+    if data and data.time and is_live:
+        remarks.append("live lines are taken as they come, not by their time; send NA for a step with no reading")
     if data and data.standardize and method.filter != "moment-rls":
         if recording and has_all_sensors:
             model = recording.standardized()
@@ -89,12 +93,12 @@ def set_up(wishes: Wishes) -> Setup:
     rounds = -(-recording.steps // tables.run.samples_per_round) if recording else None
     follows_longest = tables.run.rounds is None and (bool(recording) or wishes.member == COORDINATOR)
     run = _run(wishes, tables.run, rounds or (DEFAULT_ROUNDS if wishes.experiment and signal else None), is_live)
-    faults = [f for f in tables.fault if method.protocol == "center" or COORDINATOR not in f.members()]
-    if any(fault.kind in ("kill", "pause", "cut") for fault in faults) and run.rate_hz is None:
+    faults = [fault for fault in tables.fault if fault.applies_to(method.protocol)]
+    if any(fault.plays_out_in_seconds for fault in faults) and run.rate_hz is None:
         run = replace(run, rate_hz=DEFAULT_RATE_HZ)
     sensor = max(wishes.member, 0) if has_all_sensors else 0
     for fault in faults:
-        if recording and fault.kind in ("stuck", "spike", "noisy") and fault.target == wishes.member:
+        if recording and fault.kind in SENSOR_FAULTS and fault.target == wishes.member:
             recording = recording.with_fault(fault, run, sensor)
     plan, more = soundness.completed(Plan(method, run, layout, model, signal, faults, follows_longest), folder)
     return Setup(plan, data, recording, sensor, folder, remarks + more)
@@ -111,7 +115,7 @@ def _tables(wishes: Wishes) -> tuple[Tables, Path]:
 
     from lmsnet.experiment.definition import Experiment, parse_setting
 
-    experiment = Experiment.load(wishes.experiment) if wishes.experiment else Experiment()
+    experiment = wishes.experiment or Experiment()
     protocol, names = options["method"].get("protocol"), experiment.method_names()
     protocols = dict(zip(names, (method.protocol_name for method in experiment.tables().method), strict=True))
     fitting = sorted(names, key=lambda name: (protocols[name] != protocol, protocols[name] == "alone"))
@@ -126,7 +130,9 @@ def _layout(wishes: Wishes, tables: Tables, method: Method, recording: "Recordin
     """The experiment's network if it has one, else this member and its peers."""
     member, listed = wishes.member, sorted(wishes.peers.keys() - {COORDINATOR})
     needs_graph = method.protocol == "dlms-bridge" or method.weights == "max-degree"
-    if not (tables.network.given() or (wishes.experiment and (needs_graph or not listed))):
+    # Live sensors cannot be counted from files, so a topology alone does not make a graph.
+    has_graph = tables.network.given().keys() - ({"topology"} if wishes.data == "-" else set())
+    if not (has_graph or (wishes.experiment and (needs_graph or not listed))):
         wish = "dlms-bridge" if method.protocol == "dlms-bridge" else "max-degree"
         require(not needs_graph, f"{wish} needs the whole graph; describe it in a file, and pass --experiment")
         is_needless = method.protocol == "alone" or (method.protocol == "center" and member != COORDINATOR)

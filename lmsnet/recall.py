@@ -62,7 +62,7 @@ class Recall:
                 u, d = source.rows(start, start + STEPS_AT_ONCE)
                 prediction = u @ w
                 error = d - prediction
-                for at in np.flatnonzero(np.isfinite(prediction)):
+                for at in np.flatnonzero(np.isfinite(prediction)).tolist():
                     step = start + at + source.lead
                     numbers = ("" if np.isnan(x) else f"{x:.10g}" for x in (d[at], prediction[at], error[at]))
                     writer.writerow((cell_text(sensor), recording.times.label(step), *numbers))

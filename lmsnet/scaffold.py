@@ -17,6 +17,7 @@ from lmsnet_node.runtime.files import write_whole
 COMMENTS = {
     "files": "relative to this file",
     "wide": "every column but the time is a sensor",
+    "ignore": "these are not",
     "sensor": "the column that names the sensor",
     "time": "rows are laid on a regular grid of these times",
     "step": "of that grid",
@@ -70,8 +71,7 @@ def from_files(
     from lmsnet.experiment.definition import Experiment
 
     path = _destination(out, "experiment.toml")
-    paths = [found.absolute() for found in find_files(patterns, Path()) if found.suffix != ".toml"]
-    require(paths, f"{patterns[0]} holds no data files")
+    paths = [found.absolute() for found in find_files(patterns, Path())]
     table, spare = survey(paths, target, given)
     experiment = Experiment(data=table | {"files": [str(found) for found in paths]})
     experiment.origin = "--set"
@@ -97,12 +97,13 @@ def from_files(
     layout = (
         "wide, a column per sensor" if data.wide else f"long, by {data.sensor}" if data.sensor else "a file per sensor"
     )
+    names = ", ".join(recording.names[:6]) + ", ..." * (len(recording.names) > 6)
     found = [
-        f"{counted(len(recording.names), 'sensor')} ({layout})",
+        f"{counted(len(recording.names), 'sensor')} ({layout}): {names}",
         f"{grid.steps:,} steps, {recording.model.grid}" + f", from {' and '.join(data.time_columns)}" * bool(data.time),
         *([f"missing values marked {', '.join(map(str, data.missing))}"] if data.missing else []),
     ]
-    return path, "; ".join(found)
+    return path, "\n".join(["; ".join(found), *recording.remarks])
 
 
 def _pattern(paths: list[Path], folder: Path) -> str | list[str]:

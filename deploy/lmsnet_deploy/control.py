@@ -58,12 +58,8 @@ def request(job: Job, action: str, member: NodeId | None = None) -> None:
     gives_up_at = time.monotonic() + ANSWER_S
     while is_held(job.control / LOCK) and time.monotonic() < gives_up_at:
         after = _entry(job, member)
-        if (
-            action != "stop"
-            and not path.exists()
-            and after != before
-            and not after["is_awaited"] * (action == "restart")
-        ):
+        has_acted = action != "stop" and not path.exists() and after != before
+        if has_acted and (action != "restart" or after["boots"] > before["boots"]):
             return
         time.sleep(0.01)
 

@@ -62,5 +62,11 @@ class Hosts(Table):
         shares[0] += [COORDINATOR] * (COORDINATOR in members)
         return shares
 
+    def default_nodes(self) -> list[NodeId]:
+        """Without an experiment: the nodes that the file places, and one more for each host that lists none."""
+        placed = [node for host in self.host for node in host.nodes or []]
+        free = sum(host.nodes is None for host in self.host)
+        return sorted(placed + [node for node in range(len(placed) + free) if node not in placed][:free])
+
     def port(self, member: NodeId) -> int:
         return self.base_port + member

@@ -17,6 +17,7 @@ from lmsnet_node.settings import Plan
 
 STATE, LOCK, REQUESTS = "state.json", "keeper.lock", "*.request"
 POLL_S = 0.02
+AT_ONCE = 0.0  # as a time of revival: a restart was asked for
 STOP_PATIENCE_S = 5.0
 SIGNALS = {"kill": signal.SIGKILL, "pause": signal.SIGSTOP, "resume": signal.SIGCONT}
 
@@ -106,6 +107,8 @@ class Keeper:
         if status == EXIT_DISK_FULL:
             charge.state = "crashed"
             self._fail("disk", f"the disk is full, so {name} could not write to {self._job.path}; free some space")
+        elif last["event"] == "stopped" and not self._is_stopping:
+            self._struck(member, charge, "kill")  # a plain `kill PID`
         elif last["event"] in files.ENDINGS:
             charge.state, charge.revives_at = last["event"], None
             if last["event"] in ("crashed", "refused"):
@@ -126,9 +129,9 @@ class Keeper:
         """A process that strikes itself by the script says so first; anything else was done by hand."""
         last = (self._job.last_events(member) or [{}])[-1]
         is_scripted = last.get("event") == "fault" and last["kind"] == kind and last["index"] != charge.fault_seen
-        restarts_now = charge.revives_at == 0
+        restarts_now = charge.revives_at == AT_ONCE
         charge.state, charge.by_script = "killed" if kind == "kill" else "paused", is_scripted
-        charge.revives_at = 0 if restarts_now else None
+        charge.revives_at = AT_ONCE if restarts_now else None
         if is_scripted:
             charge.fault_seen = last["index"]
             if (lasts_s := self._plan.faults[last["index"]].lasts_s) is not None:
@@ -136,7 +139,7 @@ class Keeper:
         self._record(kind, member, charge)
 
     def _revive(self, member: NodeId, charge: Charge) -> None:
-        if charge.state == "paused" and charge.revives_at:
+        if charge.state == "paused" and charge.revives_at != AT_ONCE:
             self._signal(charge, signal.SIGCONT)
         elif not charge.has_process:
             self._record("restart", member, charge)
@@ -151,7 +154,7 @@ class Keeper:
             elif charge := self._charges.get(request["member"]):
                 charge.by_script = False
                 if request["action"] == "restart":
-                    charge.revives_at = 0
+                    charge.revives_at = AT_ONCE
                 self._signal(charge, SIGNALS.get(request["action"], signal.SIGKILL))
             path.unlink()
 

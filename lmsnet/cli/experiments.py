@@ -40,6 +40,13 @@ def _task(
     return Task(experiment, None, out, not no_report, Terminal())
 
 
+def _sweep(given: list[str] | None) -> tuple[str, list[Any]] | None:
+    from lmsnet.experiment.definition import parse_sweep
+
+    require(len(given or []) < 2, "--sweep is given twice; sweep one key, and vary the other as methods or with --set")
+    return parse_sweep(given[0]) if given else None
+
+
 def _split(entry: str, names: list[str]) -> list[str]:
     return [entry] if entry in names else entry.split(",")
 
@@ -121,10 +128,9 @@ def simulate(
 ) -> None:
     """Simulate many trials in virtual time, with the same protocol code."""
     from lmsnet.cli.results import present
-    from lmsnet.experiment.definition import parse_sweep
 
     task = _task(experiment, settings, methods, out, no_report, trials)
-    present(task.simulate(parse_sweep(sweep) if sweep else None, workers, scheduler), as_json)
+    present(task.simulate(_sweep(sweep), workers, scheduler), as_json)
 
 
 def predict(
@@ -139,10 +145,9 @@ def predict(
 ) -> None:
     """Predict learning curves, steady state and stability from theory."""
     from lmsnet.cli.results import present
-    from lmsnet.experiment.definition import parse_sweep
 
     task = _task(experiment, settings, methods, out, no_report)
-    present(task.predict(parse_sweep(sweep) if sweep else None, best_step), as_json)
+    present(task.predict(_sweep(sweep), best_step), as_json)
 
 
 def compare(

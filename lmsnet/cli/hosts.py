@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -10,9 +10,6 @@ from typer import Argument, Option
 from lmsnet.cli import options
 from lmsnet.cli.console import print_json, say
 from lmsnet_node.errors import BadInput, require
-
-if TYPE_CHECKING:
-    from lmsnet_deploy.hosts import Hosts
 
 HostsPath = Annotated[Path, Argument(metavar="FILE", help="The hosts file.")]
 ForExperiment = Annotated[
@@ -31,13 +28,6 @@ def keygen(file: Annotated[Path, Argument(help="Where to write it.")]) -> None:
     say(f"wrote {file}; copy it to each node with scp -p, and pass --key {file}")
 
 
-def _listed_nodes(hosts: "Hosts") -> list[int]:
-    """Without an experiment: the nodes that the file places, and one more for each host that lists none."""
-    placed = [node for host in hosts.host for node in host.nodes or []]
-    free = sum(host.nodes is None for host in hosts.host)
-    return sorted(placed + [node for node in range(len(placed) + free) if node not in placed][:free])
-
-
 def check(file: HostsPath, experiment: ForExperiment = None, as_json: options.AsJson = False) -> None:
     """Check ssh, Python, architecture, our version, ports and reachability on every host."""
     from lmsnet.cli.results import print_table
@@ -49,7 +39,7 @@ def check(file: HostsPath, experiment: ForExperiment = None, as_json: options.As
 
     hosts = load_hosts(file)
     plans = resolve(Experiment.load(experiment)).plans if experiment else []
-    members = sorted({member for plan in plans for member in plan.members}) or _listed_nodes(hosts)
+    members = sorted({member for plan in plans for member in plan.members}) or hosts.default_nodes()
     examined = examine_all(hosts)
     examine_network(hosts, examined, members)
     if as_json:
@@ -90,6 +80,7 @@ def units(
 ) -> None:
     """Write systemd units that keep the nodes running for good."""
     from lmsnet.deployment import write_units
+    from lmsnet.experiment.definition import Experiment
     from lmsnet.launch import load_hosts
 
     hosts = load_hosts(file)
@@ -97,7 +88,8 @@ def units(
         not out.exists() or not any(out.iterdir()),
         f"{out} is not empty, and nothing is overwritten; choose another --out",
     )
-    written = write_units(hosts, _listed_nodes(hosts), experiment, method, reader, target, out)
+    settings = Experiment.load(experiment) if experiment else Experiment()
+    written = write_units(hosts, settings.set("data.target", target) if target else settings, method, reader, out)
     say("Make a key with `lmsnet keygen lab.key`. Then, for each host:")
     for host, paths in written:
         print("\n".join(map(str, paths)))

@@ -81,7 +81,8 @@ class Terminal(Progress):
         title = f"{entry.name}: round {reached:,} of {rounds:,}, {running} of {len(entry.plan.members)} running"
         if not self._console.is_terminal:
             self._tell_changes(entry, scene, reached)
-            self._now_and_then(title, PLAIN_EVERY_S)
+            if scene.members:
+                self._now_and_then(title)
             return
         for member in scene.members:
             curve, db = (self._curves.setdefault(member["id"], deque(maxlen=CURVE_POINTS)), decibels(member["mse"]))
@@ -89,7 +90,8 @@ class Terminal(Progress):
                 curve.append((member["round"], db))
         table = scene_table(entry, scene, self._curves, most=max(self._console.height - 6, 4))
         lost = [Text(f"{printable(host)} is out of reach", style="red") for host in scene.unreachable]
-        self._draw(Group(_bar(title, reached / rounds), render(table), *lost))
+        more = [Text(f"and {hidden} more")] if (hidden := len(scene.members) - len(table.rows)) else []
+        self._draw(Group(_bar(title, reached / rounds), render(table), *more, *lost))
 
     def _tell_changes(self, entry: Entry, scene: Scene, reached: int) -> None:
         for member in scene.members:
@@ -105,12 +107,12 @@ class Terminal(Progress):
     def advance(self, share: float) -> None:
         self._done = min(self._done + share, 1.0)
         if not self._console.is_terminal:
-            self._now_and_then(f"simulating: {self._done:.0%}", PLAIN_EVERY_S)
+            self._now_and_then(f"simulating: {self._done:.0%}")
         elif time.monotonic() - self._drawn_at > 0.1:
             self._draw(_bar(f"simulating {self._done:4.0%}", self._done))
 
-    def _now_and_then(self, text: str, every_s: float) -> None:
-        if time.monotonic() - self._drawn_at > every_s:
+    def _now_and_then(self, text: str) -> None:
+        if time.monotonic() - self._drawn_at > PLAIN_EVERY_S:
             self._drawn_at = time.monotonic()
             say(text)
 

@@ -13,6 +13,7 @@ from lmsnet_node.errors import BadInput, require, require_range
 
 if TYPE_CHECKING:
     from lmsnet.by_hand import Wishes
+    from lmsnet.experiment.definition import Experiment
 
 Peers = Annotated[str | None, Option(metavar="ID[=HOST[:PORT]],...", help="Default: this machine, port 5600 + id.")]
 Listen = Annotated[str | None, Option(metavar="HOST:PORT", help="Default: loopback, or everywhere with --key.")]
@@ -88,8 +89,8 @@ def start_node(
     if coordinator:
         require(protocol in (None, "center"), f"--coordinator goes with --protocol center, not {protocol}")
         addresses[COORDINATOR], protocol = Address.parse(coordinator, COORDINATOR), "center"
-    keys = _keys(protocol, filter_, weights, mu, taps, rounds, rate_hz, target, time, inputs)
-    wishes = Wishes(node, addresses, keys, experiment, method, settings or [], data)
+    keys = _keys(locals())
+    wishes = Wishes(node, addresses, keys, _load(experiment), method, settings or [], data)
     _start(wishes, listen, key, out, resume, as_json, predictions)
 
 
@@ -120,17 +121,26 @@ def start_coordinator(
     from lmsnet.by_hand import Wishes, parse_peers
     from lmsnet_node.graph import COORDINATOR
 
-    keys = _keys("center", filter_, weights, mu, taps, rounds, rate_hz, target, time, inputs)
-    wishes = Wishes(COORDINATOR, parse_peers(peers, COORDINATOR), keys, experiment, method, settings or [], data)
+    keys = _keys(locals() | {"protocol": "center"})
+    wishes = Wishes(COORDINATOR, parse_peers(peers, COORDINATOR), keys, _load(experiment), method, settings or [], data)
     _start(wishes, listen, key, out, resume, as_json, predictions=False)
 
 
-def _keys(*values: Any) -> dict[str, dict[str, Any]]:
-    protocol, filter_, weights, mu, taps, rounds, rate_hz, target, time, inputs = values
+def _load(name: str | None) -> "Experiment | None":
+    if name is None:
+        return None
+    from lmsnet.experiment.definition import Experiment
+
+    return Experiment.load(name)
+
+
+def _keys(given: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """A command's parameters, sorted into the tables of an experiment."""
+    target, time, inputs = given["target"], given["time"], given["inputs"]
     return {
-        "method": {"protocol": protocol, "filter": filter_, "weights": weights, "mu": mu},
-        "signal": {"taps": taps},
-        "run": {"rounds": rounds, "rate_hz": rate_hz},
+        "method": {key.rstrip("_"): given[key] for key in ("protocol", "filter_", "weights", "mu")},
+        "signal": {"taps": given["taps"]},
+        "run": {key: given[key] for key in ("rounds", "rate_hz")},
         "data": {
             "target": target,
             "time": time and time.split(","),
@@ -180,7 +190,9 @@ def _start(
     folder = out or files.member_folder(Path("runs"), member)
     require(folder.is_dir() or not folder.exists(), f"--out is {folder}, which is a file; name a folder")
     monitor = Monitor(plan, member, wiring, source if isinstance(source, Live) else None, predictions)
-    ending = live_once(NetworkAssembly(plan, setup.code), member, wiring, folder, source, resume, monitor)
+    ending = monitor.judged(
+        live_once(NetworkAssembly(plan, setup.code), member, wiring, folder, source, resume, monitor)
+    )
     if ending.kind == "refused":
         raise BadInput(ending.reason)
     entry = monitor.entry(ending, folder, setup.recording.names[setup.sensor] if setup.recording else None)

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from lmsnet.cli.console import CLEAR_LINE, say
-from lmsnet_node.arrays import Array
+from lmsnet_node.arrays import Array, decibels
 from lmsnet_node.graph import COORDINATOR, NodeId, label
 from lmsnet_node.memory import to_json
+from lmsnet_node.protocols.learner import UNSTABLE_DB
 from lmsnet_node.protocols.messages import Event, Outcome
 from lmsnet_node.runtime import files, tally
 from lmsnet_node.runtime.addresses import Wiring
@@ -108,6 +109,15 @@ class Monitor(Observer):
     def has_had_enough(self) -> bool:
         """The pipeline has ended at one side or the other. With --rounds, a node stays on as a relay."""
         return self._has_lost_output or bool(self._live and self._live.has_ended and not self._plan.run.rounds)
+
+    def judged(self, ending: Ending) -> Ending:
+        """A step just past the bound may not run away before the node ends. It is still no result."""
+        signal, msd_db = self._plan.signal, self._tally.figures()["steady_msd_db"]
+        if signal and msd_db is not None and not self._plan.faults and ending.kind in ("finished", "stopped"):
+            start_db = decibels((signal.vector("truth", self._member) ** 2).sum())
+            if start_db is not None and msd_db > start_db + UNSTABLE_DB:
+                return Ending("diverged", ending.round, f"its steady MSD is over {UNSTABLE_DB} dB above its start")
+        return ending
 
     def entry(self, ending: Ending, folder: Path, sensor: str | None) -> dict[str, Any]:
         """This member's entry of a summary."""

@@ -15,5 +15,5 @@ AsJson = Annotated[bool, Option("--json", help="Print the summary as JSON, and n
 NoReport = Annotated[bool, Option("--no-report", help="Skip report.html and its figures.")]
 HostsFile = Annotated[Path | None, Option("--hosts", metavar="FILE", help="Run on these machines, over ssh.")]
 Trials = Annotated[int | None, Option(metavar="N", help="How many trials to simulate. Default: 100.")]
-Sweep = Annotated[str | None, Option(metavar="KEY=V1,V2,...", help="Repeat for each value of a setting.")]
+Sweep = Annotated[list[str] | None, Option(metavar="KEY=V1,V2,...", help="Repeat for each value of a setting.")]
 Target = Annotated[str | None, Option(metavar="COLUMN", help="The reading to predict.")]

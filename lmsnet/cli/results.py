@@ -43,7 +43,11 @@ def present(result: Result, as_json: bool) -> None:
         print_json(result.summary)
     else:
         _print_tables(result)
-    for line in (*tables.findings(result), *result.warnings):
+    for line in (
+        *tables.findings(result),
+        *tables.theory_notes(result) * (result.run_folder.kind == "compare"),
+        *result.warnings,
+    ):
         say(line)
     report = result.folder / REPORT
     say(f"report: {report}" if report.exists() else f"results: {result.folder}")

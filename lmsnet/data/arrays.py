@@ -1,19 +1,23 @@
-"""Numpy arrays in place of data files."""
+"""Numpy arrays, Series and DataFrames in place of data files."""
 
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from lmsnet.data.recording import Account, Recording, account_for_steps
+from lmsnet.data.recording import Recording
+from lmsnet.data.sensors import assemble
+from lmsnet.data.sheets import Sheet
 from lmsnet.experiment.definition import Experiment
 from lmsnet_node.arrays import Array
-from lmsnet_node.errors import BadInput, require, suggest
-from lmsnet_node.settings.data import WIDE_COLUMN, Data
+from lmsnet_node.errors import require
+from lmsnet_node.settings.data import WIDE_COLUMN
 
 FORMS = "give (u, d) with shapes (nodes, steps, taps) and (nodes, steps), or one series or dict of columns per sensor"
+INDEX = "(index)"
 
 
 def from_arrays(experiment: Experiment, arrays: Any) -> tuple[Experiment, Recording]:
@@ -21,51 +25,40 @@ def from_arrays(experiment: Experiment, arrays: Any) -> tuple[Experiment, Record
     if isinstance(arrays, tuple):
         require(len(arrays) == 2 and len(arrays[0]) == len(arrays[1]), f"data is a tuple of another form; {FORMS}")
         arrays = list(zip(*arrays, strict=True))
-    named = arrays.items() if isinstance(arrays, Mapping) else enumerate(arrays)
-    sensors = {str(name): _as_columns(str(name), sensor) for name, sensor in named}
+    sensors = dict(arrays.items() if isinstance(arrays, Mapping | pd.DataFrame) else enumerate(arrays))
     require(sensors, f"data is empty; {FORMS}")
-    first = next(iter(sensors.values()))
-    defaults: dict[str, Any] = {"target": next(iter(first))}
-    if any(isinstance(sensor, tuple) for sensor in (arrays.values() if isinstance(arrays, Mapping) else arrays)):
-        defaults |= {"inputs": {name: [0] for name in list(first)[1:]}, "intercept": False}
+    sheets = {str(name): _sheet(str(name), sensor) for name, sensor in sensors.items()}
+    first = list(next(iter(sheets.values())).columns)
+    defaults: dict[str, Any] = {"target": first[0]} | ({"time": INDEX} if INDEX in first else {})
+    if isinstance(next(iter(sensors.values())), tuple):
+        defaults |= {"inputs": {name: [0] for name in first[1:]}, "intercept": False}
     experiment = deepcopy(experiment)
     experiment.raw["data"] = defaults | experiment.raw.get("data", {})
     data = experiment.tables().data
     assert data
-
-    names = sorted(sensors) if isinstance(arrays, Mapping) else list(sensors)
-    tables = [_stack(name, sensors[name], data) for name in names]
-    is_complex = any(np.iscomplexobj(table) for table in tables)
-    model = replace(data.model(), complex=is_complex)
-    recording = Recording(names, [table.astype(model.dtype) for table in tables], model, [])
-    for node, columns in enumerate(recording.columns):
-        recording.accounts.append(Account(len(columns)))
-        is_invalid = blank_out(columns, data)
-        account_for_steps(recording.accounts[-1], recording.source(node), np.ones(len(columns), bool), is_invalid)
-    return experiment, recording.require_rows()
+    return experiment, assemble(sheets, data).require_rows()
 
 
-def blank_out(columns: Array, data: Data) -> Array:
-    """Make missing what the [data] table says is. Returns which rows had a reading out of range."""
-    columns[np.isin(columns, data.missing_numbers()) | np.isinf(columns)] = np.nan
-    low, high = np.array([data.valid_range(name) for name in data.columns()]).T
-    is_invalid = (columns.real < low) | (columns.real > high)
-    columns[is_invalid] = np.nan
-    return is_invalid.any(axis=1)
-
-
-def _as_columns(name: str, sensor: Any) -> Mapping[str, Any]:
+def _sheet(name: str, sensor: Any) -> Sheet:
     if isinstance(sensor, tuple):
         u, d = (np.asarray(part) for part in sensor)
         require(u.ndim == 2 and d.shape == u.shape[:1], f"sensor {name} has u {u.shape} and d {d.shape}; {FORMS}")
-        return {"d": d} | {f"u{tap}": u[:, tap] for tap in range(u.shape[1])}
-    return {str(key): sensor[key] for key in sensor} if hasattr(sensor, "keys") else {WIDE_COLUMN: sensor}
+        columns = {"d": d} | {f"u{tap}": u[:, tap] for tap in range(u.shape[1])}
+    elif isinstance(sensor, Mapping | pd.DataFrame):
+        columns = {str(key): values for key, values in sensor.items()}
+    else:
+        columns = {WIDE_COLUMN: sensor}
+    if isinstance(getattr(sensor, "index", None), pd.DatetimeIndex):
+        columns[INDEX] = sensor.index
+    shapes = {np.shape(values) for values in columns.values()}
+    require(len(shapes) == 1 and len(min(shapes)) == 1, f"sensor {name} is not made of equally long vectors; {FORMS}")
+    cells = {key: _cells(values) for key, values in columns.items()}
+    return Sheet(Path(f"sensor {name.replace('/', ' ')}"), cells, np.arange(1, min(shapes)[0] + 1))
 
 
-def _stack(name: str, columns: Mapping[str, Any], data: Data) -> Array:
-    for column in data.columns():
-        require(column in columns, f"sensor {name} has no column {column!r}; {suggest(column, columns)}")
-    parts = [np.asarray(columns[column]) for column in data.columns()]
-    if any(part.shape != parts[0].shape or part.ndim != 1 or part.dtype.kind not in "biufc" for part in parts):
-        raise BadInput(f"sensor {name} has columns that are not equally long vectors of numbers; {FORMS}")
-    return np.column_stack(parts)
+def _cells(values: Any) -> Array:
+    """Numbers, or else text as a file would have it."""
+    array = np.asarray(values)
+    if array.dtype.kind in "biufc":
+        return array.astype(np.result_type(array, float))
+    return np.array(["" if pd.isna(value) else str(value) for value in array], object)

@@ -66,7 +66,7 @@ def lay_out(sensors: Sequence[Series], data: Data, is_date: bool, is_local: bool
     given = _given_step(data.step, is_date)
     _drop_wild_times(filled, given or _typical_step(filled))
     filled = [sensor for sensor in filled if len(sensor.times)]
-    step = given or _fitted_step(filled)
+    step = given or _common_step(filled)
     if is_local and not data.time_zone:
         _refuse_skipped_hour(filled, step)
 
@@ -80,11 +80,12 @@ def lay_out(sensors: Sequence[Series], data: Data, is_date: bool, is_local: bool
 
 
 def _given_step(step: float | str | None, is_date: bool) -> float | None:
+    wanted = 'seconds, or a length such as "10min"' if is_date else "a plain number, since the times are not dates"
     if isinstance(step, str):
         try:
             step = pd.Timedelta(step).total_seconds() if is_date and step.strip()[-1:].isalpha() else float(step)
         except ValueError:
-            raise BadInput(f'data.step is {step!r}; write a number, or for dates a length such as "10min"') from None
+            raise BadInput(f"data.step is {step!r}; write {wanted}") from None
     require_positive("data.step", step)
     return step
 
@@ -127,24 +128,27 @@ def _drop_wild_times(sensors: Sequence[Series], step: float) -> None:
         sensor.keep((sensor.times >= first) & (sensor.times <= last), "wild time")
 
 
-def _fitted_step(sensors: Sequence[Series]) -> float:
+def _common_step(sensors: Sequence[Series]) -> float:
+    """The median sensor's, so that one odd clock does not spoil the grid. Of two, the rounder."""
+    steps = sorted(_fitted_step(sensor) for sensor in sensors if len(sensor.times) > 2)
+    middle = steps[(len(steps) - 1) // 2 : len(steps) // 2 + 1]
+    return min(
+        middle, key=lambda step: len(repr(step)) if step < 1.1 * middle[0] else 99, default=_typical_step(sensors)
+    )
+
+
+def _fitted_step(sensor: Series) -> float:
     """The slope of time against step count, since the error of a median would add up over a long record."""
-    step = _typical_step(sensors)
-    gaps = np.concatenate([np.diff(sensor.times) for sensor in sensors])
-    if np.allclose(gaps / step, np.round(gaps / step), rtol=0, atol=1e-9):
-        return step
-    step = float(gaps[np.round(gaps / step) == 1].mean())
-    for longest in (3, np.inf):  # first within unbroken stretches, whose counts are sure
-        moments = np.zeros(2)
-        for sensor in sensors:
-            strides = np.round(np.diff(sensor.times, prepend=sensor.times[0]) / step)
-            frame = pd.DataFrame({"count": strides.cumsum(), "time": sensor.times - sensor.times[0]})
+    step, gaps, elapsed = _typical_step([sensor]), np.diff(sensor.times), sensor.times - sensor.times[0]
+    if not np.allclose(gaps / step, np.round(gaps / step), rtol=0, atol=1e-9):
+        step = float(gaps[np.round(gaps / step) == 1].mean())
+        for longest in (3, np.inf):  # first within unbroken stretches, whose counts are sure
+            strides = np.append(0, np.round(gaps / step))
+            frame = pd.DataFrame({"count": strides.cumsum(), "time": elapsed})
             count, time = (frame - frame.groupby((strides > longest).cumsum()).transform("mean")).to_numpy().T
-            moments += count @ time, count @ count
-        step = float(moments[0] / moments[1])
-    span = max(sensor.times[-1] - sensor.times[0] for sensor in sensors)
+            step = float(count @ time / (count @ count))
     rounded = (float(f"{step:.{digits}g}") for digits in range(1, 7))
-    return next((neat for neat in rounded if abs(neat / step - 1) * span < 0.1 * step), step)
+    return next((neat for neat in rounded if abs(neat / step - 1) * elapsed[-1] < 0.1 * step), step)
 
 
 def _refuse_skipped_hour(sensors: Sequence[Series], step: float) -> None:
@@ -172,7 +176,8 @@ def _snap(sensor: Series, origin: float, step: float, is_step_given: bool) -> Ar
     position = (sensor.times - origin - _phase(sensor.times - origin, step)) / step
     slots = np.round(position)
     miss = abs(position - slots)
-    is_near = is_step_given | (miss <= OFF_GRID)
+    keeps_the_beat = abs(np.diff(position, prepend=-np.inf) - 1) < 0.05  # as a drifting clock does
+    is_near = is_step_given | (miss <= OFF_GRID) | keeps_the_beat
     nearest_first = np.lexsort((miss, slots))
     is_best = np.zeros(len(slots), bool)
     is_best[nearest_first[np.diff(slots[nearest_first], prepend=-np.inf) > 0]] = True
@@ -190,8 +195,9 @@ def _require_dense(grid: Grid, used: Array, numbers_per_step: int) -> None:
     if grid.steps <= min(EMPTIEST * len(used) + 10_000, limits.RECORDED_VALUES // numbers_per_step):
         return
     at = int(np.diff(used).argmax())
+    limit = f" (the limit is {limits.RECORDED_VALUES:,} numbers)" * (grid.steps <= EMPTIEST * len(used))
     raise BadInput(
         f"a step of {grid.step_text} makes a grid of {grid.steps:,} steps for {len(used):,} times, with the longest "
         f"gap from {grid.label(used[at])} to {grid.label(used[at + 1])}; correct those times, raise data.step, "
-        f"or split the data (the limit is {limits.RECORDED_VALUES:,} numbers)"
+        f"or split the data{limit}"
     )

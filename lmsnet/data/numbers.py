@@ -60,8 +60,6 @@ class Column:
 
 def to_numbers(sheet: Sheet, names: Sequence[str], missing: Collection[str], decimal: str | None) -> Array:
     """(rows, columns), with NaN for what is missing."""
-    if sheet[names[0]].dtype != object:
-        return np.column_stack([sheet[name] for name in names])
-    columns = [Column(sheet, name, missing, decimal) for name in names]
-    signs = {sign for column in columns if len(column.readings) == 1 for sign in column.readings}
-    return np.column_stack([column.numbers(signs) for column in columns])
+    texts = {name: Column(sheet, name, missing, decimal) for name in names if sheet[name].dtype == object}
+    signs = {sign for column in texts.values() if len(column.readings) == 1 for sign in column.readings}
+    return np.column_stack([texts[name].numbers(signs) if name in texts else sheet[name] for name in names])

@@ -1,7 +1,8 @@
 """Every sensor's readings on the common time grid."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from itertools import product
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +13,10 @@ from lmsnet_node.sources.recorded import Recorded
 from lmsnet_node.sources.sensor_faults import distort
 from lmsnet_node.streams import Chance
 
+if TYPE_CHECKING:
+    from lmsnet.data.grid import Grid
+
+MOST_SENTINELS = 5
 STUCK_STEPS = 24
 STUCK_RATIO = 5
 
@@ -34,7 +39,8 @@ class Recording:
     columns: list[Array]  # per sensor (time steps, columns), the target first
     model: Model
     accounts: list[Account]
-    times: Any = None  # each step's label, for `apply`
+    times: "Grid"
+    remarks: list[str] = field(default_factory=list)
 
     @property
     def lead(self) -> int:
@@ -110,10 +116,25 @@ class Recording:
                     "rows": account.rows,
                     "used": account.rows - sum(account.skipped.values()),
                     "skipped": account.skipped,
+                    "far_values": far_repeats(self.columns[node][:, 0].real),
                     "stuck": stuck if length >= max(STUCK_STEPS, STUCK_RATIO * usual) else None,
                 }
             )
         return notes
+
+
+def far_repeats(readings: Array, least: int = 3) -> list[float]:
+    """Exact values that recur far outside all others, as -127 does from a thermometer that has come loose."""
+    values, counts = np.unique(readings[np.isfinite(readings)], return_counts=True)
+    best: list[float] = []
+    for low, high in product(range(MOST_SENTINELS), repeat=2):  # how many to set apart at each end
+        rest = values[low : len(values) - high]
+        apart = [*range(low), *range(len(values) - high, len(values))]
+        if len(rest) >= 10 and len(apart) > len(best) and counts[apart].sum() < counts.sum() / 2:
+            distances = np.maximum(rest[0] - values[apart], values[apart] - rest[-1])
+            if distances.min() > 2 * (rest[-1] - rest[0]):
+                best = [float(values[at]) for at in apart if counts[at] >= least] or best
+    return best
 
 
 def _longest_constant_run(readings: Array) -> tuple[int, int, float]:
@@ -125,13 +146,3 @@ def _longest_constant_run(readings: Array) -> tuple[int, int, float]:
     longest = int(np.diff(bounds).argmax())
     first = int(steps[bounds[longest]])
     return int(np.diff(bounds)[longest]), first, float(readings[first].real)
-
-
-def account_for_steps(account: Account, source: Recorded, has_row: Array, is_invalid: Array) -> None:
-    """Say why each row that reached the grid is still not a sample."""
-    unused = has_row.copy()
-    unused[source.lead :] &= ~source.complete
-    lacks_target = ~np.isfinite(source.columns[:, 0])
-    account.skip("outside the valid range", (unused & is_invalid).sum())
-    account.skip("target missing", (unused & ~is_invalid & lacks_target).sum())
-    account.skip("an input or lag missing", (unused & ~is_invalid & ~lacks_target).sum())

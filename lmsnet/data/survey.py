@@ -1,7 +1,10 @@
 """Looks at unknown files, and works out the [data] table that reads them."""
 
+import re
 import warnings
+from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -9,49 +12,57 @@ import numpy as np
 import pandas as pd
 
 from lmsnet.data.numbers import read_as, tidy
+from lmsnet.data.recording import far_repeats
 from lmsnet.data.sheets import Sheet, open_sheet
-from lmsnet.data.times import CLOCK_ONLY, DATE_PARTS
+from lmsnet.data.times import CLOCK_ONLY, DATE_PARTS, unix_unit
+from lmsnet_node import limits
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, require, suggest
 from lmsnet_node.settings.data import ALWAYS_MISSING, WIDE_COLUMN, column_key
 
 TIME_WORDS = ("time", "date", "stamp", "epoch", "zeit", "datum", "utc")
 COUNTER_WORDS = ("reading", "sample", "step", "tick", "index", "seq", "count", "t", "n", "i", "no", "second", "hour")
-SENTINELS = (-9999.0, -999.0, -999.9, -99.9, 9999.0, 99999.0)
+SENSOR_WORDS = (
+    r"sensor|station|node|mote|device|site|probe|logger|channel|room|location|addr|serial|(^|[^a-z])(id|name|mac)$"
+)
+SENTINELS = (-9999.0, -999.0, -999.9, -99.9, 9999.0, 99999.0)  # these count even if they occur only once
 MOST_MARKERS = 5
 
 
 def survey(paths: Sequence[Path], target: str | None, given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """The table without `files`, and the other numeric columns. What is `given` is not guessed."""
-    hints = [target or WIDE_COLUMN]
-    sheets = [open_sheet(path, hints, everything=True, encoding=given.get("encoding")) for path in paths]
+    sheets = [open_sheet(path, [target or WIDE_COLUMN], True, given.get("encoding")) for path in paths]
     sheet = max(sheets, key=lambda sheet: len(sheet.lines))
     require(len(sheet.lines) > 1, f"{sheet.path.name} has fewer than two rows of data")
     numbers = {name: _numbers(cells) for name, cells in sheet.columns.items()}
-    is_target = {name: column_key(name) == column_key(target or WIDE_COLUMN) for name in sheet.columns}
-    others = [name for name in sheet.columns if not is_target[name]]
+    column = next((name for name in sheet.columns if column_key(name) == column_key(target or WIDE_COLUMN)), None)
 
-    time = given.get("time") or _time_columns(sheet, others, numbers)
+    time = given.get("time") or _time_columns(sheet, [name for name in sheet.columns if name != column], numbers)
     time_keys = {column_key(name) for name in ([time] if isinstance(time, str) else time or [])}
     rest = [name for name in sheet.columns if column_key(name) not in time_keys]
-    numeric = [name for name in rest if _share(numbers[name], sheet[name]) > 0.3]
-    sensor = given.get("sensor") or _sensor_column(sheet, [n for n in rest if not is_target[n]], time, numbers)
-    column = next((name for name in sheet.columns if is_target[name]), None)
-    look_alike = _are_alike([numbers[name] for name in numeric])
+    sensor = given.get("sensor") or _sensor_column(sheet, [name for name in rest if name != column], time, numbers)
+    readings = [name for name in rest if name != sensor and _is_reading(numbers[name], sheet[name])]
     is_wide = given.get("wide", False)
-    if "wide" not in given and not sensor and len(paths) == 1 and len(numeric) > 1:
-        is_wide = (look_alike and (column is None or len(numeric) > 2)) or (
-            column is None and target in (None, WIDE_COLUMN)
-        )
+    if "wide" not in given and not sensor and len(paths) == 1 and len(readings) > 1:
+        look_alike = _are_alike([numbers[name] for name in readings]) and (column is None or len(readings) > 2)
+        is_wide = look_alike or (column is None and target in (None, WIDE_COLUMN))
     if column is None and not is_wide:
         wish = f"has no column {target!r}" if target else "needs --target COLUMN, the reading to predict"
-        raise BadInput(f"{sheet.path.name} {wish}; {suggest(target or '', numeric)}")
+        raise BadInput(f"{sheet.path.name} {wish}; {suggest(target or '', readings or sheet.columns)}")
 
-    table: dict[str, Any] = {"wide": True} if is_wide else {"target": column, "sensor": sensor}
-    used = [part[name] for part in sheets for name in (rest if is_wide else [column or ""]) if part.has(name)]
-    spare = [] if is_wide else [name for name in numeric if name not in (column, sensor)]
+    table: dict[str, Any] = {"target": column, "sensor": sensor}
+    if is_wide:
+        table = {"wide": True, "ignore": [name for name in rest if name not in readings]}
+    used = [part[name] for part in sheets for name in (readings if is_wide else [column or ""]) if part.has(name)]
     table |= {"time": time, "missing": _markers(used)}
+    spare = [] if is_wide else [name for name in readings if name != column]
     return {key: value for key, value in table.items() if value} | given, spare
+
+
+def _is_reading(numbers: Array, cells: Array) -> bool:
+    """Numeric, and neither a constant nor a row number."""
+    gaps = np.diff(numbers[np.isfinite(numbers)])
+    return _share(numbers, cells) > 0.3 and bool(gaps.any()) and (gaps == 1).mean() < 0.9
 
 
 def _numbers(cells: Array) -> Array:
@@ -72,19 +83,32 @@ def _time_columns(sheet: Sheet, names: list[str], numbers: dict[str, Array]) -> 
     dates = [name for name in names if _share(numbers[name], sheet[name]) < 0.3 and _is_dated(sheet[name])]
     clocks = [name for name in dates if _sample(sheet[name]).str.fullmatch(CLOCK_ONLY).mean() > 0.8]
     days = [name for name in dates if name not in clocks]
+    days += [name for name in names if _is_packed_date(numbers[name])]
+    if days and not _sample(sheet[days[0]]).str.contains(":").any():
+        by_parts = [by_key[key] for key in takewhile(by_key.__contains__, DATE_PARTS[3:])]
+        packed = [by_key[key] for key in ("time", "hhmm") if key in by_key and by_key[key] != days[0]]
+        clock = clocks[:1] or by_parts or packed[:1]
+        return [days[0], *clock] if clock else days[0]
     if days:
-        return [days[0], clocks[0]] if clocks and not _sample(sheet[days[0]]).str.contains(":").any() else days[0]
+        return days[0]
     if all(part in by_key for part in DATE_PARTS[:3]):
         count = next((i for i, part in enumerate(DATE_PARTS) if part not in by_key), len(DATE_PARTS))
         return [by_key[part] for part in DATE_PARTS[:count]]
     if clocks:
         return clocks[0]
     varied = [name for name in names if len(np.unique(numbers[name][np.isfinite(numbers[name])])) > 2]
+    unix = [name for name in varied if unix_unit(numbers[name]) and _is_counter(numbers[name], True)]
     named = [name for name in varied if any(word in column_key(name) for word in TIME_WORDS)]
     counters = [name for name in varied if _is_counter(numbers[name], column_key(name) in COUNTER_WORDS)]
-    # A plain row number says nothing that row order does not, and would hide a long file's sensors.
+    named.sort(key=lambda name: (not unix_unit(numbers[name]), "uptime" in column_key(name)))
     counters.sort(key=lambda name: column_key(name) not in COUNTER_WORDS)
-    return next(iter(named + counters), None)
+    return next(iter([name for name in named if "uptime" not in column_key(name)] + unix + named + counters), None)
+
+
+def _is_packed_date(values: Array) -> bool:
+    """Such as 20240311."""
+    is_date = (values > 19_000_000) & (values < 21_000_000) & (values % 100 <= 31) & (values // 100 % 100 <= 12)
+    return bool(is_date.mean() > 0.9)
 
 
 def _sample(cells: Array) -> pd.Series:
@@ -118,15 +142,15 @@ def _sensor_column(sheet: Sheet, names: list[str], time: Any, numbers: dict[str,
         stamps = pd.DataFrame({name: sheet[name] for name in ([time] if isinstance(time, str) else time)})
         if stamps.duplicated().mean() >= 0.3:
             return next((n for n in candidates if stamps.assign(_=labels[n]).duplicated().mean() < 0.1), None)
-    words = ("sensor", "station", "node", "mote", "device", "site")
-    return next(
-        (
-            name
-            for name in candidates
-            if any(word in column_key(name) for word in words) and counts[name] < 1000 and _is_label(numbers[name])
-        ),
-        None,
-    )
+    labelled = [name for name in candidates if counts[name] <= limits.NODES and _is_label(numbers[name])]
+    named = [name for name in labelled if re.search(SENSOR_WORDS, name.casefold())]
+    return next(iter(named + [name for name in labelled if _takes_turns(labels[name])]), None)
+
+
+def _takes_turns(codes: Array) -> bool:
+    """As sensors do that are polled one after another: each label is nearly always followed by the same other one."""
+    pairs = Counter(zip(codes[:-1].tolist(), codes[1:].tolist(), strict=True)).most_common(codes.max() + 1)
+    return sum(count for (a, b), count in pairs if a != b) > 0.8 * len(codes)
 
 
 def _is_label(values: Array) -> bool:
@@ -146,12 +170,10 @@ def _are_alike(columns: list[Array]) -> bool:
 
 
 def _markers(columns: list[Array]) -> list[str | float]:
-    """Words that stand among the numbers, and conventional numbers that lie far outside them."""
-    cells = pd.unique(np.concatenate(columns))
+    """Words that stand among the numbers, and numbers that lie far outside them and recur or are conventional."""
+    cells = np.concatenate(columns)
     values = _numbers(cells)
     words = {str(cell).strip() for cell in cells[np.isnan(values)]}
     words = {word for word in words if word.casefold() not in ALWAYS_MISSING and not any(map(str.isdigit, word))}
-    ordinary = values[np.isfinite(values) & ~np.isin(values, SENTINELS)]
-    low, high = (ordinary.min(), ordinary.max()) if len(ordinary) else (0.0, 0.0)
-    outliers = [s for s in SENTINELS if s in values and not low - (high - low) <= s <= high + (high - low)]
-    return [*sorted(words)[:MOST_MARKERS], *outliers]
+    conventional = set(far_repeats(values, least=1)).intersection(SENTINELS)
+    return [*sorted(words)[:MOST_MARKERS], *sorted(conventional.union(far_repeats(values)))]

@@ -1,5 +1,6 @@
 """Time columns to seconds, or to a plain count."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,8 +17,10 @@ from lmsnet_node.settings import Data
 
 DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
 PACKED_FORMATS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-DAY_OR_MONTH_FIRST = r"^(?:[A-Za-z]+,? )?(\d{1,2})([/.-])(\d{1,2})\2\d{2,4}(?!\d)"
+DAY_OR_MONTH_FIRST = r"^(?:[A-Za-z]+,? )?(\d{1,2})([/.-])(\d{1,2})\2(\d{2,4})(?!\d)"
 HAS_ZONE = r"\d:?\d\d(?:[.,]\d+)?(?: ?[AaPp][Mm])? ?(?:Z|UTC|GMT|(?:UTC|GMT)? ?[+-]\d\d?(?::?\d\d)?)$"
+ZONE_NAME = r" (?!UTC|GMT)[A-Z]{3,5}$"
+DAY_END = r"(?<=[ T])24:00"
 CLOCK_ONLY = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?"
 
 
@@ -40,7 +43,8 @@ def read_times(sheets: Sequence[Sheet], data: Data) -> list[Times]:
         first, kind = filled[0]
         require(
             time.is_date == kind.is_date,
-            f"{sheet.path.name} and {first.path.name} give the time in different ways, as a date and as a number",
+            f"{sheet.path.name} and {first.path.name} give the time in different ways, as a date and as a number; "
+            "save them alike",
         )
         require(
             time.is_local == kind.is_local or data.time_zone,
@@ -51,10 +55,14 @@ def read_times(sheets: Sequence[Sheet], data: Data) -> list[Times]:
 
 
 def _time_text(sheet: Sheet, names: Sequence[str]) -> pd.Series:
-    first = pd.Series(sheet[names[0]].astype(str).astype(object), dtype=object)
-    sheet.keep(first.str.contains(r"\d").to_numpy(bool))
-    parts = [pd.Series(sheet[name].astype(str).astype(object), dtype=object).str.strip() for name in names]
-    return parts[0].str.cat(parts[1:], sep=" ") if len(parts) > 1 else parts[0]
+    sheet.keep(sheet.text(names[0]).str.contains(r"\d").to_numpy(bool))
+    date, *rest = map(sheet.text, names)
+    if rest and not date.str.fullmatch(r"\d{4}(?:[.,]0+)?").any() and rest[0].str.fullmatch(r"\d*").all():
+        # A date, then the clock as plain numbers: hour, minute and second, or one column such as 0930.
+        digits = int(rest[0].str.len().max() + 1) // 2 * 2 if len(date) else 2
+        clock = sum((part.str.zfill(2) for part in rest[1:]), rest[0].str.zfill(digits))
+        rest = [clock.str.ljust(6, "0").str.replace(r"(..)(..)(..)", r"\1:\2:\3", regex=True)]
+    return date.str.cat(rest, sep=" ") if rest else date
 
 
 def _is_day_first(sheets: Sequence[Sheet], texts: Sequence[pd.Series]) -> bool:
@@ -64,6 +72,11 @@ def _is_day_first(sheets: Sequence[Sheet], texts: Sequence[pd.Series]) -> bool:
             continue
         found = text.str.extract(DAY_OR_MONTH_FIRST)
         first, second = found[0].astype(float), found[2].astype(float)
+        if found[3].str.len().max() == 2 and found[3].nunique() > max(first.nunique(), second.nunique()):
+            raise BadInput(
+                f"{sheet.place(0)}: {text[0]!r} could start with the year; give the order with data.time_format, "
+                'such as "%y/%m/%d %H:%M"'
+            )
         for verdict, rows in ((True, (first > 12) | (found[1] == ".")), (False, second > 12)):
             if rows.any():
                 verdicts[verdict] = f"{sheet.place(rows.argmax())} has {text[rows.argmax()]!r}"
@@ -90,10 +103,16 @@ def _parse(sheet: Sheet, text: pd.Series, data: Data, day_first: bool) -> Times:
         packed = PACKED_FORMATS.get(len(text[len(text) // 2]))
         if packed and (_to_datetime(sample, packed).dt.year.between(1900, 2100)).mean() > 0.9:
             return _dates(sheet, text, _to_datetime(text, packed), data, is_local=True)
-        return Times(to_numbers(sheet, names, (), data.decimal)[:, 0].real, is_date=False)
+        numbers = to_numbers(sheet, names, (), data.decimal)[:, 0].real
+        per_second = unix_unit(numbers)
+        return Times(numbers / (per_second or 1), is_date=bool(per_second))
 
     is_clock_only = bool(sample.str.fullmatch(CLOCK_ONLY).all())
     spelt = "1970-01-01 " + text if is_clock_only else text
+    if data.time_zone:  # which settles what a name such as CEST does not
+        spelt = spelt.str.replace(ZONE_NAME, "", regex=True)
+    is_day_end = spelt.str.contains(DAY_END).to_numpy(bool)
+    spelt = spelt.mask(is_day_end, spelt[is_day_end].str.replace(DAY_END, "00:00", regex=True))
     # The order of day and month is only open where the year is not first.
     is_open = spelt.str.match(DAY_OR_MONTH_FIRST).to_numpy(bool)
     stamps = pd.concat([_to_datetime(spelt[is_open], "mixed", day_first), _to_datetime(spelt[~is_open], "mixed")])
@@ -101,9 +120,17 @@ def _parse(sheet: Sheet, text: pd.Series, data: Data, day_first: bool) -> Times:
     if has_zone.any() and not has_zone.all():
         row = int(has_zone.argmin())
         raise BadInput(f"{sheet.place(row)}: {text[row]!r} has no time zone, and other rows have one; add it")
-    times = _dates(sheet, text, stamps.sort_index(), data, is_local=not has_zone.any())
+    times = _dates(
+        sheet, text, stamps.sort_index() + pd.to_timedelta(is_day_end * 1, "D"), data, is_local=not has_zone.any()
+    )
     times.is_clock_only = is_clock_only
     return times
+
+
+def unix_unit(numbers: Array) -> float | None:
+    """Counts per second, if these look like Unix time between 2001 and 2065."""
+    middle = np.nanmedian(numbers)
+    return next((unit for unit in (1.0, 1e3, 1e6, 1e9) if 1e9 <= middle / unit < 3e9), None)
 
 
 def _to_datetime(text: pd.Series, format_: str, day_first: bool = False) -> pd.Series:
@@ -118,6 +145,11 @@ def _to_datetime(text: pd.Series, format_: str, day_first: bool = False) -> pd.S
 def _dates(sheet: Sheet, text: pd.Series, stamps: pd.Series, data: Data, is_local: bool) -> Times:
     if stamps.isna().any():
         row = int(stamps.isna().argmax())
+        require(
+            not re.search(ZONE_NAME, text[row]),
+            f"{sheet.place(row)}: the zone in {text[row][:40]!r} is ambiguous; "
+            'set data.time_zone, such as "Europe/Paris"',
+        )
         raise BadInput(
             f"{sheet.place(row)}: {text[row][:40]!r} is not a time; correct it, "
             'or describe the spelling with data.time_format, such as "%d.%m.%Y %H:%M"'

@@ -67,7 +67,7 @@ def _resolve(experiment: Experiment, tables: Tables, recording: Recording | None
     for fault in tables.fault:
         if recording and fault.kind in SENSOR_FAULTS and fault.target in layout.nodes:
             recording = recording.with_fault(fault, run, fault.target or 0)
-    study = Study(experiment, tables, names, places, recording)
+    study = Study(experiment, tables, names, places, recording, remarks=list(recording.remarks if recording else ()))
 
     for method in _methods(experiment, bool(recording)):
         try:
@@ -106,9 +106,8 @@ def _resolve_run(tables: Tables, layout: Layout, recording: Recording | None, on
         f"{nodes} nodes for {rounds:,} rounds is over the limit of {limits.NODE_ROUNDS:,} node-rounds; "
         "lower run.rounds or raise run.samples_per_round",
     )
-    # Faults that play out in seconds need a timetable. A crowd on one machine needs more patience.
-    is_timed = any(fault.kind in ("kill", "pause", "cut") for fault in tables.fault)
-    crowding = max(1.0, nodes / 64, len(layout.edges) / 400)
+    is_timed = any(fault.plays_out_in_seconds for fault in tables.fault)
+    crowding = max(1.0, nodes / 64, len(layout.edges) / 400)  # a crowd on one machine needs more patience
     return replace(
         run,
         rounds=rounds,
@@ -139,7 +138,7 @@ def _add_plan(study: Study, method: Method, run: Run, layout: Layout, signal: Si
             model = recording.standardized()
         if method.protocol_name.startswith("dlms"):
             power = recording.largest_input_power(model)
-    faults = [f for f in study.tables.fault if method.protocol == "center" or COORDINATOR not in f.members()]
+    faults = [fault for fault in study.tables.fault if fault.applies_to(method.protocol)]
     plan, remarks = soundness.completed(
         Plan(method, run, layout, model, signal, faults), study.experiment.folder, power
     )

@@ -108,7 +108,15 @@ def network(result: Result) -> Chart:
         ax.text(x, y, str(k), color="white", ha="center", va="center_baseline", size=8.5, weight="bold")
         if names[k] != str(k) and len(names) <= 12:
             ax.annotate(
-                _distinct_parts(names)[k], (x, y), (0, -12), textcoords="offset points", ha="center", va="top", size=8
+                _distinct_parts(names)[k],
+                (x, y),
+                (0, -12),
+                textcoords="offset points",
+                ha="center",
+                va="top",
+                size=8,
+                backgroundcolor="white",
+                zorder=1.5,
             )
     ax.set_aspect("equal", "datalim")
     ax.margins(0.12)

@@ -138,6 +138,31 @@ def learning_curves(result: Result) -> Chart:
     return chart
 
 
+def running_gain(result: Result) -> Chart | None:
+    """Errors on real data rise and fall together, which hides the differences between methods."""
+    scored = [(method, method.persistence) for method in result.values() if method.persistence and _sources(method)]
+    if not scored:
+        return None
+    figure, shades = new_figure((WIDE[0], 3.0)), colours(result)
+    caption = "How much less squared error than persistence, from the start up to each round. Higher is better."
+    chart = Chart("gain", "Gain over persistence", caption, figure, ("method", "round", "gain_db"))
+    ax, entries, later = figure.subplots(), [], [0.0]
+    for method, naive in scored:
+        rounds, own = method.plotted(method.main, "mse")
+        _, baseline = naive.curve("mse", method.course.counted, plotted_width(method.plan))
+        known = np.isfinite(own + baseline)
+        gain = in_db(baseline[known].cumsum()) - in_db(own[known].cumsum())
+        entries.append((ax.plot(rounds[known], gain, color=shades[method.name], linewidth=1.6)[0], method.name))
+        chart.rows += [(method.name, *point) for point in zip(rounds[known], gain, strict=True)]
+        later += [value for value in gain[len(gain) // 10 :] if np.isfinite(value)]
+    ax.axhline(0, color=INK, linewidth=0.8, linestyle=":")
+    ax.set(
+        xlabel="round", ylabel="dB", ylim=(min(later) - 0.5, max(later) + 0.5), xlim=(0, scored[0][0].plan.run.rounds)
+    )
+    add_legend(figure, entries)
+    return chart
+
+
 def steady_panels(result: Result) -> Chart | None:
     """Where there is something to compare, each method gets a close-up of its floor."""
     methods = [method for method in result.values() if len(_sources(method)) > 1][:MOST_PANELS]

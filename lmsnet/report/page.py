@@ -25,7 +25,7 @@ KINDS = {
 
 def write_report(result: Result) -> Path:
     (result.folder / FIGURES).mkdir(exist_ok=True)
-    makers = (charts.sweep, curves.learning_curves, responses.application, curves.steady_panels)
+    makers = (charts.sweep, curves.learning_curves, curves.running_gain, responses.application, curves.steady_panels)
     with matplotlib.rc_context(STYLE):
         made = [make(result) for make in (*makers, charts.per_node, charts.cost, charts.network, charts.weights)]
         # matplotlib escapes all text that it writes into an SVG.
@@ -42,10 +42,11 @@ def write_report(result: Result) -> Path:
         manifest=manifest,
         kind=KINDS[manifest["kind"]],
         plan=first.plan,
+        steady_from=int(first.course.ledger.bounds[1]),
         metric=result.main_metric.upper(),
         methods=tables.methods_table(result),
         comparison=tables.comparison_table(result) if is_compared and first.main == "measured" else None,
-        findings=[*manifest["remarks"], *tables.findings(result), *_theory_notes(result)],
+        findings=[*manifest["remarks"], *tables.findings(result), *tables.theory_notes(result)],
         wide=[figure for figure in figures if figure[0].is_wide],
         narrow=[figure for figure in figures if not figure[0].is_wide],
         data=tables.data_table(result),
@@ -56,15 +57,6 @@ def write_report(result: Result) -> Path:
     )
     write_whole(result.folder / REPORT, text)
     return result.folder / REPORT
-
-
-def _theory_notes(result: Result) -> list[str]:
-    """Each once, with the methods that it is about."""
-    about: dict[str, list[str]] = {}
-    for name, method in result.items():
-        if (note := method.summary.get("predicted", {}).get("note")) and method.plan.signal:
-            about.setdefault(note, []).append(name)
-    return [note if len(names) == len(result) else f"{', '.join(names)}: {note}" for note, names in about.items()]
 
 
 def _weights_table(result: Result) -> tables.Table | None:

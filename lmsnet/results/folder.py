@@ -21,7 +21,6 @@ from lmsnet_node import plugins
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.runtime.files import write_whole
 from lmsnet_node.settings import Plan
-from lmsnet_node.settings.method import is_users
 from lmsnet_node.sources.recorded import Recorded
 
 if TYPE_CHECKING:
@@ -192,10 +191,9 @@ def _write_samples(path: Path, study: "Study", index: int) -> str | None:
 
 
 def _copy_code(path: Path, plan: Plan, source_folder: Path) -> None:
-    for name in filter(is_users, (plan.method.filter, plan.method.weights)):
-        if source := plugins.source_file(name or "", source_folder):
-            (path / CODE).mkdir(exist_ok=True)
-            shutil.copyfile(source, path / CODE / source.name)
+    for source in plugins.source_files(plan.method, source_folder):
+        (path / CODE).mkdir(exist_ok=True)
+        shutil.copyfile(source, path / CODE / source.name)
 
 
 def _resolved_toml(study: "Study") -> str:

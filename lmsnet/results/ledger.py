@@ -26,11 +26,15 @@ class Ledger:
     stalls: Array  # (members,)
 
     @classmethod
-    def of(cls, plan: Plan) -> "Ledger":
+    def of(cls, plan: Plan, reached: int | None = None) -> "Ledger":
+        """If the run ended early, the default start of the steady state is half-way to the round it `reached`."""
+        steady_from = plan.steady_from or 0
+        if reached and plan.run.steady_from is None:
+            steady_from = min(steady_from, reached // 2)
         rounds, members = plan.run.rounds or 1, len(plan.layout.nodes) + 1
         width = -(-rounds * members // MOST_CELLS)
         return cls(
-            np.array([width, plan.steady_from, plan.run.training_rounds]),
+            np.array([width, steady_from, plan.run.training_rounds]),
             np.zeros((2, members, -(-rounds // width), len(METRICS))),
             np.zeros((members, len(WINDOWS), 2, len(METRICS))),
             np.zeros((members, 4)),

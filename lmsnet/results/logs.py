@@ -17,23 +17,21 @@ from lmsnet_node.settings.fault import member_id
 
 def read_course(job: Job, plan: Plan, states: dict[int, str]) -> Course:
     """`states` says which members are "running" or "unreachable" now, which their logs cannot."""
-    ledger, fates, paces = Ledger.of(plan), {}, []
+    by_member = {k: [_read_rows(boot) for boot in files.boots(job.member(k))] for k in plan.members}
     faults = [fault for fault in files.read_records(job.root / FAULTS) if fault["method"] == plan.method.name]
-    for member in plan.members:
-        boots = files.boots(job.member(member))
-        by_boot = [_read_rows(boot) for boot in boots]
+    reached = max((int(rows[-1, 0]) + 1 for by_boot in by_member.values() for rows in by_boot if len(rows)), default=0)
+    ledger, fates, paces = Ledger.of(plan, reached), {}, []
+    for member, by_boot in by_member.items():
         restarts = (fault for fault in faults if fault["kind"] == "restart" and member_id(fault["node"]) == member)
         for restart, rows in zip(restarts, by_boot[1:], strict=False):
             # The keeper could only go by the others' logs, which lag.
             restart["round"] = int(max([restart["round"], *rows[:1, tally.ROUND]]))
         paces += [_pace(rows, plan) for rows in by_boot]
-        rows = np.concatenate([*by_boot, np.empty((0, len(files.COLUMNS)))])
-        # A node that resumed from its saved model has done some rounds twice; the later time counts.
-        _, latest = np.unique(rows[::-1, tally.ROUND], return_index=True)
-        ledger.add(member, rows[::-1][latest])
-        fates[member] = _fate(
-            job.member(member), int(rows[-1, tally.ROUND]) + 1 if len(rows) else 0, states.get(member)
-        )
+        done = 0
+        for rows in filter(len, by_boot):
+            ledger.add(member, rows[rows[:, tally.ROUND] >= done])  # after a resume, some rounds come twice
+            done = max(done, int(rows[-1, tally.ROUND]) + 1)
+        fates[member] = _fate(job.member(member), done, states.get(member))
     longest = max((rounds for rounds, _ in paces), default=0)
     rates = [rounds / seconds for rounds, seconds in paces if seconds > 0 and rounds > longest / 2]
     return Course(ledger, fates, faults, rounds_per_s=float(np.median(rates)) if rates else None)

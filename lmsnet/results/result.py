@@ -84,10 +84,12 @@ class MethodResult:
     def band(self, metric: str) -> Array | None:
         """(2, points): the 95% confidence interval of the simulated mean."""
         course = self.courses.get(SIMULATED)
-        if course is None or course.moments is None or course.trials < 2 or course.status != "ok":
+        if course is None or course.moments is None or course.trials < 3 or course.status != "ok":
             return None
         mean, square = course.moments[..., METRICS.index(metric)]
-        half = 1.96 * np.sqrt(np.maximum(square - mean**2, 0) / (course.trials - 1))
+        freedom = course.trials - 1
+        student = 1.96 + 2.372 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3  # the series for t at 97.5%
+        half = student * np.sqrt(np.maximum(square - mean**2, 0) / freedom)
         return np.array([np.maximum(mean - half, mean / 10), mean + half])
 
     @cached_property
@@ -117,7 +119,9 @@ class Result(Mapping[str, MethodResult]):
                 recording = entry.recording()
                 naive = baselines.persistence(plan, recording) if recording else None
                 references[same_data] = naive, baselines.batch_fit(plan, recording)
-            self._methods[entry.name] = MethodResult(entry, courses, main, *references[same_data])
+            method = self._methods[entry.name] = MethodResult(entry, courses, main, *references[same_data])
+            for course in courses.values():
+                baselines.mark_unstable(plan, course, method.fit)
 
     @classmethod
     def load(cls, folder: str | Path) -> "Result":

@@ -8,6 +8,7 @@ from lmsnet.results.outcome import FAILURES
 from lmsnet.results.result import MethodResult, Result
 from lmsnet.results.summary import Summary
 from lmsnet_node.graph import label
+from lmsnet_node.settings.fault import SENSOR_FAULTS
 
 ABSENT = "-"
 
@@ -61,7 +62,8 @@ def _error_columns(result: Result) -> list[Column]:
     steady: list[Column] = [(f"steady {m.upper()} dB", (f"steady_{m}_db",), level) for m in ("mse", "msd")]
     if result.run_folder.kind == "predict":
         steady.insert(1, ("steady EMSE dB", ("steady_emse_db",), level))
-    whole: list[Column] = [("MSE dB", ("mse_db",), level)] * is_recorded
+    lacks_steady = any(m.summary["steady_mse_db"] is None and m.summary["mse_db"] is not None for m in result.values())
+    whole: list[Column] = [("MSE dB", ("mse_db",), level)] * (is_recorded or lacks_steady)
     own: list[Column] = [(t, ("application", k), level if k.endswith("_db") else number) for k, t in TITLES.items()]
     return [*whole, *steady, ("recall MSE dB", ("recall_mse_db",), level), *own]
 
@@ -134,7 +136,7 @@ def data_table(result: Result) -> Table | None:
     columns: list[Column] = [
         ("rows", ("data", "rows"), count),
         ("used", ("data", "used"), count),
-        ("skipped", ("data", "skipped"), lambda why: ", ".join(f"{n:,} {r}" for r, n in why.items()) or ABSENT),
+        ("skipped", ("data", "skipped"), lambda why: ", ".join(f"{r}: {n:,}" for r, n in why.items()) or ABSENT),
         ("leans on shared", ("blend", "shared"), lambda share: f"{share:.0%}"),
     ]
     return _tabulate("sensor", {node["name"]: node for node in blended.summary["nodes"].values()}, columns)
@@ -149,6 +151,9 @@ def findings(result: Result) -> list[str]:
             round_, node, fate = min(failed, key=lambda item: item[:2])
             settings = method.plan.method
             fix = f"lower mu (now {settings.mu})" if settings.mu else "raise forgetting, or lower the penalty"
+            fix += ", or weaken the faults" * any(
+                fault.kind in ("noise", *SENSOR_FAULTS) for fault in method.plan.faults
+            )
             where = f"{len(failed)} of {len(method.course.fates)} stopped, first {label(node)} in round {round_}"
             lines.append(f"{name} diverged: {fate.reason}{f' ({where})' * bool(fate.boots)}; {fix}.")
         if method.course.remark:
@@ -156,6 +161,12 @@ def findings(result: Result) -> list[str]:
         lines += _theory_findings(name, method.summary)
     first = next(iter(result.values()))
     for sensor, notes in zip(first.entry.sensors, first.entry.sensor_notes or [], strict=False):
+        if notes["far_values"] and not notes["stuck"]:
+            values = ", ".join(f"{value:g}" for value in notes["far_values"])
+            lines.append(
+                f"Sensor {sensor} repeatedly reads {values}, far from all else. "
+                "If that marks a gap, add it to data.missing."
+            )
         if stuck := notes["stuck"]:
             lines.append(
                 f"Sensor {sensor} seems stuck: it reads {stuck['value']:g} for {stuck['steps']:,} steps from step "
@@ -172,6 +183,17 @@ def findings(result: Result) -> list[str]:
             f"{level(first.fit.own_mse_db)} dB with one each."
         )
     return lines
+
+
+def theory_notes(result: Result) -> list[str]:
+    """Each once, with the methods that it is about."""
+    about: dict[str, list[str]] = {}
+    for name, method in result.items():
+        theory = method.summary.get("predicted", {})
+        note = "Theory finds it unstable." if theory.get("status") == "diverged" else theory.get("note")
+        if note and method.plan.signal:
+            about.setdefault(note, []).append(name)
+    return [note if len(names) == len(result) else f"{', '.join(names)}: {note}" for note, names in about.items()]
 
 
 def _theory_findings(name: str, summary: Summary) -> list[str]:

@@ -48,14 +48,17 @@ class Meter:
         self._progress = progress
         self._share = 1 / (len(plan.members) * (plan.run.rounds or 1))
         self._enough = min(max(MEASURED_AT_ONCE // (trials * plan.model.taps * plan.most_samples), 1), 256)
+        self._done = dict.fromkeys(plan.members, 0)  # after a resume, some rounds come twice
         self._rows: dict[NodeId, list[Array]] = {member: [] for member in plan.members}
 
     def drain(self, member: Member, is_last: bool) -> None:
         if len(member.outcomes) < self._enough and not is_last:
             return
-        outcomes, member.outcomes, member.events = member.outcomes, [], []
+        outcomes = [outcome for outcome in member.outcomes if outcome.round >= self._done[member.id]]
+        member.outcomes, member.events = [], []
         rows = self._rows[member.id]
         if outcomes:
+            self._done[member.id] = outcomes[-1].round + 1
             counts, *by_trial = measure(outcomes, member.learner.filter)
             errors = np.stack(by_trial, axis=1).reshape(len(outcomes), 3, -1)
             rows.append(as_rows(outcomes, [counts, *errors.mean(axis=2).T]))

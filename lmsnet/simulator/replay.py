@@ -30,6 +30,7 @@ class Stint:
     start: int
     memory: files.Record | None
     stop: int  # where its own log ends
+    counts_from: int  # the rounds before were done by an earlier stint
     hearing: dict[int, dict[NodeId, int]] = field(default_factory=dict)  # from a round on: peer -> boot
     saved: tuple[int, Array] | None = None  # the round and weights of its last model
     heard: dict[NodeId, int] = field(default_factory=dict)
@@ -48,7 +49,8 @@ def read_stints(node: NodeId, folder: Path) -> list[Stint]:
         logged = int(rows[-1][0]) + 1 if rows else 0
         for event in files.read_records(boot / files.EVENTS):
             if event["event"] == "joined":
-                stints.append(Stint(node, event["boot"], event["round"], event["memory"], logged))
+                done = max((stint.stop for stint in stints), default=0)
+                stints.append(Stint(node, event["boot"], event["round"], event["memory"], logged, done))
             elif event["event"] == "hearing":
                 stints[-1].hearing[event["round"]] = {int(k): heard for k, heard in event["boots"].items()}
             elif event["event"] == "left behind":
@@ -66,7 +68,7 @@ class Replay:
         self._assembly, self._stints, plan = assembly, stints, assembly.plan
         self._sources = {k: sources.get(k) or assembly.synthetic(k) for k in plan.layout.nodes}
         self._channels = {k: assembly.channel(k) for k in plan.layout.nodes}
-        self._ledger = Ledger.of(plan)
+        self._ledger = Ledger.of(plan, max((stint.stop for stint in stints), default=0))
         self._weights: dict[NodeId, Array] = {}
         self._differences: list[float] = []
 
@@ -160,7 +162,8 @@ class Replay:
         messages = sum(len(to) for to, _, _ in exchange[0])
         size = sum(len(to) * message_bytes(vector, side) for to, vector, side in exchange[0])
         missed = len(exchange[1]) - len(heard)
-        stint.outcomes.append(Outcome(number, 0.0, 0.0, missed, messages, size, samples, errors, learner.state))
+        if number >= stint.counts_from:
+            stint.outcomes.append(Outcome(number, 0.0, 0.0, missed, messages, size, samples, errors, learner.state))
         if len(stint.outcomes) >= 1024:
             self._flush(stint)
         if stint.saved and stint.saved[0] == number + 1:

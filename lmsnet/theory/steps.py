@@ -18,12 +18,19 @@ GOLDEN = (5**0.5 - 1) / 2
 
 
 def has_step_theory(plan: Plan) -> bool:
-    return plan.method.filter == "lms" and plan.method.protocol != "convex" and matrices.largest_input_power(plan) > 0
+    return (
+        plan.method.filter == "lms"
+        and plan.method.protocol != "convex"
+        and matrices.largest_input_power(plan) > 0
+        and bool(_at(plan, plan.method.step))
+    )
 
 
-def _at(plan: Plan, mu: float) -> Dynamics:
-    """Under the conditions at the start of the run."""
-    return dynamics(replace(plan, method=replace(plan.method, mu=mu)), next(stretches_of(plan))[2])
+def _at(plan: Plan, mu: float) -> list[Dynamics]:
+    """Under each set of conditions that the run meets, the start's first."""
+    stepped, nodes = replace(plan, method=replace(plan.method, mu=mu)), set(plan.layout.nodes)
+    distinct = {frozenset(conditions.absent): conditions for _, _, conditions in stretches_of(plan)}
+    return [dynamics(stepped, conditions) for absent, conditions in distinct.items() if not nodes <= absent]
 
 
 def _largest(holds: Callable[[float], bool], high: float) -> float:
@@ -42,11 +49,15 @@ def stability(plan: Plan) -> dict[str, float | None]:
     if method.protocol in DLMS and (spread := np.linalg.eigvalsh(matrices.consensus_laplacian(plan)).max()) > 0:
         bounds["penalty"] = float(f"{(4 / method.step - 2 * power) / (3 * spread):.4g}")
     with np.errstate(all="ignore"):
-        cost = _at(plan, method.step).flops_per_round
+        cost = sum(system.flops_per_round for system in _at(plan, method.step))
         if cost <= 20 * AFFORDABLE_FLOPS:
-            bounds["mu_mean"] = ceiling = _largest(lambda mu: _at(plan, mu).converges_in_the_mean(), ceiling)
+            bounds["mu_mean"] = ceiling = _largest(
+                lambda mu: all(s.converges_in_the_mean() for s in _at(plan, mu)), ceiling
+            )
         if cost <= AFFORDABLE_FLOPS / 10:
-            bounds["mu_mean_square"] = _largest(lambda mu: _at(plan, mu).steady_state() is not None, ceiling)
+            bounds["mu_mean_square"] = _largest(
+                lambda mu: all(s.steady_state() is not None for s in _at(plan, mu)), ceiling
+            )
     return bounds
 
 
@@ -55,7 +66,7 @@ def best_step(plan: Plan) -> dict[str, Any]:
 
     def emse(log_mu: float) -> float:
         with np.errstate(all="ignore"):
-            levels = _at(plan, 10**log_mu).steady_state()
+            levels = _at(plan, 10**log_mu)[0].steady_state()
         return np.inf if levels is None else float(levels[0].mean())
 
     floor, high = np.log10(np.array([1e-5, 2.0]) / matrices.largest_input_power(plan))

@@ -23,6 +23,8 @@ def suggest(word: str, options: Iterable[str]) -> str:
     if nearest := get_close_matches(word.casefold(), by_folded, n=1):
         return f"did you mean {by_folded[nearest[0]]!r}?"
     names = list(by_folded.values())
+    if not names:
+        return "there is nothing to choose from"
     return "choose from " + ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
 
 

@@ -8,11 +8,18 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from lmsnet_node.errors import BadInput, require, suggest
+from lmsnet_node.settings.method import Method, is_users
 
 T = TypeVar("T")
 
 
-def source_file(name: str, folder: Path | None) -> Path | None:
+def source_files(method: Method, folder: Path) -> list[Path]:
+    """The user's files that have to travel with this method."""
+    found = (_source_file(name, folder) for name in (method.filter, method.weights) if name and is_users(name))
+    return [path for path in found if path]
+
+
+def _source_file(name: str, folder: Path | None) -> Path | None:
     """The file beside the experiment that holds the class, unless it comes from an installed package."""
     module = name.rpartition(":")[0].removesuffix(".py")
     require("/" not in module, f"{name!r} names a path; put the file beside the experiment, and give its name alone")
@@ -23,14 +30,15 @@ def source_file(name: str, folder: Path | None) -> Path | None:
 def instantiate(name: str, base: type[T], folder: Path | None, offered: dict[str, Any], **options: Any) -> T:
     """Pass the class its `options`, and those of `offered` that its constructor names."""
     module_name, _, class_name = name.rpartition(":")
-    module = _load(module_name, source_file(name, folder))
+    module = _load(module_name, _source_file(name, folder))
     classes = [key for key, value in vars(module).items() if inspect.isclass(value)]
     require(class_name in classes, f"{module_name} has no class {class_name!r}; {suggest(class_name, classes)}")
     cls = getattr(module, class_name)
     if not issubclass(cls, base):
         cls = type(class_name, (cls, base), {})  # a plain class gets the defaults of the interface
     parameters = inspect.signature(cls).parameters
-    return cls(**{key: value for key, value in (offered | options).items() if key in parameters})
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return cls(**{key: value for key, value in (offered | options).items() if key in parameters or takes_any})
 
 
 def _load(name: str, path: Path | None) -> Any:

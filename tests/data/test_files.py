@@ -69,6 +69,9 @@ SAME = {
     "unix time": text(rows(lambda t: str(int(t.timestamp())))),
     "spreadsheet serials": text(rows(lambda t: f"{(t - datetime(1899, 12, 30)) / timedelta(1):.5f}")),
     "offsets across a clock change": text(rows(lambda t: in_paris(t).isoformat(), AUTUMN)),
+    "unix milliseconds": text(rows(lambda t: str(1000 * int(t.timestamp())))),
+    "midnight as 24:00": text(rows(lambda t: str(t) if t.hour else f"{t - timedelta(1):%F} 24:00:00")),
+    "a drifting clock": text(rows(lambda t: str(START + 1.01 * (t - START)))),
     "unsorted": text(random.Random(2).sample(rows(), 80)),
     "repeated rows": text(rows() + rows()[10:20]),
     "off the grid": text(rows(jittered)),
@@ -92,6 +95,8 @@ def test_same_result_as_the_clean_file(content):
         (text(rows(lambda t: f"{in_paris(t):%F %T}", SPRING)), "clocks went forward", {"time_zone": "Europe/Paris"}),
         (text([*rows(), "2024-01-11 21:00:00,3,"]), "line 3 and a.csv, line 82 give different", {"repeats": "first"}),
         (text([*rows(), "2024-01-15 04:00:00,err,"]), "line 82: Température (°C) is 'err'", {"missing": ["ERR"]}),
+        (text(rows(lambda t: f"{in_paris(t):%F %T %Z}", AUTUMN)), "is ambiguous", {"time_zone": "Europe/Paris"}),
+        (text(rows(lambda t: f"{t:%y/%m/%d %H:%M}")), "start with the year", {"time_format": "%y/%m/%d %H:%M"}),
         (text(rows(lambda t: f"{t:%Y年%m月%d日%H時}")), "is not a time", {"time_format": "%Y年%m月%d日%H時"}),
     ],
 )
@@ -112,6 +117,7 @@ def test_what_is_ambiguous_names_its_cause_and_the_remedy_works(content, words, 
         (text(rows(lambda t: f"{t:%H:%M}")), {}, "pass midnight"),
         (text(rows()[:40] + rows(start=datetime(2094, 1, 1))[40:]), {}, "longest gap from 2024-01-13"),
         (text(rows()[:3]), {}, "no sensor has a usable row"),
+        (text([*rows()[:9], '2024,"5', *rows()[9:]]), {}, "line 11: one row runs on"),
         (HEADER, {}, "no row"),
         ("", {}, "is empty"),
         (bytes(range(256)) * 9, {}, "a.csv"),
@@ -122,6 +128,16 @@ def test_bad_files(content, keys, words):
     with pytest.raises(BadInput) as refusal:
         read(content, **keys)
     assert words in str(refusal.value)
+
+
+def test_torn_and_joined_lines_are_reported_and_not_learnt():
+    lines = rows()
+    lines[10], lines[20] = lines[10][:22], lines[20][:22] + lines[21]
+    recording = read(text(lines))
+    expected = VALUES.copy()
+    expected[[10, 20]] = np.nan
+    assert recording.columns[0][:, 0] == pytest.approx(expected, nan_ok=True)
+    assert "2 damaged lines, first line 12" in recording.remarks[0]
 
 
 def test_lags_never_reach_across_a_gap_and_every_row_is_accounted_for():

@@ -9,7 +9,7 @@ import pytest
 
 import lmsnet
 import recordings
-from lmsnet import examples
+from lmsnet import examples, scaffold
 from support import cli, summary
 
 
@@ -32,7 +32,7 @@ def test_init_then_run_on_real_recordings(files, target, found, sensors):
 @pytest.mark.parametrize("options", [[], ["--target", "temp"], ["--target", "JFK"]])
 def test_init_then_run_on_a_wide_file(options):
     wide = pd.read_csv(examples.FOLDER / "weather.csv").pivot(index="time", columns="airport", values="temp")
-    wide[:300].fillna(-999).to_csv("wide.csv", sep=";", decimal=",")
+    wide[:300].fillna(-999).assign(No=range(300), battery=3.3).to_csv("wide.csv", sep=";", decimal=",")
     assert "3 sensors (wide" in cli("init", "wide.csv", *options).stderr
     method = summary("simulate", "experiment.toml")["methods"]["atc"]
     assert [node["name"] for node in method["nodes"].values()] == ["EWR", "JFK", "LGA"]
@@ -70,3 +70,28 @@ def test_apply_needs_no_target_when_it_is_not_an_input():
     Path("new.csv").write_text("u0,u1\n1,0\n2,3\n")
     rows = list(csv.DictReader(io.StringIO(cli("apply", "out", "new.csv", "--node", 3).stdout)))
     assert [float(row["prediction"]) for row in rows] == pytest.approx([[1, 0], [2, 3]] @ weights[3])
+
+
+STEP = np.arange(120)
+READING = np.round(15 + np.sin(STEP / 7) + np.cos(STEP), 2)
+DATES = pd.date_range("2024-03-20", periods=120, freq="h")
+
+
+@pytest.mark.parametrize(
+    ("columns", "found"),
+    [
+        ({"time": DATES, "who": [*"abc"] * 40}, {"time": "time", "sensor": "who"}),
+        ({"room": np.repeat([*"abc"], 40)}, {"sensor": "room"}),
+        ({"date": DATES.date, "hour": DATES.hour}, {"time": ["date", "hour"]}),
+        ({"date": DATES.strftime("%Y%m%d"), "time": DATES.strftime("%H%M")}, {"time": ["date", "time"]}),
+        ({"uptime": STEP, "ts": 1_700_000_000 - 60 * STEP}, {"time": "ts"}),
+        ({"time": DATES, "temp": np.where(STEP % 30, READING, -127)}, {"time": "time", "missing": [-127]}),
+    ],
+)
+def test_what_init_finds(columns, found):
+    pd.DataFrame({"temp": READING} | columns).to_csv("a.csv", index=False)
+    path, _ = scaffold.from_files(["a.csv"], "temp", {}, None)
+    assert (
+        tomllib.loads(path.read_text())["data"]
+        == {"files": "a.csv", "target": "temp", "inputs": {"temp": [1, 2, 3]}} | found
+    )

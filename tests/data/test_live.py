@@ -29,6 +29,7 @@ class Fed(Live):
         return super().take(round_)
 
 
+@pytest.mark.timeout(900)
 def test_slow_live_sensors_predict_like_the_recorded_run():
     experiment = real_task("molene", {})
     study = resolve(experiment)

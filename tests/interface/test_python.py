@@ -5,6 +5,7 @@ from pathlib import Path
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
@@ -38,6 +39,11 @@ class Broken(SignError):
     def adapt(self, w, u, d):
         return w, 1 / 0
 
+class Mixing(SignError):
+    def adapt(self, w, u, d):
+        e = d - np.vecdot(u, w)
+        return w + e[..., None] * u / np.sum(u * u), e
+
 class Forgetful(SignError):
     def adapt(self, w, u, d):
         return w
@@ -57,6 +63,22 @@ def test_graph_and_arrays_inside_a_running_event_loop():
     assert result["atc"].weights == pytest.approx(network.atc(u, d, nx.to_numpy_array(graph), 0.1)[:, -1], abs=1e-12)
     assert result["atc"].mse.shape == result["atc"].rounds.shape == (60,)
     assert lmsnet.load(result.folder).summary == result.summary
+
+
+def test_a_time_index_aligns_series():
+    whole = pd.Series(
+        np.random.default_rng(11).standard_normal(200).cumsum(), pd.date_range("2024", periods=200, freq="h")
+    )
+    holed = whole.drop(whole.index[50:60])
+    by_time, by_position = (lmsnet.simulate(data={"a": whole, "b": b}) for b in (holed, holed.reindex(whole.index)))
+    assert (by_time["atc"].weights == by_position["atc"].weights).all()
+    assert by_time["atc"].summary["nodes"]["1"]["data"]["used"] == 190 - 2 * 3
+
+
+def test_a_filter_that_mixes_trials_is_caught():
+    Path("mine.py").write_text(MINE)
+    with pytest.raises(lmsnet.RunFailed, match="mixes the simulator's trials"):
+        lmsnet.simulate(s8({"filter": "mine:Mixing"}), trials=3)
 
 
 def test_results_overlay_on_one_axis():

@@ -13,6 +13,8 @@ import lmsnet
 from lmsnet_deploy import bundle
 from support import cli, events, need, s8, save, until
 
+pytestmark = pytest.mark.xdist_group("lan")  # one LAN serves them all
+
 RING = lmsnet.Experiment(network={"nodes": 6}, method=[{}])
 
 

@@ -132,6 +132,29 @@ def test_moving_nodes_co_operate_with_whoever_is_in_range(protocol):
     assert of_nodes(result[protocol], "missed") == [0] * 8
 
 
+@pytest.mark.parametrize("protocol", ["atc", "dlms"])
+def test_groups_that_started_minutes_apart_merge_without_a_long_wait(protocol):
+    run = {"rounds": 3000, "rate_hz": 20, "start_timeout_s": 1}
+    plan = plan_of(
+        lmsnet.Experiment(run=run, network={"topology": "line", "nodes": 5}, method=[{"protocol": protocol}])
+    )
+    waits = []
+    network = VirtualNetwork(NetworkAssembly(plan), lambda member, _: waits.append(member.outcomes[-1].wait_s))
+    network.run(starts={0: 0, 1: 110, 2: 100, 3: 100, 4: 100})
+    assert {process.state for process in network.processes.values()} == {"finished"}
+    assert (max(waits) < 0.5, network.now < 160) == (True, True)
+
+
+def test_rounds_that_a_resumed_node_does_again_count_once():
+    result = simulate("alone", {"kind": "kill", "node": 2, "round": 390, "restart_after_s": 0.1}, rounds=500)
+    assert of_nodes(result, "rounds") == [500] * 8
+
+
+def test_a_step_just_past_the_bound_is_no_result_even_in_a_short_run():
+    result = simulate("alone", method={"mu": 0.45}, rounds=60, trials=20)
+    assert result.summary["status"] == "diverged"
+
+
 @every_protocol
 def test_random_fault_schedules(protocol):
     for seed in range(100):

@@ -1,7 +1,11 @@
 """`lmsnet run` on real processes, without faults."""
 
 import json
+import os
+import pty
+import re
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -145,6 +149,7 @@ def test_ctrl_c_leaves_a_readable_folder_and_no_process(spawn):
     assert not any(is_alive(event["pid"]) for event in events("out", "started"))
     methods = summary("report", "out")["methods"]
     assert [method["status"] for method in methods.values()] == ["stopped", "not run"]
+    assert methods["atc"]["steady_msd_db"] < 0
     assert all(node["weights"] and node["status"] == "stopped" for node in methods["atc"]["nodes"].values())
 
 
@@ -156,3 +161,32 @@ def test_two_runs_at_once_do_not_clash_and_nothing_is_overwritten(spawn):
     before = Path(first["folder"], "summary.json").read_bytes()
     assert "not empty" in cli("run", "ring", "--out", first["folder"], status=2).stderr
     assert Path(first["folder"], "summary.json").read_bytes() == before
+
+
+def test_watch_draws_each_node_with_its_curve_and_neighbours(spawn):
+    cli(
+        "run",
+        "ring",
+        "--method",
+        "atc",
+        "--set",
+        "rate_hz=200",
+        "--set",
+        "rounds=900",
+        "--detach",
+        "--out",
+        "out",
+        "--no-report",
+    )
+    ours, theirs = pty.openpty()
+    watch = spawn(
+        "lmsnet", "watch", "out", stderr=theirs, env=os.environ | {"TERM": "xterm", "COLUMNS": "80", "LINES": "24"}
+    )
+    os.close(theirs)
+    drawn = b""
+    with suppress(OSError), os.fdopen(ours, "rb", 0) as screen:  # a terminal ends with EIO
+        while chunk := screen.read(65_536):
+            drawn += chunk
+    plain = re.sub(r"\x1b\[[\d;?]*\w", "", drawn.decode())
+    assert re.search(r"3 +running +\d+ +-?[\d.]+ +[▁-█]{2,} +2 4", plain)
+    assert watch.communicate()[0].count("finished") == 8

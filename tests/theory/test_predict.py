@@ -53,7 +53,7 @@ def test_stability_bounds():
     assert (free["penalty"], bridged["penalty"]) == pytest.approx((23.54, 48.82), abs=0.01)
     assert (bridged["mu_mean"], bridged["mu_mean_square"]) == pytest.approx((0.394, 0.325), abs=0.001)
     assert (alone["mu_mean"], alone["mu_mean_square"]) == pytest.approx((2, 2 / 6), rel=0.001)
-    unstable = lmsnet.predict(s8({"protocol": "alone", "mu": 0.34}))["alone"].summary
+    unstable = lmsnet.predict(s8({"protocol": "alone", "mu": 0.34}, signal={"noise_var": 0}))["alone"].summary
     assert (unstable["status"], unstable["steady_msd_db"]) == ("diverged", None)
 
 

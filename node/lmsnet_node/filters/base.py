@@ -16,6 +16,8 @@ class Filter(Remembering):
     Arrays kept as attributes stay private, and are saved with the model.
     """
 
+    can_run_away = True  # if not, a huge error is the data's doing, and no reason to stop
+
     def adapt(self, w: Array, u: Array, d: Any) -> tuple[Array, Any]:
         """Return the new state and the a-priori error, leaving w as it is. w, u: (..., taps); d: (...)."""
         raise NotImplementedError(f"{type(self).__name__} needs a method adapt(self, w, u, d)")

@@ -28,6 +28,7 @@ class Blend(Filter):
     model. Only recordings are blended, so there is no axis of trials.
     """
 
+    can_run_away = False
     counters = ("rows", "own_counts_from")
 
     def __init__(self, shared: Filter, own: Filter, persistence: int | None) -> None:

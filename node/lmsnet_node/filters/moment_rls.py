@@ -24,6 +24,8 @@ class MomentRLS(Filter):
     With `intercept`, u[0] must be 1.
     """
 
+    can_run_away = False
+
     def __init__(self, forgetting: float = 0.99, intercept: bool = False) -> None:
         require(0 < forgetting <= 1, f"forgetting is {forgetting}; it must be above 0 and at most 1")
         self.forgetting, self.intercept = forgetting, intercept

@@ -9,6 +9,7 @@ from lmsnet_node import limits
 from lmsnet_node.arrays import Array, all_finite, delay_line
 from lmsnet_node.errors import Diverged, require, require_range
 from lmsnet_node.filters.base import Filter
+from lmsnet_node.filters.users import UsersFilter
 
 
 class Adaptive:
@@ -20,6 +21,8 @@ class Adaptive:
 
     def __init__(self, filter: Filter, taps: int) -> None:
         require_range("taps", taps, 1, limits.TAPS)
+        if not isinstance(filter, Filter):  # any object with an adapt method will do
+            filter = UsersFilter(type(type(filter).__name__, (Filter,), {"adapt": staticmethod(filter.adapt)})())
         self.filter, self.taps = filter, taps
         self._state = filter.start((), taps, float)
         self._past: Array = np.zeros(taps - 1)

@@ -44,7 +44,7 @@ class Diffusion(Algorithm):
             self.learner.state = weighted_sum(self._row, estimates)
         else:
             voices = {k: _voice(data, view) for k, data in heard.items()}
-            row = _row(self.rule.weights(Voice(own, *view.own, side), voices), heard)
+            row = _row(self.rule.weights(Voice(_read_only(own), *view.own, side), voices), heard)
             self.learner.state = np.einsum("k...,k...i->...i", row, stack(estimates))
 
 
@@ -73,6 +73,8 @@ class CombineThenAdapt(Diffusion):
 
 def _row(weights: Weights, heard: Heard) -> Array:
     """The node's own weight, then those of the neighbours heard."""
+    if not isinstance(weights, dict):
+        raise TypeError(f"a rule's weights() must return a dict of neighbour to weight, not {type(weights).__name__}")
     theirs = [weights.get(k, 0.0) for k in heard]
     return np.array(np.broadcast_arrays(1.0 - sum(theirs), *theirs))
 
@@ -80,4 +82,11 @@ def _row(weights: Weights, heard: Heard) -> Array:
 def _voice(data: Data, view: View) -> Voice:
     assert data.vector is not None
     side: Array | float = 0.0 if data.side is None else data.side[..., 0].real
-    return Voice(data.vector, *view.others[data.sender], side)
+    return Voice(_read_only(data.vector), *view.others[data.sender], side)
+
+
+def _read_only(estimate: Array) -> Array:
+    """In the simulator a message is the sender's own array, which a user's rule must not change."""
+    view = estimate.view()
+    view.flags.writeable = False
+    return view

@@ -9,13 +9,14 @@ from lmsnet_node.memory import Remembering
 from lmsnet_node.sources.samples import Samples
 
 RUNAWAY = 1e8  # squared error over the power of the data: 80 dB
+UNSTABLE_DB = 20  # the same for a steady error, judged when the run is over
 
 
 class Learner(Remembering):
     def __init__(self, filter: Filter, shape: Shape, taps: int, dtype: type) -> None:
         self.filter = filter
         self.state = filter.start(shape, taps, dtype)
-        self._tolerated = 0.0
+        self._tolerated = 0.0 if filter.can_run_away else np.finfo(float).max
 
     @property
     def weights(self) -> Array:

@@ -6,7 +6,7 @@ from math import inf
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.protocols.algorithm import Algorithm, Heard, Round
-from lmsnet_node.protocols.member import Member, Parts
+from lmsnet_node.protocols.member import ENDLESS, Member, Parts
 from lmsnet_node.protocols.messages import FINISHED, GREETING, RUNNING, STEPS_PER_ROUND, Data, Status
 from lmsnet_node.protocols.peers import Peer
 from lmsnet_node.sources.samples import Samples
@@ -29,7 +29,7 @@ class LockStep(Member):
         self._notes: tuple[int, ...] = ()
         self._diameter, self._unsettled_until = parts.plan.layout.diameter, -1
         self._joins_at = inf
-        self._catching_up = False
+        self._catching_up = self._was_outrun = False
         # A coordinator with no count of its own has nothing to do while no sensor runs.
         self._only_serves = parts.plan.follows_longest and parts.id == COORDINATOR
         self._began_at, self._missed = now, 0
@@ -76,7 +76,7 @@ class LockStep(Member):
         self._awaited = {k for k in self._awaited if self.peers[k].is_running}
         if self.phase is not RUNNING or self.round >= self.training_rounds:
             return inf
-        if self._is_left_behind():
+        if self._is_left_behind(now):
             self._listen_again(now)
             return inf
         silent = frozenset(
@@ -87,15 +87,19 @@ class LockStep(Member):
             self.announce(now)
         return inf
 
-    def _is_left_behind(self) -> bool:
-        """True if all the neighbours that were really heard are far ahead, as after a freeze."""
+    def _is_left_behind(self, now: float) -> bool:
+        """True if all the neighbours that were really heard are far ahead, as after a freeze. Or if one is, by a
+        head start that the timetable would never let this node work off."""
         near = (self.peers[k] for k in self.algorithm.neighbourhood.at(self.round).peers)
         leads = [p.step - self.step for p in near if p.is_running and p.heard_at != self.woke_at]
         if not leads:
             return False
         # Neighbours move on while a node joins. That lag is worked off, or it would join for ever.
         self._catching_up &= min(leads) > STEPS_PER_ROUND and self.woke_at < self._joins_at
-        return min(leads) > WINDOW and not self._catching_up
+        not_due_for_long = self.timetable.due(self.round + (max(leads) - WINDOW) // STEPS_PER_ROUND) > now
+        is_paced_by_others = self._only_serves and self.rounds == ENDLESS
+        self._was_outrun = max(leads) > WINDOW and (not_due_for_long or is_paced_by_others)
+        return (self._was_outrun or min(leads) > WINDOW) and not self._catching_up
 
     def _listen_again(self, now: float) -> None:
         self.tell("left behind")
@@ -122,7 +126,9 @@ class LockStep(Member):
         if offers := [p.offer for p in peers if p.alive and p.offer is not None]:
             self.learner.join(offers)
         if under_way:
-            lowest = min(min(p.step + 1 for p in under_way) // STEPS_PER_ROUND, self.rounds)
+            steps = [p.step + 1 for p in under_way]
+            steps = [step for step in steps if step > max(steps) - WINDOW] if self._was_outrun else steps
+            lowest = min(min(steps) // STEPS_PER_ROUND, self.rounds)
             self.round = max(lowest, self.round) if self.has_learnt else lowest  # no round is done twice
         if absent := [p.id for p in peers if not p.alive]:
             self.tell("absent", peers=absent)

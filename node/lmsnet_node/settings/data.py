@@ -24,6 +24,7 @@ class Data(Table):
     files: str | list[str] | None = None
     sensor: str | None = None
     wide: bool = False
+    ignore: list[str] = field(default_factory=list)
     time: str | list[str] | None = None
     target: str | None = None
     inputs: dict[str, list[int] | int] | None = None

@@ -79,5 +79,13 @@ class Fault(Table):
         pairs = self.pairs()
         return not pairs or (sender, receiver) in pairs or (not self.one_way and (receiver, sender) in pairs)
 
+    @property
+    def plays_out_in_seconds(self) -> bool:
+        """Such a fault needs rounds that follow a timetable."""
+        return self.kind in (*PROCESS_FAULTS, "cut")
+
+    def applies_to(self, protocol: str | None) -> bool:
+        return protocol == "center" or COORDINATOR not in self.members()
+
     def is_active(self, round_: int) -> bool:
         return self.round <= round_ and (self.until is None or round_ < self.until)

@@ -132,6 +132,7 @@ class Plan:
             "time grid": model.grid,
             "scaling": model.offsets and [f"{x:.6g}" for x in (*model.offsets, *(model.spreads or []))],
             "penalty": method.penalty and f"{method.penalty} at mu {method.mu}",
+            "mu": method.mu if method.protocol == "center" else None,  # only the coordinator's would count
             "bridges": method.bridges,
             "ring": self.layout.nodes if method.protocol in RINGS else None,
         }

@@ -17,7 +17,7 @@ from lmsnet_node.settings.data import column_key
 from lmsnet_node.settings.plan import LIVE_SAMPLES_PER_ROUND
 from lmsnet_node.sources.samples import Samples
 
-LINES_BEFORE_HEADER = 5
+LINES_BEFORE_WARNING, LINES_BEFORE_HEADER = 5, 100
 WARNINGS = 5
 
 
@@ -66,6 +66,10 @@ class Rows:
         if column_key(self._names[0]) not in keys:
             self._above_header += [cell.strip() for cell in cells if cell.strip()[:1].isalpha()]
             self._lines_above += 1
+            if self._lines_above == LINES_BEFORE_WARNING:
+                self._warn(
+                    f"no header line names {self._names[0]!r} yet; {suggest(self._names[0], self._above_header)}"
+                )
             if self._lines_above > LINES_BEFORE_HEADER:
                 self.require_header()
             return
