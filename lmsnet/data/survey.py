@@ -20,7 +20,7 @@ from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, require, suggest
 from lmsnet_node.settings.data import ALWAYS_MISSING, WIDE_COLUMN, column_key
 
-TIME_WORDS = ("time", "date", "stamp", "epoch", "zeit", "datum", "utc")
+TIME_WORDS = ("time", "date", "stamp", "epoch", "zeit", "datum", "utc", "millis")
 COUNTER_WORDS = ("reading", "sample", "step", "tick", "index", "seq", "count", "t", "n", "i", "no", "second", "hour")
 SENSOR_WORDS = (
     r"sensor|station|node|mote|device|site|probe|logger|channel|room|location|addr|serial|(^|[^a-z])(id|name|mac)$"
@@ -99,10 +99,17 @@ def _time_columns(sheet: Sheet, names: list[str], numbers: dict[str, Array]) -> 
     varied = [name for name in names if len(np.unique(numbers[name][np.isfinite(numbers[name])])) > 2]
     unix = [name for name in varied if unix_unit(numbers[name]) and _is_counter(numbers[name], True)]
     named = [name for name in varied if any(word in column_key(name) for word in TIME_WORDS)]
+    named = [name for name in named if _could_be_time(numbers[name])]
     counters = [name for name in varied if _is_counter(numbers[name], column_key(name) in COUNTER_WORDS)]
     named.sort(key=lambda name: (not unix_unit(numbers[name]), "uptime" in column_key(name)))
     counters.sort(key=lambda name: column_key(name) not in COUNTER_WORDS)
     return next(iter([name for name in named if "uptime" not in column_key(name)] + unix + named + counters), None)
+
+
+def _could_be_time(values: Array) -> bool:
+    """Unlike a reading that only has "time" in its name, it runs one way, or else is evenly spaced."""
+    turns = np.sign(np.diff(values[np.isfinite(values)]))
+    return bool(abs(turns.sum()) > 0.8 * np.count_nonzero(turns) or unix_unit(values) or _is_counter(values, True))
 
 
 def _is_packed_date(values: Array) -> bool:

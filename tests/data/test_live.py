@@ -12,6 +12,7 @@ from recordings import real_task
 from support import db
 
 ROUNDS_PER_ROW = 200
+HOURS = 200  # of 744, since nearly all the time goes on the rounds between rows
 
 
 class Fed(Live):
@@ -29,12 +30,11 @@ class Fed(Live):
         return super().take(round_)
 
 
-@pytest.mark.timeout(900)
 def test_slow_live_sensors_predict_like_the_recorded_run():
-    experiment = real_task("molene", {})
+    experiment = real_task("molene", {}, run={"rounds": HOURS - 24})
     study = resolve(experiment)
     plan, columns = study.plans[-1], study.recording.columns
-    run = replace(plan.run, rounds=len(columns[0]) * ROUNDS_PER_ROW)
+    run = replace(plan.run, rounds=HOURS * ROUNDS_PER_ROW)
     plan = replace(plan, run=run, model=replace(plan.model, live=True))
     errors = []
 
@@ -44,7 +44,11 @@ def test_slow_live_sensors_predict_like_the_recorded_run():
 
     sources = {k: Fed(study.tables.data, sensor, offset=9 * k) for k, sensor in enumerate(columns)}
     VirtualNetwork(NetworkAssembly(plan), drain, sources).run()
-    assert len(errors) == 10_648
+    assert len(errors) == sum(
+        study.recording.source(k).complete[: HOURS - 24].sum() - 1
+        for k in range(22)
+        if study.recording.source(k).complete.any()
+    )
     assert db(np.mean(np.square(errors))) == pytest.approx(
         lmsnet.simulate(experiment)["atc"].summary["mse_db"], abs=0.3
     )

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 import lmsnet
+from lmsnet.simulator.network import VirtualNetwork
+from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.settings.method import FILTERS
 from schedules import check_schedule
-from support import COOPERATING, PROTOCOLS, db, s8
+from support import COOPERATING, PROTOCOLS, db, plan_of, s8
 
 every_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
 every_cooperating = pytest.mark.parametrize("protocol", COOPERATING)
