@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.peers import bare_ring
 from benchmarks.tools import BIN, PEERS, PEERS_BIN, RING, Finding, events, lmsnet, scratch, timed
 
-REPEATS = 3
+REPEATS = 5
 
 
 def _disropt(nodes: int, rounds: int) -> float:

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ["LOKY_MAX_CPU_COUNT"] = "1"  # the tests themselves already fill the cores
 os.environ["MPLBACKEND"] = "agg"
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
@@ -12,6 +13,12 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=200, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest first, so that parallel workers end together."""
+    longest = ("test_reference_figures", "test_samples_run", "test_s8_steady", "test_from_a_wheel", "test_a_hundred")
+    items.sort(key=lambda item: not item.name.startswith(longest))
 
 
 @pytest.fixture(autouse=True)

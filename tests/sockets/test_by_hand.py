@@ -197,7 +197,9 @@ def test_live_lines_are_learnt_as_they_come_and_a_silent_sensor_holds_nobody_up(
         busy.stdin.write(f"{n};{20 + 5 * np.sin(0.3 * n):.6f}\n".replace(".", ",") if n != 60 else "60;oops\n")
         busy.stdin.flush()
         if n == 3:
-            assert json.loads(busy.stdout.readline())["prediction"] == 0  # before any later line is written
+            assert json.loads(busy.stdout.readline())["target"] == pytest.approx(
+                20 + 5 * np.sin(0.9)
+            )  # before any later line is written
     out, err = busy.communicate()
     lines = [json.loads(line) for line in out.splitlines()]
     assert len(lines) == 120 - 3 - 1 - 4
@@ -210,7 +212,7 @@ def test_live_lines_are_learnt_as_they_come_and_a_silent_sensor_holds_nobody_up(
 
 def test_a_live_header_without_the_target(start):
     node = start(0, [], "--protocol", "alone", "--data", "-", "--target", "tmep", stdin=subprocess.PIPE)
-    node.stdin.write("time,temp\n1,2\n")
+    node.stdin.write("n,temp\n1,2\n")
     assert "did you mean 'temp'" in refusal(node)
 
 
