@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
@@ -16,13 +17,17 @@ TRIALS, NODES, TAPS, ROUNDS = 1000, 20, 8, 1000
 
 
 def filters() -> Iterator[Finding]:
-    script = PEERS / "filter_libraries.py"
-    theirs = json.loads(timed(PEERS_BIN / "python", script, *LIBRARIES).output.splitlines()[-1])
-    for case, rate in json.loads(timed(sys.executable, script, "lmsnet").output)["lmsnet"].items():
-        best, name = max((rates[case], name) for name, rates in theirs.items())
-        yield Finding(
-            f"{case} taps over the fastest library", rate / best, f"{rate:,.0f} and {best:,.0f} samples/s ({name})", 2
-        )
+    """The best of three turns each, taken in turn, so that a change in the machine's speed hits both alike."""
+    best: dict[tuple[str, str], float] = defaultdict(float)
+    for python, libraries in 3 * [(PEERS_BIN / "python", LIBRARIES), (sys.executable, ["lmsnet"])]:
+        output = timed(python, PEERS / "filter_libraries.py", *libraries).output.splitlines()[-1]
+        for library, rates in json.loads(output).items():
+            for case, rate in rates.items():
+                best[library, case] = max(best[library, case], rate)
+    for case in rates:
+        ours, (theirs, name) = best["lmsnet", case], max((best[name, case], name) for name in LIBRARIES)
+        detail = f"{ours:,.0f} and {theirs:,.0f} samples/s ({name})"
+        yield Finding(f"{case} taps over the fastest library", ours / theirs, detail, 2)
 
 
 def _plain_recursion() -> float:

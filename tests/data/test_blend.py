@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from recordings import real_task
-from support import db
 
 from lmsnet.experiment.study import resolve
 from lmsnet.results.ledger import WHOLE
 from lmsnet.simulator.batch import Batch
+from recordings import real_task
+from support import db
 
 
 def blend_only(*faults):

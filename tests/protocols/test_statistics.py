@@ -1,10 +1,12 @@
 """The network algorithms' reference levels, by simulation."""
 
+import numpy as np
 import pytest
 
 import lmsnet
+from oracles import network
 from scenarios import COLOURED, S8_BY_CONDITION, S8_LEVELS, T2_LEVELS, conditioned, g100, t2
-from support import S8_NOISE, db, figures, s8
+from support import S8_NOISE, db, figures, s8, s8_adjacency
 
 
 def last_node_if_ring(method):
@@ -49,7 +51,14 @@ def test_thirty_percent_loss():
 def test_a_flat_lined_sensor_does_not_capture_the_learnt_weights():
     flat = {"input_var": [1, 1, 1, 0, 1, 1, 1, 1], "noise_var": [*S8_NOISE[:3], 0, *S8_NOISE[4:]]}
     result = lmsnet.simulate(s8({"weights": "adaptive"}, {"weights": "adaptive-distance"}, signal=flat), trials=30)
-    assert figures(result)["atc"] == pytest.approx(-41.3, abs=0.5)
+
+    # The flat node should pose as its worst neighbour, so Hastings weights on those variances are the reference.
+    rng = np.random.default_rng(12)
+    u = rng.standard_normal((60, 8, 4000, 4)) * np.reshape(flat["input_var"], (8, 1, 1))
+    d = u @ np.full(4, 0.5) + rng.standard_normal(u.shape[:-1]) * np.sqrt(flat["noise_var"])[:, None]
+    posed = [*S8_NOISE[:3], max(S8_NOISE[2], S8_NOISE[4]), *S8_NOISE[4:]]
+    w = network.atc(u, d, s8_adjacency(), 0.01, "hastings", posed)[:, :, 1500:]
+    assert figures(result)["atc"] == pytest.approx(db(((w - 0.5) ** 2).sum(axis=-1).mean()), abs=0.3)
     assert figures(result)["atc-2"] < -38
 
 
