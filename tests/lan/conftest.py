@@ -97,6 +97,7 @@ def bare_lan(tmp_path_factory):
     for program in ("ip", "nft", "sshd", "ssh", "tcpdump"):
         need(shutil.which(program), program)
     lan = Lan(tmp_path_factory.mktemp("lan"))
+    sh("mount", "-t", "tmpfs", "tmpfs", lan.folder)  # deleting three installations from a disk can take minutes
     try:
         lan.build()
         lan.first_check = lan.cli("hosts", "check", lan.hosts_file, status=2).stdout
@@ -109,7 +110,7 @@ def bare_lan(tmp_path_factory):
         yield lan
     finally:
         lan.destroy()
-        shutil.rmtree(lan.folder)
+        sh("umount", "--lazy", lan.folder)
 
 
 @pytest.fixture

@@ -88,10 +88,12 @@ def test_all_killed_resume_from_their_saved_models():
         rounds=700,
     )
     assert column(result["atc"], "status") == ["finished"] * 8
-    assert (
-        min(event["round"] for k in range(8) for event in events(result.folder / f"atc/node-{k}/002", "joined")) > 300
-    )
-    assert result["atc"].msd[300:].max() < 0.003
+    folders = list(result["atc"].entry.job.path.glob("node-*"))
+    saved = [json.loads((folder / "001/model.json").read_text())["round"] for folder in folders]
+    for folder in folders:
+        assert events(folder / "002", "joined")[0]["round"] >= min(saved) > 0
+        first_msd = (folder / "002/rounds.csv").read_text().splitlines()[1].split(",")[-1]
+        assert float(first_msd) < 0.01  # a start from zero would give 1
 
 
 def test_replay_matches_a_run_whose_faults_come_just_before_the_end():

@@ -19,7 +19,7 @@ from lmsnet_node.settings import Fault
 FLUSH_S = 0.25
 FLUSH_ROUNDS = 500
 SAVE_S = 1.0
-SAVING_SHARE = 0.01  # of the time; a large model or a slow disk is saved less often
+SAVING_SHARE = 0.05  # of the time; a large model or a slow disk is saved less often
 
 
 class Observer:
