@@ -42,6 +42,11 @@ COLOURED = s8(
 )
 
 
+def last_node_if_ring(method):
+    summary = method.summary
+    return (list(summary["nodes"].values())[-1] if summary["protocol"] == "incremental" else summary)["steady_msd_db"]
+
+
 def conditioned(drift_var, link_var):
     protocols = ["atc", *["cta"] * (not (drift_var and link_var)), "dlms", "dlms-bridge"]
     faults = [{"kind": "noise", "var": link_var}] if link_var else []

@@ -32,7 +32,7 @@ class Ledger:
         if reached and plan.run.steady_from is None:
             steady_from = min(steady_from, reached // 2)
         rounds, members = plan.run.rounds or 1, len(plan.layout.nodes) + 1
-        width = -(-rounds * members // MOST_CELLS)
+        width = _ledger_width(plan)
         return cls(
             np.array([width, steady_from, plan.run.training_rounds]),
             np.zeros((2, members, -(-rounds // width), len(METRICS))),
@@ -76,10 +76,15 @@ class Ledger:
         return {key.name: getattr(self, key.name) for key in fields(self)}
 
 
+def _ledger_width(plan: Plan) -> int:
+    """Rounds per point of a ledger's curves."""
+    return -(-(plan.run.rounds or 1) * (len(plan.layout.nodes) + 1) // MOST_CELLS)
+
+
 def plotted_width(plan: Plan) -> int:
     """Rounds per point of a figure: a multiple of the ledger's own."""
     rounds = plan.run.rounds or 1
-    width = -(-rounds * (len(plan.layout.nodes) + 1) // MOST_CELLS)
+    width = _ledger_width(plan)
     return width * -(-rounds // (PLOTTED_POINTS * width))
 
 

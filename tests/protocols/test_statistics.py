@@ -5,13 +5,8 @@ import pytest
 
 import lmsnet
 from oracles import network
-from scenarios import COLOURED, S8_BY_CONDITION, S8_LEVELS, T2_LEVELS, conditioned, g100, t2
+from scenarios import COLOURED, S8_BY_CONDITION, S8_LEVELS, T2_LEVELS, conditioned, g100, last_node_if_ring, t2
 from support import S8_NOISE, db, figures, s8, s8_adjacency
-
-
-def last_node_if_ring(method):
-    summary = method.summary
-    return (list(summary["nodes"].values())[-1] if summary["protocol"] == "incremental" else summary)["steady_msd_db"]
 
 
 def test_s8_steady_states():

@@ -3,19 +3,24 @@ import pytest
 
 import lmsnet
 from oracles import local
-from scenarios import COLOURED, S8_BY_CONDITION, S8_LEVELS, T2_LEVELS, WEIGHTED, conditioned, g100, t2
+from scenarios import (
+    COLOURED,
+    S8_BY_CONDITION,
+    S8_LEVELS,
+    T2_LEVELS,
+    WEIGHTED,
+    conditioned,
+    g100,
+    last_node_if_ring,
+    t2,
+)
 from support import W16, db, figures, s8
-
-
-def level(method):
-    summary = method.summary
-    return (list(summary["nodes"].values())[-1] if summary["protocol"] == "incremental" else summary)["steady_msd_db"]
 
 
 def test_s8_steady_states():
     result = lmsnet.predict(s8(*(method | {"name": name} for name, (method, _, _) in S8_LEVELS.items())))
     expected = {name: theory for name, (_, theory, _) in S8_LEVELS.items()}
-    assert {name: level(method) for name, method in result.items()} == pytest.approx(expected, abs=0.02)
+    assert {name: last_node_if_ring(method) for name, method in result.items()} == pytest.approx(expected, abs=0.02)
 
 
 @pytest.mark.parametrize("condition", S8_BY_CONDITION)
@@ -31,7 +36,7 @@ def test_s8_with_drift_and_link_noise(condition):
 @pytest.mark.parametrize("second_var", T2_LEVELS)
 def test_two_nodes_and_their_closed_form(second_var):
     *together, alone = lmsnet.predict(t2(second_var)).values()
-    found = [*map(level, together), *(node["steady_msd_db"] for node in alone.summary["nodes"].values())]
+    found = [*map(last_node_if_ring, together), *(node["steady_msd_db"] for node in alone.summary["nodes"].values())]
     assert found == pytest.approx([level for level, _ in T2_LEVELS[second_var]], abs=0.02)
     for method in together[:2]:
         closed = method.summary["two_nodes"]
