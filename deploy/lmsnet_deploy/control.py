@@ -6,7 +6,7 @@ from math import isfinite
 from typing import Any
 
 from lmsnet_deploy.folder import Job, is_held
-from lmsnet_deploy.keeper import LOCK, STATE
+from lmsnet_deploy.keeper import LOCK, REQUEST, STATE
 from lmsnet_node.graph import NodeId
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.tally import MSE, ROUND
@@ -53,7 +53,7 @@ def request(job: Job, action: str, member: NodeId | None = None) -> None:
     if not is_held(job.control / LOCK):
         return
     before = _entry(job, member)
-    path = job.control / f"{time.time_ns()}.request"
+    path = job.control / f"{time.time_ns()}{REQUEST}"
     files.write_whole(path, json.dumps({"action": action, "member": member}), sync=False)
     gives_up_at = time.monotonic() + ANSWER_S
     while is_held(job.control / LOCK) and time.monotonic() < gives_up_at:

@@ -15,7 +15,7 @@ from lmsnet_node.graph import COORDINATOR, NodeId, label
 from lmsnet_node.runtime import files
 from lmsnet_node.settings import Plan
 
-STATE, LOCK, REQUESTS = "state.json", "keeper.lock", "*.request"
+STATE, LOCK, REQUEST = "state.json", "keeper.lock", ".request"
 POLL_S = 0.02
 AT_ONCE = 0.0  # as a time of revival: a restart was asked for
 STOP_PATIENCE_S = 5.0
@@ -49,10 +49,10 @@ class Keeper:
         """`patience_s` is how long to wait for a restart by hand once every member here is dead."""
         self._job, self._plan, self._processes, self._patience_s = job, plan, processes, patience_s
         self._charges: dict[NodeId, Charge] = {}
-        self._log = files.Log(job.root / FAULTS)
+        self._control, self._log = job.control, files.Log(job.root / FAULTS)
         self._is_stopping = False
         self.problem: dict[str, str] | None = None
-        self._published = ""
+        self._published: dict[str, object] = {}
 
     def run(self, members: list[NodeId]) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -113,7 +113,7 @@ class Keeper:
             charge.state, charge.revives_at = last["event"], None
             if last["event"] in ("crashed", "refused"):
                 self._fail(last["event"], f"{name} {last['event']} in round {last['round']}:\n{last['reason']}")
-        elif (refusal := self._job.control / refusal_file(self._job, member)).exists():
+        elif (refusal := self._control / refusal_file(self._job, member)).exists():
             charge.state = "refused"
             self._fail("refused", f"{name}: {refusal.read_text()}")
         elif status > 0:
@@ -147,7 +147,8 @@ class Keeper:
             charge.boots += 1
 
     def _obey(self) -> None:
-        for path in sorted(self._job.control.glob(REQUESTS)):
+        for name in sorted(name for name in os.listdir(self._control) if name.endswith(REQUEST)):  # noqa: PTH208
+            path = self._control / name
             request = json.loads(path.read_bytes())
             if request["action"] == "stop":
                 self._is_stopping = True
@@ -196,10 +197,10 @@ class Keeper:
 
     def _publish(self) -> None:
         members = {k: (c.pid, c.state, c.boots, c.revives_at is not None) for k, c in self._charges.items()}
-        state = json.dumps({"members": members, "problem": self.problem})
+        state: dict[str, object] = {"members": members, "problem": self.problem}
         if state != self._published:
             self._published = state
-            self._write(lambda text: files.write_whole(self._job.control / STATE, text, sync=False), state)
+            self._write(lambda text: files.write_whole(self._control / STATE, text, sync=False), json.dumps(state))
 
     def _write(self, write: Callable[[str], None], text: str) -> None:
         try:

@@ -1,7 +1,8 @@
 """Turns completed rounds into squared errors, many rounds at a time."""
 
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from lmsnet_node.arrays import Array, inner, power, stack
 from lmsnet_node.filters import Filter
 from lmsnet_node.protocols.messages import Outcome
+
+_bookkeeping = attrgetter("round", "time_s", "wait_s", "missed", "messages", "bytes")
 
 
 class Figures(NamedTuple):
@@ -21,25 +24,27 @@ class Figures(NamedTuple):
 
 
 def measure(outcomes: Sequence[Outcome], filter_: Filter) -> Figures:
-    taken = [outcome.samples for outcome in outcomes]
     errors = [o.errors[o.samples.unscored :] if o.samples.unscored else o.errors for o in outcomes]
-    counts = np.array([len(part) for part in errors])
+    counts = np.fromiter(map(len, errors), int)
     joined = np.concatenate(errors)
     mse = _mean_by_round(power(joined), counts)
-    if taken[0].truth is None:
+    truth = outcomes[0].samples.truth
+    if truth is None:
         unknown = np.full(mse.shape, np.nan)
         return Figures(counts, mse, unknown, unknown)
-    excess = joined - np.concatenate([samples.noise for samples in taken])
+    excess = joined - np.concatenate([outcome.samples.noise for outcome in outcomes])
     weights = filter_.weights(stack([outcome.state for outcome in outcomes]))
-    truth = np.array([samples.truth for samples in taken])
-    deviation = weights - (truth if truth.ndim == weights.ndim else truth[:, None])
+    if truth is not outcomes[-1].samples.truth:  # it moves
+        truth = np.array([outcome.samples.truth for outcome in outcomes])
+        truth = truth if truth.ndim == weights.ndim else truth[:, None]
+    deviation = weights - truth
     return Figures(counts, mse, _mean_by_round(power(excess), counts), inner(deviation, deviation))
 
 
 def as_rows(outcomes: Sequence[Outcome], figures: Iterable[Array]) -> Array:
     """The columns of rounds.csv: each outcome's bookkeeping, then its figures."""
-    bookkeeping = islice(zip(*outcomes, strict=True), Outcome._fields.index("samples"))
-    return np.array([*bookkeeping, *figures], float).T
+    bookkeeping = np.fromiter(chain.from_iterable(map(_bookkeeping, outcomes)), float).reshape(len(outcomes), -1)
+    return np.column_stack([bookkeeping, *figures])
 
 
 def _mean_by_round(values: Array, counts: Array) -> Array:

@@ -85,7 +85,8 @@ def test_several_samples_a_round_are_local_steps_between_exchanges():
     sources, w = [NetworkAssembly(plan).synthetic(k) for k in range(8)], np.zeros((8, 4))
     for round_ in range(5):
         for k, source in enumerate(sources):
-            for u, d in zip(*source.take(round_)[:2], strict=True):
+            samples = source.take(round_)
+            for u, d in zip(samples.u, samples.d, strict=True):
                 w[k] = local.nlms(w[k], None, u, u, d - u @ w[k], mu=0.5)[0]
         w = network.weights(s8_adjacency(), "metropolis") @ w
     assert final_weights(NetworkAssembly(plan)) == pytest.approx(w, abs=1e-12)

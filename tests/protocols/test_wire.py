@@ -1,7 +1,6 @@
 """No frame may raise anything but Rejected, or harm the member that gets it."""
 
 import contextlib
-from dataclasses import replace
 
 import msgpack
 import numpy as np
@@ -9,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from msgspec.structs import replace
 
 from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.protocols.lockstep import WINDOW

@@ -1,8 +1,9 @@
 """Scripted link faults. The receiver applies them, from the seed, so that they can be repeated."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from math import prod
+
+from msgspec.structs import replace
 
 from lmsnet_node.graph import NodeId
 from lmsnet_node.protocols.messages import STEPS_PER_ROUND, Data

@@ -39,8 +39,8 @@ class Diffusion(Algorithm):
         for data in heard.values():
             estimates.append(data.vector)  # type: ignore[arg-type]
         if isinstance(self.rule, str):
-            if self._row_is_for != (view, heard.keys()):
-                self._row_is_for, self._row = (view, heard.keys()), _row(FIXED_RULES[self.rule](view), heard)
+            if self._row_is_for != (case := (view, *heard)):
+                self._row_is_for, self._row = case, _row(FIXED_RULES[self.rule](view), heard)
             self.learner.state = weighted_sum(self._row, estimates)
         else:
             voices = {k: _voice(data, view) for k, data in heard.items()}

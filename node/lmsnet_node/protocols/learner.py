@@ -24,12 +24,12 @@ class Learner(Remembering):
 
     def learn(self, samples: Samples) -> Array:
         """Take the local steps of one round, and return their a-priori errors."""
-        u, d, _, _, gaps, _ = samples
-        state = self.filter.idle(self.state, gaps) if gaps else self.state
+        u, d = samples.u, samples.d
+        state = self.filter.idle(self.state, samples.gaps) if samples.gaps else self.state
         try:
             if d.shape == (1,):  # the usual round of a real node, for which arrays are all overhead
                 state, error = self.filter.adapt(state, u[0], d[0])
-                errors, energy = np.array((error,)), abs(error) ** 2
+                errors, energy = np.array((error,)), abs(error * error)
             else:
                 state, errors = self.filter.adapt_many(state, u, d)
                 energy = np.vdot(errors, errors).real

@@ -35,19 +35,19 @@ class LockStep(Member):
         self._began_at, self._missed = now, 0
 
     def _take(self, peer: Peer, data: Data, now: float) -> None:
-        step = data.step
         if not self.algorithm.fits(data):
             self.dropped["misshapen"] += 1
             return
-        if step < self.step or (step == self.step and self._expected is None):
+        step, lead = data.step, data.step - self.step
+        if lead < 0 or (lead == 0 and self._expected is None):
             self.dropped["stale"] += step < peer.step  # a resend of its newest message is no fault
         elif len(peer.inbox) < WINDOW or self._make_room(peer):
             peer.inbox[step] = data
         if step > peer.step:
             peer.step = step
-        if step >= self.step:
+        if lead >= 0:
             self._awaited.discard(peer.id)
-            if step > self.step + WINDOW and not self._catching_up:
+            if lead > WINDOW and not self._catching_up:
                 self.review_at = min(self.review_at, now)
 
     def _make_room(self, peer: Peer) -> bool:
@@ -100,6 +100,10 @@ class LockStep(Member):
         is_paced_by_others = self._only_serves and self.rounds == ENDLESS
         self._was_outrun = max(leads) > WINDOW and (not_due_for_long or is_paced_by_others)
         return (self._was_outrun or min(leads) > WINDOW) and not self._catching_up
+
+    def _wake(self, now: float) -> None:
+        super()._wake(now)
+        self._began_at = now  # its own downtime is no wait for others
 
     def _listen_again(self, now: float) -> None:
         self.tell("left behind")
@@ -168,7 +172,7 @@ class LockStep(Member):
             sends, expected = self._rest_of_round.send(heard)  # type: ignore[arg-type]
         except StopIteration as end:
             self._expected, self.step = None, (self.round + 1) * STEPS_PER_ROUND - 1
-            wait_s = self.timetable.waited(self.round, max(self._began_at, self.woke_at), now)
+            wait_s = self.timetable.waited(self.round, self._began_at, now)
             self.complete_round(self._samples, end.value, now, wait_s, self._missed)
             return
         self._expected = expected

@@ -1,8 +1,9 @@
 """What members send to each other, and what they tell their driver."""
 
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
@@ -28,8 +29,8 @@ class Facts(NamedTuple):
     noise_var: float
 
 
-@dataclass(slots=True)  # faster than a named tuple, and there are three of these a round
-class Data:
+# What is made in every round is a Struct, which costs a fraction of a named tuple. None can be part of a cycle.
+class Data(Struct, gc=False):
     """One exchange's numbers."""
 
     sender: NodeId
@@ -65,7 +66,7 @@ def message_bytes(vector: Array | None, side: Array | None) -> int:
     return size if side is None else size + side.shape[-1] * side.itemsize
 
 
-class Outcome(NamedTuple):
+class Outcome(Struct, gc=False):
     """One completed round."""
 
     round: int

@@ -1,8 +1,8 @@
 """Who a node's neighbours are in a round, and what is known about them."""
 
-from typing import NamedTuple
-
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import COORDINATOR, NodeId
@@ -13,7 +13,7 @@ from lmsnet_node.streams import Chance
 ROUNDS_PER_MOVE = 10
 
 
-class View(NamedTuple):
+class View(Struct, frozen=True):
     peers: tuple[NodeId, ...]
     own: Facts
     others: dict[NodeId, Facts]
@@ -37,7 +37,7 @@ class Neighbourhood:
 
     def learn(self, peer: NodeId, facts: Facts) -> None:
         if not self._plan.layout.whole and self._view.others[peer] != facts:
-            self._view = self._view._replace(others=self._view.others | {peer: facts})
+            self._view = replace(self._view, others=self._view.others | {peer: facts})
 
     def at(self, round_: int) -> View:
         if self._motion and round_ // ROUNDS_PER_MOVE != self._move:

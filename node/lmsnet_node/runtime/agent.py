@@ -17,7 +17,7 @@ from lmsnet_node.runtime.wire import Rejected, Wire
 from lmsnet_node.settings import Fault
 
 FLUSH_S = 0.25
-FLUSH_ROUNDS = 500
+FLUSH_ROUNDS = 256  # all members pause to write at the same rounds, so that none waits for another
 SAVE_S = 1.0
 SAVING_SHARE = 0.05  # of the time; a large model or a slow disk is saved less often
 
@@ -46,7 +46,7 @@ class Agent:
         self._recorder, self._observer = recorder, observer
         self._faults = sorted(faults.items(), key=lambda item: item[1].round)
         self._flush_at, self._save_at = monotonic(), monotonic() + SAVE_S
-        self._stop_by = inf
+        self._flush_round, self._stop_by = 0, inf
         self._warned: set[int] = set()
 
     def stop(self, *_: object) -> None:
@@ -73,8 +73,7 @@ class Agent:
         member, links, wire = self._member, self._links, self._wire
         now = chores_done_at = monotonic()
         while not member.done:
-            wait_s = member.due_at - now
-            frame = links.receive(wait_s if wait_s < links.next_tick_s else links.next_tick_s)
+            frame = links.receive(member.due_at - now)
             now = monotonic()
             if frame is not None:
                 try:
@@ -100,6 +99,8 @@ class Agent:
                     for peer in to:
                         links.send(peer, frame)
                 member.outbox.clear()
+            if member.round >= self._flush_round:
+                self._flush()
 
     def _chores(self, now: float) -> bool:
         """Returns whether to go on."""
@@ -107,8 +108,7 @@ class Agent:
         for peer, is_open in self._links.changes(now):
             member.link_changed(peer, is_open)
         self._report_wrong_keys(now)
-        if now >= self._flush_at or len(member.outcomes) > FLUSH_ROUNDS or self._observer.wants_each_round:
-            self._flush_at = now + FLUSH_S - self._links.tick_s
+        if now >= self._flush_at or self._observer.wants_each_round:
             self._flush()
         if member.snapshot:
             self._save()
@@ -138,6 +138,8 @@ class Agent:
             self._observer.saw_event(event)
 
     def _flush(self) -> None:
+        self._flush_at = monotonic() + FLUSH_S - self._links.tick_s
+        self._flush_round = (self._member.round // FLUSH_ROUNDS + 1) * FLUSH_ROUNDS
         outcomes, self._member.outcomes = self._member.outcomes, []
         if outcomes:
             self._observer.saw_rounds(outcomes, self._recorder.rounds(outcomes, self._member.learner.filter))

@@ -16,7 +16,7 @@ FIRST_LOOK_S = 0.005
 STRANGERS = 16
 _DONTWAIT, _EVENTS, _POLLOUT = int(zmq.DONTWAIT), int(zmq.EVENTS), int(zmq.POLLOUT)
 _REFUSED = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
-_send = zmq.backend.Socket.send  # skips a layer of Python that only adds options
+_send, _receive = zmq.backend.Socket.send, zmq.backend.Socket.recv  # these skip a layer of Python
 
 
 @dataclass(slots=True)
@@ -83,11 +83,11 @@ class Links:
     def receive(self, wait_s: float) -> bytes | None:
         """Blocks for at most a tick. The plain blocking call is the cheapest, so it serves when it can."""
         try:
-            if wait_s >= self.tick_s:
-                return self._inbox.recv()
-            if wait_s > 0:
-                return self._inbox.recv() if self._inbox.poll(int(1000 * wait_s) + 1) else None
-            return self._inbox.recv(_DONTWAIT)
+            if wait_s >= self.next_tick_s >= self.tick_s:
+                return _receive(self._inbox)
+            if wait_s > 0 and not self._inbox.poll(int(1000 * min(wait_s, self.next_tick_s)) + 1):
+                return None
+            return _receive(self._inbox, _DONTWAIT)
         except zmq.Again:
             return None
 

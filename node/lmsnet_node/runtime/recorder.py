@@ -7,17 +7,16 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+import msgspec
+
 from lmsnet_node.arrays import Array
 from lmsnet_node.figures import as_rows, measure
 from lmsnet_node.filters import Filter
 from lmsnet_node.memory import to_json
 from lmsnet_node.protocols.messages import Event, Outcome, Snapshot
 from lmsnet_node.runtime import files
-from lmsnet_node.runtime.tally import TIME
+from lmsnet_node.runtime.tally import MISSED, MSE, ROUND, TIME
 from lmsnet_node.settings import Plan
-
-FORMS = ("%d", "%.4f", "%.4f", "%d", "%d", "%d", "%d", "%.10g", "%.10g", "%.10g")
-LINE = ",".join(FORMS) + "\n"
 
 
 class Recorder:
@@ -37,10 +36,7 @@ class Recorder:
         """Returns the rows, in the order of `files.COLUMNS`."""
         rows = as_rows(outcomes, measure(outcomes, filter_))
         rows[:, TIME] -= self._started_at
-        columns = [
-            (column.astype(int) if "d" in form else column).tolist() for column, form in zip(rows.T, FORMS, strict=True)
-        ]
-        self._rounds.append("".join(map(LINE.__mod__, zip(*columns, strict=True))).replace("nan", ""))
+        self._rounds.append(_as_csv(rows))
         return rows
 
     def model(self, snapshot: Snapshot, dropped: Counter[str]) -> None:
@@ -59,3 +55,11 @@ class Recorder:
     def close(self) -> None:
         self._rounds.close()
         self._events.close()
+
+
+def _as_csv(rows: Array) -> str:
+    """By way of JSON, which is several times faster than formatting each number. NaN becomes an empty cell."""
+    counts, times = rows[:, :MSE].T.astype(int), rows[:, TIME:MISSED].T.round(4)
+    columns = counts[ROUND].tolist(), *times.tolist(), *counts[MISSED:].tolist(), *rows[:, MSE:].T.tolist()
+    table = msgspec.json.encode(list(zip(*columns, strict=True))).decode()
+    return table[2:-2].replace("],[", "\n").replace("null", "") + "\n"

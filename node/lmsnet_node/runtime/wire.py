@@ -1,20 +1,52 @@
-"""The wire format: one msgpack array per frame. Decoding trusts nothing."""
+"""The wire format: one MessagePack array per frame. Decoding trusts nothing."""
 
-from math import isfinite
-from typing import Any
+from typing import Annotated
 
-import msgpack
 import numpy as np
+from msgspec import DecodeError, Meta, Struct, msgpack
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.protocols.messages import Data, Facts, Message, Phase, Status
 
 VERSION = 1
 LARGEST = 2**62
-_DATA_FIELDS, _STATUS_FIELDS = 6, 14
-# A double's last byte is its sign and the top of its exponent. These mean a size below 1e150, so neither NaN,
-# nor infinity, nor a square that overflows. Testing bytes is several times cheaper than asking numpy.
-_MODEST_TOP_BYTES = bytes(byte for byte in range(256) if byte & 0x7F < 0x5F)
+_ARRAY_OF_SIX = 0x96  # how a data frame starts
+# A double's last byte is its sign and the top of its exponent. ASCII here means a size below 1e150, so neither
+# NaN, nor infinity, nor a square that overflows. Testing bytes is several times cheaper than asking numpy.
+_ASCII_IF_MODEST = bytes(0 if byte & 0x7F < 0x5F else 0xFF for byte in range(256))
+
+Id = Annotated[int, Meta(ge=-1, lt=LARGEST)]
+Count = Annotated[int, Meta(ge=0, lt=LARGEST)]
+Text = Annotated[str, Meta(max_length=512)]
+
+
+class _Frame(Struct, array_like=True, gc=False, forbid_unknown_fields=True):
+    version: int
+    sender: Id
+    boot: Annotated[int, Meta(gt=0, lt=LARGEST)]
+    step: Annotated[int, Meta(ge=-2, lt=LARGEST)]
+
+
+class _DataFrame(_Frame):
+    vector: bytes | None
+    side: bytes | None
+
+
+class _StatusFrame(_Frame):
+    phase: Phase
+    to: Id
+    heard: Id
+    rounds: Count
+    degree: Count
+    noise_var: Annotated[float, Meta(ge=0, le=1e300)]
+    settings: Annotated[dict[Text, Text], Meta(max_length=32)]
+    offer: bytes | None
+    notes: bytes
+    address: Text
+
+
+_pack = msgpack.Encoder(enc_hook=np.ndarray.tobytes).encode
+_unpack_data, _unpack_status = msgpack.Decoder(_DataFrame).decode, msgpack.Decoder(_StatusFrame).decode
 
 
 class Rejected(ValueError):
@@ -28,64 +60,41 @@ class Wire:
         self._dtype = np.dtype(dtype).newbyteorder("<")
         assert self._dtype.isnative, "big-endian machines are not supported"
         self._address = address
-        self._pack = msgpack.Packer().pack
 
     def encode(self, message: Message) -> bytes:
         if isinstance(message, Data):
-            numbers = _bytes(message.vector), _bytes(message.side)
-            return self._pack((VERSION, message.sender, message.boot, message.step, *numbers))
-        notes = np.array(message.notes, "<i8").tobytes()
-        tail = message.settings, _bytes(message.offer), notes, self._address
-        return self._pack((VERSION, *message[:7], *message.facts, *tail))
+            return _pack((VERSION, message.sender, message.boot, message.step, message.vector, message.side))
+        notes = np.array(message.notes, "<i8")
+        return _pack((VERSION, *message[:7], *message.facts, message.settings, message.offer, notes, self._address))
 
-    def decode(self, frame: bytes) -> Message:
+    def decode(self, raw: bytes) -> Message:
         try:
-            fields = msgpack.unpackb(frame, max_array_len=16, max_map_len=32, max_str_len=512, max_ext_len=0)
-        except (ValueError, TypeError) as error:
+            frame = _unpack_data(raw) if raw and raw[0] == _ARRAY_OF_SIX else _unpack_status(raw)
+        except (DecodeError, UnicodeDecodeError) as error:
             raise Rejected("junk") from error
-        if type(fields) is not list or len(fields) not in (_DATA_FIELDS, _STATUS_FIELDS):
-            raise Rejected("junk")
-        version, sender, boot, step = fields[:4]
-        if not (type(version) is type(sender) is type(boot) is type(step) is int):
-            raise Rejected("junk")
-        if version != VERSION or not (-1 <= sender < LARGEST and 0 < boot < LARGEST and -2 <= step < LARGEST):
+        if frame.version != VERSION:
             raise Rejected("foreign")
-        if len(fields) == _DATA_FIELDS:
-            return Data(
-                sender, boot, step, self._array(fields[4]), None if fields[5] is None else self._array(fields[5])
-            )
-        return self._status(fields)
+        if not isinstance(frame, _DataFrame):
+            return self._status(frame)
+        vector = None if frame.vector is None else self._array(frame.vector)
+        side = None if frame.side is None else self._array(frame.side)
+        return Data(frame.sender, frame.boot, frame.step, vector, side)
 
-    def _status(self, fields: list[Any]) -> Status:
-        _, sender, boot, step, phase, to, heard, rounds, degree, variance, settings, offer, notes, address = fields
-        is_well_formed = (
-            all(type(number) is int and -1 <= number < LARGEST for number in (phase, to, heard, rounds, degree))
-            and phase in tuple(Phase)
-            and min(rounds, degree) >= 0
-            and type(variance) is float
-            and isfinite(variance)
-            and variance >= 0
-            and type(settings) is dict
-            and all(type(text) is str and text.isprintable() for text in (*settings, *settings.values(), address))
-            and type(notes) is bytes
-            and len(notes) % 8 == 0
-        )
-        if not is_well_formed:
+    def _status(self, frame: _StatusFrame) -> Status:
+        if (
+            len(frame.notes) % 8
+            or not "".join((*frame.settings, *frame.settings.values(), frame.address)).isprintable()
+        ):
             raise Rejected("junk")
-        facts, gossip = Facts(degree, variance), tuple(np.frombuffer(notes, "<i8").tolist())
-        return Status(
-            sender, boot, step, Phase(phase), to, heard, rounds, facts, settings, self._array(offer), gossip, address
-        )
+        head = frame.sender, frame.boot, frame.step, frame.phase, frame.to, frame.heard, frame.rounds
+        offer = None if frame.offer is None else self._array(frame.offer)
+        notes = tuple(np.frombuffer(frame.notes, "<i8").tolist())
+        return Status(*head, Facts(frame.degree, frame.noise_var), frame.settings, offer, notes, frame.address)
 
-    def _array(self, raw: object) -> Array | None:
-        if raw is None:
-            return None
-        if type(raw) is not bytes or len(raw) % self._dtype.itemsize:
-            raise Rejected("misshapen")
-        if raw[7::8].translate(None, _MODEST_TOP_BYTES):
+    def _array(self, raw: bytes) -> Array:
+        if not raw[7::8].translate(_ASCII_IF_MODEST).isascii():
             raise Rejected("non-finite")
-        return np.frombuffer(raw, self._dtype)
-
-
-def _bytes(array: Array | None) -> bytes | None:
-    return None if array is None else array.tobytes()
+        try:
+            return np.frombuffer(raw, self._dtype)
+        except ValueError:
+            raise Rejected("misshapen") from None

@@ -1,11 +1,13 @@
 """What a source hands to a node in one round."""
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+from msgspec import Struct
 
 from lmsnet_node.arrays import Array
 
 
-class Samples(NamedTuple):
+class Samples(Struct, gc=False):
     u: Array  # (count, ..., taps); count may be 0
     d: Array  # (count, ...)
     noise: Array | None = None  # d - u.truth, where it is known

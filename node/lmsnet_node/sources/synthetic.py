@@ -1,6 +1,7 @@
 """Synthetic signals. Any round can be made on demand, from the seed and the node's id."""
 
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from math import prod
 
 import numpy as np
@@ -13,7 +14,7 @@ from lmsnet_node.streams import BLOCK, Chance, Stream
 
 CHUNK_NUMBERS = 65_536  # small enough to stay in the processor's cache
 
-Chunk = tuple[Array, Array, Array | None, Array | None]  # u, d, noise, truth: each with time on axis 0
+Chunk = tuple[Array, Array, Array | None, Array | None]  # u, d, noise, truth: time on axis 0, if they vary
 
 
 class Scene:
@@ -72,7 +73,7 @@ class Identification(Scene):
         if signal.tone is not None:
             noise = noise + np.sin(2 * np.pi * signal.tone * time)
         if not signal.drift_var and signal.flip_at is None:
-            return u, u @ self._truth + noise, noise, np.broadcast_to(self._truth, (self.length, self.taps))
+            return u, u @ self._truth + noise, noise, self._truth
         truth = self._truth + (self._drift(start // self.length) if signal.drift_var else 0.0)
         if signal.flip_at is not None:
             truth = np.where(time[..., None] >= signal.flip_at * self.per_round, -truth, truth)
@@ -171,15 +172,14 @@ class Synthetic:
         for fault in self._faults:
             clean, d = d, distort(d, start, count, fault, scene.chance)
             noise = None if noise is None else noise + d - clean
-        unknown = [None] * self._rounds
         by_round = (self._rounds, count)
         return list(
             map(
                 Samples,
                 u.reshape(*by_round, *u.shape[1:]),
                 d.reshape(*by_round, *d.shape[1:]),
-                unknown if noise is None else noise.reshape(*by_round, *d.shape[1:]),
-                unknown if truth is None else truth[count - 1 :: count],
+                repeat(None) if noise is None else noise.reshape(*by_round, *d.shape[1:]),
+                repeat(truth) if truth is None or truth.ndim == 1 else truth[count - 1 :: count],
             )
         )
 
