@@ -6,11 +6,10 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 
-from benchmarks.tools import PEERS, PEERS_BIN, RING, Finding, lmsnet, scratch, timed
+from benchmarks.tools import PEERS, PEERS_BIN, REPEATS, RING, Finding, lmsnet, scratch, timed
 
 LIBRARIES = ("padasip", "pyroomacoustics", "pydaptivefiltering", "adafilt")
 TRIALS, NODES, TAPS, ROUNDS = 1000, 20, 8, 1000
@@ -45,16 +44,13 @@ def _plain_recursion() -> float:
 
 
 def monte_carlo() -> Iterator[Finding]:
-    """The whole command, in one process so that all its CPU time and memory are counted."""
-    words = "simulate", *RING, "--workers", 1
-    runs = [
-        (lmsnet(*words, nodes=NODES, taps=TAPS, rounds=ROUNDS, trials=TRIALS), _plain_recursion()) for _ in range(3)
-    ]
-    ours, plain = median(run.cpu_s for run, _ in runs), median(plain for _, plain in runs)
-    yield Finding(
-        "1,000 simulated trials, CPU over plain numpy's", ours / plain, f"{ours:.1f} and {plain:.1f} s", at_most=1.5
-    )
-    larger = lmsnet(*words, nodes=NODES, taps=TAPS, rounds=ROUNDS, trials=4 * TRIALS).peak_mb
+    """The whole command as typed. It is one batch, so one process holds all its CPU time and memory."""
+    size = {"nodes": NODES, "taps": TAPS, "rounds": ROUNDS}
+    runs = [(lmsnet("simulate", *RING, **size, trials=TRIALS), _plain_recursion()) for _ in range(REPEATS)]
+    assert all(run.cpu_s > 0.9 * run.wall_s for run, _ in runs), "work was done by processes that are not counted"
+    pairs = [(run.cpu_s, plain) for run, plain in runs]
+    yield Finding.of_pairs("1,000 simulated trials, CPU over plain numpy's", pairs, "{:.1f} and {:.1f} s", at_most=1.5)
+    larger = lmsnet("simulate", *RING, "--workers", 1, **size, trials=4 * TRIALS).peak_mb
     yield Finding("their peak memory, MB", runs[0][0].peak_mb, f"{larger:.0f} MB for 4,000 trials", at_most=500)
 
 

@@ -12,9 +12,7 @@ from statistics import median
 import numpy as np
 
 from benchmarks.peers import bare_ring
-from benchmarks.tools import BIN, PEERS, PEERS_BIN, RING, Finding, events, lmsnet, scratch, timed
-
-REPEATS = 5
+from benchmarks.tools import BIN, PEERS, PEERS_BIN, REPEATS, RING, Finding, events, lmsnet, scratch, timed
 
 
 def _disropt(nodes: int, rounds: int) -> float:
@@ -28,21 +26,13 @@ def _disropt(nodes: int, rounds: int) -> float:
 
 
 def ring() -> Iterator[Finding]:
-    """Interleaved, so that a change in the machine's speed hits all three alike."""
     runs = [
-        (lmsnet("run", *RING, rounds=8000).method()["rounds_per_s"], _disropt(8, 2000), bare_ring.measure(8, 10_000)[0])
+        (lmsnet("run", *RING, rounds=8000).method()["rounds_per_s"], bare_ring.measure(8, 20_000)[0], _disropt(8, 2000))
         for _ in range(REPEATS)
     ]
-    ours, disropt, bare = map(median, zip(*runs, strict=True))
-    yield Finding(
-        "8-node ring, rounds/s over disropt's", median(a / b for a, b, _ in runs), f"{ours:,.0f} and {disropt:,.0f}", 3
-    )
-    yield Finding(
-        "8-node ring, rounds/s over bare pyzmq's",
-        median(a / c for a, _, c in runs),
-        f"{ours:,.0f} and {bare:,.0f}",
-        0.4,
-    )
+    for column, peer, target in ((2, "disropt", 3), (1, "bare pyzmq", 0.4)):
+        pairs = [(run[0], run[column]) for run in runs]
+        yield Finding.of_pairs(f"8-node ring, rounds/s over {peer}'s", pairs, "{:,.0f} and {:,.0f}", at_least=target)
 
 
 def scale() -> Iterator[Finding]:
@@ -82,17 +72,21 @@ def crowd() -> Iterator[Finding]:
 
 def startup() -> Iterator[Finding]:
     """From typing the command until every node has met its neighbours, against importing what a node does."""
-    with scratch() as folder:
-        began = time.time()
-        lmsnet("run", *RING, "--out", folder, nodes=100, rounds=20)
-        ours = max(event["time"] for event in events(folder, "joined")) - began
-    began = time.time()
-    for process in [subprocess.Popen([sys.executable, "-c", "import numpy.random, zmq, msgpack"]) for _ in range(100)]:
-        process.wait()
-    fresh = time.time() - began
-    yield Finding(
-        "start-up of 100 nodes over fresh interpreters'", ours / fresh, f"{ours:.1f} and {fresh:.1f} s", at_most=0.25
-    )
+
+    def ours() -> float:
+        with scratch() as folder:
+            began = time.time()
+            lmsnet("run", *RING, "--out", folder, nodes=100, rounds=20)
+            return max(event["time"] for event in events(folder, "joined")) - began
+
+    def fresh() -> float:
+        began, command = time.time(), [sys.executable, "-c", "import numpy.random, zmq, msgspec"]
+        for process in [subprocess.Popen(command) for _ in range(100)]:
+            process.wait()
+        return time.time() - began
+
+    pairs = [(ours(), fresh()) for _ in range(3)]
+    yield Finding.of_pairs("start-up of 100 nodes over fresh interpreters'", pairs, "{:.1f} and {:.1f} s", at_most=0.25)
 
 
 def memory() -> Iterator[Finding]:

@@ -6,16 +6,18 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any, NamedTuple
 
 BIN = Path(sys.executable).parent
 PEERS = Path(__file__).parent / "peers"
 PEERS_BIN = Path(__file__).parent.parent / ".bench-env" / "bin"
 RING = ("ring", "--method", "atc", "--set", "taps=10")
+REPEATS = 7
 
 
 class Finding(NamedTuple):
@@ -24,6 +26,13 @@ class Finding(NamedTuple):
     detail: str
     at_least: float | None = None
     at_most: float | None = None
+
+    @classmethod
+    def of_pairs(cls, measure: str, pairs: Sequence[tuple[float, float]], form: str, **target: float) -> "Finding":
+        """The median ratio. Each pair was measured back to back, so a change in the machine's speed hits both."""
+        ratios = [ours / theirs for ours, theirs in pairs]
+        medians = form.format(*map(median, zip(*pairs, strict=True)))
+        return cls(measure, median(ratios), f"{medians}; ratios {min(ratios):.3g} to {max(ratios):.3g}", **target)
 
     @property
     def is_met(self) -> bool:

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that a sensor stays small."""
 
+import gc
 import io
 import os
 import sys
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 def main(arguments: Sequence[str] | None = None, name: str = "lmsnet") -> None:
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(variable, "1")  # before numpy loads; the parallelism is in the processes
+    gc.set_threshold(20_000)  # imports and rounds make many objects and hardly a cycle
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a sensor's name may not fit the locale

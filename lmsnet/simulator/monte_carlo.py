@@ -10,8 +10,8 @@ from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput
 from lmsnet_node.settings import Plan
 
-LARGEST_BATCH = 500
-NUMBERS_PER_BATCH = 25_000_000  # 200 MB
+LARGEST_BATCH = 1000
+NUMBERS_PER_BATCH = 35_000_000  # 280 MB
 WORTH_A_PROCESS = 40_000  # node-rounds
 
 Task = tuple[Plan, Path | None, list[Array] | None]  # with its code folder and its recording

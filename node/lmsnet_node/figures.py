@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lmsnet_node.arrays import Array, inner, power, stack
+from lmsnet_node.arrays import Array, inner, power
 from lmsnet_node.filters import Filter
 from lmsnet_node.protocols.messages import Outcome
 
@@ -28,23 +28,27 @@ def measure(outcomes: Sequence[Outcome], filter_: Filter) -> Figures:
     counts = np.fromiter(map(len, errors), int)
     joined = np.concatenate(errors)
     mse = _mean_by_round(power(joined), counts)
-    truth = outcomes[0].samples.truth
-    if truth is None:
+    if outcomes[0].samples.truth is None:
         unknown = np.full(mse.shape, np.nan)
         return Figures(counts, mse, unknown, unknown)
     excess = joined - np.concatenate([outcome.samples.noise for outcome in outcomes])
-    weights = filter_.weights(stack([outcome.state for outcome in outcomes]))
-    if truth is not outcomes[-1].samples.truth:  # it moves
-        truth = np.array([outcome.samples.truth for outcome in outcomes])
-        truth = truth if truth.ndim == weights.ndim else truth[:, None]
-    deviation = weights - truth
-    return Figures(counts, mse, _mean_by_round(power(excess), counts), inner(deviation, deviation))
+    return Figures(counts, mse, _mean_by_round(power(excess), counts), _squared_deviations(outcomes, filter_))
 
 
 def as_rows(outcomes: Sequence[Outcome], figures: Iterable[Array]) -> Array:
     """The columns of rounds.csv: each outcome's bookkeeping, then its figures."""
     bookkeeping = np.fromiter(chain.from_iterable(map(_bookkeeping, outcomes)), float).reshape(len(outcomes), -1)
     return np.column_stack([bookkeeping, *figures])
+
+
+def _squared_deviations(outcomes: Sequence[Outcome], filter_: Filter) -> Array:
+    if outcomes[0].state.ndim > 1:  # one round of many trials already fills the processor's cache
+        gaps = (filter_.weights(outcome.state) - outcome.samples.truth for outcome in outcomes)
+        return np.array([inner(gap, gap) for gap in gaps])
+    truths = [outcome.samples.truth for outcome in outcomes]
+    truth = truths[0] if truths[0] is truths[-1] else np.array(truths)
+    gap = filter_.weights(np.array([outcome.state for outcome in outcomes])) - truth
+    return inner(gap, gap)
 
 
 def _mean_by_round(values: Array, counts: Array) -> Array:

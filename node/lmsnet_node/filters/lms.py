@@ -25,7 +25,9 @@ class LMS(TapFilter):
         return self.mu
 
     def update(self, w: Array, u: Array, x: Array, e: Any) -> Array:
-        return w + scale(x, self.step(u) * e)
+        moved = scale(x, self.step(u) * e)
+        moved += w
+        return moved
 
     def adapt_many(self, w: Array, u: Array, d: Array) -> tuple[Array, Array]:
         """A block's errors solve (I + tril(U U^H, -1) diag(step)) e = d - U w, exactly."""
