@@ -6,9 +6,10 @@ from math import inf
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.protocols.algorithm import Algorithm, Heard, Round
-from lmsnet_node.protocols.member import ENDLESS, Member, Parts
+from lmsnet_node.protocols.member import Member, Parts
 from lmsnet_node.protocols.messages import FINISHED, GREETING, RUNNING, STEPS_PER_ROUND, Data, Status
 from lmsnet_node.protocols.peers import Peer
+from lmsnet_node.protocols.presence import ENDLESS
 from lmsnet_node.sources.samples import Samples
 
 WINDOW = 64 * STEPS_PER_ROUND  # a lag of more steps than this is jumped, not worked off
