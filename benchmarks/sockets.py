@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 
@@ -41,14 +40,10 @@ def scale() -> Iterator[Finding]:
         short, long = (lmsnet("run", *RING, nodes=nodes, rounds=count).cpu_s for count in (200, 200 + rounds))
         return 1e6 * (long - short) / nodes / rounds
 
-    few, many = map(median, zip(*((cpu_us(8, 8000), cpu_us(100, 800)) for _ in range(3)), strict=True))
-    bare = bare_ring.measure(100, 1500)[1] / bare_ring.measure(8, 10_000)[1]
-    yield Finding(
-        "CPU per node-round, 100 nodes over 8",
-        many / few,
-        f"{many:.0f} and {few:.0f} us; bare pyzmq {bare:.2f}",
-        at_most=2,
-    )
+    pairs = [(cpu_us(100, 1000), cpu_us(8, 10_000)) for _ in range(5)]
+    bare = bare_ring.measure(100, 1500)[1] / bare_ring.measure(8, 20_000)[1]
+    form = f"{{:.0f}} and {{:.0f}} us (bare pyzmq's ratio: {bare:.2f})"
+    yield Finding.of_pairs("CPU per node-round, 100 nodes over 8", pairs, form, at_most=2)
 
 
 def crowd() -> Iterator[Finding]:

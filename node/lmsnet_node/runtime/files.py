@@ -7,6 +7,7 @@ from typing import Any
 
 from lmsnet_node.graph import COORDINATOR, NodeId
 
+FORMAT = 1  # of run folders, summaries and models
 ROUNDS, EVENTS, MODEL, STDERR = "rounds.csv", "events.jsonl", "model.json", "stderr.log"
 COLUMNS = ("round", "time_s", "wait_s", "missed", "messages", "bytes", "samples", "mse", "emse", "msd")
 ENDINGS = ("finished", "stopped", "diverged", "crashed", "refused")

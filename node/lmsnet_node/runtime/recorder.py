@@ -21,7 +21,8 @@ from lmsnet_node.settings import Plan
 
 class Recorder:
     def __init__(self, boot_folder: Path, plan: Plan, now: float) -> None:
-        self.folder, self._plan, self._started_at = boot_folder, plan, now
+        self._model_path, self._started_at = boot_folder / files.MODEL, now
+        self._about = {"inputs": plan.model.inputs, "method": asdict(plan.method), "settings": plan.agreement()}
         limit = plan.run.log_limit_mb and plan.run.log_limit_mb * 1e6
         self._rounds = files.Log(boot_folder / files.ROUNDS, ",".join(files.COLUMNS) + "\n", limit and 0.9 * limit)
         self._events = files.Log(boot_folder / files.EVENTS, "", limit and 0.1 * limit)
@@ -41,16 +42,14 @@ class Recorder:
 
     def model(self, snapshot: Snapshot, dropped: Counter[str]) -> None:
         model = {
-            "format": 1,
+            "format": files.FORMAT,
             "round": snapshot.round,
-            "inputs": self._plan.model.inputs,
             "weights": to_json(snapshot.weights),
             "dropped": dropped,
-            "method": asdict(self._plan.method),
-            "settings": self._plan.agreement(),
+            **self._about,
             "memory": to_json(snapshot.memory),
         }
-        files.write_whole(self.folder / files.MODEL, json.dumps(model))
+        files.write_whole(self._model_path, json.dumps(model))
 
     def close(self) -> None:
         self._rounds.close()
