@@ -21,7 +21,6 @@ from lmsnet_node.sources.samples import Source
 
 LATENCY_S = 1e-4
 CONNECT_S = 0.02
-SAVE_S = 1.0
 HEARTBEAT_TIMEOUT_S = 3.5  # after which a frozen process loses its connections
 
 
@@ -111,7 +110,7 @@ class VirtualNetwork:
         if member.outcomes:
             self._drain(member, False)
             if self.now >= process.save_at:
-                process.save_at = self.now + SAVE_S
+                process.save_at = self.now + self._assembly.plan.save_every_s
                 member.request_snapshot()
         if process.faults and member.round >= process.faults[0].round:
             self._strike(process, process.faults.pop(0))

@@ -18,7 +18,6 @@ from lmsnet_node.settings import Fault
 
 FLUSH_S = 0.25
 FLUSH_ROUNDS = 256  # all members pause to write at the same rounds, so that none waits for another
-SAVE_S = 1.0
 SAVING_SHARE = 0.05  # of the time; a large model or a slow disk is saved less often
 
 
@@ -45,8 +44,9 @@ class Agent:
         self._member, self._links, self._wire = member, links, wire
         self._recorder, self._observer = recorder, observer
         self._faults = sorted(faults.items(), key=lambda item: item[1].round)
-        self._flush_at, self._save_at = monotonic(), monotonic() + SAVE_S
-        self._flush_round, self._stop_by = 0, inf
+        self._flush_at, self._save_at = monotonic(), monotonic() + recorder.save_every_s
+        self._flush_round = self._round_at_chores = 0
+        self._stop_by = inf
         self._warned: set[int] = set()
 
     def stop(self, *_: object) -> None:
@@ -86,7 +86,7 @@ class Agent:
                     member.receive(message, now)
             if now >= chores_done_at + links.next_tick_s or (frame is None and self._observer.wants_each_round):
                 chores_done_at = now
-                if not self._chores(now):
+                if not self._chores(now, frame is not None):
                     return
             member.advance(now)
             if member.events:
@@ -102,10 +102,11 @@ class Agent:
             if member.round >= self._flush_round:
                 self._flush()
 
-    def _chores(self, now: float) -> bool:
+    def _chores(self, now: float, has_frame: bool) -> bool:
         """Returns whether to go on."""
         member = self._member
-        for peer, is_open in self._links.changes(now):
+        is_flowing, self._round_at_chores = has_frame and member.round > self._round_at_chores, member.round
+        for peer, is_open in self._links.changes(now, is_flowing):
             member.link_changed(peer, is_open)
         self._report_wrong_keys(now)
         if now >= self._flush_at or self._observer.wants_each_round:
@@ -150,7 +151,7 @@ class Agent:
             self._flush()  # a resumed node must leave no hole in the log
             began = monotonic()
             self._recorder.model(snapshot, self._member.dropped)
-            self._save_at = began + max(SAVE_S, min((monotonic() - began) / SAVING_SHARE, 60))
+            self._save_at = began + max(self._recorder.save_every_s, min((monotonic() - began) / SAVING_SHARE, 60))
 
     def _suffer(self, index: int, fault: Fault) -> None:
         """The process signals itself, which is the only way to hit an exact round."""

@@ -130,12 +130,13 @@ class Links:
         self.next_tick_s = FIRST_LOOK_S
         return link
 
-    def changes(self, now: float) -> list[tuple[NodeId, bool]]:
-        """Which links have opened or closed since the last call."""
+    def changes(self, now: float, is_flowing: bool) -> list[tuple[NodeId, bool]]:
+        """Which links have opened or closed since the last call. While rounds flow, a busy link is not asked."""
         changes = []
         self.next_tick_s = self.tick_s
         for peer, link in list(self._links.items()):
-            is_open = bool(link.socket.getsockopt(_EVENTS) & _POLLOUT)  # type: ignore[operator]
+            is_busy = is_flowing and link.is_open and link.is_used and not link.has_refused
+            is_open = is_busy or bool(link.socket.getsockopt(_EVENTS) & _POLLOUT)  # type: ignore[operator]
             if is_open != link.is_open or (is_open and link.has_refused):
                 link.is_open, link.changed_at = is_open, now
                 changes.append((peer, is_open))

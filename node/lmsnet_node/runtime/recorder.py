@@ -22,6 +22,7 @@ from lmsnet_node.settings import Plan
 class Recorder:
     def __init__(self, boot_folder: Path, plan: Plan, now: float) -> None:
         self._model_path, self._started_at = boot_folder / files.MODEL, now
+        self.save_every_s = plan.save_every_s
         self._about = {"inputs": plan.model.inputs, "method": asdict(plan.method), "settings": plan.agreement()}
         limit = plan.run.log_limit_mb and plan.run.log_limit_mb * 1e6
         self._rounds = files.Log(boot_folder / files.ROUNDS, ",".join(files.COLUMNS) + "\n", limit and 0.9 * limit)

@@ -12,6 +12,7 @@ from lmsnet_node.settings.run import Run
 from lmsnet_node.settings.signal import Signal
 
 LIVE_SAMPLES_PER_ROUND = 64
+SAVES_PER_S = 25  # of all nodes together, since each holds up its neighbours
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,10 @@ class Plan:
     def steady_from(self) -> int | None:
         training = self.run.training_rounds
         return training // 2 if training and self.run.steady_from is None else self.run.steady_from
+
+    @property
+    def save_every_s(self) -> float:
+        return max(1.0, len(self.layout.nodes) / SAVES_PER_S)
 
     def for_restart(self) -> "Plan":
         """Whoever is still running answers a restarted node at once, so it need not wait long."""
