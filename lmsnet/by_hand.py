@@ -13,9 +13,8 @@ from lmsnet_node.errors import BadInput, require, require_range
 from lmsnet_node.graph import COORDINATOR, NodeId, label
 from lmsnet_node.runtime.addresses import Address
 from lmsnet_node.settings import Data, Layout, Method, Model, Plan, Run, Signal
-from lmsnet_node.settings.fault import SENSOR_FAULTS
 from lmsnet_node.settings.method import RINGS
-from lmsnet_node.settings.run import DEFAULT_RATE_HZ, DEFAULT_ROUNDS, LAN_TIMEOUT_S
+from lmsnet_node.settings.run import DEFAULT_RATE_HZ, DEFAULT_ROUNDS, LAN_TIMEOUT_S, TIMEOUT_S
 
 if TYPE_CHECKING:
     from lmsnet.data.recording import Recording
@@ -48,6 +47,7 @@ class Wishes:
     method: str | None = None
     settings: list[str] = field(default_factory=list)
     data: str | None = None  # a file, or "-"
+    is_endless: bool = False  # whatever the experiment says
 
 
 @dataclass
@@ -62,46 +62,50 @@ class Setup:
 
 def set_up(wishes: Wishes) -> Setup:
     tables, folder = _tables(wishes)
-    is_live, data = wishes.data == "-", tables.data
-    require(data or not wishes.data, "--data needs --target COLUMN, the reading to predict")
-    recording = None
-    if data and not is_live:
-        require(data.files or wishes.data, "--target needs --data FILE, or --data - for standard input")
-        from lmsnet.data.reading import read_recording
+    data, recording = _read(wishes, tables.data, folder)
+    of_all = recording if recording and (len(recording.names) > 1 or not wishes.data) else None
+    if of_all:
+        require_range("--id, for these data,", wishes.member, -1, len(of_all.names) - 1)
+    sensor = max(wishes.member, 0) if of_all else 0
 
-        data = replace(data, files=str(Path(wishes.data).absolute())) if wishes.data else data
-        recording = read_recording(data, folder)
-    has_all_sensors = bool(recording and (len(recording.names) > 1 or not wishes.data))
-    if recording and has_all_sensors:
-        require_range("--id, for these data,", wishes.member, -1, len(recording.names) - 1)
-
-    signal = None if data else tables.signal or Signal()
-    model = recording.model if recording else replace(data.model(), live=True) if data else Model.of(signal or Signal())
+    signal, remarks = None, []
+    if recording:
+        model, remarks = recording.model, list(recording.remarks)
+    elif data:
+        model = replace(data.model(), live=True)
+        if data.time:
+            remarks.append("live lines are taken as they come, not by their time; send NA for a step with no reading")
+    else:
+        model = Model.of(signal := tables.signal or Signal())
     method = tables.method[0].resolved(model.taps, bool(data))
-    layout = _layout(wishes, tables, method, recording if has_all_sensors else None, folder)
-    remarks = list(recording.remarks if recording else ())
-    if data and data.time and is_live:
-        remarks.append("live lines are taken as they come, not by their time; send NA for a step with no reading")
-    if data and data.standardize and method.filter != "moment-rls":
-        if recording and has_all_sensors:
-            model = recording.standardized()
+    layout = _layout(wishes, tables, method, of_all, folder)
+    if data and data.scales(method.filter):
+        if of_all:
+            model = of_all.standardized()
         else:
             remarks.append(f"{method.filter} runs on raw units here, since a common scaling needs all sensors' data")
     if signal:
         signal.check_nodes(max(layout.nodes) + 1, exactly=layout.whole)
 
-    rounds = -(-recording.steps // tables.run.samples_per_round) if recording else None
-    follows_longest = tables.run.rounds is None and (bool(recording) or wishes.member == COORDINATOR)
-    run = _run(wishes, tables.run, rounds or (DEFAULT_ROUNDS if wishes.experiment and signal else None), is_live)
-    faults = [fault for fault in tables.fault if fault.applies_to(method.protocol)]
-    if any(fault.plays_out_in_seconds for fault in faults) and run.rate_hz is None:
-        run = replace(run, rate_hz=DEFAULT_RATE_HZ)
-    sensor = max(wishes.member, 0) if has_all_sensors else 0
-    for fault in faults:
-        if recording and fault.kind in SENSOR_FAULTS and fault.target == wishes.member:
-            recording = recording.with_fault(fault, run, sensor)
-    plan, more = soundness.completed(Plan(method, run, layout, model, signal, faults, follows_longest), folder)
+    run = _run(wishes, tables, method, recording)
+    if recording:
+        recording = recording.with_faults(tables.fault, run, {wishes.member: sensor})
+    follows_longest = bool(recording) and tables.run.rounds is None and not wishes.is_endless
+    follows_longest |= wishes.member == COORDINATOR and (tables.run.rounds is None or wishes.is_endless)
+    draft = Plan(method, run, layout, model, signal, tables.fault, follows_longest)
+    plan, more = soundness.completed(draft, folder, recording)
     return Setup(plan, data, recording, sensor, folder, remarks + more)
+
+
+def _read(wishes: Wishes, data: Data | None, folder: Path) -> tuple[Data | None, "Recording | None"]:
+    require(data or not wishes.data, "--data needs --target COLUMN, the reading to predict")
+    if data is None or wishes.data == "-":
+        return data, None
+    require(data.files or wishes.data, "--target needs --data FILE, or --data - for standard input")
+    from lmsnet.data.reading import read_recording
+
+    data = replace(data, files=str(Path(wishes.data).absolute())) if wishes.data else data
+    return data, read_recording(data, folder)
 
 
 def _tables(wishes: Wishes) -> tuple[Tables, Path]:
@@ -116,14 +120,19 @@ def _tables(wishes: Wishes) -> tuple[Tables, Path]:
     from lmsnet.experiment.definition import Experiment, parse_setting
 
     experiment = wishes.experiment or Experiment()
-    protocol, names = options["method"].get("protocol"), experiment.method_names()
-    protocols = dict(zip(names, (method.protocol_name for method in experiment.tables().method), strict=True))
-    fitting = sorted(names, key=lambda name: (protocols[name] != protocol, protocols[name] == "alone"))
-    experiment = experiment.only([wishes.method or fitting[0]])
+    experiment = experiment.only([wishes.method or _default_method(experiment, options["method"].get("protocol"))])
     pairs = [(f"{table}.{key}", value) for table, keys in options.items() for key, value in keys.items()]
     for key, value in [*pairs, *map(parse_setting, wishes.settings)]:
         experiment = experiment.set(key, value)
     return experiment.tables(), experiment.folder
+
+
+def _default_method(experiment: "Experiment", protocol: str | None) -> str:
+    """The first with this protocol, or else the first that co-operates, or else the first."""
+    methods = list(zip(experiment.method_names(), experiment.tables().method, strict=True))
+    matching = [name for name, method in methods if method.protocol_name == protocol]
+    sharing = [name for name, method in methods if method.protocol_name != "alone"]
+    return (matching or sharing or [methods[0][0]])[0]
 
 
 def _layout(wishes: Wishes, tables: Tables, method: Method, recording: "Recording | None", folder: Path) -> Layout:
@@ -158,15 +167,23 @@ def _layout(wishes: Wishes, tables: Tables, method: Method, recording: "Recordin
     return layout
 
 
-def _run(wishes: Wishes, run: Run, default_rounds: int | None, is_live: bool) -> Run:
-    rounds = run.rounds or default_rounds
+def _run(wishes: Wishes, tables: Tables, method: Method, recording: "Recording | None") -> Run:
+    run, rounds = tables.run, tables.run.rounds
+    if wishes.is_endless:
+        rounds = None
+    elif recording:
+        rounds = rounds or recording.rounds(run.samples_per_round)
+    elif wishes.experiment and not tables.data:
+        rounds = rounds or DEFAULT_ROUNDS
     # An endless node needs a timetable, or it would fill a core and race ahead whenever it is alone.
-    is_timed = run.rate_hz is None and wishes.member != COORDINATOR and (is_live or rounds is None)
+    would_race = wishes.member != COORDINATOR and (wishes.data == "-" or rounds is None)
+    has_timed_fault = any(f.plays_out_in_seconds and f.applies_to(method.protocol) for f in tables.fault)
+    is_timed = run.rate_hz is None and (would_race or has_timed_fault)
     is_on_lan = not all(address.is_loopback for address in wishes.peers.values())
     return replace(
         run,
         rounds=rounds,
         rate_hz=DEFAULT_RATE_HZ if is_timed else run.rate_hz,
-        timeout_s=run.timeout_s or (LAN_TIMEOUT_S if is_on_lan else 1.0),
+        timeout_s=run.timeout_s or (LAN_TIMEOUT_S if is_on_lan else TIMEOUT_S),
         log_limit_mb=run.log_limit_mb or (LOG_LIMIT_MB if rounds is None else None),
     )

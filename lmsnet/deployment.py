@@ -59,13 +59,6 @@ def _command(plan: Plan, member: NodeId, addresses: dict[NodeId, Address]) -> li
         words += ["--peers", ",".join(peers)]
     if COORDINATOR in plan.peers(member):
         words += ["--coordinator", str(addresses[COORDINATOR])]
-    words += [
-        "--listen",
-        f"{EVERYWHERE}:{addresses[member].port}",
-        "--experiment",
-        EXPERIMENT,
-        "--key",
-        KEY,
-        "--resume",
-    ]
-    return words + ["--data", "-"] * plan.model.live
+    words += ["--listen", f"{EVERYWHERE}:{addresses[member].port}", "--key", KEY]
+    words += ["--experiment", EXPERIMENT, "--rounds", "0", "--resume"]
+    return [*words, "--data", "-"] if plan.model.live else words

@@ -10,6 +10,7 @@ import numpy as np
 
 from lmsnet.data.reading import read_recording
 from lmsnet.data.recording import Recording
+from lmsnet.experiment.validation import validate
 from lmsnet.results.result import MethodResult, Result
 from lmsnet.text import cell_text
 from lmsnet_node.arrays import Array, decibels, power
@@ -32,7 +33,9 @@ class Recall:
         data = _signal_columns(signal) if signal else Data(**result.run_folder.manifest["data"])
         if self.method.plan.model.step and data.step is None:  # lags must span the same time as in training
             data = replace(data, step=self.method.plan.model.step)
-        self.recording: Recording = read_recording(replace(data, files=str(path), **overrides), Path(), for_recall=True)
+        require("files" not in overrides, "--set names data.files, and apply takes its file as an argument; remove it")
+        data = validate(Data, data.given() | overrides | {"files": str(path)}, "--set", {})
+        self.recording: Recording = read_recording(data, Path(), for_recall=True)
         require(
             self.recording.model.taps == self.method.plan.model.taps,
             f"these settings give {self.recording.model.taps} inputs, and the model has {self.method.plan.model.taps}",

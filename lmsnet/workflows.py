@@ -15,10 +15,10 @@ from lmsnet.results.result import PREDICTED, REPLAYED, SIMULATED, Result, course
 from lmsnet.simulator.monte_carlo import simulate_all
 from lmsnet.simulator.replay import REPLAYABLE, Replay, read_stints
 from lmsnet_coordinator.assembly import NetworkAssembly
-from lmsnet_deploy.folder import CODE
 from lmsnet_node import limits
 from lmsnet_node.errors import require, require_choice, require_range
 from lmsnet_node.graph import label
+from lmsnet_node.plugins import CODE
 
 MOST_SWEEP_VALUES = 200
 THEORY_BESIDE_UP_TO = 128  # nodes; beyond that it takes long enough to be asked for

@@ -10,7 +10,7 @@ from lmsnet_node.graph import NodeId
 from lmsnet_node.runtime import files
 from lmsnet_node.settings import Plan
 
-PLAN, FAULTS, SAMPLES, CODE, CONTROL = "plan.json", "faults.jsonl", "samples", "code", "control"
+PLAN, FAULTS, SAMPLES, CONTROL = "plan.json", "faults.jsonl", "samples", "control"
 
 
 @dataclass(frozen=True)

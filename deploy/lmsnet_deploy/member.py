@@ -3,9 +3,10 @@
 import sys
 
 from lmsnet_coordinator.assembly import NetworkAssembly
-from lmsnet_deploy.folder import CODE, SAMPLES, Job
+from lmsnet_deploy.folder import SAMPLES, Job
 from lmsnet_node.errors import BadInput
 from lmsnet_node.graph import COORDINATOR, NodeId
+from lmsnet_node.plugins import CODE
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.addresses import Wiring
 from lmsnet_node.runtime.process import DISK_FULL, EXIT_STATUS, live_once

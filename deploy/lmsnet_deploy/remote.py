@@ -11,11 +11,12 @@ from typing import Any
 
 from lmsnet_deploy import archive
 from lmsnet_deploy.control import Glance
-from lmsnet_deploy.folder import CODE, FAULTS, PLAN, SAMPLES, Job
+from lmsnet_deploy.folder import FAULTS, PLAN, SAMPLES, Job
 from lmsnet_deploy.hosts import Hosts
 from lmsnet_deploy.site import Site, Unreachable
 from lmsnet_deploy.ssh import RemoteFailure, Ssh
 from lmsnet_node.graph import NodeId
+from lmsnet_node.plugins import CODE
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.keys import Key
 

@@ -23,7 +23,7 @@ Filter = Annotated[
 Weights = Annotated[str | None, Option(metavar="RULE", help="The combination rule.")]
 Mu = Annotated[float | None, Option(help="The step size.")]
 Taps = Annotated[int | None, Option(help="Of the synthetic signal.")]
-Rounds = Annotated[int | None, Option(help="Default: until stopped, or to the end of the data.")]
+Rounds = Annotated[int | None, Option(help="0 is until stopped. Default: that, or the experiment's or data's length.")]
 RateHz = Annotated[float | None, Option(help="Rounds per second; 0 is flat out. Default: 200 if endless.")]
 ExperimentFile = Annotated[
     str | None, Option("--experiment", metavar="FILE", help="Take settings and the graph from it.")
@@ -89,8 +89,8 @@ def start_node(
     if coordinator:
         require(protocol in (None, "center"), f"--coordinator goes with --protocol center, not {protocol}")
         addresses[COORDINATOR], protocol = Address.parse(coordinator, COORDINATOR), "center"
-    keys = _keys(locals())
-    wishes = Wishes(node, addresses, keys, _load(experiment), method, settings or [], data)
+    keys = _keys(protocol, filter_, weights, mu, taps, rounds, rate_hz) | _data_keys(target, time, inputs)
+    wishes = Wishes(node, addresses, keys, _load(experiment), method, settings or [], data, rounds == 0)
     _start(wishes, listen, key, out, resume, as_json, predictions)
 
 
@@ -121,8 +121,9 @@ def start_coordinator(
     from lmsnet.by_hand import Wishes, parse_peers
     from lmsnet_node.graph import COORDINATOR
 
-    keys = _keys(locals() | {"protocol": "center"})
-    wishes = Wishes(COORDINATOR, parse_peers(peers, COORDINATOR), keys, _load(experiment), method, settings or [], data)
+    addresses = parse_peers(peers, COORDINATOR)
+    keys = _keys("center", filter_, weights, mu, taps, rounds, rate_hz) | _data_keys(target, time, inputs)
+    wishes = Wishes(COORDINATOR, addresses, keys, _load(experiment), method, settings or [], data, rounds == 0)
     _start(wishes, listen, key, out, resume, as_json, predictions=False)
 
 
@@ -134,19 +135,26 @@ def _load(name: str | None) -> "Experiment | None":
     return Experiment.load(name)
 
 
-def _keys(given: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """A command's parameters, sorted into the tables of an experiment."""
-    target, time, inputs = given["target"], given["time"], given["inputs"]
+def _keys(
+    protocol: str | None,
+    filter_: str | None,
+    weights: str | None,
+    mu: float | None,
+    taps: int | None,
+    rounds: int | None,
+    rate_hz: float | None,
+) -> dict[str, dict[str, Any]]:
+    """Options, sorted into the tables of an experiment."""
     return {
-        "method": {key.rstrip("_"): given[key] for key in ("protocol", "filter_", "weights", "mu")},
-        "signal": {"taps": given["taps"]},
-        "run": {key: given[key] for key in ("rounds", "rate_hz")},
-        "data": {
-            "target": target,
-            "time": time and time.split(","),
-            "inputs": (inputs and dict(map(_lags, inputs))) or None,
-        },
+        "method": {"protocol": protocol, "filter": filter_, "weights": weights, "mu": mu},
+        "signal": {"taps": taps},
+        "run": {"rounds": rounds or None, "rate_hz": rate_hz},
     }
+
+
+def _data_keys(target: str | None, time: str | None, inputs: list[str] | None) -> dict[str, dict[str, Any]]:
+    lags = dict(map(_lags, inputs)) if inputs else None
+    return {"data": {"target": target, "time": time.split(",") if time else None, "inputs": lags}}
 
 
 def _lags(text: str) -> tuple[str, list[int]]:

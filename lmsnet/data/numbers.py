@@ -9,9 +9,9 @@ import pandas as pd
 from lmsnet.data.sheets import Sheet
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput
+from lmsnet_node.settings.data import GROUPED
 
 PLAIN = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
-GROUPED = {".": r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?", ",": r"[+-]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?"}
 
 
 def tidy(cells: Array) -> pd.Series:

@@ -1,5 +1,6 @@
 """Every sensor's readings on the common time grid."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,9 @@ import numpy as np
 
 from lmsnet_node.arrays import Array, power
 from lmsnet_node.errors import require
+from lmsnet_node.graph import NodeId
 from lmsnet_node.settings import Fault, Model, Run
+from lmsnet_node.settings.fault import SENSOR_FAULTS
 from lmsnet_node.sources.recorded import Recorded
 from lmsnet_node.sources.sensor_faults import distort
 from lmsnet_node.streams import Chance
@@ -51,6 +54,9 @@ class Recording:
         """Those that have all their lags."""
         return max(map(len, self.columns)) - self.lead
 
+    def rounds(self, per_round: int) -> int:
+        return -(-self.steps // per_round)
+
     def source(self, node: int, per_round: int = 1) -> Recorded:
         return Recorded(self.columns[node], self.model, per_round)
 
@@ -63,7 +69,15 @@ class Recording:
         )
         return self
 
-    def with_fault(self, fault: Fault, run: Run, node: int) -> "Recording":
+    def with_faults(self, faults: Iterable[Fault], run: Run, sensors: Mapping[NodeId, int]) -> "Recording":
+        """`sensors` gives each node's place in this recording. Faults of other nodes do nothing."""
+        recording = self
+        for fault in faults:
+            if fault.kind in SENSOR_FAULTS and fault.target is not None and fault.target in sensors:
+                recording = recording._with_fault(fault, run, sensors[fault.target])
+        return recording
+
+    def _with_fault(self, fault: Fault, run: Run, node: int) -> "Recording":
         """The fault strikes the target column, and so its lags too."""
         columns = self.columns[node].copy()
         readings = columns[self.lead :, 0]

@@ -13,7 +13,7 @@ from lmsnet import examples
 from lmsnet.experiment.tables import TABLES, Tables
 from lmsnet.experiment.validation import keys_of, read_toml, validate
 from lmsnet_node.errors import BadInput, require, suggest
-from lmsnet_node.settings.method import PROTOCOLS
+from lmsnet_node.settings.method import PROTOCOLS, is_users
 
 DEFAULT_METHODS = ({"protocol": "alone"}, {"protocol": "atc"})
 LISTS = ("method", "fault")
@@ -93,6 +93,8 @@ class Experiment:
             require(homes, f"there is no key {name!r} to set; {suggest(name, every_key)}")
             require(len(homes) == 1, f"{name} could be {' or '.join(f'{h}.{name}' for h in homes)}; say which")
             scope = homes[0]
+        if scope.rpartition(".")[2] == "options":
+            return self._options(key, scope), name
         table, _, which = scope.partition(".")
         if table not in TABLES:
             table, which = "method", scope
@@ -109,6 +111,15 @@ class Experiment:
             which in by_name, f"cannot set {key}: nothing is called {which!r}; {suggest(which, [*TABLES, *by_name])}"
         )
         return [by_name[which]], name
+
+    def _options(self, key: str, scope: str) -> list[dict[str, Any]]:
+        """Of the methods in `scope` ("options" or "atc.options") that have a class of the user's."""
+        methods, _ = self._locate(scope)
+        own = [method for method in methods if any(is_users(str(method.get(k))) for k in ("filter", "weights"))]
+        require(own, f'cannot set {key}: options are for a filter or weights of your own, given as "module:Class"')
+        if not all(isinstance(method.setdefault("options", {}), dict) for method in own):
+            self.tables()  # which explains it
+        return [method["options"] for method in own]
 
 
 def parse_setting(text: str) -> tuple[str, Any]:

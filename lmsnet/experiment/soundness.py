@@ -2,19 +2,27 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lmsnet_node import limits
+from lmsnet_node import limits, plugins
 from lmsnet_node.assembly import Assembly
 from lmsnet_node.errors import BadInput, require, require_range
 from lmsnet_node.graph import bridges_are_valid, choose_bridges
 from lmsnet_node.settings import Plan
 from lmsnet_node.settings.method import DLMS, RINGS, VARIANCE_RULES, is_users
 
+if TYPE_CHECKING:
+    from lmsnet.data.recording import Recording
 
-def completed(plan: Plan, code: Path | None, input_power: float | None = None) -> tuple[Plan, list[str]]:
-    """The plan with its bridges chosen, and what the user should know about it. Raises BadInput if unsound."""
+
+def completed(plan: Plan, code: Path | None, recording: "Recording | None") -> tuple[Plan, list[str]]:
+    """The plan with its bridges chosen and only its own faults, and what the user should know about it.
+
+    Raises BadInput if it is unsound.
+    """
+    plan = replace(plan, faults=[fault for fault in plan.faults if fault.applies_to(plan.method.protocol)])
     method, layout = plan.method, plan.layout
     require(
         plan.message_bytes <= limits.MESSAGE_BYTES,
@@ -36,7 +44,7 @@ def completed(plan: Plan, code: Path | None, input_power: float | None = None) -
     if method.protocol == "dlms-bridge":
         plan = replace(plan, method=replace(method, bridges=_bridges(plan)))
     if method.protocol in DLMS:
-        _require_stable(plan, input_power)
+        _require_stable(plan, recording)
     if is_users(method.filter) or is_users(method.weights):
         _require_classes(Assembly(plan, code))
     return plan, _remarks(plan)
@@ -56,7 +64,7 @@ def _bridges(plan: Plan) -> list[int]:
     return sorted(set(given))
 
 
-def _require_stable(plan: Plan, input_power: float | None) -> None:
+def _require_stable(plan: Plan, recording: "Recording | None") -> None:
     """The mean of D-LMS converges if mu (2 maxeig R + 3 c maxeig L) < 4."""
     from lmsnet.theory.matrices import consensus_laplacian, largest_input_power
 
@@ -64,7 +72,7 @@ def _require_stable(plan: Plan, input_power: float | None) -> None:
     if plan.layout.motion and method.penalty is None:
         return  # each link's penalty then follows its ends' degrees, which meets the bound
     spread = float(np.linalg.eigvalsh(consensus_laplacian(plan)).max())
-    power = largest_input_power(plan) if input_power is None else input_power
+    power = recording.largest_input_power(plan.model) if recording else largest_input_power(plan)
     own = 2 * method.step * power if method.filter in ("lms", "huber") else 0.0
     if own + 3 * method.pull(degree) * spread < 4:
         return
@@ -82,6 +90,7 @@ def _require_stable(plan: Plan, input_power: float | None) -> None:
 def _require_classes(assembly: Assembly) -> None:
     """A wrong name is bad input. A mistake inside the class is left for a node to report with its traceback."""
     try:
+        plugins.require_known_options(assembly.plan.method, assembly.code)
         assembly.rule()
         assembly.filter(assembly.plan.layout.nodes[0])
     except BadInput:

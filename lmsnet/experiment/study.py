@@ -16,7 +16,7 @@ from lmsnet_node.graph import COORDINATOR, label
 from lmsnet_node.settings import Fault, Layout, Method, Model, Plan, Run, Signal
 from lmsnet_node.settings.fault import SENSOR_FAULTS
 from lmsnet_node.settings.method import FILTER_KEYS
-from lmsnet_node.settings.run import DEFAULT_RATE_HZ, DEFAULT_ROUNDS, LAN_TIMEOUT_S
+from lmsnet_node.settings.run import DEFAULT_RATE_HZ, DEFAULT_ROUNDS, LAN_TIMEOUT_S, TIMEOUT_S
 
 DEFAULT_NODES = 8
 
@@ -64,9 +64,8 @@ def _resolve(experiment: Experiment, tables: Tables, recording: Recording | None
     if signal:
         signal = replace(signal, taps=signal.length)
         signal.check_nodes(len(names))
-    for fault in tables.fault:
-        if recording and fault.kind in SENSOR_FAULTS and fault.target in layout.nodes:
-            recording = recording.with_fault(fault, run, fault.target or 0)
+    if recording:
+        recording = recording.with_faults(tables.fault, run, {node: node for node in layout.nodes})
     study = Study(experiment, tables, names, places, recording, remarks=list(recording.remarks if recording else ()))
 
     for method in _methods(experiment, bool(recording)):
@@ -99,7 +98,7 @@ def _resolve_run(tables: Tables, layout: Layout, recording: Recording | None, on
     run, nodes = tables.run, len(layout.nodes)
     rounds = run.rounds or DEFAULT_ROUNDS
     if recording:
-        available = -(-recording.steps // run.samples_per_round)
+        available = recording.rounds(run.samples_per_round)
         rounds = min(run.rounds or available, available)
     require(
         nodes * rounds <= limits.NODE_ROUNDS,
@@ -113,7 +112,7 @@ def _resolve_run(tables: Tables, layout: Layout, recording: Recording | None, on
         rounds=rounds,
         trials=1 if recording else run.trials,
         rate_hz=DEFAULT_RATE_HZ if run.rate_hz is None and is_timed else run.rate_hz,
-        timeout_s=run.timeout_s or (LAN_TIMEOUT_S if on_lan else round(crowding, 1)),
+        timeout_s=run.timeout_s or (LAN_TIMEOUT_S if on_lan else round(crowding * TIMEOUT_S, 1)),
     )
 
 
@@ -130,18 +129,13 @@ def _methods(experiment: Experiment, recorded: bool) -> list[Method]:
 
 
 def _add_plan(study: Study, method: Method, run: Run, layout: Layout, signal: Signal | None) -> None:
-    recording, power = study.recording, None
+    recording, tables = study.recording, study.tables
     model = recording.model if recording else Model.of(signal or Signal())
     method = method.resolved(model.taps, bool(recording))
-    if recording and method.filter != "moment-rls":
-        if study.tables.data and study.tables.data.standardize:
-            model = recording.standardized()
-        if method.protocol_name.startswith("dlms"):
-            power = recording.largest_input_power(model)
-    faults = [fault for fault in study.tables.fault if fault.applies_to(method.protocol)]
-    plan, remarks = soundness.completed(
-        Plan(method, run, layout, model, signal, faults), study.experiment.folder, power
-    )
+    if recording and tables.data and tables.data.scales(method.filter):
+        model = recording.standardized()
+    draft = Plan(method, run, layout, model, signal, tables.fault)
+    plan, remarks = soundness.completed(draft, study.experiment.folder, recording)
     study.plans.append(plan)
     study.remarks += [f"{method.name}: {remark}" for remark in remarks]
 

@@ -16,9 +16,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tomli_w
 
-from lmsnet_deploy.folder import CODE, CONTROL, FAULTS, PLAN, SAMPLES, Job
+from lmsnet_deploy.folder import CONTROL, FAULTS, PLAN, SAMPLES, Job
 from lmsnet_node import plugins
 from lmsnet_node.errors import BadInput, require
+from lmsnet_node.plugins import CODE
 from lmsnet_node.runtime.files import write_whole
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.recorded import Recorded

@@ -1,12 +1,27 @@
 """The graph and the signal as matrices. In every [k, l], k receives from l."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import numpy as np
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId, bridges_are_valid, choose_bridges, component
 from lmsnet_node.settings import Plan, Signal
+
+
+def _in_proportion(scores: Array) -> Array:
+    return scores / scores.sum(axis=1, keepdims=True)
+
+
+# From who is near whom (itself included), the count of those, and the noise variances.
+RULES: dict[str, Callable[[Array, Array, Array], Array]] = {
+    "uniform": lambda near, n, v: _in_proportion(near),
+    "relative-degree": lambda near, n, v: _in_proportion(near * n),
+    "relative-variance": lambda near, n, v: _in_proportion(near / v),
+    "metropolis": lambda near, n, v: near / np.maximum.outer(n, n),
+    "hastings": lambda near, n, v: near * v[:, None] / np.maximum.outer(n * v, n * v),
+    "max-degree": lambda near, n, v: near / n.max(),
+}
 
 
 def adjacency(plan: Plan, absent: Collection[NodeId] = ()) -> Array:
@@ -22,16 +37,7 @@ def combination(plan: Plan, absent: Collection[NodeId] = ()) -> Array:
     """The weights of the whole graph, with each absent neighbour's moved to the node itself."""
     near = adjacency(plan) + np.eye(len(plan.layout.nodes))
     n, v = near.sum(axis=1), np.array([plan.noise_var(k) for k in plan.layout.nodes])
-    match plan.method.weights:
-        case "metropolis":
-            weights = near / np.maximum.outer(n, n)
-        case "max-degree":
-            weights = near / n.max()
-        case "hastings":
-            weights = near * v[:, None] / np.maximum.outer(n * v, n * v)
-        case rule:
-            scores = near * (n if rule == "relative-degree" else 1 / v if rule == "relative-variance" else 1)
-            weights = scores / scores.sum(axis=1, keepdims=True)
+    weights = RULES[plan.method.weights or ""](near, n, v)
     weights = weights * adjacency(plan, absent)
     return weights + np.diag(1 - weights.sum(axis=1))
 

@@ -17,6 +17,7 @@ from lmsnet_node.settings.fault import PROCESS_FAULTS
 from lmsnet_node.settings.method import DIFFUSION, FIXED_RULES
 from lmsnet_node.settings.run import DEFAULT_RATE_HZ
 
+COVERED = ("alone", "atc", "cta", "incremental", "convex", "dlms", "dlms-bridge", "center")
 CURVE_FLOPS = 3e11  # some ten seconds
 LARGEST_STATE = 1e7  # modes times the squared size of the state
 
@@ -74,6 +75,8 @@ def _require_theory(plan: Plan) -> None:
         f"{method.filter} has it only when going alone": is_tracker and method.protocol != "alone",
         f"the updates are {method.partial}": method.partial and not (is_tracker and method.partial == "mmax"),
         f"the weights ({method.weights}) change with the data": method.weights not in (None, *FIXED_RULES),
+        f"the weights are {method.weights}": method.weights not in (None, *matrices.RULES),
+        f"the protocol is {method.protocol}": method.protocol not in COVERED,
         "the mix is adaptive": method.protocol == "convex" and method.mix is None,
         "a round takes several samples": plan.run.samples_per_round > 1,
         "the nodes move": plan.layout.motion and method.protocol not in ("alone", "center"),
@@ -82,7 +85,8 @@ def _require_theory(plan: Plan) -> None:
         is_about_links = fault.kind in ("cut", "loss", "noise")
         is_covered = fault.kind in PROCESS_FAULTS or (fault.kind == "noise" and method.protocol != "center")
         harmless = is_about_links and (method.protocol == "alone" or fault.rate == 0 or fault.var == 0)
-        obstacles.setdefault(f"there is a {fault.kind} fault", not (is_covered or harmless))
+        if not (is_covered or harmless):
+            obstacles[f"there is a {fault.kind} fault"] = True
     for obstacle, applies in obstacles.items():
         if applies:
             raise NoTheory(obstacle)

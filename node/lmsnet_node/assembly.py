@@ -76,13 +76,15 @@ class Assembly:
                 return Bridged(learner, near, method.pull(layout.largest_degree), election)
             case "center":
                 return CenterSensor(learner, near)
-        return Alone(learner, near)
+            case "alone":
+                return Alone(learner, near)
+        raise NotImplementedError(f"Assembly.algorithm has no case for {method.protocol}")
 
     def rule(self) -> str | Rule:
         method = self.plan.method
         name = method.weights or "metropolis"
         if is_users(name):
-            return plugins.instantiate(name, Rule, self.code, {}, **method.options)
+            return plugins.instantiate(name, Rule, self.code, method.options)
         learnt = {"adaptive": AdaptiveHastings, "adaptive-distance": AdaptiveDistance}
         return learnt[name](method.flat_below) if name in learnt else name
 
@@ -113,7 +115,7 @@ class Assembly:
             case "moment-rls":
                 return MomentRLS(method.forgetting**share, model.intercept)
         offered = {"mu": mu, "forgetting": method.forgetting, "taps": model.taps}
-        return UsersFilter(plugins.instantiate(method.filter or "", Filter, self.code, offered, **method.options))
+        return UsersFilter(plugins.instantiate(method.filter or "", Filter, self.code, offered | method.options))
 
     def ring_share(self, node: NodeId) -> float:
         """This node's part of a lap's step, so that one mu means one convergence rate in every protocol."""

@@ -4,12 +4,14 @@ import importlib
 import importlib.util
 import inspect
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
 from lmsnet_node.errors import BadInput, require, suggest
 from lmsnet_node.settings.method import Method, is_users
 
+CODE = "code"  # a run folder's copies of the user's files
 T = TypeVar("T")
 
 
@@ -23,22 +25,40 @@ def _source_file(name: str, folder: Path | None) -> Path | None:
     """The file beside the experiment that holds the class, unless it comes from an installed package."""
     module = name.rpartition(":")[0].removesuffix(".py")
     require("/" not in module, f"{name!r} names a path; put the file beside the experiment, and give its name alone")
-    path = folder and folder / f"{module}.py"
-    return path if path and path.is_file() else None
+    # An experiment that is run again from its run folder finds the copy there.
+    places = (folder, folder / CODE) if folder else ()
+    return next(filter(Path.is_file, (place / f"{module}.py" for place in places)), None)
 
 
-def instantiate(name: str, base: type[T], folder: Path | None, offered: dict[str, Any], **options: Any) -> T:
-    """Pass the class its `options`, and those of `offered` that its constructor names."""
+def instantiate(name: str, base: type[T], folder: Path | None, offered: dict[str, Any]) -> T:
+    """Pass the class those of `offered` that its constructor takes."""
+    cls = _find_class(name, folder)
+    if not issubclass(cls, base):
+        cls = type(cls.__name__, (cls, base), {})  # a plain class gets the defaults of the interface
+    return cls(**{key: offered[key] for key in _taken_by(cls, offered)})
+
+
+def require_known_options(method: Method, folder: Path | None) -> None:
+    """A misspelt option would leave its default in force without a word."""
+    classes = [_find_class(name, folder) for name in (method.filter, method.weights) if name and is_users(name)]
+    taken = {key for cls in classes for key in _taken_by(cls, method.options)}
+    named = [key for cls in classes for key in inspect.signature(cls).parameters]
+    for key in method.options:
+        require(key in taken, f"options has {key!r}, which no constructor takes; {suggest(key, named)}")
+
+
+def _taken_by(cls: type, keys: Iterable[str]) -> list[str]:
+    parameters = inspect.signature(cls).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return [key for key in keys if key in parameters or takes_any]
+
+
+def _find_class(name: str, folder: Path | None) -> Any:
     module_name, _, class_name = name.rpartition(":")
     module = _load(module_name, _source_file(name, folder))
     classes = [key for key, value in vars(module).items() if inspect.isclass(value)]
     require(class_name in classes, f"{module_name} has no class {class_name!r}; {suggest(class_name, classes)}")
-    cls = getattr(module, class_name)
-    if not issubclass(cls, base):
-        cls = type(class_name, (cls, base), {})  # a plain class gets the defaults of the interface
-    parameters = inspect.signature(cls).parameters
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    return cls(**{key: value for key, value in (offered | options).items() if key in parameters or takes_any})
+    return getattr(module, class_name)
 
 
 def _load(name: str, path: Path | None) -> Any:

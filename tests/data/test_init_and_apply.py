@@ -68,6 +68,7 @@ def test_apply_gives_the_saved_weights_times_the_new_inputs():
 def test_apply_needs_no_target_when_it_is_not_an_input():
     weights = lmsnet.simulate(lmsnet.Experiment(signal={"taps": 2}), trials=1, out="out", report=False)["atc"].weights
     Path("new.csv").write_text("u0,u1\n1,0\n2,3\n")
+    assert "did you mean 'time_zone'" in cli("apply", "out", "new.csv", "--set", "data.timezone=UTC", status=2).stderr
     rows = list(csv.DictReader(io.StringIO(cli("apply", "out", "new.csv", "--node", 3).stdout)))
     assert [float(row["prediction"]) for row in rows] == pytest.approx([[1, 0], [2, 3]] @ weights[3])
 

@@ -7,6 +7,7 @@ import lmsnet
 from lmsnet.experiment.study import resolve
 from lmsnet.simulator.network import VirtualNetwork
 from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet_node.settings import Data
 from lmsnet_node.sources.live import Live, Rows
 from recordings import real_task
 from support import db
@@ -52,3 +53,12 @@ def test_slow_live_sensors_predict_like_the_recorded_run():
     assert db(np.mean(np.square(errors))) == pytest.approx(
         lmsnet.simulate(experiment)["atc"].summary["mse_db"], abs=0.3
     )
+
+
+@pytest.mark.parametrize(
+    ("decimal", "cell", "number"),
+    [(".", "1,234", 1234), (",", "1.234,5", 1234.5), (",", "1,234", 1.234), (None, "2,5", 2.5)],
+)
+def test_live_numbers_follow_the_decimal_sign(decimal, cell, number):
+    rows = Rows(Data(target="d", inputs={"x": 0}, intercept=False, decimal=decimal), pytest.fail)
+    assert [rows.parse(line) for line in ("x;d", f"7;{cell}")] == [None, [7, number]]

@@ -109,3 +109,16 @@ def test_bad_samples_and_divergence_are_errors_that_leave_the_weights_alone():
     with pytest.raises(Diverged):
         adaptive.learn(*samples(2000))
     assert not adaptive.weights.any()
+
+
+@pytest.mark.parametrize("base", [LMS, NLMS, RLS])
+def test_a_subclass_keeps_its_own_step_on_a_whole_signal(base):
+    class Leaky(base):
+        def update(self, w, u, x, e):
+            return super().update(0.9 * w, u, x, e)
+
+    u, d = samples(100)
+    whole, single, plain = Adaptive(Leaky(), 4), Adaptive(Leaky(), 4), Adaptive(base(), 4)
+    assert whole.learn(u, d) == pytest.approx([single.learn(*sample) for sample in zip(u, d, strict=True)])
+    plain.learn(u, d)
+    assert abs(whole.weights - plain.weights).max() > 0.05

@@ -35,6 +35,11 @@ class Timid:
     def weights(self, own, heard):
         return {k: self.share for k in heard}
 
+class Curious:
+    def weights(self, own, heard):
+        print("sees", *own.estimate.round(1), "and", *(other.estimate.size for other in heard.values()))
+        return dict.fromkeys(heard, 0.5)
+
 class Broken(SignError):
     def adapt(self, w, u, d):
         return w, 1 / 0
@@ -104,6 +109,25 @@ def test_own_filter_and_rule_in_the_simulator_and_on_sockets_with_faults():
     Path("mine.py").unlink()  # the run folder has its own copy
     assert struck["atc"].summary["nodes"]["2"]["boots"] == 2
     assert summary("replay", struck.folder)["largest_difference"] < 1e-9
+    assert lmsnet.simulate(struck.folder / "experiment.toml", trials=1)["atc"].summary["status"] == "ok"
+
+
+def test_options_can_be_swept_and_a_misspelt_one_is_refused():
+    Path("mine.py").write_text(MINE)
+    experiment = s8({"weights": "mine:Timid"}, {"protocol": "alone"}, rounds=100, trials=1)
+    none, alone, some, _ = lmsnet.simulate(experiment, sweep=("options.share", [0, 0.2])).values()
+    assert none.weights == pytest.approx(alone.weights)
+    assert some.weights != pytest.approx(alone.weights)
+    with pytest.raises(lmsnet.BadInput, match=r"'shaer'.*did you mean 'share'"):
+        lmsnet.simulate(experiment.set("atc.options.shaer", 0.1))
+
+
+def test_own_rule_sees_weights_where_moments_are_shared_and_what_it_prints_is_kept():
+    Path("mine.py").write_text(MINE)
+    u = np.random.default_rng(13).standard_normal((2, 40, 3))
+    result = lmsnet.run(lmsnet.Experiment(method=[{"weights": "mine:Curious"}]), data=(u, u @ [1, 2, 3]), report=False)
+    assert result["atc"].summary["filter"] == "moment-rls"
+    assert (result.folder / "atc/node-0/001/stderr.log").read_text().endswith("sees 1.0 2.0 3.0 and 3\n")
 
 
 @pytest.mark.parametrize("command", ["run", "simulate"])

@@ -237,3 +237,16 @@ def test_the_log_is_bounded_by_its_setting(start):
 def test_bad_options(options, words):
     save(s8({}))
     assert words in cli("node", "start", "--id", 0, *options, status=2).stderr
+
+
+def test_zero_rounds_go_on_past_the_end_of_the_experiment(start):
+    node = start(0, [], "--experiment", save(s8({"protocol": "alone"}, rounds=20)), "--rounds", 0, "--json")
+    until(lambda: last_round("runs") > 40)
+    node.terminate()
+    assert entry(node)["status"] == "stopped"
+
+
+def test_the_stability_bound_of_dlms_counts_the_recordings_power(start):
+    Path("loud.csv").write_text("x\n" + "".join(f"{100 * np.sin(n):.2f}\n" for n in range(50)))
+    node = start(0, [1], "--protocol", "dlms", "--filter", "lms", "--data", "loud.csv", "--target", "x")
+    assert "outside the stability bound" in refusal(node)

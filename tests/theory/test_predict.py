@@ -133,6 +133,7 @@ def test_theory_and_simulation_agree_on_other_networks(network, signal, faults):
         (s8({"filter": "rls"}), "going alone"),
         (s8({"protocol": "convex", "mix": 0.5}), "equal nodes"),
         (s8({}, fault=[{"kind": "loss", "rate": 0.1}]), "loss"),
+        (s8({}, fault=[{"kind": "loss", "rate": 0}, {"kind": "loss", "rate": 0.3, "round": 9}]), "loss"),
         ("weather", "recorded"),
     ],
 )

@@ -5,8 +5,13 @@ from typing import Any
 import numpy as np
 
 from lmsnet_node.arrays import Array, Shape, dot
+from lmsnet_node.errors import require
 from lmsnet_node.filters.partial import Selector
 from lmsnet_node.memory import Remembering
+
+
+def require_forgetting(forgetting: float) -> None:
+    require(0 < forgetting <= 1, f"forgetting is {forgetting}; it must be above 0 and at most 1")
 
 
 class Filter(Remembering):
@@ -34,6 +39,10 @@ class Filter(Remembering):
         return np.zeros((*shape, taps), dtype, order="F")
 
     def weights(self, state: Array) -> Array:
+        return state
+
+    def as_estimate(self, state: Array) -> Array:
+        """Any node's state as a combination rule should see it."""
         return state
 
     def idle(self, state: Array, steps: int) -> Array:
@@ -65,9 +74,9 @@ class TapFilter(Filter):
         x = u.conj() if self.partial is None else self.partial.select(u)
         return (w if x is None else self.update(w, u, x, e)), e
 
-    def takes_blocks(self, u: Array) -> bool:
-        """Whether solving for many samples at once is possible, and worth its overhead."""
-        return len(u) >= 8 and u.ndim == 2 and self.partial is None
+    def takes_blocks(self, u: Array, *solved_for: type) -> bool:
+        """Whether to solve for many samples at once. A subclass of those `solved_for` has steps of its own."""
+        return type(self) in solved_for and len(u) >= 8 and u.ndim == 2 and self.partial is None
 
     def multiplications(self, taps: int) -> float:
         return self.cost(taps, taps) if self.partial is None else self.partial.cost(self.cost, taps)

@@ -71,6 +71,9 @@ class Blend(Filter):
             w[self.persistence] += mix[PERSISTENCE]
         return w
 
+    def as_estimate(self, state: Array) -> Array:
+        return self.shared.as_estimate(state)
+
     def multiplications(self, taps: int) -> float | None:
         each = self.shared.multiplications(taps)
         return each and 2 * each

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from lmsnet_node.arrays import Array, Shape, inner, matvec, outer, scale
-from lmsnet_node.errors import require, require_positive
-from lmsnet_node.filters.base import TapFilter
+from lmsnet_node.errors import require_positive
+from lmsnet_node.filters.base import TapFilter, require_forgetting
 from lmsnet_node.filters.partial import Selector
 
 TINY = 1e-200
@@ -23,7 +23,7 @@ class CG(TapFilter):
         self, forgetting: float = 0.99, eta: float = 0.6, delta: float = 0.01, partial: Selector | None = None
     ) -> None:
         super().__init__(partial)
-        require(0 < forgetting <= 1, f"forgetting is {forgetting}; it must be above 0 and at most 1")
+        require_forgetting(forgetting)
         require_positive("eta", eta)
         require_positive("delta", delta)
         self.forgetting, self.eta, self.delta = forgetting, eta, delta

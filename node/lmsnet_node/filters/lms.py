@@ -31,7 +31,7 @@ class LMS(TapFilter):
 
     def adapt_many(self, w: Array, u: Array, d: Array) -> tuple[Array, Array]:
         """A block's errors solve (I + tril(U U^H, -1) diag(step)) e = d - U w, exactly."""
-        if not self.takes_blocks(u):
+        if not self.takes_blocks(u, LMS, NLMS):
             return super().adapt_many(w, u, d)
         errors = np.empty(len(d), w.dtype)
         for start in range(0, len(d), BLOCK):
@@ -76,6 +76,3 @@ class Huber(LMS):
 
     def update(self, w: Array, u: Array, x: Array, e: Any) -> Array:
         return super().update(w, u, x, e * self.threshold / np.maximum(abs(e), self.threshold))
-
-    def takes_blocks(self, u: Array) -> bool:
-        return False  # clipping is not linear

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from lmsnet_node.arrays import Array, Shape, dot, outer, power, scale
-from lmsnet_node.errors import require
-from lmsnet_node.filters.base import Filter
+from lmsnet_node.filters.base import Filter, require_forgetting
 
 TINY = 1e-140
 RIDGE = 0.01
@@ -27,7 +26,7 @@ class MomentRLS(Filter):
     can_run_away = False
 
     def __init__(self, forgetting: float = 0.99, intercept: bool = False) -> None:
-        require(0 < forgetting <= 1, f"forgetting is {forgetting}; it must be above 0 and at most 1")
+        require_forgetting(forgetting)
         self.forgetting, self.intercept = forgetting, intercept
         self._solved: tuple[Array, Array] | None = None
 
@@ -58,6 +57,9 @@ class MomentRLS(Filter):
         if self._solved is None or self._solved[0] is not state:
             self._solved = state, self._solve(state)
         return self._solved[1]
+
+    def as_estimate(self, state: Array) -> Array:
+        return self._solve(state)
 
     def _solve(self, state: Array) -> Array:
         n = np.maximum(state[..., :1].real, TINY)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from lmsnet_node.arrays import Array, Shape, inner, matvec, outer, scale
-from lmsnet_node.errors import require, require_positive
-from lmsnet_node.filters.base import TapFilter
+from lmsnet_node.errors import require_positive
+from lmsnet_node.filters.base import TapFilter, require_forgetting
 from lmsnet_node.filters.partial import Selector
 
 BLOCK = 48
@@ -22,7 +22,7 @@ class RLS(TapFilter):
 
     def __init__(self, forgetting: float = 0.99, delta: float = 0.01, partial: Selector | None = None) -> None:
         super().__init__(partial)
-        require(0 < forgetting <= 1, f"forgetting is {forgetting}; it must be above 0 and at most 1")
+        require_forgetting(forgetting)
         require_positive("delta", delta)
         self.forgetting, self.delta = forgetting, delta
 
@@ -46,7 +46,7 @@ class RLS(TapFilter):
         self.Q *= 0.5 / forgotten
 
     def adapt_many(self, w: Array, u: Array, d: Array) -> tuple[Array, Array]:
-        if not self.takes_blocks(u):
+        if not self.takes_blocks(u, RLS):
             return super().adapt_many(w, u, d)
         errors, t = np.empty(len(d), w.dtype), 0
         while t < len(d):

@@ -36,5 +36,5 @@ class UsersFilter(Wrapper):
         if not np.allclose(again[0], found[0], rtol=1e-9, atol=0, equal_nan=True):
             raise TypeError(
                 f"{type(self.inner).__name__}.adapt mixes the simulator's trials, which lie along the first axis; "
-                "reduce over the last axis only, as np.vecdot(u, u) and np.sum(x, axis=-1) do"
+                "reduce over the last axis only, as np.sum(u * w, axis=-1) does"
             )

@@ -6,7 +6,7 @@ from lmsnet_node.filters.base import Filter
 
 class Wrapper(Filter):
     def __init__(self, inner: Filter) -> None:
-        self.inner = inner
+        self.inner, self.can_run_away = inner, inner.can_run_away
 
     def start(self, shape: Shape, taps: int, dtype: type) -> Array:
         return self.inner.start(shape, taps, dtype)
@@ -16,6 +16,12 @@ class Wrapper(Filter):
 
     def idle(self, state: Array, steps: int) -> Array:
         return self.inner.idle(state, steps)
+
+    def as_estimate(self, state: Array) -> Array:
+        return self.inner.as_estimate(state)
+
+    def joined_late(self) -> None:
+        self.inner.joined_late()
 
     def multiplications(self, taps: int) -> float | None:
         return self.inner.multiplications(taps)

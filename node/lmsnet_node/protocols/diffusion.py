@@ -7,7 +7,7 @@ import numpy as np
 from lmsnet_node.arrays import Array, stack, weighted_sum
 from lmsnet_node.protocols.algorithm import Algorithm, Heard, Round
 from lmsnet_node.protocols.learner import Learner
-from lmsnet_node.protocols.messages import Data
+from lmsnet_node.protocols.messages import Data, Facts
 from lmsnet_node.protocols.neighbourhood import Neighbourhood, View
 from lmsnet_node.protocols.rules import FIXED_RULES, Rule, Voice, Weights
 from lmsnet_node.sources.samples import Samples
@@ -43,9 +43,16 @@ class Diffusion(Algorithm):
                 self._row_is_for, self._row = case, _row(FIXED_RULES[self.rule](view), heard)
             self.learner.state = weighted_sum(self._row, estimates)
         else:
-            voices = {k: _voice(data, view) for k, data in heard.items()}
-            row = _row(self.rule.weights(Voice(_read_only(own), *view.own, side), voices), heard)
+            own_voice = self._voice(self.rule, own, view.own, side)
+            voices = {k: self._voice(self.rule, data.vector, view.others[k], _side(data)) for k, data in heard.items()}
+            row = _row(self.rule.weights(own_voice, voices), heard)
             self.learner.state = np.einsum("k...,k...i->...i", row, stack(estimates))
+
+    def _voice(self, rule: Rule, state: Array | None, facts: Facts, side: Any) -> Voice:
+        assert state is not None
+        estimate = (self.learner.filter.as_estimate(state) if rule.reads_estimates else state).view()
+        estimate.flags.writeable = False  # in the simulator it is the sender's own array
+        return Voice(estimate, *facts, side)
 
 
 class AdaptThenCombine(Diffusion):
@@ -79,14 +86,5 @@ def _row(weights: Weights, heard: Heard) -> Array:
     return np.array(np.broadcast_arrays(1.0 - sum(theirs), *theirs))
 
 
-def _voice(data: Data, view: View) -> Voice:
-    assert data.vector is not None
-    side: Array | float = 0.0 if data.side is None else data.side[..., 0].real
-    return Voice(_read_only(data.vector), *view.others[data.sender], side)
-
-
-def _read_only(estimate: Array) -> Array:
-    """In the simulator a message is the sender's own array, which a user's rule must not change."""
-    view = estimate.view()
-    view.flags.writeable = False
-    return view
+def _side(data: Data) -> Array | float:
+    return 0.0 if data.side is None else data.side[..., 0].real

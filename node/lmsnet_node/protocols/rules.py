@@ -54,6 +54,8 @@ class Voice(NamedTuple):
 class Rule(Remembering):
     """A rule that is asked in every round. A new rule overrides `weights`."""
 
+    reads_estimates = True  # if not, the moments of moment-rls need not be solved for it
+
     def weights(self, own: Voice, heard: dict[NodeId, Voice]) -> Weights:
         """A weight for each neighbour heard in this round: a number, or an array with one per trial."""
         raise NotImplementedError(f"{type(self).__name__} needs a method weights(self, own, heard)")
@@ -87,6 +89,7 @@ class AdaptiveHastings(Rule):
     """Hastings weights from each node's smoothed squared error. A flat node poses as its worst neighbour."""
 
     counters = ("updates",)
+    reads_estimates = False
 
     def __init__(self, flat_below: float) -> None:
         self.flatness = Flatness(flat_below)

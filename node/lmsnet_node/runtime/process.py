@@ -4,6 +4,7 @@ import errno
 import os
 import secrets
 import signal
+import sys
 import traceback
 from contextlib import closing, suppress
 from pathlib import Path
@@ -58,6 +59,7 @@ def live_once(
         boot_folder = files.new_boot(folder)
         if capture_stderr:
             os.dup2(os.open(boot_folder / files.STDERR, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644), 2)
+            sys.stdout = sys.stderr  # for what a user's class prints
         with closing(Recorder(boot_folder, plan, monotonic())) as recorder, np.errstate(all="ignore"):
             member: Member | None = None
             reason = ""
@@ -79,8 +81,8 @@ def live_once(
                 if isinstance(error, OSError) and error.errno in DISK_FULL:
                     raise
                 kind, reason = "crashed", traceback.format_exc()
-                with suppress(OSError):
-                    (boot_folder / files.STDERR).write_text(reason)
+                with suppress(OSError), (boot_folder / files.STDERR).open("a") as log:
+                    log.write(reason)
             ending = Ending(kind, member.round if member else 0, reason)
             recorder.event(Event(kind, ending.round, {"reason": reason} if reason else {}))
             return ending

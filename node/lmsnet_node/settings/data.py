@@ -10,6 +10,8 @@ from lmsnet_node.settings.table import Table
 
 WIDE_COLUMN = "value"
 ALWAYS_MISSING = ("", "na", "nan", "n/a", "#n/a", "#div/0!", "#value!", "null", "none", "inf", "-inf")
+# Numbers with thousands marks, by their decimal sign.
+GROUPED = {".": r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?", ",": r"[+-]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?"}
 DEFAULT_LAGS = [1, 2, 3]
 LONGEST_LAG = 1_000_000
 
@@ -83,6 +85,10 @@ class Data(Table):
         """Each input as (index into `columns`, lag)."""
         keys = [column_key(column) for column in self.columns()]
         return [(keys.index(column_key(column)), lag) for column, lag in self.lagged()]
+
+    def scales(self, filter_: str | None) -> bool:
+        """Whether this filter is to run on a common scaling."""
+        return self.standardize and filter_ != "moment-rls"
 
     def valid_range(self, column: str) -> list[float]:
         spans = {column_key(name): span for name, span in self.valid.items()}

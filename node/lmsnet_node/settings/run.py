@@ -8,7 +8,7 @@ from lmsnet_node.settings.table import Table
 
 DEFAULT_ROUNDS = 4000
 DEFAULT_RATE_HZ = 200.0
-LAN_TIMEOUT_S = 3.0
+TIMEOUT_S, LAN_TIMEOUT_S = 1.0, 3.0
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Run(Table):
     @property
     def silence_s(self) -> float:
         """How long a neighbour may be silent before it counts as gone."""
-        return self.timeout_s or 1.0
+        return self.timeout_s or TIMEOUT_S
 
     @property
     def training_rounds(self) -> int | None:

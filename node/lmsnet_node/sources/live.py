@@ -1,6 +1,7 @@
 """Samples from CSV lines as they come. Each line is one time step."""
 
 import csv
+import re
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -13,7 +14,7 @@ import numpy as np
 from lmsnet_node import limits
 from lmsnet_node.errors import BadInput, suggest
 from lmsnet_node.settings import Data
-from lmsnet_node.settings.data import column_key
+from lmsnet_node.settings.data import GROUPED, column_key
 from lmsnet_node.settings.plan import LIVE_SAMPLES_PER_ROUND
 from lmsnet_node.sources.samples import Samples
 
@@ -82,7 +83,7 @@ class Rows:
         if cell.strip().casefold() in self._words:
             return nan
         try:
-            value = float(cell.replace(",", "."))
+            value = _to_number(cell.strip(), self._data.decimal)
         except ValueError:
             self._complain(f"has {cell!r} for {self._names[column]}, which is not a number")
             return nan
@@ -94,6 +95,13 @@ class Rows:
         self._warnings += 1
         if self._warnings <= WARNINGS:
             self._warn(f"line {self._line} of standard input {problem}; it counts as missing")
+
+
+def _to_number(text: str, decimal: str | None) -> float:
+    """With no decimal sign given, a comma is one."""
+    if decimal and re.fullmatch(GROUPED[decimal], text):
+        text = text.replace("," if decimal == "." else ".", "")
+    return float(text if decimal == "." else text.replace(",", "."))
 
 
 class Live:
