@@ -18,9 +18,9 @@ def _disropt(nodes: int, rounds: int) -> float:
     """At its best setting: shared memory, and yielding while it waits."""
     tuning = {"pml": "ob1", "btl": "self,sm", "mpi_yield_when_idle": "1"}
     command = [PEERS_BIN / "mpiexec", "--oversubscribe", "--bind-to", "none", "-n", nodes]
-    command += ["--allow-run-as-root"] * (os.geteuid() == 0) + [
-        word for pair in tuning.items() for word in ("--mca", *pair)
-    ]
+    command += [word for pair in tuning.items() for word in ("--mca", *pair)]
+    if os.geteuid() == 0:
+        command.append("--allow-run-as-root")
     return float(timed(*command, PEERS_BIN / "python", PEERS / "disropt_ring.py", rounds).output.split()[-1])
 
 

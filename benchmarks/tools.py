@@ -80,10 +80,9 @@ def settings(**values: object) -> list[str]:
 
 
 def lmsnet(*words: object, report: bool = False, **values: object) -> Usage:
+    output = ["--json"] if report else ["--json", "--no-report"]
     with scratch() as folder:
-        return timed(
-            BIN / "lmsnet", *words, *settings(**values), "--json", *["--no-report"] * (not report), folder=folder
-        )
+        return timed(BIN / "lmsnet", *words, *settings(**values), *output, folder=folder)
 
 
 def events(folder: Path, kind: str) -> list[dict[str, Any]]:

@@ -1,36 +1,19 @@
 """Takes a run folder's methods through real processes, one after another, and finds them again later."""
 
-import json
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
+from functools import partial
 
-from lmsnet.experiment.validation import read_toml, validate
 from lmsnet.progress import Progress
-from lmsnet.results.folder import SUMMARY, Entry, RunFolder
+from lmsnet.results.folder import Entry, RunFolder
 from lmsnet.results.result import Result
-from lmsnet_deploy.checks import examine_all
 from lmsnet_deploy.crew import Crew
 from lmsnet_deploy.folder import CONTROL, hold, is_held
 from lmsnet_deploy.hosts import Host, Hosts
 from lmsnet_deploy.remote import Lan
-from lmsnet_node.errors import BadInput, require
-from lmsnet_node.runtime.files import write_whole
+from lmsnet_node.errors import BadInput
 
 COLLECTED = "collected"
-
-
-def load_hosts(path: Path) -> Hosts:
-    raw = read_toml(path)
-    if isinstance(config := raw.get("ssh_config"), str):
-        raw["ssh_config"] = str(path.parent.absolute() / Path(config).expanduser())
-        require(Path(raw["ssh_config"]).exists(), f"{path}: ssh_config names {raw['ssh_config']}, which does not exist")
-    return validate(Hosts, raw, str(path), {"host": Host})
-
-
-def require_ready(hosts: Hosts) -> None:
-    failures = [text for host in examine_all(hosts) for text in host.failures()]
-    require(not failures, "\n".join(failures))
 
 
 class Launch:
@@ -74,15 +57,15 @@ class Launch:
                     if unreachable and index == 0:
                         crew.stop()
                         return {"kind": "refused", "text": "\n".join(unreachable.values())}
-                    scene = crew.attend(lambda scene, entry=entry: progress.show(entry, scene), self._stop.exists)  # type: ignore[misc]
+                    overview = crew.attend(partial(progress.show, entry), self._stop.exists)
                 except KeyboardInterrupt:
                     crew.stop()
                     return {"kind": "interrupted", "text": "stopped by Ctrl-C; the figures cover the rounds so far"}
                 finally:
                     progress.clear()
-                if scene.problem:
-                    return scene.problem | {"text": f"{entry.name}: {scene.problem['text']}"}
-                if not scene.members and scene.unreachable:
+                if overview.problem:
+                    return overview.problem | {"text": f"{entry.name}: {overview.problem['text']}"}
+                if not overview.members and overview.unreachable:
                     break
                 self._collect(entry, crew)
         return None
@@ -98,12 +81,12 @@ class Launch:
         """Returns the members that are still running or out of reach, and the hosts out of reach."""
         if (entry.job.control / COLLECTED).exists():
             return {}, {}
-        scene = crew.look()
-        unreachable = scene.unreachable | crew.collect()
-        seen = {member["id"]: member["state"] for member in scene.members}
+        overview = crew.look()
+        unreachable = overview.unreachable | crew.collect()
+        seen = {member["id"]: member["state"] for member in overview.members}
         states = {k: "running" for k, state in seen.items() if state in ("running", "paused")}
         states |= {k: "unreachable" for k in entry.plan.members if k not in seen and unreachable}
-        if self._lan and not unreachable and (not scene.is_kept or scene.has_run_its_course):
+        if self._lan and not unreachable and (not overview.is_kept or overview.has_run_its_course):
             (entry.job.control / COLLECTED).touch()
         return states, unreachable
 
@@ -119,13 +102,3 @@ class Launch:
         later = f"its logs are still there, and `lmsnet report {self.folder.path}` will collect them"
         result.warnings += [f"{reason}; {later}" for reason in unreachable.values()]
         return result
-
-
-def publish(result: Result, with_report: bool) -> Result:
-    """Write the derived files."""
-    write_whole(result.folder / SUMMARY, json.dumps(result.summary, indent=1, allow_nan=False))
-    if with_report:
-        from lmsnet.report.page import write_report  # matplotlib is slow to load
-
-        write_report(result)
-    return result

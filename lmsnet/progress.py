@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lmsnet.results.folder import Entry
-    from lmsnet_deploy.crew import Scene
+    from lmsnet_deploy.crew import Overview
 
 
 class Progress:
     def say(self, text: str) -> None:
         pass
 
-    def show(self, entry: "Entry", scene: "Scene") -> None:
+    def show(self, entry: "Entry", overview: "Overview") -> None:
         """The processes of the method that is running."""
 
     def advance(self, share: float) -> None:

@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tomli_w
 
@@ -13,6 +13,10 @@ from lmsnet import examples
 from lmsnet.text import counted
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.runtime.files import write_whole
+from lmsnet_node.settings.data import DEFAULT_LAGS, Data
+
+if TYPE_CHECKING:
+    from lmsnet.data.recording import Recording
 
 COMMENTS = {
     "files": "relative to this file",
@@ -80,30 +84,35 @@ def from_files(
     try:
         recording = read_recording(data, Path())
     except BadInput as error:
-        raise BadInput(f"{error}{' (with init: --set KEY=VALUE)' * ('data.' in str(error))}") from None
+        hint = " (with init: --set KEY=VALUE)" if "data." in str(error) else ""
+        raise BadInput(f"{error}{hint}") from None
 
     grid = recording.times
     table = {"files": _pattern(paths, path.parent.absolute()), **table}
     if data.time and "step" not in table:
         # Written out, a step is taken on trust; left to be found, rows that do not fit it are caught.
         table["# step"] = grid.step_text if grid.is_date else float(grid.step_text)
-    table.setdefault("inputs", {data.target_column: [1, 2, 3]})
+    table.setdefault("inputs", {data.target_column: DEFAULT_LAGS})
     lines = ["[data]"] + [_line(key, value) for key, value in table.items()]
     if spare:
         lines.append(f"# Other numeric columns that could be inputs: {', '.join(map(repr, spare))}")
     lines.append("# " + _line("valid", {data.target_column: [0, 100]}) + "  # a reading outside counts as missing")
     _write(path, "\n".join(lines) + "\n" + ENDING)
+    return path, "\n".join([_describe(data, recording), *recording.remarks])
 
-    layout = (
-        "wide, a column per sensor" if data.wide else f"long, by {data.sensor}" if data.sensor else "a file per sensor"
-    )
-    names = ", ".join(recording.names[:6]) + ", ..." * (len(recording.names) > 6)
-    found = [
-        f"{counted(len(recording.names), 'sensor')} ({layout}): {names}",
-        f"{grid.steps:,} steps, {recording.model.grid}" + f", from {' and '.join(data.time_columns)}" * bool(data.time),
-        *([f"missing values marked {', '.join(map(str, data.missing))}"] if data.missing else []),
-    ]
-    return path, "\n".join(["; ".join(found), *recording.remarks])
+
+def _describe(data: Data, recording: "Recording") -> str:
+    layout = "wide, a column per sensor" if data.wide else "a file per sensor"
+    if data.sensor:
+        layout = f"long, by {data.sensor}"
+    names = recording.names if len(recording.names) <= 6 else [*recording.names[:6], "..."]
+    text = f"{counted(len(recording.names), 'sensor')} ({layout}): {', '.join(names)}"
+    text += f"; {recording.times.steps:,} steps, {recording.model.grid}"
+    if data.time:
+        text += f", from {' and '.join(data.time_columns)}"
+    if data.missing:
+        text += f"; missing values marked {', '.join(map(str, data.missing))}"
+    return text
 
 
 def _pattern(paths: list[Path], folder: Path) -> str | list[str]:
@@ -126,4 +135,4 @@ def _inline(value: Any) -> str:
 
 def _line(key: str, value: Any) -> str:
     comment = COMMENTS.get(key.removeprefix("# "))
-    return f"{key} = {_inline(value)}" + f"  # {comment}" * bool(comment)
+    return f"{key} = {_inline(value)}" + (f"  # {comment}" if comment else "")

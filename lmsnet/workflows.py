@@ -7,10 +7,12 @@ from typing import Any
 
 from lmsnet.experiment.definition import Experiment
 from lmsnet.experiment.study import Study, resolve
-from lmsnet.launch import Launch, load_hosts, publish, require_ready
+from lmsnet.hosts_file import load_hosts, require_ready
+from lmsnet.launch import Launch
 from lmsnet.progress import Progress
 from lmsnet.results.folder import RunFolder
 from lmsnet.results.predicted import predicted_course
+from lmsnet.results.publishing import publish
 from lmsnet.results.result import PREDICTED, REPLAYED, SIMULATED, Result, course_file
 from lmsnet.simulator.monte_carlo import simulate_all
 from lmsnet.simulator.replay import REPLAYABLE, Replay, read_stints

@@ -6,7 +6,7 @@ from lmsnet_node.graph import NodeId
 from lmsnet_node.protocols.algorithm import Algorithm, Round
 from lmsnet_node.protocols.center import unpack_samples
 from lmsnet_node.protocols.learner import Learner
-from lmsnet_node.protocols.messages import Data
+from lmsnet_node.protocols.messages import Payload
 from lmsnet_node.protocols.neighbourhood import Neighbourhood
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.samples import Samples
@@ -29,7 +29,7 @@ class Fusion(Algorithm):
         for sensor, sensors_learner in by_sensor.items():
             setattr(self, f"sensor_{sensor}", sensors_learner)  # so that it is saved with the model
 
-    def fits(self, data: Data) -> bool:
+    def fits(self, data: Payload) -> bool:
         if data.vector is not None or data.side is None:
             return False
         count, rest = divmod(data.side.shape[-1], self._taps + 1)

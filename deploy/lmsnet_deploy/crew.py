@@ -24,7 +24,7 @@ ALLOWED_STATES = {
 
 
 @dataclass
-class Scene:
+class Overview:
     """A job at one moment."""
 
     members: list[dict[str, Any]] = field(default_factory=list)
@@ -64,46 +64,47 @@ class Crew:
     def start(self) -> dict[str, str]:
         return self._on_all(lambda site: site.start(self.job))
 
-    def look(self) -> Scene:
-        scene = Scene()
+    def look(self) -> Overview:
+        overview = Overview()
 
         def add(site: Site) -> None:
             seen = site.glance(self.job)
-            scene.members.extend(member | {"host": site.name} for member in seen["members"])
+            overview.members.extend(member | {"host": site.name} for member in seen["members"])
             if seen["is_kept"]:
-                scene.is_kept = True
+                overview.is_kept = True
             if problem := seen["problem"]:
-                scene.problem = problem | {"text": f"on {site.name}, " * bool(self._lan) + problem["text"]}
+                where = f"on {site.name}, " if self._lan else ""
+                overview.problem = problem | {"text": where + problem["text"]}
 
-        scene.unreachable = self._on_all(add)
-        scene.members.sort(key=lambda member: member["id"])
-        return scene
+        overview.unreachable = self._on_all(add)
+        overview.members.sort(key=lambda member: member["id"])
+        return overview
 
-    def attend(self, show: Callable[[Scene], None], should_stop: Callable[[], bool]) -> Scene:
+    def attend(self, show: Callable[[Overview], None], should_stop: Callable[[], bool]) -> Overview:
         """Until the job is over, or only hosts that stay out of reach could still be running it."""
         active_at = time.monotonic()
         while True:
             began = time.monotonic()
-            scene = self.look()
-            show(scene)
-            if should_stop() or scene.problem:
+            overview = self.look()
+            show(overview)
+            if should_stop() or overview.problem:
                 self.stop()
-                return scene
-            if scene.is_kept and not scene.has_run_its_course:
+                return overview
+            if overview.is_kept and not overview.has_run_its_course:
                 active_at = began
-            elif not scene.unreachable or began - active_at > WAIT_FOR_HOSTS_S:
-                if self._lan and scene.is_kept and not scene.unreachable:
+            elif not overview.unreachable or began - active_at > WAIT_FOR_HOSTS_S:
+                if self._lan and overview.is_kept and not overview.unreachable:
                     self.stop()  # a host whose members are all dead cannot know that the others are done
-                if self._lan or not scene.is_kept:
-                    return scene
+                if self._lan or not overview.is_kept:
+                    return overview
             # Watching 250 logs must not take the processor from those who write them.
             time.sleep(min(max(20 * (time.monotonic() - began), LOOK_EVERY_S), 1.0))
 
     def act(self, action: str, member: NodeId) -> None:
-        scene = self.look()
-        entry = next((entry for entry in scene.members if entry["id"] == member), None)
+        overview = self.look()
+        entry = next((entry for entry in overview.members if entry["id"] == member), None)
         if entry is None:
-            raise BadInput(next(iter(scene.unreachable.values()), f"{label(member)} is not part of this method"))
+            raise BadInput(next(iter(overview.unreachable.values()), f"{label(member)} is not part of this method"))
         require(
             entry["state"] in ALLOWED_STATES[action],
             f"{label(member)} is {entry['state']}; {action} needs it {' or '.join(ALLOWED_STATES[action])}",

@@ -59,7 +59,8 @@ class Hosts(Table):
         for turn, node in enumerate(node for node in members if node not in placed):
             require(free, f"the hosts file places node {node} nowhere; add it to a host's nodes")
             free[turn % len(free)].append(node)
-        shares[0] += [COORDINATOR] * (COORDINATOR in members)
+        if COORDINATOR in members:
+            shares[0].append(COORDINATOR)
         return shares
 
     def default_nodes(self) -> list[NodeId]:

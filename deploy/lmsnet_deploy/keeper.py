@@ -11,7 +11,7 @@ from typing import Protocol
 
 from lmsnet_deploy.folder import FAULTS, Job
 from lmsnet_deploy.member import EXIT_DISK_FULL, refusal_file
-from lmsnet_node.graph import COORDINATOR, NodeId, label
+from lmsnet_node.graph import NodeId, as_written, label
 from lmsnet_node.runtime import files
 from lmsnet_node.settings import Plan
 
@@ -183,7 +183,7 @@ class Keeper:
         record = {
             "method": self._plan.method.name,
             "kind": kind,
-            "node": "coordinator" if member == COORDINATOR else member,
+            "node": as_written(member),
             "round": max(self._logged_rounds(witness) for witness in witnesses),
             "by": "script" if charge.by_script else "hand",
             "time": round(time.time(), 3),
@@ -192,8 +192,7 @@ class Keeper:
 
     def _logged_rounds(self, member: NodeId) -> int:
         boots = files.boots(self._job.member(member))
-        rows = files.last_rows(boots[-1], 1024) if boots else []
-        return int(rows[-1][0]) + 1 if rows else 0
+        return files.logged_rounds(boots[-1]) if boots else 0
 
     def _publish(self) -> None:
         members = {k: (c.pid, c.state, c.boots, c.revives_at is not None) for k, c in self._charges.items()}

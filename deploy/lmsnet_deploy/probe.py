@@ -27,7 +27,6 @@ def facts(folder: str) -> dict[str, object]:
         "has_venv": importlib.util.find_spec("venv") is not None,
         "is_writable": os.access(existing, os.W_OK),
         "folder": str(Path(folder).absolute()),
-        "user": os.environ.get("USER", ""),
         "build": stamp.read_text() if stamp.exists() else None,
     }
 

@@ -10,8 +10,7 @@ from lmsnet_deploy import control
 from lmsnet_deploy.control import Glance
 from lmsnet_deploy.folder import Job
 from lmsnet_node.graph import NodeId
-
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+from lmsnet_node.threads import ONE_THREAD
 
 
 class Unreachable(Exception):

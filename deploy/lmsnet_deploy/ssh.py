@@ -28,10 +28,6 @@ FIXES = {
 class RemoteFailure(Exception):
     """The login worked, and the command failed."""
 
-    def __init__(self, status: int, text: str) -> None:
-        super().__init__(text)
-        self.status = status
-
 
 class Ssh:
     def __init__(self, host: Host, config: str | None) -> None:
@@ -65,7 +61,7 @@ class Ssh:
     def failure(self, status: int, stderr: bytes) -> Exception:
         said = " ".join(stderr.decode(errors="replace").strip().splitlines()[-3:])
         if status != SSH_FAILED:
-            return RemoteFailure(status, said)
+            return RemoteFailure(said)
         fix = next((fix for clue, fix in FIXES.items() if clue in said.lower()), "check its power and network")
         return Unreachable(f"cannot log in to {self.host.ssh} ({said or 'the connection dropped'}); {fix}")
 

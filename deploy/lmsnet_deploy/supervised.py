@@ -21,10 +21,10 @@ from supervisor.xmlrpc import SupervisorTransport
 from lmsnet_deploy.folder import Job, hold
 from lmsnet_deploy.keeper import LOCK, Keeper
 from lmsnet_deploy.member import run_member
-from lmsnet_deploy.site import ONE_THREAD
 from lmsnet_node.graph import NodeId
 from lmsnet_node.runtime.addresses import EVERYWHERE, Address, Wiring
 from lmsnet_node.runtime.keys import Key
+from lmsnet_node.threads import ONE_THREAD
 
 WAIT_FOR_RESTART_S = 3600.0  # this host cannot know whether the others are still running
 

@@ -6,10 +6,12 @@ import os
 import sys
 from collections.abc import Sequence
 
+from lmsnet_node.threads import ONE_THREAD
+
 
 def main(arguments: Sequence[str] | None = None, name: str = "lmsnet") -> None:
-    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
-        os.environ.setdefault(variable, "1")  # before numpy loads; the parallelism is in the processes
+    for variable, value in ONE_THREAD.items():
+        os.environ.setdefault(variable, value)
     gc.set_threshold(20_000)  # imports and rounds make many objects and hardly a cycle
 
     if isinstance(sys.stdout, io.TextIOWrapper):

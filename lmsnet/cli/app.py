@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from lmsnet.cli import control, experiments, hosts, members
+from lmsnet.cli import control, experiments, finished, hosts, members
 
 
 def _group(text: str) -> typer.Typer:
@@ -20,7 +20,7 @@ hosts_app = _group("Prepare the machines of a LAN.")
 
 PANELS = {
     "Experiments": (experiments.run, experiments.simulate, experiments.predict, experiments.compare, experiments.init),
-    "Results": (experiments.report, experiments.replay, experiments.apply),
+    "Results": (finished.report, finished.replay, finished.apply),
     "A run in progress": (
         control.status,
         control.watch,

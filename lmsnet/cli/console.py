@@ -13,7 +13,8 @@ CLEAR_LINE = "\r\x1b[K"
 def say(text: str) -> None:
     """A closed or full standard error is no reason to stop a run."""
     with suppress(OSError):
-        print(CLEAR_LINE * sys.stderr.isatty() + printable(text, keep="\n"), file=sys.stderr, flush=True)
+        start = CLEAR_LINE if sys.stderr.isatty() else ""
+        print(start + printable(text, keep="\n"), file=sys.stderr, flush=True)
 
 
 def print_json(value: Any) -> None:

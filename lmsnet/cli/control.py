@@ -12,6 +12,7 @@ from lmsnet.cli.console import print_json, say
 if TYPE_CHECKING:
     from lmsnet.launch import Launch
 
+DONE = {"kill": "killed", "pause": "paused", "resume": "resumed", "restart": "restarted"}
 Member = Annotated[str, Argument(metavar="ID", help="A node's id, or 'coordinator'.")]
 
 
@@ -24,27 +25,27 @@ def _open(run: Path) -> "Launch":
 
 def status(run: options.RunPath, as_json: options.AsJson = False) -> None:
     """Show each node's state, process id, round, error and live neighbours."""
-    from lmsnet.cli.live import name_of, scene_table
+    from lmsnet.cli.live import name_of, overview_table
     from lmsnet.cli.results import print_table
     from lmsnet_node.arrays import decibels
 
     launch = _open(run)
     entry = launch.current()
     with launch.crew(entry) as crew:
-        scene = crew.look()
-    is_running = scene.is_kept or launch.is_attended
+        overview = crew.look()
+    is_running = overview.is_kept or launch.is_attended
     if as_json:
         shown = ("state", "pid", "host", "boots", "round", "neighbours")
-        nodes = {name_of(m["id"]): {k: m[k] for k in shown} | {"mse_db": decibels(m["mse"])} for m in scene.members}
+        nodes = {name_of(m["id"]): {k: m[k] for k in shown} | {"mse_db": decibels(m["mse"])} for m in overview.members}
         print_json(
-            {"method": entry.name, "running": is_running, "nodes": nodes, "unreachable": list(scene.unreachable)}
+            {"method": entry.name, "running": is_running, "nodes": nodes, "unreachable": list(overview.unreachable)}
         )
     else:
         place = f"method {len(launch.started())} of {len(launch.folder.entries)}"
-        condition = "is running" if scene.is_kept else "has ended" if scene.members else "is not in sight"
+        condition = "is running" if overview.is_kept else "has ended" if overview.members else "is not in sight"
         say(f"{entry.name} ({place}) {condition}")
-        print_table(scene_table(entry, scene))
-    for reason in scene.unreachable.values():
+        print_table(overview_table(entry, overview))
+    for reason in overview.unreachable.values():
         say(reason)
 
 
@@ -57,8 +58,8 @@ def watch(run: options.RunPath) -> None:
         while True:
             entry = launch.current()
             with launch.crew(entry) as crew:
-                while (scene := crew.look()).is_kept or (launch.is_attended and launch.current() is entry):
-                    terminal.show(entry, scene)
+                while (overview := crew.look()).is_kept or (launch.is_attended and launch.current() is entry):
+                    terminal.show(entry, overview)
                     time.sleep(0.25)
             terminal.clear()
             if launch.current() is entry:
@@ -77,13 +78,13 @@ def _act(action: str, run: Path, name: str) -> None:
 
     launch, member = _open(run), member_id(name)
     with launch.crew(launch.current()) as crew:
-        scene = crew.look()
-        require(scene.is_kept or scene.unreachable, f"{run} is not running; start one with lmsnet run --detach")
+        overview = crew.look()
+        require(overview.is_kept or overview.unreachable, f"{run} is not running; start one with lmsnet run --detach")
         try:
             crew.act(action, member)
         except Unreachable as error:
             raise BadInput(str(error)) from None
-    say(f"{action.removesuffix('e')}ed {label(member)}")
+    say(f"{DONE[action]} {label(member)}")
 
 
 def kill(run: options.RunPath, member: Member) -> None:
@@ -109,7 +110,7 @@ def restart(run: options.RunPath, member: Member) -> None:
 def stop(run: options.RunPath, as_json: options.AsJson = False) -> None:
     """End a run in order, and show its results so far."""
     from lmsnet.cli.results import present
-    from lmsnet.launch import publish
+    from lmsnet.results.publishing import publish
 
     launch = _open(run)
     was_attended = launch.is_attended

@@ -1,4 +1,4 @@
-"""The commands that take an experiment, or a finished run."""
+"""The commands that take an experiment, or write one."""
 
 import signal
 import subprocess
@@ -78,15 +78,9 @@ def _detach(folder: "RunFolder", as_json: bool, no_report: bool) -> None:
 
     log_path = folder.path / CONTROL / "attendant.log"
     log_path.parent.mkdir()
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "lmsnet",
-        "attend",
-        str(folder.path.absolute()),
-        *["--no-report"] * no_report,
-    ]
+    command = [sys.executable, "-P", "-m", "lmsnet", "attend", str(folder.path.absolute())]
+    if no_report:
+        command.append("--no-report")
     with log_path.open("w") as log:
         attendant = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
     launch, first = Launch(folder), folder.entries[0]
@@ -188,73 +182,7 @@ def init(
         is_name = not (more or target or Path(first).exists() or "*" in first)
         require(not is_name, f"{first} is neither a file nor an example; {suggest(first, examples.names())}")
         require(sources, "name the data files too, as in: lmsnet init logs/*.csv --target temp")
-        path, found = scaffold.from_files([first, *more], target, _data_settings(settings), out)
+        path, found = scaffold.from_files([first, *more], target, options.data_settings(settings), out)
         say(f"found {found}")
     print(path)
     say(f"next: lmsnet run {path}")
-
-
-def _data_settings(settings: list[str] | None) -> dict[str, Any]:
-    from lmsnet.experiment.definition import Experiment, parse_setting
-
-    experiment = Experiment()
-    for key, value in map(parse_setting, settings or []):
-        experiment = experiment.set(key, value)
-    require(experiment.raw.keys() <= {"data"}, "here --set takes only keys of [data], such as time_zone")
-    return experiment.raw.get("data", {})
-
-
-def report(run: options.RunPath, as_json: options.AsJson = False, no_report: options.NoReport = False) -> None:
-    """Rebuild a run's summary and report from its logs, collecting any that are still on hosts."""
-    from lmsnet.cli.results import present
-    from lmsnet.launch import Launch, publish
-    from lmsnet.results.folder import RunFolder
-
-    present(publish(Launch(RunFolder(run)).gather(), not no_report), as_json)
-
-
-def replay(
-    run: options.RunPath,
-    methods: options.Methods = None,
-    out: options.Out = None,
-    as_json: options.AsJson = False,
-    no_report: options.NoReport = False,
-) -> None:
-    """Repeat a real run in the simulator, faults and all, and report the largest difference."""
-    from lmsnet import workflows
-    from lmsnet.cli.live import Terminal
-    from lmsnet.cli.results import present
-    from lmsnet.results.folder import RunFolder
-
-    present(workflows.replay(RunFolder(run), methods or [], out, Terminal(), not no_report), as_json)
-
-
-def apply(
-    run: options.RunPath,
-    file: Annotated[Path, Argument(help="New data, laid out like the run's.")],
-    method: options.Method = None,
-    node: Annotated[str | None, Option(metavar="ID", help="Use this node's or sensor's model for all rows.")] = None,
-    settings: options.Settings = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="The CSV to write. Default: standard output.")] = None,
-    as_json: options.AsJson = False,
-) -> None:
-    """Predict new data with a run's saved weights, with no network."""
-    import io
-
-    from lmsnet.recall import Recall
-    from lmsnet.results.result import Result
-    from lmsnet.results.tables import level
-    from lmsnet_node.runtime.files import write_whole
-
-    require(not (out and out.exists()), f"{out} exists, and nothing is overwritten; choose another --out")
-    rows = io.StringIO()
-    summary = Recall(Result.load(run), method, file, _data_settings(settings)).write(rows, node, say)
-    if out:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(out, rows.getvalue())
-    if as_json:
-        print_json(summary)
-    elif not out:
-        sys.stdout.write(rows.getvalue())
-    for sensor, entry in summary["sensors"].items():
-        say(f"{sensor}: {entry['predictions']:,} predictions by {summary['method']}, MSE {level(entry['mse_db'])} dB")

@@ -33,8 +33,8 @@ def check(file: HostsPath, experiment: ForExperiment = None, as_json: options.As
     from lmsnet.cli.results import print_table
     from lmsnet.experiment.definition import Experiment
     from lmsnet.experiment.study import resolve
-    from lmsnet.launch import load_hosts
-    from lmsnet.results.tables import Table
+    from lmsnet.hosts_file import load_hosts
+    from lmsnet.results.tables import TextTable
     from lmsnet_deploy.checks import examine_all, examine_network
 
     hosts = load_hosts(file)
@@ -55,13 +55,13 @@ def check(file: HostsPath, experiment: ForExperiment = None, as_json: options.As
             for host in examined
             for name, (passed, text) in host.findings.items()
         ]
-        print_table(Table(["host", "check", "status", "finding"], rows))
+        print_table(TextTable(["host", "check", "status", "finding"], rows))
     raise typer.Exit(2 if any(host.failures() for host in examined) else 0)
 
 
 def install(file: HostsPath) -> None:
     """Install this lmsnet on every host, from wheels gathered here. Safe to repeat."""
-    from lmsnet.launch import load_hosts
+    from lmsnet.hosts_file import load_hosts
     from lmsnet_deploy.install import install as install_on
 
     failures = install_on(load_hosts(file), say)
@@ -81,7 +81,7 @@ def units(
     """Write systemd units that keep the nodes running for good."""
     from lmsnet.deployment import write_units
     from lmsnet.experiment.definition import Experiment
-    from lmsnet.launch import load_hosts
+    from lmsnet.hosts_file import load_hosts
 
     hosts = load_hosts(file)
     require(

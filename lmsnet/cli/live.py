@@ -14,11 +14,11 @@ from lmsnet.cli.console import say
 from lmsnet.cli.results import render
 from lmsnet.progress import Progress
 from lmsnet.results.folder import Entry
-from lmsnet.results.tables import ABSENT, Table, count, level
+from lmsnet.results.tables import ABSENT, TextTable, count, level
 from lmsnet.text import printable
-from lmsnet_deploy.crew import Scene
+from lmsnet_deploy.crew import Overview
 from lmsnet_node.arrays import decibels
-from lmsnet_node.graph import COORDINATOR, label
+from lmsnet_node.graph import COORDINATOR, as_written, label
 
 BARS = "\u2581\u2582\u2583\u2584\u2585\u2586\u2587\u2588"
 CURVE_POINTS = 24
@@ -27,16 +27,18 @@ Curves = dict[int, deque[tuple[int, float]]]  # per member: round and dB
 
 
 def name_of(member: int) -> str:
-    return "coordinator" if member == COORDINATOR else str(member)
+    return str(as_written(member))
 
 
-def scene_table(entry: Entry, scene: Scene, curves: Curves | None = None, most: int | None = None) -> Table:
+def overview_table(
+    entry: Entry, overview: Overview, curves: Curves | None = None, most: int | None = None
+) -> TextTable:
     """With `curves` it is the live view; without, it gives process ids. Troubled members are cut last."""
-    members = sorted(scene.members, key=lambda member: member["state"] in ("running", "finished"))[:most]
+    members = sorted(overview.members, key=lambda member: member["state"] in ("running", "finished"))[:most]
     columns: dict[str, Any] = {"node": lambda m: name_of(m["id"])}
     if entry.samples:
         columns["sensor"] = lambda m: entry.sensors[m["id"]][-18:] if m["id"] != COORDINATOR else ABSENT
-    if len({member["host"] for member in scene.members}) > 1:
+    if len({member["host"] for member in overview.members}) > 1:
         columns["host"] = lambda m: m["host"]
     columns["state"] = lambda m: m["state"]
     if curves is None:
@@ -45,7 +47,7 @@ def scene_table(entry: Entry, scene: Scene, curves: Curves | None = None, most: 
     if curves is not None:
         columns["error"] = lambda m: _sparkline([db for _, db in curves.get(m["id"], [])])
     columns["neighbours"] = _neighbours
-    return Table(
+    return TextTable(
         list(columns), [[cell(m) for cell in columns.values()] for m in sorted(members, key=lambda m: m["id"])]
     )
 
@@ -75,34 +77,36 @@ class Terminal(Progress):
     def say(self, text: str) -> None:
         say(text)
 
-    def show(self, entry: Entry, scene: Scene) -> None:
-        reached, rounds = (max((member["round"] for member in scene.members), default=0), entry.plan.run.rounds or 1)
-        running = sum(member["state"] == "running" for member in scene.members)
+    def show(self, entry: Entry, overview: Overview) -> None:
+        reached = max((member["round"] for member in overview.members), default=0)
+        rounds = entry.plan.run.rounds or 1
+        running = sum(member["state"] == "running" for member in overview.members)
         title = f"{entry.name}: round {reached:,} of {rounds:,}, {running} of {len(entry.plan.members)} running"
         if not self._console.is_terminal:
-            self._tell_changes(entry, scene, reached)
-            if scene.members:
+            self._tell_changes(entry, overview, reached)
+            if overview.members:
                 self._now_and_then(title)
             return
-        for member in scene.members:
-            curve, db = (self._curves.setdefault(member["id"], deque(maxlen=CURVE_POINTS)), decibels(member["mse"]))
+        for member in overview.members:
+            curve = self._curves.setdefault(member["id"], deque(maxlen=CURVE_POINTS))
+            db = decibels(member["mse"])
             if db is not None and (not curve or curve[-1][0] != member["round"]):
                 curve.append((member["round"], db))
-        table = scene_table(entry, scene, self._curves, most=max(self._console.height - 6, 4))
-        lost = [Text(f"{printable(host)} is out of reach", style="red") for host in scene.unreachable]
-        more = [Text(f"and {hidden} more")] if (hidden := len(scene.members) - len(table.rows)) else []
+        table = overview_table(entry, overview, self._curves, most=max(self._console.height - 6, 4))
+        lost = [Text(f"{printable(host)} is out of reach", style="red") for host in overview.unreachable]
+        more = [Text(f"and {hidden} more")] if (hidden := len(overview.members) - len(table.rows)) else []
         self._draw(Group(_bar(title, reached / rounds), render(table), *more, *lost))
 
-    def _tell_changes(self, entry: Entry, scene: Scene, reached: int) -> None:
-        for member in scene.members:
+    def _tell_changes(self, entry: Entry, overview: Overview, reached: int) -> None:
+        for member in overview.members:
             before, state = self._states.get(member["id"], "running"), member["state"]
             self._states[member["id"]] = state
             if state != before and state in ("killed", "paused", "running"):
                 word = "is back" if state == "running" else f"is {state}"
                 say(f"{entry.name}: {label(member['id'])} {word} (round {reached:,})")
-        for host in scene.unreachable.keys() ^ self._unreachable:
-            say(f"{host} is {'out of reach' if host in scene.unreachable else 'back'}")
-        self._unreachable = set(scene.unreachable)
+        for host in overview.unreachable.keys() ^ self._unreachable:
+            say(f"{host} is {'out of reach' if host in overview.unreachable else 'back'}")
+        self._unreachable = set(overview.unreachable)
 
     def advance(self, share: float) -> None:
         self._done = min(self._done + share, 1.0)

@@ -42,13 +42,13 @@ class Monitor(Observer):
         match event.kind:
             case "started":
                 method, peers = self._plan.method, _names(list(self._wiring.peers))
-                waiting = f"; waiting for {peers}" * bool(self._wiring.peers)
+                waiting = f"; waiting for {peers}" if peers else ""
                 job = f"{method.protocol} with {method.filter}"
                 say(f"{label(self._member)} runs {job} on {self._wiring.listen}{waiting}")
             case "neighbours":
                 self._alive = details["alive"]
                 for peer in details["lost"]:
-                    consequence = "; learning alone until it returns" * (peer == COORDINATOR)
+                    consequence = "; learning alone until it returns" if peer == COORDINATOR else ""
                     say(f"round {event.round:,}: {label(peer)} is silent{consequence}")
                 for peer in self._lost.intersection(self._alive):
                     say(f"round {event.round:,}: {label(peer)} is back")
@@ -79,12 +79,8 @@ class Monitor(Observer):
         if sys.stderr.isatty():
             self._line_at = now + 0.2
             with suppress(OSError):
-                print(
-                    CLEAR_LINE + line[: os.get_terminal_size(2).columns - 1 or None],
-                    end="",
-                    file=sys.stderr,
-                    flush=True,
-                )
+                room = os.get_terminal_size(2).columns - 1 or None
+                print(CLEAR_LINE + line[:room], end="", file=sys.stderr, flush=True)
         else:
             # A log gets a line ever more rarely, since the node may run for months.
             self._line_at = now + min(max((now - self._started_at) / 10, FIRST_LINE_S), RAREST_LINE_S)

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from lmsnet.cli.console import print_json, say
 from lmsnet.results import tables
+from lmsnet.results.findings import findings, theory_notes
 from lmsnet.results.folder import REPORT
 from lmsnet.results.result import Result
 from lmsnet.text import printable
@@ -20,7 +21,7 @@ LEFT_ALIGNED = ("status", "state", "skipped", "neighbours", "host", "finding", "
 MOST_SENSORS = 30
 
 
-def render(table: tables.Table) -> RichTable:
+def render(table: tables.TextTable) -> RichTable:
     shown = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for index, title in enumerate(table.header):
         is_left = index == 0 or title in LEFT_ALIGNED
@@ -33,7 +34,7 @@ def render(table: tables.Table) -> RichTable:
     return shown
 
 
-def print_table(table: tables.Table) -> None:
+def print_table(table: tables.TextTable) -> None:
     Console(width=None if sys.stdout.isatty() else 200).print(render(table))
 
 
@@ -43,11 +44,8 @@ def present(result: Result, as_json: bool) -> None:
         print_json(result.summary)
     else:
         _print_tables(result)
-    for line in (
-        *tables.findings(result),
-        *tables.theory_notes(result) * (result.run_folder.kind == "compare"),
-        *result.warnings,
-    ):
+    on_theory = theory_notes(result) if result.run_folder.kind == "compare" else []
+    for line in (*findings(result), *on_theory, *result.warnings):
         say(line)
     report = result.folder / REPORT
     say(f"report: {report}" if report.exists() else f"results: {result.folder}")

@@ -98,10 +98,9 @@ def _merge_repeats(sensor: Series, data: Data, is_date: bool, is_local: bool) ->
     if data.repeats is None and (clashes := (groups.max() > groups.min()).any(axis=1)).any():
         time = clashes.idxmax()
         rows = sensor.rows[sensor.times == time]
-        zone = 'If the clocks went back, set data.time_zone, such as "Europe/Paris". ' * is_local
-        several = "If the file holds several sensors, set data.sensor. " * bool(
-            not data.sensor and clashes.mean() > 0.5
-        )
+        zone = 'If the clocks went back, set data.time_zone, such as "Europe/Paris". ' if is_local else ""
+        seems_long = not data.sensor and clashes.mean() > 0.5
+        several = "If the file holds several sensors, set data.sensor. " if seems_long else ""
         raise BadInput(
             f"{sensor.place(rows[0])} and {sensor.place(rows[-1])} give different readings of {sensor.name} "
             f'at {show_time(time, is_date)}. {several}{zone}To keep one, set data.repeats to "first", "last" or "mean"'
@@ -132,9 +131,12 @@ def _common_step(sensors: Sequence[Series]) -> float:
     """The median sensor's, so that one odd clock does not spoil the grid. Of two, the rounder."""
     steps = sorted(_fitted_step(sensor) for sensor in sensors if len(sensor.times) > 2)
     middle = steps[(len(steps) - 1) // 2 : len(steps) // 2 + 1]
-    return min(
-        middle, key=lambda step: len(repr(step)) if step < 1.1 * middle[0] else 99, default=_typical_step(sensors)
-    )
+    alike = [step for step in middle if step < 1.1 * middle[0]]
+    return min(alike, key=_digits, default=_typical_step(sensors))
+
+
+def _digits(number: float) -> int:
+    return len(repr(number))
 
 
 def _fitted_step(sensor: Series) -> float:
@@ -195,7 +197,7 @@ def _require_dense(grid: Grid, used: Array, numbers_per_step: int) -> None:
     if grid.steps <= min(EMPTIEST * len(used) + 10_000, limits.RECORDED_VALUES // numbers_per_step):
         return
     at = int(np.diff(used).argmax())
-    limit = f" (the limit is {limits.RECORDED_VALUES:,} numbers)" * (grid.steps <= EMPTIEST * len(used))
+    limit = f" (the limit is {limits.RECORDED_VALUES:,} numbers)" if grid.steps <= EMPTIEST * len(used) else ""
     raise BadInput(
         f"a step of {grid.step_text} makes a grid of {grid.steps:,} steps for {len(used):,} times, with the longest "
         f"gap from {grid.label(used[at])} to {grid.label(used[at + 1])}; correct those times, raise data.step, "

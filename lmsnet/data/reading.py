@@ -47,7 +47,7 @@ def read_recording(data: Data, folder: Path, for_recall: bool = False) -> Record
             column_key(name) in used, f"data.valid names {name!r}, which is not used; {suggest(name, data.columns())}"
         )
     wanted = [*data.time_columns, *([] if data.wide else data.columns()), *filter(None, [data.sensor])]
-    spares_target = for_recall and not data.wide and all(column for column, _ in data.taps())
+    spares_target = for_recall and not data.wide and all(column for column, _ in data.lag_indices())
     sheets = [open_sheet(path, wanted, data.wide or spares_target, data.encoding) for path in paths]
     for sheet in sheets:
         if spares_target and not sheet.has(data.target_column):

@@ -58,7 +58,8 @@ class Sheet:
         return f"{self.path.name}, line {self.lines[row]}"
 
     def keep(self, rows: Array) -> None:
-        self.columns, self.lines = ({name: cells[rows] for name, cells in self.columns.items()}, self.lines[rows])
+        self.columns = {name: cells[rows] for name, cells in self.columns.items()}
+        self.lines = self.lines[rows]
 
 
 def open_sheet(path: Path, wanted: Sequence[str], everything: bool = False, encoding: str | None = None) -> Sheet:

@@ -79,6 +79,7 @@ def _share(numbers: Array, cells: Array) -> float:
 
 
 def _time_columns(sheet: Sheet, names: list[str], numbers: dict[str, Array]) -> str | list[str] | None:
+    """In order of preference: dates, their parts as columns, a clock alone, then a number that tells the time."""
     by_key = {column_key(name): name for name in names}
     dates = [name for name in names if _share(numbers[name], sheet[name]) < 0.3 and _is_dated(sheet[name])]
     clocks = [name for name in dates if _sample(sheet[name]).str.fullmatch(CLOCK_ONLY).mean() > 0.8]
@@ -94,8 +95,11 @@ def _time_columns(sheet: Sheet, names: list[str], numbers: dict[str, Array]) -> 
     if all(part in by_key for part in DATE_PARTS[:3]):
         count = next((i for i, part in enumerate(DATE_PARTS) if part not in by_key), len(DATE_PARTS))
         return [by_key[part] for part in DATE_PARTS[:count]]
-    if clocks:
-        return clocks[0]
+    return clocks[0] if clocks else _numeric_time(names, numbers)
+
+
+def _numeric_time(names: list[str], numbers: dict[str, Array]) -> str | None:
+    """In order of preference: one named as a time, Unix time, an uptime, a counter."""
     varied = [name for name in names if len(np.unique(numbers[name][np.isfinite(numbers[name])])) > 2]
     unix = [name for name in varied if unix_unit(numbers[name]) and _is_counter(numbers[name], True)]
     named = [name for name in varied if any(word in column_key(name) for word in TIME_WORDS)]

@@ -25,8 +25,8 @@ def completed(plan: Plan, code: Path | None, recording: "Recording | None") -> t
     plan = replace(plan, faults=[fault for fault in plan.faults if fault.applies_to(plan.method.protocol)])
     method, layout = plan.method, plan.layout
     require(
-        plan.message_bytes <= limits.MESSAGE_BYTES,
-        f"a message could take {plan.message_bytes:,} bytes, and the limit is {limits.MESSAGE_BYTES:,}; "
+        plan.largest_message_bytes <= limits.MESSAGE_BYTES,
+        f"a message could take {plan.largest_message_bytes:,} bytes, and the limit is {limits.MESSAGE_BYTES:,}; "
         "lower samples_per_round or the number of taps",
     )
     require(
@@ -73,10 +73,10 @@ def _require_stable(plan: Plan, recording: "Recording | None") -> None:
         return  # each link's penalty then follows its ends' degrees, which meets the bound
     spread = float(np.linalg.eigvalsh(consensus_laplacian(plan)).max())
     power = recording.largest_input_power(plan.model) if recording else largest_input_power(plan)
-    own = 2 * method.step * power if method.filter in ("lms", "huber") else 0.0
+    own = 2 * method.effective_mu * power if method.filter in ("lms", "huber") else 0.0
     if own + 3 * method.pull(degree) * spread < 4:
         return
-    unit = method.step if method.has_step else 1.0
+    unit = method.effective_mu if method.has_step else 1.0
     penalty = method.pull(degree) / unit
     fixes = [f"a penalty below {(4 - own) / (3 * unit * spread):.4g}"] if own < 4 else []
     if method.has_step and method.penalty is not None:

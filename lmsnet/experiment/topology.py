@@ -30,7 +30,7 @@ def build_layout(network: Network, names: Sequence[str], seed: int, places: Arra
     if not nx.is_connected(graph):
         cut_off = sorted(min(nx.connected_components(graph), key=len))
         raise BadInput(
-            f"the network is not connected: no link joins node{'s' * (len(cut_off) > 1)} "
+            f"the network is not connected: no link joins {'nodes' if len(cut_off) > 1 else 'node'} "
             f"{', '.join(map(str, cut_off[:12]))} to the rest; add one to network.edges"
         )
     edges = sorted(sorted(map(int, edge)) for edge in graph.edges)

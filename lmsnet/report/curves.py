@@ -39,10 +39,11 @@ def _draw_method(
             # Beside a measurement the band stands for the simulation, so it needs a visible edge.
             yield ax.fill_between(rounds, *in_db(band), color=colour, alpha=0.3, linewidth=1.2), source
         if band is None or method.main == SIMULATED:
-            alpha = 0.45 if source == SIMULATED != method.main else 1.0
-            shade = theory_colour if source == PREDICTED != method.main else colour
+            is_overlay = source != method.main
+            alpha = 0.45 if is_overlay and source == SIMULATED else 1.0
+            shade = theory_colour if is_overlay and source == PREDICTED else colour
             order = 3 if source == PREDICTED else 2
-            yield (ax.plot(rounds, in_db(values), color=shade, alpha=alpha, zorder=order, **LOOKS[source])[0], source)
+            yield ax.plot(rounds, in_db(values), color=shade, alpha=alpha, zorder=order, **LOOKS[source])[0], source
 
 
 def _fault_marks(method: MethodResult) -> list[tuple[int, str]]:
@@ -82,9 +83,11 @@ def draw_on(ax: Axes | None, result: Result, metric: str) -> Axes:
 
         ax = pyplot.subplots()[1]
     with matplotlib.rc_context({"text.parse_math": False}):
-        for (name, method), colour in zip(result.items(), map(colours(result).get, result), strict=True):
+        for name, method in result.items():
+            colour = colours(result)[name]
+            shown = f" {name}" if name.startswith("_") else name  # matplotlib hides labels that start with _
             for source, artist in {s: a for a, s in _draw_method(ax, method, metric, colour, colour)}.items():
-                artist.set_label(" " * name.startswith("_") + f"{short(name)}, {WORDS[source]}")  # _ would hide it
+                artist.set_label(f"{short(shown)}, {WORDS[source]}")
         _finish(ax, list(result.values()), metric, with_words=True)
         if ax.get_legend_handles_labels()[0]:
             ax.legend(fontsize="small")
@@ -104,7 +107,7 @@ def _key(methods: list[MethodResult], metric: str) -> list[tuple[Artist, str]]:
         if source == SIMULATED and any(method.band(metric) is not None for method in methods):
             key.append((Patch(color=INK, alpha=0.25), "simulated, 95% band"))
         elif len(sources) > 1:
-            faint = source == SIMULATED != methods[0].main
+            faint = source == SIMULATED and source != methods[0].main
             key.append((Line2D([], [], color=INK, alpha=0.45 if faint else 1, **LOOKS[source]), WORDS[source]))
     return key
 

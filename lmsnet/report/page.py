@@ -6,9 +6,10 @@ import jinja2
 import matplotlib
 from markupsafe import Markup
 
-from lmsnet.report import charts, curves, responses
+from lmsnet.report import charts, curves, graph, responses
 from lmsnet.report.style import STYLE
 from lmsnet.results import tables
+from lmsnet.results.findings import findings, theory_notes
 from lmsnet.results.folder import EXPERIMENT, FIGURES, REPORT
 from lmsnet.results.result import Result
 from lmsnet_node.runtime.files import write_whole
@@ -23,14 +24,14 @@ KINDS = {
 }
 
 
-def write_report(result: Result) -> Path:
+def write_report(result: Result) -> None:
     (result.folder / FIGURES).mkdir(exist_ok=True)
     makers = (charts.sweep, curves.learning_curves, curves.running_gain, responses.application, curves.steady_panels)
     with matplotlib.rc_context(STYLE):
-        made = [make(result) for make in (*makers, charts.per_node, charts.cost, charts.network, charts.weights)]
+        made = [make(result) for make in (*makers, charts.per_node, charts.cost, graph.network, charts.weights)]
         # matplotlib escapes all text that it writes into an SVG.
         figures = [(chart, Markup(chart.save(result.folder / FIGURES))) for chart in made if chart]
-    first, manifest = next(iter(result.values())), result.run_folder.manifest
+    first, manifest = result.first, result.run_folder.manifest
     is_compared = any(
         method.summary.get(source, {}).get("gap_db")
         for method in result.values()
@@ -42,11 +43,11 @@ def write_report(result: Result) -> Path:
         manifest=manifest,
         kind=KINDS[manifest["kind"]],
         plan=first.plan,
-        steady_from=int(first.course.ledger.bounds[1]),
+        steady_from=first.course.ledger.steady_from,
         metric=result.main_metric.upper(),
         methods=tables.methods_table(result),
         comparison=tables.comparison_table(result) if is_compared and first.main == "measured" else None,
-        findings=[*manifest["remarks"], *tables.findings(result), *tables.theory_notes(result)],
+        findings=[*manifest["remarks"], *findings(result), *theory_notes(result)],
         wide=[figure for figure in figures if figure[0].is_wide],
         narrow=[figure for figure in figures if not figure[0].is_wide],
         data=tables.data_table(result),
@@ -56,21 +57,20 @@ def write_report(result: Result) -> Path:
         settings=(result.folder / EXPERIMENT).read_text(encoding="utf-8"),
     )
     write_whole(result.folder / REPORT, text)
-    return result.folder / REPORT
 
 
-def _weights_table(result: Result) -> tables.Table | None:
-    columns, inputs = charts.weight_columns(result), next(iter(result.values())).plan.model.inputs
+def _weights_table(result: Result) -> tables.TextTable | None:
+    columns, inputs = charts.weight_columns(result), result.first.plan.model.inputs
     if not columns or len(inputs) > MOST_TABLED_TAPS:
         return None
     rows = [[name, *(tables.number(values[tap]) for values in columns.values())] for tap, name in enumerate(inputs)]
-    return tables.Table(["input", *columns], rows)
+    return tables.TextTable(["input", *columns], rows)
 
 
-def _faults_table(result: Result) -> tables.Table | None:
+def _faults_table(result: Result) -> tables.TextTable | None:
     rows = [
         [name, fault["kind"], str(fault["node"]), tables.count(fault["round"]), fault.get("by", "script")]
         for name, method in result.items()
         for fault in method.course.faults
     ]
-    return tables.Table(["method", "what", "node", "round", "by"], rows) if rows else None
+    return tables.TextTable(["method", "what", "node", "round", "by"], rows) if rows else None

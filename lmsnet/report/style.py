@@ -22,6 +22,7 @@ INK, MUTED, FAULT = "#1f2933", "#7b8794", "#b42318"
 # Okabe and Ito's colours, which people with colour blindness can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f4e9c", "#8c6d31", "#a3a300")
 MARKERS = "osD^vP<X>"
+MOST_NAMED = 24  # nodes
 WIDE, HALF = (8.4, 3.9), (4.6, 3.5)
 STYLE: Any = {
     "font.size": 9.5,
@@ -98,6 +99,11 @@ def colours(result: Result) -> dict[str, Any]:
 
 def short(name: str, most: int = 30) -> str:
     return printable(name if len(name) <= most else name[: most - 1] + "\u2026")
+
+
+def distinct_parts(names: list[str], most: int = 14) -> list[str]:
+    """Long names of logger files tend to differ at the end."""
+    return [short(name if len(name) <= most else "\u2026" + name[1 - most :]) for name in names]
 
 
 def add_legend(figure: Figure, entries: Iterable[tuple[Artist, str]]) -> None:

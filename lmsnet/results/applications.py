@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from lmsnet.results.baselines import BatchFit
+from lmsnet.results.course import Course
 from lmsnet.results.ledger import RECALL, STEADY
-from lmsnet.results.outcome import Course
 from lmsnet_node.arrays import Array, decibels, inner, power
 from lmsnet_node.assembly import Assembly
 from lmsnet_node.settings import Plan, Signal

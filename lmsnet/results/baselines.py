@@ -6,14 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from lmsnet.results.ledger import STEADY, Ledger
-from lmsnet.results.outcome import Course
+from lmsnet.results.ledger import METRICS, WEIGHTS, Ledger
 from lmsnet_node.arrays import Array, decibels, power
 from lmsnet_node.assembly import Assembly
-from lmsnet_node.protocols.learner import UNSTABLE_DB
 from lmsnet_node.runtime import files, tally
 from lmsnet_node.settings import Plan
-from lmsnet_node.settings.fault import SENSOR_FAULTS
 from lmsnet_node.sources.recorded import Recorded
 
 LARGEST_FIT = 2e9  # multiplications; a longer synthetic signal is cut short
@@ -38,7 +35,8 @@ def persistence(plan: Plan, recording: list[Recorded]) -> Ledger:
 
 def persistence_level(baseline: Ledger, measured: Ledger, nodes: list[int]) -> float | None:
     """Over the rounds that these nodes really scored."""
-    sums, weights = baseline.curves[..., 0][:, nodes] * (measured.curves[1, nodes, :, 0] > 0)
+    mse = METRICS.index("mse")
+    sums, weights = baseline.curves[..., mse][:, nodes] * (measured.curves[WEIGHTS, nodes, :, mse] > 0)
     return decibels(sums.sum() / weights.sum()) if weights.sum() else None
 
 
@@ -97,16 +95,3 @@ def _solve(factor: Array) -> tuple[Array, float]:
     size = np.maximum(np.linalg.norm(u, axis=0), 1e-300)
     weights = np.linalg.lstsq(u / size, d, rcond=1e-10)[0] / size
     return weights, float(power(d - u @ weights).sum())
-
-
-def mark_unstable(plan: Plan, course: Course, fit: BatchFit | None) -> None:
-    """A step just past the bound may not run away before the run ends. It is still no result."""
-    has_other_cause = any(fault.kind in ("noise", *SENSOR_FAULTS) for fault in plan.faults)
-    if fit is None or plan.signal is None or has_other_cause:
-        return
-    zero_db = decibels(fit.target_power.max())
-    for node in course.counted:
-        steady_db = course.ledger.levels([node], STEADY)[0]
-        if steady_db is not None and zero_db is not None and steady_db > zero_db + UNSTABLE_DB:
-            fate = course.fates[node] = course.fates[node].with_weights(None)
-            fate.status, fate.reason = "diverged", f"its steady error is over {UNSTABLE_DB} dB above the data"

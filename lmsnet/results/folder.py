@@ -20,21 +20,15 @@ from lmsnet_deploy.folder import CONTROL, FAULTS, PLAN, SAMPLES, Job
 from lmsnet_node import plugins
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.plugins import CODE
-from lmsnet_node.runtime.files import write_whole
+from lmsnet_node.runtime.files import FORMAT, write_whole
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.recorded import Recorded
 
 if TYPE_CHECKING:
     from lmsnet.experiment.study import Study
 
-FORMAT = 1
-MANIFEST, EXPERIMENT, SUMMARY, REPORT, FIGURES = (
-    "manifest.json",
-    "experiment.toml",
-    "summary.json",
-    "report.html",
-    "figures",
-)
+MANIFEST, EXPERIMENT = "manifest.json", "experiment.toml"
+SUMMARY, REPORT, FIGURES = "summary.json", "report.html", "figures"
 RESERVED = (CODE, CONTROL, SAMPLES, FIGURES, "hosts")
 
 

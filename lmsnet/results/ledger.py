@@ -11,6 +11,7 @@ from lmsnet_node.settings import Plan
 
 METRICS = ("mse", "emse", "msd")
 WINDOWS = WHOLE, STEADY, RECALL = range(3)
+SUMS, WEIGHTS = range(2)
 MOST_CELLS = 2_000_000  # beyond this many node-rounds, neighbouring rounds share a point of the curve
 PLOTTED_POINTS = 250
 
@@ -20,8 +21,8 @@ class Ledger:
     """The last row of each array is the coordinator's, so that its id of -1 indexes it."""
 
     bounds: Array  # rounds per point, and the rounds at which steady state and recall begin
-    curves: Array  # (2: sum and weight, members, points, metrics)
-    windows: Array  # (members, windows, 2, metrics)
+    curves: Array  # (SUMS and WEIGHTS, members, points, metrics)
+    windows: Array  # (members, windows, SUMS and WEIGHTS, metrics)
     counts: Array  # (members, 4): rounds, missed, messages, bytes
     stalls: Array  # (members,)
 
@@ -41,12 +42,20 @@ class Ledger:
             np.zeros(members),
         )
 
+    @property
+    def width(self) -> int:
+        return int(self.bounds[0])
+
+    @property
+    def steady_from(self) -> int:
+        return int(self.bounds[1])
+
     def add(self, member: NodeId, rows: Array) -> None:
         """`rows` are as in rounds.csv."""
         width, steady_from, recall_from = self.bounds
         rounds, weights = rows[:, tally.ROUND].astype(np.int64), tally.weights(rows)
-        np.add.at(self.curves[0, member], rounds // width, np.nan_to_num(rows[:, tally.MSE :]) * weights)
-        np.add.at(self.curves[1, member], rounds // width, weights)
+        np.add.at(self.curves[SUMS, member], rounds // width, np.nan_to_num(rows[:, tally.MSE :]) * weights)
+        np.add.at(self.curves[WEIGHTS, member], rounds // width, weights)
         is_recall = rounds >= recall_from
         for window, chosen in zip(WINDOWS, (slice(None), (rounds >= steady_from) & ~is_recall, is_recall), strict=True):
             self.windows[member, window] += tally.sums(rows[chosen])
@@ -65,7 +74,7 @@ class Ledger:
 
     def curve(self, metric: str, nodes: list[NodeId], rounds_per_point: int = 1) -> tuple[Array, Array]:
         """Rounds and mean values; NaN where no node has one. Each point is placed at its middle."""
-        width = int(self.bounds[0])
+        width = self.width
         totals = self.curves[..., METRICS.index(metric)][:, nodes].sum(axis=1)
         starts = np.arange(0, totals.shape[1], max(rounds_per_point // width, 1))
         sums, weights = np.add.reduceat(totals, starts, axis=1)

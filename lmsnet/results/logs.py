@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from lmsnet.results.course import FAILURES, Course, NodeFate, blend_shares
 from lmsnet.results.ledger import Ledger
-from lmsnet.results.outcome import FAILURES, Course, NodeFate, blend_shares
 from lmsnet_deploy.folder import FAULTS, Job
 from lmsnet_node.arrays import Array
 from lmsnet_node.memory import from_json

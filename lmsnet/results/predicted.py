@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from lmsnet.results.course import Course, NodeFate
 from lmsnet.results.ledger import Ledger
-from lmsnet.results.outcome import Course, NodeFate
 from lmsnet.theory import matrices, steps
 from lmsnet.theory.prediction import NoTheory, Stretch, predict
 from lmsnet_node.runtime import files, tally

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lmsnet.results import baselines
+from lmsnet.results.course import Course
 from lmsnet.results.folder import Entry, RunFolder
+from lmsnet.results.instability import mark_unstable
 from lmsnet.results.ledger import METRICS, Ledger, plotted_width
 from lmsnet.results.logs import read_course
-from lmsnet.results.outcome import Course
 from lmsnet.results.summary import summarise_method, summarise_run
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import require_choice
@@ -121,7 +122,7 @@ class Result(Mapping[str, MethodResult]):
                 references[same_data] = naive, baselines.batch_fit(plan, recording)
             method = self._methods[entry.name] = MethodResult(entry, courses, main, *references[same_data])
             for course in courses.values():
-                baselines.mark_unstable(plan, course, method.fit)
+                mark_unstable(plan, course, method.fit)
 
     @classmethod
     def load(cls, folder: str | Path) -> "Result":
@@ -143,6 +144,11 @@ class Result(Mapping[str, MethodResult]):
     def summary(self) -> dict[str, Any]:
         """As in summary.json."""
         return summarise_run(self)
+
+    @property
+    def first(self) -> MethodResult:
+        """Stands for all methods in what they share: the data, the signal and the run's settings."""
+        return next(iter(self._methods.values()))
 
     @property
     def main_metric(self) -> str:

@@ -4,11 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 from lmsnet.results import applications
 from lmsnet.results.baselines import persistence_level
+from lmsnet.results.course import FAILURES, Course
 from lmsnet.results.ledger import METRICS, RECALL, STEADY, WHOLE
-from lmsnet.results.outcome import FAILURES, Course
 from lmsnet_node.assembly import Assembly
 from lmsnet_node.graph import COORDINATOR
 from lmsnet_node.memory import to_json
+from lmsnet_node.runtime.files import FORMAT
 from lmsnet_node.settings import Plan
 from lmsnet_node.settings.method import is_users
 
@@ -22,7 +23,7 @@ STEADY_KEYS = [f"steady_{metric}_db" for metric in METRICS]
 def summarise_run(result: "Result") -> Summary:
     manifest = result.run_folder.manifest
     methods = {name: method.summary for name, method in result.items()}
-    summary = {"format": 1, "kind": manifest["kind"], "folder": str(result.folder), "methods": methods}
+    summary = {"format": FORMAT, "kind": manifest["kind"], "folder": str(result.folder), "methods": methods}
     if manifest["sweep"]:
         points = [
             {"name": name, "method": m.entry.swept[0], "value": m.entry.swept[1]}

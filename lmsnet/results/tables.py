@@ -4,16 +4,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from lmsnet.results.applications import TITLES
-from lmsnet.results.outcome import FAILURES
 from lmsnet.results.result import MethodResult, Result
 from lmsnet.results.summary import Summary
-from lmsnet_node.graph import label
-from lmsnet_node.settings.fault import SENSOR_FAULTS
 
 ABSENT = "-"
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     header: list[str]
     rows: list[list[str]]
 
@@ -44,7 +41,7 @@ def number(value: Any) -> str:
 Column = tuple[str, tuple[str, ...], Callable[[Any], str]]  # title, path in the summary, format
 
 
-def _tabulate(first: str, summaries: dict[str, Summary], columns: list[Column]) -> Table:
+def _tabulate(first: str, summaries: dict[str, Summary], columns: list[Column]) -> TextTable:
     """Columns in which nothing applies are left out."""
 
     def cell(summary: Any, column: Column) -> str:
@@ -54,7 +51,7 @@ def _tabulate(first: str, summaries: dict[str, Summary], columns: list[Column]) 
 
     shown = [column for column in columns if any(cell(s, column) != ABSENT for s in summaries.values())]
     rows = [[name, *(cell(summary, column) for column in shown)] for name, summary in summaries.items()]
-    return Table([first, *(column[0] for column in shown)], rows)
+    return TextTable([first, *(column[0] for column in shown)], rows)
 
 
 def _error_columns(result: Result) -> list[Column]:
@@ -63,12 +60,12 @@ def _error_columns(result: Result) -> list[Column]:
     if result.run_folder.kind == "predict":
         steady.insert(1, ("steady EMSE dB", ("steady_emse_db",), level))
     lacks_steady = any(m.summary["steady_mse_db"] is None and m.summary["mse_db"] is not None for m in result.values())
-    whole: list[Column] = [("MSE dB", ("mse_db",), level)] * (is_recorded or lacks_steady)
+    whole: list[Column] = [("MSE dB", ("mse_db",), level)] if is_recorded or lacks_steady else []
     own: list[Column] = [(t, ("application", k), level if k.endswith("_db") else number) for k, t in TITLES.items()]
     return [*whole, *steady, ("recall MSE dB", ("recall_mse_db",), level), *own]
 
 
-def methods_table(result: Result) -> Table:
+def methods_table(result: Result) -> TextTable:
     summaries = {name: method.summary for name, method in result.items()}
     columns: list[Column] = [("status", ("status",), str), *_error_columns(result)]
     match result.run_folder.kind:
@@ -87,14 +84,14 @@ def methods_table(result: Result) -> Table:
                 ("mult./ sample", ("multiplications_per_sample",), count),
                 ("rounds/s", ("rounds_per_s",), count),
             ]
-    first = next(iter(result.values()))
+    first = result.first
     if first.persistence and not result.run_folder.manifest["sweep"] and first.main != "predicted":
         fullest = max(result.values(), key=lambda method: method.course.ledger.counts[method.course.counted, 0].sum())
         summaries["(persistence)"] = {"mse_db": fullest.summary["persistence_mse_db"], "status": "baseline"}
     return _tabulate("method", summaries, columns)
 
 
-def comparison_table(result: Result) -> Table:
+def comparison_table(result: Result) -> TextTable:
     """Steady figures of the main metric, and how far the measurement lies from the other two."""
     key = f"steady_{result.main_metric}_db"
     columns: list[Column] = [
@@ -109,8 +106,8 @@ def comparison_table(result: Result) -> Table:
     return _tabulate("method", {name: method.summary for name, method in result.items()}, columns)
 
 
-def nodes_table(result: Result, method: MethodResult) -> Table:
-    columns: list[Column] = [("sensor", ("name",), str)] * bool(method.entry.samples)
+def nodes_table(result: Result, method: MethodResult) -> TextTable:
+    columns: list[Column] = [("sensor", ("name",), str)] if method.entry.samples else []
     columns += [
         ("status", ("status",), str),
         ("boots", ("boots",), lambda boots: str(boots or ABSENT)),
@@ -128,9 +125,9 @@ def nodes_table(result: Result, method: MethodResult) -> Table:
     return _tabulate("node", method.summary["nodes"] | coordinator, columns)
 
 
-def data_table(result: Result) -> Table | None:
+def data_table(result: Result) -> TextTable | None:
     """The rows used and skipped, and how far each node leans on the shared model in the end."""
-    blended = next((method for method in result.values() if method.plan.method.blend), next(iter(result.values())))
+    blended = next((method for method in result.values() if method.plan.method.blend), result.first)
     if not blended.entry.sensor_notes:
         return None
     columns: list[Column] = [
@@ -140,72 +137,3 @@ def data_table(result: Result) -> Table | None:
         ("leans on shared", ("blend", "shared"), lambda share: f"{share:.0%}"),
     ]
     return _tabulate("sensor", {node["name"]: node for node in blended.summary["nodes"].values()}, columns)
-
-
-def findings(result: Result) -> list[str]:
-    """What a reader should know besides the tables."""
-    lines = []
-    for name, method in result.items():
-        failed = [(fate.round, k, fate) for k, fate in method.course.fates.items() if fate.status in FAILURES]
-        if method.course.status == "diverged":
-            round_, node, fate = min(failed, key=lambda item: item[:2])
-            settings = method.plan.method
-            fix = f"lower mu (now {settings.mu})" if settings.mu else "raise forgetting, or lower the penalty"
-            fix += ", or weaken the faults" * any(
-                fault.kind in ("noise", *SENSOR_FAULTS) for fault in method.plan.faults
-            )
-            where = f"{len(failed)} of {len(method.course.fates)} stopped, first {label(node)} in round {round_}"
-            lines.append(f"{name} diverged: {fate.reason}{f' ({where})' * bool(fate.boots)}; {fix}.")
-        if method.course.remark:
-            lines.append(f"{name}: {method.course.remark}")
-        lines += _theory_findings(name, method.summary)
-    first = next(iter(result.values()))
-    for sensor, notes in zip(first.entry.sensors, first.entry.sensor_notes or [], strict=False):
-        if notes["far_values"] and not notes["stuck"]:
-            values = ", ".join(f"{value:g}" for value in notes["far_values"])
-            lines.append(
-                f"Sensor {sensor} repeatedly reads {values}, far from all else. "
-                "If that marks a gap, add it to data.missing."
-            )
-        if stuck := notes["stuck"]:
-            lines.append(
-                f"Sensor {sensor} seems stuck: it reads {stuck['value']:g} for {stuck['steps']:,} steps from step "
-                f"{stuck['from_step']:,}. If so, exclude that value with data.missing or data.valid."
-            )
-    if (
-        first.fit
-        and first.fit.mse_db is not None
-        and first.main != "predicted"
-        and not result.run_folder.manifest["sweep"]
-    ):
-        lines.append(
-            f"Batch least squares, with hindsight: MSE {level(first.fit.mse_db)} dB with one model for all nodes, "
-            f"{level(first.fit.own_mse_db)} dB with one each."
-        )
-    return lines
-
-
-def theory_notes(result: Result) -> list[str]:
-    """Each once, with the methods that it is about."""
-    about: dict[str, list[str]] = {}
-    for name, method in result.items():
-        theory = method.summary.get("predicted", {})
-        note = "Theory finds it unstable." if theory.get("status") == "diverged" else theory.get("note")
-        if note and method.plan.signal:
-            about.setdefault(note, []).append(name)
-    return [note if len(names) == len(result) else f"{', '.join(names)}: {note}" for note, names in about.items()]
-
-
-def _theory_findings(name: str, summary: Summary) -> list[str]:
-    lines = []
-    if note := summary.get("best_step", {}).get("note"):
-        lines.append(f"{name}: {note}.")
-    if (bounds := summary.get("stability")) and "penalty" in bounds:
-        lines.append(f"{name}: at this mu, the mean converges for a penalty below {bounds['penalty']:g}.")
-    if two := summary.get("two_nodes"):
-        a, b = two["optimal_own_weights"]
-        lines.append(
-            f"{name}: the two-node closed form gives EMSE {level(two['emse_db'])} dB; the optimum is "
-            f"{level(two['optimal_emse_db'])} dB, with the nodes keeping {a:.4f} and {b:.4f} for themselves."
-        )
-    return lines

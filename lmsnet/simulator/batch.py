@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from lmsnet.results.course import KEPT_TRIALS, Course, NodeFate, blend_shares
 from lmsnet.results.ledger import Ledger, Spread
-from lmsnet.results.outcome import KEPT_TRIALS, Course, NodeFate, blend_shares
 from lmsnet.simulator.network import Process, VirtualNetwork
 from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.arrays import Array
-from lmsnet_node.figures import as_rows, measure
 from lmsnet_node.graph import NodeId
+from lmsnet_node.metrics import as_rows, measure
 from lmsnet_node.protocols.member import Member
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.recorded import Recorded

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from lmsnet.results.outcome import Course
+from lmsnet.results.course import Course
 from lmsnet.simulator.batch import Batch
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput
@@ -14,7 +14,7 @@ LARGEST_BATCH = 1000
 NUMBERS_PER_BATCH = 35_000_000  # 280 MB
 WORTH_A_PROCESS = 40_000  # node-rounds
 
-Task = tuple[Plan, Path | None, list[Array] | None]  # with its code folder and its recording
+SimulationInput = tuple[Plan, Path | None, list[Array] | None]  # with its code folder and its recording
 
 
 def batch_sizes(plan: Plan) -> list[int]:
@@ -27,7 +27,7 @@ def batch_sizes(plan: Plan) -> list[int]:
 
 
 def simulate_all(
-    tasks: Sequence[Task],
+    tasks: Sequence[SimulationInput],
     progress: Callable[[float], None] = lambda share: None,
     workers: int | None = None,
     scheduler: str | None = None,

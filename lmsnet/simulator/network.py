@@ -12,7 +12,7 @@ import numpy as np
 
 from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.errors import Diverged
-from lmsnet_node.graph import NodeId
+from lmsnet_node.graph import NodeId, as_written
 from lmsnet_node.protocols.member import Member
 from lmsnet_node.protocols.messages import Message, Snapshot
 from lmsnet_node.settings import Fault
@@ -124,9 +124,9 @@ class VirtualNetwork:
         elif (wake_at := min(member.due_at, member.review_at)) < process.timer_at:
             # Work takes time, or a node that waits for nobody would finish in an instant.
             process.timer_at = max(wake_at, self.now + LATENCY_S)
-            self.at(process.timer_at, self._ring, process)
+            self.at(process.timer_at, self._on_timer, process)
 
-    def _ring(self, process: Process) -> None:
+    def _on_timer(self, process: Process) -> None:
         if process.state == "running" and process.timer_at == self.now:
             process.timer_at = inf
             self._step(process)
@@ -206,5 +206,5 @@ class VirtualNetwork:
 
     def _record(self, kind: str, process: Process) -> None:
         witnesses = [process] if kind in PROCESS_FAULTS else [p for p in self.processes.values() if p.boots]
-        node = process.id if process.id >= 0 else "coordinator"
-        self.faults_done.append({"kind": kind, "node": node, "round": max(p.member.round for p in witnesses)})
+        reached = max(witness.member.round for witness in witnesses)
+        self.faults_done.append({"kind": kind, "node": as_written(process.id), "round": reached})

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
+from lmsnet.results.course import Course
 from lmsnet.results.ledger import Ledger
-from lmsnet.results.outcome import Course
 from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import Diverged, require
-from lmsnet_node.figures import as_rows, measure
 from lmsnet_node.graph import NodeId
 from lmsnet_node.memory import from_json
+from lmsnet_node.metrics import as_rows, measure
 from lmsnet_node.protocols.algorithm import Algorithm, Exchange, Heard, Round
-from lmsnet_node.protocols.messages import STEPS_PER_ROUND, Data, Outcome, message_bytes
+from lmsnet_node.protocols.messages import STEPS_PER_ROUND, Outcome, Payload, message_bytes
 from lmsnet_node.runtime import files
 from lmsnet_node.sources.samples import Samples, Source
 
@@ -45,8 +45,7 @@ def read_stints(node: NodeId, folder: Path) -> list[Stint]:
             not files.older_part(boot / files.EVENTS).exists(),
             f"{boot} has lost its early events to log_limit_mb; only a whole log can be replayed",
         )
-        rows, first = files.last_rows(boot, 1024), len(stints)
-        logged = int(rows[-1][0]) + 1 if rows else 0
+        logged, first = files.logged_rounds(boot), len(stints)
         for event in files.read_records(boot / files.EVENTS):
             if event["event"] == "joined":
                 done = max((stint.stop for stint in stints), default=0)
@@ -116,7 +115,7 @@ class Replay:
 
     def _play_round(self, number: int, stints: list[Stint]) -> list[Stint]:
         begun: list[tuple[Stint, Samples, Round, Exchange]] = []
-        sent: dict[tuple[NodeId, int, NodeId], Data] = {}
+        sent: dict[tuple[NodeId, int, NodeId], Payload] = {}
         survivors = []
         for stint in stints:
             samples = self._sources[stint.node].take(number)
@@ -135,7 +134,7 @@ class Replay:
             else:
                 begun.append((stint, samples, rest, exchange))
                 for to, vector, side in exchange[0]:
-                    data = Data(stint.node, stint.boot, number * STEPS_PER_ROUND, vector, side)
+                    data = Payload(stint.node, stint.boot, number * STEPS_PER_ROUND, vector, side)
                     sent |= {(stint.node, stint.boot, peer): data for peer in to}
         for stint, samples, rest, exchange in begun:
             names = [(peer, boot, stint.node) for peer, boot in stint.heard.items()]
@@ -173,6 +172,6 @@ class Replay:
 
     def _flush(self, stint: Stint) -> None:
         if outcomes := stint.outcomes:
-            figures = measure(outcomes, stint.algorithm.learner.filter)
-            self._ledger.add(stint.node, as_rows(outcomes, figures))
+            metrics = measure(outcomes, stint.algorithm.learner.filter)
+            self._ledger.add(stint.node, as_rows(outcomes, metrics))
             stint.outcomes = []

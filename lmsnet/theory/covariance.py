@@ -5,6 +5,10 @@ mode has a small covariance X of a state that starts with the weight errors, and
 
     Y = X + q o o';   V_k = (E Y E')_kk + rho_k;   t_k = mu_k^2 lam_k (lam_k V_k + sum over modes of lam V + v_k)
     X = B Y B' + G diag(t) G' + Z
+
+lam is the mode's input power, v the noise variance and q the drift's. o marks the weight errors in the state.
+B moves the mean, E picks the error that each node steps from, and G spreads that step's noise. Link noise adds
+rho to the error before a step, and Z to the state.
 """
 
 from collections.abc import Collection, Iterator
@@ -54,7 +58,7 @@ class Inputs:
         self.kurtosis = 0.0 if signal.complex else 1.0  # circular inputs lack the term lam_k V_k
 
 
-class Network(Inputs):
+class Simultaneous(Inputs):
     """Every protocol in which all nodes step at once."""
 
     def __init__(self, plan: Plan, conditions: Conditions) -> None:
@@ -62,7 +66,7 @@ class Network(Inputs):
         method, count = plan.method, len(plan.layout.nodes)
         absent, r = conditions.absent, conditions.link_noise[:-1, :-1]
         protocol = "alone" if method.protocol == "center" and COORDINATOR in absent else method.protocol
-        self.mu, eye = np.full(count, method.step), np.eye(count)
+        self.mu, eye = np.full(count, method.effective_mu), np.eye(count)
         D = (1 - self.mu * self.lam)[:, :, None] * eye
         self.rho, self.G, self.E, self.own = np.zeros(count), eye, eye, eye
         if protocol == "center":
@@ -84,16 +88,20 @@ class Network(Inputs):
         self.flops_per_round = 6.0 * len(self.B) * len(self.oo) ** 3
 
     def _set_up_dlms(self, plan: Plan, absent: Collection[NodeId], r: Array, D: Array) -> None:
-        """The state is the errors, each node's sum of multipliers, and a one-round memory of link noise."""
+        """The state is the errors e, each node's sum y of multipliers, and a one-round memory m of link noise.
+
+        e <- (D - 2 pull L) e - pull y + gain pull H m;   y <- y + L e - H m;   each plus J times fresh link noise.
+        H maps a slot of m to the nodes that it disturbs: its own node, or a bridge's group.
+        """
         count, pull = len(r), plan.method.pull(plan.layout.largest_degree)
         L, eye = matrices.consensus_laplacian(plan, absent), np.eye(count)
-        columns = []  # of J: how each noisy vector enters the state
+        columns = []  # of J: how each noisy vector enters (e, y, m)
         if plan.method.protocol == "dlms":
             H, gain = eye, 1
             for k, sender in np.argwhere(matrices.adjacency(plan, absent) * r):
                 both, deviation = eye[k] + eye[sender], r[k, sender] ** 0.5
-                columns.append(deviation * np.concatenate([2 * pull * eye[k], -eye[k], -both / 2]))
-                columns.append(deviation * np.concatenate([pull * eye[k] / 2, -eye[k] / 2, -both / 4]))
+                columns.append(deviation * np.concatenate([2 * pull * eye[k], -eye[k], -both / 2]))  # on w
+                columns.append(deviation * np.concatenate([pull * eye[k] / 2, -eye[k] / 2, -both / 4]))  # on y
         else:
             H, gain, bridges = matrices.groups(plan, absent), 2, matrices.bridges(plan, absent)
             for k, b in np.argwhere(H):
@@ -172,7 +180,7 @@ class Incremental(Inputs):
 
     def __init__(self, plan: Plan, conditions: Conditions) -> None:
         super().__init__(plan)
-        self.mu = plan.method.step * matrices.shares(plan)
+        self.mu = plan.method.effective_mu * matrices.shares(plan)
         self.order = [k for k in plan.layout.nodes if k not in conditions.absent]
         self.r = conditions.link_noise[self.order, np.roll(self.order, 1)] * (len(self.order) > 1)
         self.flops_per_round = 3e5 * len(self.order)  # the time of a small numpy call, in flops
@@ -207,4 +215,4 @@ class Incremental(Inputs):
 
 
 def dynamics(plan: Plan, conditions: Conditions) -> Dynamics:
-    return Incremental(plan, conditions) if plan.method.protocol == "incremental" else Network(plan, conditions)
+    return Incremental(plan, conditions) if plan.method.protocol == "incremental" else Simultaneous(plan, conditions)

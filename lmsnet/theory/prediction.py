@@ -14,11 +14,12 @@ from lmsnet_node.arrays import Array, decibels
 from lmsnet_node.graph import NodeId
 from lmsnet_node.settings import Fault, Plan
 from lmsnet_node.settings.fault import PROCESS_FAULTS
-from lmsnet_node.settings.method import DIFFUSION, FIXED_RULES
+from lmsnet_node.settings.method import DIFFUSION, DLMS, FIXED_RULES
 from lmsnet_node.settings.run import DEFAULT_RATE_HZ
 
 COVERED = ("alone", "atc", "cta", "incremental", "convex", "dlms", "dlms-bridge", "center")
 CURVE_FLOPS = 3e11  # some ten seconds
+CUT_SHORT = "The curve is too costly to follow to its end, so the steady figures are its limit."
 LARGEST_STATE = 1e7  # modes times the squared size of the state
 
 
@@ -121,12 +122,11 @@ def stretches_of(plan: Plan) -> Iterator[tuple[int, int, Conditions]]:
 
 
 def _by_recursion(plan: Plan) -> Prediction:
-    assert plan.signal
-    state = len(plan.layout.nodes) * (3 if plan.method.protocol_name.startswith("dlms") else 1)
-    if (
-        len(set(plan.signal.tap_var or range(plan.signal.length if plan.signal.input_ar else 1))) * state**2
-        > LARGEST_STATE
-    ):
+    signal = plan.signal
+    assert signal
+    modes = signal.length if signal.input_ar else len(set(signal.tap_var or [1.0]))
+    state = len(plan.layout.nodes) * (3 if plan.method.protocol in DLMS else 1)
+    if modes * state**2 > LARGEST_STATE:
         raise NoTheory("this many nodes and input modes are beyond its size limit")
     prediction = Prediction()
     for start, stop, conditions in stretches_of(plan):
@@ -136,16 +136,15 @@ def _by_recursion(plan: Plan) -> Prediction:
         if (steady := system.steady_state()) is None:
             return Prediction(is_stable=False)
         # Each stretch takes the curve that the graph then left would have had from the start.
-        levels, has_settled = _curve(system, steady, stop)
-        if has_settled or len(levels) > start:
-            prediction.stretches.append(
-                Stretch(start, stop if has_settled else len(levels), levels[min(start, len(levels) - 1) :], absent)
-            )
-        if not has_settled and (later := max(start, len(levels), plan.steady_from or 0)) < stop:
+        levels, is_complete = _curve(system, steady, stop)
+        if is_complete:
+            prediction.stretches.append(Stretch(start, stop, levels[min(start, len(levels) - 1) :], absent))
+            continue
+        if len(levels) > start:
+            prediction.stretches.append(Stretch(start, len(levels), levels[start:], absent))
+        if (later := max(start, len(levels), plan.steady_from or 0)) < stop:
             prediction.stretches.append(Stretch(later, stop, steady[None], absent))
-            prediction.notes.append(
-                "The curve is too costly to follow to its end, so the steady figures are its limit."
-            )
+            prediction.notes.append(CUT_SHORT)
     if plan.method.protocol in DIFFUSION and len(plan.layout.nodes) == 2:
         prediction.extras |= _two_nodes(plan)
     return prediction
@@ -172,7 +171,7 @@ def _two_nodes(plan: Plan) -> dict[str, Any]:
 
     def emse_db(kept: Array) -> float | None:
         is_atc = plan.method.protocol == "atc"
-        return decibels(closed_forms.two_node_emse(plan.method.step, s, signal.length, v, kept, is_atc).mean())
+        return decibels(closed_forms.two_node_emse(plan.method.effective_mu, s, signal.length, v, kept, is_atc).mean())
 
     kept, best = matrices.combination(plan).diagonal(), closed_forms.two_node_optimum(v)
     own = {"own_weights": kept.tolist(), "emse_db": emse_db(kept)}
@@ -194,7 +193,7 @@ def _convex(plan: Plan) -> Prediction:
     if later or conditions.absent or np.ptp(v) or np.ptp(r) or len(powers) > 1 or not is_plain:
         raise NoTheory("the convex ring has it only for equal nodes and links, white input and a fixed target")
     levels = closed_forms.convex_ring(
-        len(nodes), signal.length, plan.method.step, plan.method.mix, max(powers), v[0], r[0]
+        len(nodes), signal.length, plan.method.effective_mu, plan.method.mix, max(powers), v[0], r[0]
     )
     return Prediction(is_stable=False) if levels is None else _steady_only(plan, np.outer(levels, np.ones(len(nodes))))
 
@@ -208,10 +207,8 @@ def _tracking(plan: Plan) -> Prediction:
     if method.partial and (method.updated_taps or 0) < taps and (signal.complex or not is_white):
         raise NoTheory("mmax has it only for real white input")
     power = np.array([signal.number("input_var", k) for k in plan.layout.nodes])
-    trace, captured = (
-        power * sum(signal.tap_var or [taps]),
-        closed_forms.mmax_capture(taps, method.updated_taps or taps),
-    )
+    trace = power * sum(signal.tap_var or [taps])
+    captured = closed_forms.mmax_capture(taps, method.updated_taps or taps)
     emse = closed_forms.tracking_emse(
         taps, method.forgetting, matrices.noise_variances(plan), signal.drift_var, trace, captured
     )

@@ -22,7 +22,7 @@ def has_step_theory(plan: Plan) -> bool:
         plan.method.filter == "lms"
         and plan.method.protocol != "convex"
         and matrices.largest_input_power(plan) > 0
-        and bool(_at(plan, plan.method.step))
+        and bool(_at(plan, plan.method.effective_mu))
     )
 
 
@@ -47,9 +47,9 @@ def stability(plan: Plan) -> dict[str, float | None]:
     bounds: dict[str, float | None] = {"mu_mean": None, "mu_mean_square": None}
     ceiling = 4 * len(plan.layout.nodes) / power
     if method.protocol in DLMS and (spread := np.linalg.eigvalsh(matrices.consensus_laplacian(plan)).max()) > 0:
-        bounds["penalty"] = float(f"{(4 / method.step - 2 * power) / (3 * spread):.4g}")
+        bounds["penalty"] = float(f"{(4 / method.effective_mu - 2 * power) / (3 * spread):.4g}")
     with np.errstate(all="ignore"):
-        cost = sum(system.flops_per_round for system in _at(plan, method.step))
+        cost = sum(system.flops_per_round for system in _at(plan, method.effective_mu))
         if cost <= 20 * AFFORDABLE_FLOPS:
             bounds["mu_mean"] = ceiling = _largest(
                 lambda mu: all(s.converges_in_the_mean() for s in _at(plan, mu)), ceiling

@@ -100,7 +100,7 @@ class Assembly:
     def filter(self, node: NodeId) -> Filter:
         method, model = self.plan.method, self.plan.model
         share = self.ring_share(node) if method.protocol == "incremental" else 1.0
-        mu, selector = method.step * share, self.selector(node)
+        mu, selector = method.effective_mu * share, self.selector(node)
         match method.filter:
             case "lms":
                 return LMS(mu, selector)

@@ -12,6 +12,11 @@ def label(node: NodeId) -> str:
     return "the coordinator" if node == COORDINATOR else f"node {node}"
 
 
+def as_written(node: NodeId) -> int | str:
+    """In files and commands."""
+    return "coordinator" if node == COORDINATOR else node
+
+
 def component(graph: Graph, start: NodeId) -> set[NodeId]:
     reached, frontier = {start}, [start]
     while frontier:

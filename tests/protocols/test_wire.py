@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.protocols.lockstep import WINDOW
-from lmsnet_node.protocols.messages import Data, Facts, Phase, Status
+from lmsnet_node.protocols.messages import Facts, Payload, Phase, Status
 from lmsnet_node.runtime.wire import Rejected, Wire
 from support import PROTOCOLS, plan_of, s8
 
@@ -29,14 +29,14 @@ ATOMS = (
 ANYTHING = st.recursive(
     ATOMS, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner, max_size=2)
 )
-DATA = Data(1, 5, 8, np.arange(4.0))
+DATA = Payload(1, 5, 8, np.arange(4.0))
 STATUS = Status(1, 5, 7, Phase.RUNNING, 0, 9, 100, Facts(2, 0.5), {"taps": "4"}, np.ones(4), (1, 2, -1))
 
 
 def decode_or_reject(frame):
     with contextlib.suppress(Rejected):
         message = WIRE.decode(frame)
-        parts = (message.vector, message.side) if isinstance(message, Data) else (message.offer,)
+        parts = (message.vector, message.side) if isinstance(message, Payload) else (message.offer,)
         assert all(part is None or np.isfinite(part).all() for part in parts)
         assert WIRE.encode(message)
 
@@ -85,7 +85,9 @@ def greeted(protocol, node):
 @given(
     st.sampled_from([*((protocol, 0) for protocol in PLANS), ("center", -1)]),
     st.lists(
-        st.builds(Data, st.integers(-1, 8), st.just(5), st.integers(-2, 6), st.none() | VECTORS, st.none() | VECTORS),
+        st.builds(
+            Payload, st.integers(-1, 8), st.just(5), st.integers(-2, 6), st.none() | VECTORS, st.none() | VECTORS
+        ),
         max_size=20,
     ),
 )

@@ -13,7 +13,7 @@ import pytest
 import zmq
 
 import lmsnet
-from lmsnet_node.protocols.messages import Data
+from lmsnet_node.protocols.messages import Payload
 from lmsnet_node.runtime.keys import Key
 from lmsnet_node.runtime.wire import Wire
 from support import cli, events, free_ports, last_round, s8, save, until
@@ -155,10 +155,10 @@ def test_bad_frames_are_counted_and_change_nothing(start, ports):
     boot, encode = events("runs/node-1", "joined")[0]["boot"], Wire(float).encode
     frames = {
         "junk": os.urandom(40),
-        "non-finite": encode(Data(1, boot, 1100, np.full(4, np.nan))),
-        "misshapen": encode(Data(1, boot, 1100, np.ones(5))),
-        "stale": encode(Data(1, boot + 1, 1100, np.ones(4))),
-        "foreign": encode(Data(7, boot, 1100, np.ones(4))),
+        "non-finite": encode(Payload(1, boot, 1100, np.full(4, np.nan))),
+        "misshapen": encode(Payload(1, boot, 1100, np.ones(5))),
+        "stale": encode(Payload(1, boot + 1, 1100, np.ones(4))),
+        "foreign": encode(Payload(7, boot, 1100, np.ones(4))),
     }
     send_to(ports[0], [*frames.values()] * 20)
     send_to(ports[0], [bytes(5_000_000)])  # ZeroMQ hangs up before it is read

@@ -13,6 +13,8 @@ CONSTANT_BELOW = 1e-10  # variance over squared mean
 HUBER_DEVIATIONS = 3.0
 ROWS_TO_JUDGE_ERRORS = 10
 ROWS_TO_DISTRUST = 30
+# Places in the state. G starts with the count, since x starts with 1.
+COUNT, MOMENTS, ERROR_SUM, ERROR_COUNT = 0, slice(-2), -2, -1
 
 
 class MomentRLS(Filter):
@@ -35,19 +37,21 @@ class MomentRLS(Filter):
         return np.zeros((*shape, self._side**2 + 2), dtype)
 
     def adapt(self, w: Array, u: Array, d: Any) -> tuple[Array, Any]:
+        """`w` is the state, not the weights."""
         e = d - dot(u, self.weights(w))
         sums = w.real.T  # indexing this gives plain numbers when there is one trial, which is much faster
-        n, error_sum, error_count, size = sums[0], sums[-2], sums[-1], abs(e) + TINY
+        n, error_sum, error_count, size = sums[COUNT], sums[ERROR_SUM], sums[ERROR_COUNT], abs(e) + TINY
         limit = HUBER_DEVIATIONS * (abs(error_sum) / (abs(error_count) + TINY)) ** 0.5
-        q = np.minimum(limit / size + ((n < ROWS_TO_DISTRUST) | (error_count == 0)), 1.0)
+        is_too_early = (n < ROWS_TO_DISTRUST) | (error_count == 0)
+        q = np.minimum(limit / size + is_too_early, 1.0)  # 1 while it is too early
 
         x = np.empty((*u.shape[:-1], self._side), w.dtype)
         x[..., 0], x[..., -1 - u.shape[-1] : -1], x[..., -1] = 1, u, d
         state = self.forgetting * w
-        state[..., :-2] += (scale(x.conj(), q)[..., :, None] * x[..., None, :]).reshape(*u.shape[:-1], -1)
+        state[..., MOMENTS] += (scale(x.conj(), q)[..., :, None] * x[..., None, :]).reshape(*u.shape[:-1], -1)
         judged = 1.0 * (n >= ROWS_TO_JUDGE_ERRORS)
-        state.T[-2] += judged * (q * size) ** 2
-        state.T[-1] += judged
+        state.T[ERROR_SUM] += judged * (q * size) ** 2
+        state.T[ERROR_COUNT] += judged
         return state, e
 
     def idle(self, state: Array, steps: int) -> Array:
@@ -63,7 +67,7 @@ class MomentRLS(Filter):
 
     def _solve(self, state: Array) -> Array:
         n = np.maximum(state[..., :1].real, TINY)
-        moments = (state[..., :-2] / n).reshape(*state.shape[:-1], self._side, self._side)
+        moments = (state[..., MOMENTS] / n).reshape(*state.shape[:-1], self._side, self._side)
         mean, covariance = moments[..., 0, 1:], moments[..., 1:, 1:]
         if self.intercept:
             covariance = covariance - outer(mean.conj())

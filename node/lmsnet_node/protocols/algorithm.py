@@ -6,13 +6,13 @@ from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
 from lmsnet_node.memory import Remembering
 from lmsnet_node.protocols.learner import Learner
-from lmsnet_node.protocols.messages import Data
+from lmsnet_node.protocols.messages import Payload
 from lmsnet_node.protocols.neighbourhood import Neighbourhood
 from lmsnet_node.sources.samples import Samples
 
 Send = tuple[Collection[NodeId], Array | None, Array | None]  # to whom, the vector, the side
 Exchange = tuple[Sequence[Send], Sequence[NodeId]]  # what to send, and whom to expect
-Heard = dict[NodeId, Data]  # in the order of `expects`, so that arrival order cannot alter the bits
+Heard = dict[NodeId, Payload]  # in the order of `expects`, so that arrival order cannot alter the bits
 Round = Generator[Exchange, Heard, Array]
 
 
@@ -26,7 +26,7 @@ class Algorithm(Remembering):
         """Yield each exchange and get back what was heard in it. Return the a-priori errors."""
         raise NotImplementedError
 
-    def fits(self, data: Data) -> bool:
+    def fits(self, data: Payload) -> bool:
         """Whether a message has the shape that this algorithm sends."""
         return data.side is None and data.vector is not None and data.vector.shape == self.learner.state.shape
 

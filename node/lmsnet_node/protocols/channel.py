@@ -6,7 +6,7 @@ from math import prod
 from msgspec.structs import replace
 
 from lmsnet_node.graph import NodeId
-from lmsnet_node.protocols.messages import STEPS_PER_ROUND, Data
+from lmsnet_node.protocols.messages import STEPS_PER_ROUND, Payload
 from lmsnet_node.settings import Fault
 from lmsnet_node.streams import BLOCK, Chance, Stream
 
@@ -32,7 +32,7 @@ class Channel:
         self._reached[sender] = boot, round_
         return any(fault.kind == "cut" and fault.is_active(round_) for fault in self._faults_from(sender))
 
-    def carry(self, data: Data) -> Data | None:
+    def carry(self, data: Payload) -> Payload | None:
         """The message as it is heard, or None if it is lost. All trials of a batch lose the same ones."""
         for index, fault in enumerate(self._faults_from(data.sender)):
             if fault.kind == "cut" or not fault.is_active(data.step // STEPS_PER_ROUND):
@@ -45,7 +45,7 @@ class Channel:
                 data = replace(data, vector=data.vector + noise * (fault.var or 0.0) ** 0.5)
         return data
 
-    def _stream(self, index: int, data: Data, fault: Fault) -> Stream:
+    def _stream(self, index: int, data: Payload, fault: Fault) -> Stream:
         key = data.sender, index * STEPS_PER_ROUND + data.step % STEPS_PER_ROUND
         if key not in self._streams:
             name = fault.kind, self._receiver, *key

@@ -7,7 +7,7 @@ import numpy as np
 from lmsnet_node.arrays import Array, stack, weighted_sum
 from lmsnet_node.protocols.algorithm import Algorithm, Heard, Round
 from lmsnet_node.protocols.learner import Learner
-from lmsnet_node.protocols.messages import Data, Facts
+from lmsnet_node.protocols.messages import Facts, Payload
 from lmsnet_node.protocols.neighbourhood import Neighbourhood, View
 from lmsnet_node.protocols.rules import FIXED_RULES, Rule, Voice, Weights
 from lmsnet_node.sources.samples import Samples
@@ -22,7 +22,7 @@ class Diffusion(Algorithm):
         self._row_is_for: object = None
         self._sends_side = False
 
-    def fits(self, data: Data) -> bool:
+    def fits(self, data: Payload) -> bool:
         vector, side, shape = data.vector, data.side, self.learner.state.shape
         if vector is None or vector.shape != shape:
             return False
@@ -86,5 +86,5 @@ def _row(weights: Weights, heard: Heard) -> Array:
     return np.array(np.broadcast_arrays(1.0 - sum(theirs), *theirs))
 
 
-def _side(data: Data) -> Array | float:
+def _side(data: Payload) -> Array | float:
     return 0.0 if data.side is None else data.side[..., 0].real

@@ -13,7 +13,7 @@ from lmsnet_node.graph import NodeId
 from lmsnet_node.protocols.algorithm import Algorithm, Round
 from lmsnet_node.protocols.election import Election
 from lmsnet_node.protocols.learner import Learner
-from lmsnet_node.protocols.messages import Data
+from lmsnet_node.protocols.messages import Payload
 from lmsnet_node.protocols.neighbourhood import Neighbourhood
 from lmsnet_node.sources.samples import Samples
 
@@ -32,7 +32,7 @@ class BridgeFree(Algorithm):
     def restart(self) -> None:
         self._y: dict[NodeId, Array] = {}
 
-    def fits(self, data: Data) -> bool:
+    def fits(self, data: Payload) -> bool:
         *trials, taps = self.learner.state.shape
         return data.side is None and data.vector is not None and data.vector.shape == (*trials, 2 * taps)
 

@@ -7,7 +7,7 @@ from lmsnet_node.arrays import Array
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.protocols.algorithm import Algorithm, Heard, Round
 from lmsnet_node.protocols.member import Member, Parts
-from lmsnet_node.protocols.messages import FINISHED, GREETING, RUNNING, STEPS_PER_ROUND, Data, Status
+from lmsnet_node.protocols.messages import FINISHED, GREETING, RUNNING, STEPS_PER_ROUND, Payload, Status
 from lmsnet_node.protocols.peers import Peer
 from lmsnet_node.protocols.presence import ENDLESS
 from lmsnet_node.sources.samples import Samples
@@ -29,13 +29,13 @@ class LockStep(Member):
         self._heard_boots: dict[NodeId, int] = {}
         self._notes: tuple[int, ...] = ()
         self._diameter, self._unsettled_until = parts.plan.layout.diameter, -1
-        self._joins_at = inf
+        self._joins_at = self._joined_at = inf
         self._catching_up = self._was_outrun = False
         # A coordinator with no count of its own has nothing to do while no sensor runs.
         self._only_serves = parts.plan.follows_longest and parts.id == COORDINATOR
         self._began_at, self._missed = now, 0
 
-    def _take(self, peer: Peer, data: Data, now: float) -> None:
+    def _take(self, peer: Peer, data: Payload, now: float) -> None:
         if not self.algorithm.fits(data):
             self.dropped["misshapen"] += 1
             return
@@ -77,7 +77,7 @@ class LockStep(Member):
         self._awaited = {k for k in self._awaited if self.peers[k].is_running}
         if self.phase is not RUNNING or self.round >= self.training_rounds:
             return inf
-        if self._is_left_behind(now):
+        if self._judge_lag(now):
             self._listen_again(now)
             return inf
         silent = frozenset(
@@ -88,15 +88,18 @@ class LockStep(Member):
             self.announce(now)
         return inf
 
-    def _is_left_behind(self, now: float) -> bool:
-        """True if all the neighbours that were really heard are far ahead, as after a freeze. Or if one is, by a
-        head start that the timetable would never let this node work off."""
+    def _judge_lag(self, now: float) -> bool:
+        """Note how this node stands to the neighbours that it really hears, and return whether it must rejoin.
+
+        It must if they are all far ahead, as after a freeze. Or if it is outrun: one has a head start that the
+        timetable would never let this node work off.
+        """
         near = (self.peers[k] for k in self.algorithm.neighbourhood.at(self.round).peers)
         leads = [p.step - self.step for p in near if p.is_running and p.heard_at != self.woke_at]
         if not leads:
             return False
         # Neighbours move on while a node joins. That lag is worked off, or it would join for ever.
-        self._catching_up &= min(leads) > STEPS_PER_ROUND and self.woke_at < self._joins_at
+        self._catching_up &= min(leads) > STEPS_PER_ROUND and self.woke_at < self._joined_at
         not_due_for_long = self.timetable.due(self.round + (max(leads) - WINDOW) // STEPS_PER_ROUND) > now
         is_paced_by_others = self._only_serves and self.rounds == ENDLESS
         self._was_outrun = max(leads) > WINDOW and (not_due_for_long or is_paced_by_others)
@@ -138,7 +141,7 @@ class LockStep(Member):
         if absent := [p.id for p in peers if not p.alive]:
             self.tell("absent", peers=absent)
         self.phase, self.step = RUNNING, self.round * STEPS_PER_ROUND - 1
-        self._joins_at, self._catching_up, self._heard_boots = now, bool(under_way), {}
+        self._joined_at, self._catching_up, self._heard_boots = now, bool(under_way), {}
         self.algorithm.restart()
         self.timetable.admit(self.round, now)
         self.tell("joined", boot=self.boot, memory=self.remembered.save() if self.round else None)

@@ -9,7 +9,7 @@ from lmsnet_node.graph import NodeId
 from lmsnet_node.memory import Memory, Remembering
 from lmsnet_node.protocols.channel import Channel
 from lmsnet_node.protocols.learner import Learner
-from lmsnet_node.protocols.messages import FINISHED, STEPS_PER_ROUND, Data, Outcome, Snapshot, message_bytes
+from lmsnet_node.protocols.messages import FINISHED, STEPS_PER_ROUND, Outcome, Payload, Snapshot, message_bytes
 from lmsnet_node.protocols.presence import Presence
 from lmsnet_node.protocols.timetable import Timetable
 from lmsnet_node.settings import Plan
@@ -76,7 +76,7 @@ class Member(Presence):
     # Helpers for the protocols.
 
     def send(self, to: Collection[NodeId], vector: Array | None, side: Array | None = None) -> None:
-        data = Data(self.id, self.boot, self.step, vector, side)
+        data = Payload(self.id, self.boot, self.step, vector, side)
         self.outbox.append((to, data))
         for peer in to:
             self.peers[peer].last_sent = data

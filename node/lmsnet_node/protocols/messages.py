@@ -10,7 +10,7 @@ from lmsnet_node.graph import NodeId
 from lmsnet_node.sources.samples import Samples
 
 STEPS_PER_ROUND = 2  # no protocol needs more than two exchanges
-HEADER_BYTES = 20  # what a Data message typically adds to its numbers on the wire
+HEADER_BYTES = 20  # what a Payload message typically adds to its numbers on the wire
 
 
 class Phase(IntEnum):
@@ -30,7 +30,7 @@ class Facts(NamedTuple):
 
 
 # What is made in every round is a Struct, which costs a fraction of a named tuple. None can be part of a cycle.
-class Data(Struct, gc=False):
+class Payload(Struct, gc=False):
     """One exchange's numbers."""
 
     sender: NodeId
@@ -57,11 +57,11 @@ class Status(NamedTuple):
     address: str = ""  # where to send a refusal, if the receiver does not list the sender
 
 
-Message = Data | Status
+Message = Payload | Status
 
 
 def message_bytes(vector: Array | None, side: Array | None) -> int:
-    """The size of one trial's Data message."""
+    """The size of one trial's Payload message."""
     size = HEADER_BYTES if vector is None else HEADER_BYTES + vector.shape[-1] * vector.itemsize
     return size if side is None else size + side.shape[-1] * side.itemsize
 

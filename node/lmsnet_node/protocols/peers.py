@@ -6,7 +6,7 @@ from math import inf
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
-from lmsnet_node.protocols.messages import GREETING, RUNNING, Data, Phase
+from lmsnet_node.protocols.messages import GREETING, RUNNING, Payload, Phase
 
 NO_STEP = -(2**31)
 
@@ -26,8 +26,8 @@ class Peer:
     hears_us: bool = False
     owed_status: bool = False
     offer: Array | None = None
-    inbox: dict[int, Data] = field(default_factory=dict)  # by step
-    last_sent: Data | None = None
+    inbox: dict[int, Payload] = field(default_factory=dict)  # by step
+    last_sent: Payload | None = None
 
     def reboot(self, boot: int) -> None:
         if self.boot:

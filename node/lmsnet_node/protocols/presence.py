@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from math import inf
 
+from lmsnet_node import limits
 from lmsnet_node.arrays import Array, Shape
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import NodeId, label
 from lmsnet_node.protocols.channel import Channel
-from lmsnet_node.protocols.messages import FINISHED, GREETING, STEPS_PER_ROUND, Data, Event, Facts, Message, Status
+from lmsnet_node.protocols.messages import FINISHED, GREETING, STEPS_PER_ROUND, Event, Facts, Message, Payload, Status
 from lmsnet_node.protocols.peers import Peer
 from lmsnet_node.settings import Plan
 
@@ -54,7 +55,7 @@ class Presence:
 
     # What each kind of protocol supplies.
 
-    def _take(self, peer: Peer, data: Data, now: float) -> None:
+    def _take(self, peer: Peer, data: Payload, now: float) -> None:
         raise NotImplementedError
 
     def _hear(self, peer: Peer, status: Status, now: float) -> None:
@@ -79,7 +80,7 @@ class Presence:
             self._turn_away(message)
         elif self.channel and self.channel.is_cut(peer.id, message.boot, self._round_of(message)):
             return
-        elif not isinstance(message, Data):
+        elif not isinstance(message, Payload):
             self._receive_status(peer, message, now)
         elif message.boot != peer.boot:
             self.dropped["stale"] += 1
@@ -159,14 +160,14 @@ class Presence:
 
     def _turn_away(self, message: Message) -> None:
         self.dropped["foreign"] += 1
-        if isinstance(message, Data):
+        if isinstance(message, Payload):
             return
         name = label(message.sender)
         if message.heard == NOT_LISTED:
             require(self.has_learnt, f"{name} answered at an address given for another node; correct --peers")
             return
         self.outbox.append(((message.sender,), self._status(message.sender, NOT_LISTED)))
-        if message.sender not in self._strangers and len(self._strangers) < 16:
+        if message.sender not in self._strangers and len(self._strangers) < limits.STRANGERS:
             self._strangers.add(message.sender)
             self.tell("warning", text=f"{name} lists this node, which does not list {name}; ignoring it")
 

@@ -8,7 +8,7 @@ import numpy as np
 from lmsnet_node.arrays import Array, inner, scale
 from lmsnet_node.graph import NodeId
 from lmsnet_node.protocols.member import Member, Parts
-from lmsnet_node.protocols.messages import FINISHED, GREETING, RUNNING, STEPS_PER_ROUND, Data, Status
+from lmsnet_node.protocols.messages import FINISHED, GREETING, RUNNING, STEPS_PER_ROUND, Payload, Status
 from lmsnet_node.protocols.peers import Peer
 
 WATCHED = 3  # the successor and two spares, so that a healthy ring needs O(N) connections
@@ -46,11 +46,11 @@ class Ring(Member):
         self._watched: dict[NodeId, float] = {}  # since when
         self._watchers: dict[NodeId, float] = {}  # last heard to be watching us
         self._successor: NodeId | None = None  # None while a nearer member may yet answer
-        self._tokens: dict[int, Data] = {}  # by lap
+        self._tokens: dict[int, Payload] = {}  # by lap
         self._front = 0  # the highest round that any member is known to have reached
         self._chosen_at = self._idle_since = now
 
-    def _take(self, peer: Peer, data: Data, now: float) -> None:
+    def _take(self, peer: Peer, data: Payload, now: float) -> None:
         if data.side is not None or data.vector is None or data.vector.shape != self.learner.state.shape:
             self.dropped["misshapen"] += 1
             return
@@ -64,7 +64,7 @@ class Ring(Member):
     def _hear(self, peer: Peer, status: Status, now: float) -> None:
         if len(status.notes) == 3:
             front, is_watching, has_chosen_us = status.notes
-            if front > 1 >= self._front:
+            if front > 1 and self._front <= 1:
                 self.review_at = -inf  # the ring is under way, so absent members get less patience
             self._front = max(self._front, min(front, self.rounds))
             if is_watching:
@@ -73,7 +73,8 @@ class Ring(Member):
                 self._chosen_at = now
 
     def _extras(self, peer: Peer) -> tuple[Array | None, tuple[int, ...]]:
-        return None, (max(self._front, self.round), peer.id in self._watched, peer.id == self._successor)
+        is_watched, is_chosen = peer.id in self._watched, peer.id == self._successor
+        return None, (max(self._front, self.round), is_watched, is_chosen)
 
     def _audience(self, now: float) -> Iterable[Peer]:
         self._watchers = {k: at for k, at in self._watchers.items() if now - at < 2 * self.timeout_s}
@@ -85,20 +86,17 @@ class Ring(Member):
 
     def _reconsider(self, now: float) -> float:
         """Watch the next few members, and one more for each that is gone, so the search doubles."""
-        is_starting = max(self._front, self.round if self.has_learnt else 0) <= 1
         candidates: list[NodeId | None] = []  # None for one that may yet answer
         watched, gone, look_again_at = {}, 0, inf
         for peer in self._order:
-            if len(candidates) >= WATCHED + (gone if candidates.count(None) == len(candidates) else 0):
+            has_found_one = any(candidate is not None for candidate in candidates)
+            if len(candidates) >= (WATCHED if has_found_one else WATCHED + gone):
                 break
             since = watched[peer.id] = self._watched.get(peer.id, now)
             peer.owed_status |= peer.id not in self._watched
-            answers_by = max(since, self.woke_at) + self.beat_s if not peer.closed else -inf
-            if is_starting and (peer.alive or not peer.boot):
-                answers_by = max(answers_by, self.gives_up_at)
-            if (peer.alive and peer.hears_us) or peer.phase is self.phase is FINISHED:
+            if self._can_succeed(peer):
                 candidates.append(peer.id)
-            elif now < answers_by:
+            elif now < (answers_by := self._answers_by(peer, since)):
                 candidates.append(None)
                 look_again_at = min(look_again_at, answers_by)
             else:
@@ -109,6 +107,16 @@ class Ring(Member):
             self._hand_over_to(successor)
         return look_again_at
 
+    def _can_succeed(self, peer: Peer) -> bool:
+        have_both_finished = peer.phase is FINISHED and self.phase is FINISHED
+        return (peer.alive and peer.hears_us) or have_both_finished
+
+    def _answers_by(self, peer: Peer, watched_since: float) -> float:
+        """When a silent member counts as gone. While the ring is starting, one may still be on its way."""
+        deadline = -inf if peer.closed else max(watched_since, self.woke_at) + self.beat_s
+        is_starting = max(self._front, self.round if self.has_learnt else 0) <= 1
+        return max(deadline, self.gives_up_at) if is_starting and (peer.alive or not peer.boot) else deadline
+
     def _hand_over_to(self, successor: NodeId | None) -> None:
         if self._successor in self.peers:
             former = self.peers[self._successor]
@@ -118,7 +126,7 @@ class Ring(Member):
             self.tell("successor", node=successor)
         if successor in self.peers:
             last_lap = min(self.round, self.training_rounds) - 1
-            offer = Data(self.id, self.boot, last_lap * STEPS_PER_ROUND, self.learner.state)
+            offer = Payload(self.id, self.boot, last_lap * STEPS_PER_ROUND, self.learner.state)
             self.peers[successor].last_sent = offer
             self.outbox.append(((successor,), offer))
 
@@ -151,7 +159,7 @@ class Ring(Member):
     def _needs_no_token(self) -> bool:
         return self._successor == self.id or self.round >= self.training_rounds or self.round < self._front
 
-    def _visit(self, lap: int, token: Data | None, wait_s: float, now: float) -> None:
+    def _visit(self, lap: int, token: Payload | None, wait_s: float, now: float) -> None:
         if token and self.channel:
             token = self.channel.carry(token)
         is_joining = lap > self.round or (lap > 0 and not self.has_learnt)

@@ -108,3 +108,9 @@ class Log:
 def last_rows(boot: Path, last_bytes: int) -> list[list[float]]:
     lines = [line for line in whole_lines(boot / ROUNDS, last_bytes).splitlines() if line[:1].isdigit()]
     return [[float(cell or "nan") for cell in line.split(b",")] for line in lines]
+
+
+def logged_rounds(boot: Path) -> int:
+    """The round after the last one in its log."""
+    rows = last_rows(boot, 1024)
+    return int(rows[-1][0]) + 1 if rows else 0

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import zmq
 
+from lmsnet_node import limits
 from lmsnet_node.errors import BadInput
 from lmsnet_node.graph import NodeId
 from lmsnet_node.runtime.addresses import Address, Wiring
 
 REDIAL_S = 3.0  # ZeroMQ never reconnects after a failed handshake
 FIRST_LOOK_S = 0.005
-STRANGERS = 16
 _DONTWAIT, _EVENTS, _POLLOUT = int(zmq.DONTWAIT), int(zmq.EVENTS), int(zmq.POLLOUT)
 _REFUSED = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
 _send, _receive = zmq.backend.Socket.send, zmq.backend.Socket.recv  # these skip a layer of Python
@@ -108,7 +108,7 @@ class Links:
 
     def meet(self, stranger: NodeId, text: str) -> None:
         """Note where an unlisted sender listens, so that it can be told. Without a key, on loopback only."""
-        if self._wiring.by_hand and len(self._addresses) < len(self._wiring.peers) + STRANGERS:
+        if self._wiring.by_hand and len(self._addresses) < len(self._wiring.peers) + limits.STRANGERS:
             with suppress(BadInput):
                 address = Address.parse(text, stranger)
                 if text and (self._wiring.key or address.is_loopback):

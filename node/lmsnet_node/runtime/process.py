@@ -55,7 +55,7 @@ def live_once(
     if saved:
         _require_same_model(saved, plan, folder)
     faults = _faults_to_come(plan, node, folder if resume else None)
-    with closing(Links(wiring, plan.message_bytes, plan.run.silence_s)) as links:
+    with closing(Links(wiring, plan.largest_message_bytes, plan.run.silence_s)) as links:
         boot_folder = files.new_boot(folder)
         if capture_stderr:
             os.dup2(os.open(boot_folder / files.STDERR, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644), 2)

@@ -10,9 +10,9 @@ from pathlib import Path
 import msgspec
 
 from lmsnet_node.arrays import Array
-from lmsnet_node.figures import as_rows, measure
 from lmsnet_node.filters import Filter
 from lmsnet_node.memory import to_json
+from lmsnet_node.metrics import as_rows, measure
 from lmsnet_node.protocols.messages import Event, Outcome, Snapshot
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.tally import MISSED, MSE, ROUND, TIME

@@ -6,11 +6,11 @@ import numpy as np
 from msgspec import DecodeError, Meta, Struct, msgpack
 
 from lmsnet_node.arrays import Array
-from lmsnet_node.protocols.messages import Data, Facts, Message, Phase, Status
+from lmsnet_node.protocols.messages import Facts, Message, Payload, Phase, Status
 
 VERSION = 1
 LARGEST = 2**62
-_ARRAY_OF_SIX = 0x96  # how a data frame starts
+_ARRAY_OF_SIX = 0x96  # how a payload starts
 # A double's last byte is its sign and the top of its exponent. ASCII here means a size below 1e150, so neither
 # NaN, nor infinity, nor a square that overflows. Testing bytes is several times cheaper than asking numpy.
 _ASCII_IF_MODEST = bytes(0 if byte & 0x7F < 0x5F else 0xFF for byte in range(256))
@@ -27,7 +27,7 @@ class _Frame(Struct, array_like=True, gc=False, forbid_unknown_fields=True):
     step: Annotated[int, Meta(ge=-2, lt=LARGEST)]
 
 
-class _DataFrame(_Frame):
+class _PayloadFrame(_Frame):
     vector: bytes | None
     side: bytes | None
 
@@ -46,7 +46,7 @@ class _StatusFrame(_Frame):
 
 
 _pack = msgpack.Encoder(enc_hook=np.ndarray.tobytes).encode
-_unpack_data, _unpack_status = msgpack.Decoder(_DataFrame).decode, msgpack.Decoder(_StatusFrame).decode
+_unpack_payload, _unpack_status = msgpack.Decoder(_PayloadFrame).decode, msgpack.Decoder(_StatusFrame).decode
 
 
 class Rejected(ValueError):
@@ -62,23 +62,23 @@ class Wire:
         self._address = address
 
     def encode(self, message: Message) -> bytes:
-        if isinstance(message, Data):
+        if isinstance(message, Payload):
             return _pack((VERSION, message.sender, message.boot, message.step, message.vector, message.side))
         notes = np.array(message.notes, "<i8")
         return _pack((VERSION, *message[:7], *message.facts, message.settings, message.offer, notes, self._address))
 
     def decode(self, raw: bytes) -> Message:
         try:
-            frame = _unpack_data(raw) if raw and raw[0] == _ARRAY_OF_SIX else _unpack_status(raw)
+            frame = _unpack_payload(raw) if raw and raw[0] == _ARRAY_OF_SIX else _unpack_status(raw)
         except (DecodeError, UnicodeDecodeError) as error:
             raise Rejected("junk") from error
         if frame.version != VERSION:
             raise Rejected("foreign")
-        if not isinstance(frame, _DataFrame):
+        if not isinstance(frame, _PayloadFrame):
             return self._status(frame)
         vector = None if frame.vector is None else self._array(frame.vector)
         side = None if frame.side is None else self._array(frame.side)
-        return Data(frame.sender, frame.boot, frame.step, vector, side)
+        return Payload(frame.sender, frame.boot, frame.step, vector, side)
 
     def _status(self, frame: _StatusFrame) -> Status:
         if (

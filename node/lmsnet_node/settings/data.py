@@ -81,7 +81,7 @@ class Data(Table):
             by_key.setdefault(column_key(column), column)
         return list(by_key.values())
 
-    def taps(self) -> list[tuple[int, int]]:
+    def lag_indices(self) -> list[tuple[int, int]]:
         """Each input as (index into `columns`, lag)."""
         keys = [column_key(column) for column in self.columns()]
         return [(keys.index(column_key(column)), lag) for column, lag in self.lagged()]
@@ -104,6 +104,6 @@ class Data(Table):
 
     def model(self) -> Model:
         names = [f"{column}[n-{lag}]" if lag else f"{column}[n]" for column, lag in self.lagged()]
-        persistence = self.taps().index((0, 1)) + self.intercept if (0, 1) in self.taps() else None
-        inputs, lagged = ["intercept"] * self.intercept + names, [list(tap) for tap in self.taps()]
+        persistence = self.lag_indices().index((0, 1)) + self.intercept if (0, 1) in self.lag_indices() else None
+        inputs, lagged = ["intercept"] * self.intercept + names, [list(tap) for tap in self.lag_indices()]
         return Model(inputs, self.target_column, self.intercept, persistence, lagged)

@@ -99,7 +99,7 @@ class Method(Table):
         return self.name or self.protocol_name
 
     @property
-    def step(self) -> float:
+    def effective_mu(self) -> float:
         return self.mu or (0.5 if self.filter == "nlms" else 0.01)
 
     @property
@@ -110,7 +110,7 @@ class Method(Table):
         """mu * c of D-LMS, given the largest degree."""
         if self.penalty is None:
             return (0.5 if self.has_step else 0.1) / max(degree, 1)
-        return self.penalty * (self.step if self.has_step else 1.0)
+        return self.penalty * (self.effective_mu if self.has_step else 1.0)
 
     def resolved(self, taps: int, recorded: bool) -> "Method":
         """Fill in the defaults that depend on the data, and refuse what is unsound."""
@@ -132,7 +132,7 @@ class Method(Table):
             weights=(self.weights or rule) if "weights" in PROTOCOL_KEYS[protocol] else None,
             blend=(self.blend is not False) if blends else None,
         )
-        method = replace(method, mu=method.step if method.has_step else None)
+        method = replace(method, mu=method.effective_mu if method.has_step else None)
         require(
             filter_ != "moment-rls" or carries_moments,
             f"moment-rls shares moments, and {self.weights or protocol} works on distances between weight "
@@ -151,7 +151,7 @@ class Method(Table):
         self.allow_only([*used, *ignorable], f"{self.protocol} with {self.filter}")
 
     def _check_filter(self, taps: int) -> None:
-        require(self.filter != "nlms" or self.step < 2, f"mu is {self.mu}; nlms needs 0 < mu < 2, try 0.5")
+        require(self.filter != "nlms" or self.effective_mu < 2, f"mu is {self.mu}; nlms needs 0 < mu < 2, try 0.5")
         require_range("updated_taps", self.updated_taps, 1, taps)
         if self.has_step:
             return

@@ -109,7 +109,7 @@ class Plan:
         return LIVE_SAMPLES_PER_ROUND if self.model.live else self.run.samples_per_round
 
     @property
-    def message_bytes(self) -> int:
+    def largest_message_bytes(self) -> int:
         """An upper bound on one message."""
         width = self.model.taps + 2
         state = width**2 + 2 if self.method.filter == "moment-rls" else 2 * width

@@ -27,7 +27,7 @@ class Rows:
 
     def __init__(self, data: Data, warn: Callable[[str], None]) -> None:
         self._data, self._warn = data, warn
-        self._names, self._taps = data.columns(), data.taps()
+        self._names, self._taps = data.columns(), data.lag_indices()
         self._words, self._numbers = data.missing_words(), data.missing_numbers()
         self._ranges = [data.valid_range(name) for name in self._names]
         self._history: deque[list[float]] = deque(maxlen=data.longest_lag + 1)

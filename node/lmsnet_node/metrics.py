@@ -14,7 +14,7 @@ from lmsnet_node.protocols.messages import Outcome
 _bookkeeping = attrgetter("round", "time_s", "wait_s", "missed", "messages", "bytes")
 
 
-class Figures(NamedTuple):
+class Metrics(NamedTuple):
     """One row per round; further axes are trials. NaN stands for "does not apply"."""
 
     samples: Array  # how many were scored
@@ -23,22 +23,22 @@ class Figures(NamedTuple):
     msd: Array
 
 
-def measure(outcomes: Sequence[Outcome], filter_: Filter) -> Figures:
+def measure(outcomes: Sequence[Outcome], filter_: Filter) -> Metrics:
     errors = [o.errors[o.samples.unscored :] if o.samples.unscored else o.errors for o in outcomes]
     counts = np.fromiter(map(len, errors), int)
     joined = np.concatenate(errors)
     mse = _mean_by_round(power(joined), counts)
     if outcomes[0].samples.truth is None:
         unknown = np.full(mse.shape, np.nan)
-        return Figures(counts, mse, unknown, unknown)
+        return Metrics(counts, mse, unknown, unknown)
     excess = joined - np.concatenate([outcome.samples.noise for outcome in outcomes])
-    return Figures(counts, mse, _mean_by_round(power(excess), counts), _squared_deviations(outcomes, filter_))
+    return Metrics(counts, mse, _mean_by_round(power(excess), counts), _squared_deviations(outcomes, filter_))
 
 
-def as_rows(outcomes: Sequence[Outcome], figures: Iterable[Array]) -> Array:
-    """The columns of rounds.csv: each outcome's bookkeeping, then its figures."""
+def as_rows(outcomes: Sequence[Outcome], metrics: Iterable[Array]) -> Array:
+    """The columns of rounds.csv: each outcome's bookkeeping, then its metrics."""
     bookkeeping = np.fromiter(chain.from_iterable(map(_bookkeeping, outcomes)), float).reshape(len(outcomes), -1)
-    return np.column_stack([bookkeeping, *figures])
+    return np.column_stack([bookkeeping, *metrics])
 
 
 def _squared_deviations(outcomes: Sequence[Outcome], filter_: Filter) -> Array:

@@ -1,4 +1,4 @@
-"""The recall phase on new data: predictions from a run's saved weights, with no network."""
+"""Predictions for new data from a run's saved weights, with no network."""
 
 import csv
 from collections.abc import Callable
@@ -15,12 +15,13 @@ from lmsnet.results.result import MethodResult, Result
 from lmsnet.text import cell_text
 from lmsnet_node.arrays import Array, decibels, power
 from lmsnet_node.errors import require, require_choice
+from lmsnet_node.runtime.files import FORMAT
 from lmsnet_node.settings import Data, Signal
 
 STEPS_AT_ONCE = 4096
 
 
-class Recall:
+class Predictor:
     def __init__(self, result: Result, name: str | None, path: Path, overrides: dict[str, Any]) -> None:
         """Uses the first co-operating method that has weights, unless one is named."""
         trained = {name: method for name, method in result.items() if np.isfinite(method.weights).any()}
@@ -69,14 +70,15 @@ class Recall:
                     step = start + at + source.lead
                     numbers = ("" if np.isnan(x) else f"{x:.10g}" for x in (d[at], prediction[at], error[at]))
                     writer.writerow((cell_text(sensor), recording.times.label(step), *numbers))
-                rows, scored = (rows + int(np.isfinite(prediction).sum()), scored + int(np.isfinite(error).sum()))
+                rows += int(np.isfinite(prediction).sum())
+                scored += int(np.isfinite(error).sum())
                 energy += float(np.nansum(power(error)))
             summary[sensor] = {"predictions": rows, "mse_db": decibels(energy / scored) if scored else None}
         require(
             any(entry["predictions"] for entry in summary.values()),
             f"no row has all its inputs; the model needs {recording.lead + 1} time steps in a row",
         )
-        return {"format": 1, "method": self.method.name, "sensors": summary}
+        return {"format": FORMAT, "method": self.method.name, "sensors": summary}
 
 
 def _signal_columns(signal: Signal) -> Data:
