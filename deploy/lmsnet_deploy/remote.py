@@ -6,6 +6,7 @@ import re
 import subprocess
 import threading
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -83,8 +84,8 @@ class RemoteHost:
             with subprocess.Popen(self._ssh.command(self._agent), start_new_session=True, **pipes) as ssh:
                 assert ssh.stdin and ssh.stdout and ssh.stderr
                 self._follower = ssh
-                ssh.stdin.write(self._orders(job, "follow"))
-                ssh.stdin.close()
+                with suppress(BrokenPipeError), ssh.stdin:  # ssh may have failed already; it says why below
+                    ssh.stdin.write(self._orders(job, "follow"))
                 for line in ssh.stdout:
                     if self._closed.is_set():
                         ssh.terminate()
