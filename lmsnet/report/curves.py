@@ -58,17 +58,24 @@ def _fault_marks(method: MethodResult) -> list[tuple[int, str]]:
     return sorted(mark for mark in marks if mark[0] <= (plan.run.rounds or 0))
 
 
+def _common_marks(methods: list[MethodResult], rounds: int) -> list[tuple[int, str]]:
+    """Methods meet one fault in slightly different rounds, and it is marked once. Lone nodes share no round."""
+    marks: list[tuple[int, str]] = []
+    for method in sorted(methods, key=lambda method: method.plan.method.protocol == "alone"):
+        marks += [
+            (round_, word)
+            for round_, word in _fault_marks(method)
+            if not any(word == other and abs(round_ - at) < rounds / 15 for at, other in marks)
+        ]
+    return sorted(marks)
+
+
 def _mark_faults(ax: Axes, marks: list[tuple[int, str]], rounds: int, with_words: bool) -> None:
-    """Marks of the same kind that nearly coincide, as between methods, are drawn once."""
-    drawn: list[tuple[int, str]] = []
-    for round_, word in sorted(marks):
-        if not any(word == other and round_ - at < rounds / 40 for at, other in drawn):
-            drawn.append((round_, word))
     last_word_at = -np.inf
-    for round_, word in drawn:
+    for round_, word in marks:
         colour = MUTED if word == "recall" else FAULT
         ax.axvline(round_, color=colour, linewidth=0.8, linestyle=":", zorder=1)
-        if with_words and len(drawn) <= 4 * MOST_LABELS and round_ - last_word_at > rounds / 55:
+        if with_words and len(marks) <= 4 * MOST_LABELS and round_ - last_word_at > rounds / 55:
             last_word_at = round_
             where = ax.get_xaxis_transform()
             ax.text(
@@ -96,7 +103,7 @@ def draw_on(ax: Axes | None, result: Result, metric: str) -> Axes:
 
 def _finish(ax: Axes, methods: list[MethodResult], metric: str, with_words: bool) -> None:
     rounds = max(method.plan.run.rounds or 1 for method in methods)
-    _mark_faults(ax, [mark for method in methods for mark in _fault_marks(method)], rounds, with_words)
+    _mark_faults(ax, _common_marks(methods, rounds), rounds, with_words)
     ax.set(xlabel="round", ylabel=f"{metric.upper()} (dB)", xlim=(0, rounds))
 
 

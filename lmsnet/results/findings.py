@@ -3,11 +3,14 @@
 from typing import Any
 
 from lmsnet.results.course import FAILURES
-from lmsnet.results.result import MethodResult, Result
+from lmsnet.results.result import PREDICTED, MethodResult, Result
 from lmsnet.results.summary import Summary
 from lmsnet.results.tables import level
 from lmsnet_node.graph import label
 from lmsnet_node.settings.fault import SENSOR_FAULTS
+
+SMOOTH_TRIALS = 20
+STILL_FALLING = 2.0  # 3 dB between the first and the last fifth of the steady rounds
 
 
 def findings(result: Result) -> list[str]:
@@ -18,6 +21,8 @@ def findings(result: Result) -> list[str]:
         if method.course.remark:
             lines.append(f"{name}: {method.course.remark}")
         lines += _theory_findings(name, method.summary)
+    if unsettled := [name for name, method in result.items() if _is_still_falling(method)]:
+        lines.append(f"{', '.join(unsettled)}: still converging where steady figures are taken; raise run.rounds.")
     entry, fit = result.first.entry, result.first.fit
     for sensor, notes in zip(entry.sensors, entry.sensor_notes or [], strict=False):
         lines += _sensor_findings(sensor, notes)
@@ -28,6 +33,20 @@ def findings(result: Result) -> list[str]:
             f"{level(fit.own_mse_db)} dB with one each."
         )
     return lines
+
+
+def _is_still_falling(method: MethodResult) -> bool:
+    """Judged by theory or many trials, since one trial scatters too much, and only where nothing is meant to change."""
+    plan = method.plan
+    smooth = [c for source, c in method.courses.items() if source == PREDICTED or c.trials >= SMOOTH_TRIALS]
+    if plan.signal is None or plan.signal.flip_at is not None or any(f.round or f.until for f in plan.faults):
+        return False
+    for course in smooth:
+        rounds, msd = course.ledger.curve("msd", course.counted)
+        steady = msd[(rounds >= course.ledger.steady_from) & (msd > 0)]
+        if (fifth := len(steady) // 5) and steady[:fifth].mean() > STILL_FALLING * steady[-fifth:].mean():
+            return True
+    return False
 
 
 def _divergence(method: MethodResult) -> str:

@@ -13,7 +13,7 @@ from lmsnet_node.arrays import decibels
 from lmsnet_node.settings import Plan
 from lmsnet_node.settings.method import DLMS
 
-AFFORDABLE_FLOPS = 2e7  # per round; a search solves some twenty times
+AFFORDABLE_FLOPS = 2e8  # per round; a search solves some twenty times, in a few seconds
 GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -50,11 +50,11 @@ def stability(plan: Plan) -> dict[str, float | None]:
         bounds["penalty"] = float(f"{(4 / method.effective_mu - 2 * power) / (3 * spread):.4g}")
     with np.errstate(all="ignore"):
         cost = sum(system.flops_per_round for system in _at(plan, method.effective_mu))
-        if cost <= 20 * AFFORDABLE_FLOPS:
+        if cost <= 2 * AFFORDABLE_FLOPS:
             bounds["mu_mean"] = ceiling = _largest(
                 lambda mu: all(s.converges_in_the_mean() for s in _at(plan, mu)), ceiling
             )
-        if cost <= AFFORDABLE_FLOPS / 10:
+        if cost <= AFFORDABLE_FLOPS:
             bounds["mu_mean_square"] = _largest(
                 lambda mu: all(s.steady_state() is not None for s in _at(plan, mu)), ceiling
             )

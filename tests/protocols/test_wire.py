@@ -66,6 +66,13 @@ def test_numbers_arrive_to_the_bit(vector, dtype):
     assert Wire(dtype).decode(Wire(dtype).encode(replace(DATA, vector=sent))).vector.tobytes() == sent.tobytes()
 
 
+def test_frames_keep_their_layout():
+    numbers, notes = np.arange(4.0).tobytes(), np.array([1, 2, -1], "<i8").tobytes()
+    status = [1, 1, 5, 7, 1, 0, 9, 100, 2, 0.5, {"taps": "4"}, np.ones(4).tobytes(), notes, ""]
+    for message, fields in ((DATA, [1, 1, 5, 8, numbers, None]), (STATUS, status)):
+        assert WIRE.encode(message) == WIRE.encode(WIRE.decode(msgpack.packb(fields))) == msgpack.packb(fields)
+
+
 def test_deep_nesting_is_junk():
     with pytest.raises(Rejected, match="junk"):
         WIRE.decode(b"\x91" * 60_000)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import lmsnet
+from lmsnet.results.findings import findings
 from oracles import local
 from scenarios import (
     COLOURED,
@@ -142,3 +143,16 @@ def test_where_no_theory_applies_it_says_so_and_gives_no_number(experiment, reas
     assert summary["status"] == "no theory"
     assert reason in summary["note"]
     assert summary["steady_msd_db"] is summary["mse_db"] is summary["nodes"]["0"]["steady_msd_db"] is None
+
+
+@pytest.mark.parametrize(("rounds", "is_warned"), [(400, True), (1200, False)])
+def test_steady_figures_of_a_curve_that_still_falls_come_with_a_note(rounds, is_warned):
+    # The error shrinks by (1 - mu)^2 a round, so it takes some 400 rounds to fall the 35 dB to the floor.
+    said = findings(lmsnet.predict(s8({}, rounds=rounds)))
+    assert any("atc: still converging" in line for line in said) == is_warned
+
+
+def test_a_hundred_nodes_alone_are_stable_up_to_the_textbook_step():
+    alone = lmsnet.Experiment(network={"nodes": 100}, signal={"taps": 10}, method=[{"protocol": "alone"}])
+    bounds = lmsnet.predict(alone)["alone"].summary["stability"]
+    assert bounds == pytest.approx({"mu_mean": 2, "mu_mean_square": 2 / (10 + 2)}, rel=2e-3)
