@@ -11,6 +11,7 @@ from lmsnet.experiment import soundness
 from lmsnet.experiment.tables import Tables
 from lmsnet_node.errors import BadInput, require, require_range
 from lmsnet_node.graph import COORDINATOR, NodeId, label
+from lmsnet_node.plugins import require_known_options
 from lmsnet_node.runtime.addresses import Address
 from lmsnet_node.settings import Data, Layout, Method, Model, Plan, Run, Signal
 from lmsnet_node.settings.method import RINGS
@@ -94,6 +95,7 @@ def set_up(wishes: Wishes) -> Setup:
     follows_longest |= wishes.member == COORDINATOR and (tables.run.rounds is None or wishes.is_endless)
     draft = Plan(method, run, layout, model, signal, tables.fault, follows_longest)
     plan, more = soundness.completed(draft, folder, recording)
+    require_known_options([method], folder)
     return Setup(plan, data, recording, sensor, folder, remarks + more)
 
 

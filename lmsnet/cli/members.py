@@ -23,7 +23,7 @@ Filter = Annotated[
 Weights = Annotated[str | None, Option(metavar="RULE", help="The combination rule.")]
 Mu = Annotated[float | None, Option(help="The step size.")]
 Taps = Annotated[int | None, Option(help="Of the synthetic signal.")]
-Rounds = Annotated[int | None, Option(help="0 is until stopped. Default: that, or the experiment's or data's length.")]
+Rounds = Annotated[int | None, Option(help="0 is no limit. Default: the experiment's or data's length, else no limit.")]
 RateHz = Annotated[float | None, Option(help="Rounds per second; 0 is flat out. Default: 200 if endless.")]
 ExperimentFile = Annotated[
     str | None, Option("--experiment", metavar="FILE", help="Take settings and the graph from it.")

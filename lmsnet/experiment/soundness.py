@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lmsnet_node import limits, plugins
+from lmsnet_node import limits
 from lmsnet_node.assembly import Assembly
 from lmsnet_node.errors import BadInput, require, require_range
 from lmsnet_node.graph import bridges_are_valid, choose_bridges
@@ -90,7 +90,6 @@ def _require_stable(plan: Plan, recording: "Recording | None") -> None:
 def _require_classes(assembly: Assembly) -> None:
     """A wrong name is bad input. A mistake inside the class is left for a node to report with its traceback."""
     try:
-        plugins.require_known_options(assembly.plan.method, assembly.code)
         assembly.rule()
         assembly.filter(assembly.plan.layout.nodes[0])
     except BadInput:

@@ -9,7 +9,7 @@ from lmsnet.experiment import soundness
 from lmsnet.experiment.definition import Experiment
 from lmsnet.experiment.tables import Tables
 from lmsnet.experiment.topology import build_layout, find_places
-from lmsnet_node import limits
+from lmsnet_node import limits, plugins
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, require, require_range
 from lmsnet_node.graph import COORDINATOR, label
@@ -73,6 +73,7 @@ def _resolve(experiment: Experiment, tables: Tables, recording: Recording | None
             _add_plan(study, method, run, layout, signal)
         except BadInput as error:
             raise BadInput(f"method {method.title!r}: {error}") from None
+    plugins.require_known_options(tables.method, experiment.folder)
     for number, fault in enumerate(tables.fault, 1):
         _check_fault(study, f"[[fault]] {number}", fault, run)
     return study

@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -38,12 +38,17 @@ def instantiate(name: str, base: type[T], folder: Path | None, offered: dict[str
     return cls(**{key: offered[key] for key in _taken_by(cls, offered)})
 
 
-def require_known_options(method: Method, folder: Path | None) -> None:
-    """A misspelt option would leave its default in force without a word."""
-    classes = [_find_class(name, folder) for name in (method.filter, method.weights) if name and is_users(name)]
-    taken = {key for cls in classes for key in _taken_by(cls, method.options)}
+def require_known_options(methods: Sequence[Method], folder: Path | None) -> None:
+    """A misspelt option would leave its default in force without a word. One meant for another method is fine."""
+    options = [key for method in methods for key in method.options]
+    names = {name for method in methods for name in (method.filter, method.weights) if name and is_users(name)}
+    try:
+        classes = [_find_class(name, folder) for name in sorted(names)] if options else []
+    except Exception:
+        return  # the node that loads the class reports this, with its traceback
+    taken = {key for cls in classes for key in _taken_by(cls, options)}
     named = [key for cls in classes for key in inspect.signature(cls).parameters]
-    for key in method.options:
+    for key in options:
         require(key in taken, f"options has {key!r}, which no constructor takes; {suggest(key, named)}")
 
 

@@ -122,6 +122,14 @@ def test_options_can_be_swept_and_a_misspelt_one_is_refused():
         lmsnet.simulate(experiment.set("atc.options.shaer", 0.1))
 
 
+def test_an_option_may_be_meant_for_another_methods_class():
+    Path("mine.py").write_text(MINE)
+    method = {"filter": "mine:SignError", "weights": "mine:Timid", "options": {"share": 0.1}}
+    result = lmsnet.simulate(lmsnet.Experiment(method=[method]), data=list(np.sin(np.arange(80)).reshape(2, 40)))
+    assert list(result) == ["alone", "atc"]
+    assert list(lmsnet.simulate(s8({"filter": "mine:SignError"}, method, rounds=9, trials=1).set("options.share", 0.2)))
+
+
 def test_own_rule_sees_weights_where_moments_are_shared_and_what_it_prints_is_kept():
     Path("mine.py").write_text(MINE)
     u = np.random.default_rng(13).standard_normal((2, 40, 3))

@@ -240,10 +240,13 @@ def test_bad_options(options, words):
 
 
 def test_zero_rounds_go_on_past_the_end_of_the_experiment(start):
-    node = start(0, [], "--experiment", save(s8({"protocol": "alone"}, rounds=20)), "--rounds", 0, "--json")
+    began, experiment = time.monotonic(), s8({"protocol": "alone"}, rounds=20, recall_from=10)
+    node = start(0, [], "--experiment", save(experiment), "--rounds", 0, "--json")
     until(lambda: last_round("runs") > 40)
     node.terminate()
-    assert entry(node)["status"] == "stopped"
+    ended = entry(node)
+    assert ended["status"] == "stopped"
+    assert ended["rounds"] <= 200 * (time.monotonic() - began)  # it keeps to its timetable, also in recall
 
 
 def test_the_stability_bound_of_dlms_counts_the_recordings_power(start):

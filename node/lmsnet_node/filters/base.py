@@ -42,8 +42,8 @@ class Filter(Remembering):
         return state
 
     def as_estimate(self, state: Array) -> Array:
-        """Any node's state as a combination rule should see it."""
-        return state
+        """The weights that any node's state stands for, in the filter's own units."""
+        return self.weights(state)
 
     def idle(self, state: Array, steps: int) -> Array:
         """Let time steps pass that had no sample."""
@@ -74,9 +74,9 @@ class TapFilter(Filter):
         x = u.conj() if self.partial is None else self.partial.select(u)
         return (w if x is None else self.update(w, u, x, e)), e
 
-    def takes_blocks(self, u: Array, *solved_for: type) -> bool:
-        """Whether to solve for many samples at once. A subclass of those `solved_for` has steps of its own."""
-        return type(self) in solved_for and len(u) >= 8 and u.ndim == 2 and self.partial is None
+    def takes_blocks(self, u: Array) -> bool:
+        """Whether solving for many samples at once is possible, and worth its overhead."""
+        return len(u) >= 8 and u.ndim == 2 and self.partial is None
 
     def multiplications(self, taps: int) -> float:
         return self.cost(taps, taps) if self.partial is None else self.partial.cost(self.cost, taps)

@@ -31,7 +31,7 @@ class LMS(TapFilter):
 
     def adapt_many(self, w: Array, u: Array, d: Array) -> tuple[Array, Array]:
         """A block's errors solve (I + tril(U U^H, -1) diag(step)) e = d - U w, exactly."""
-        if not self.takes_blocks(u, LMS, NLMS):
+        if type(self) not in (LMS, NLMS) or not self.takes_blocks(u):  # a subclass has a step of its own
             return super().adapt_many(w, u, d)
         errors = np.empty(len(d), w.dtype)
         for start in range(0, len(d), BLOCK):

@@ -62,9 +62,6 @@ class MomentRLS(Filter):
             self._solved = state, self._solve(state)
         return self._solved[1]
 
-    def as_estimate(self, state: Array) -> Array:
-        return self._solve(state)
-
     def _solve(self, state: Array) -> Array:
         n = np.maximum(state[..., :1].real, TINY)
         moments = (state[..., MOMENTS] / n).reshape(*state.shape[:-1], self._side, self._side)

@@ -46,7 +46,7 @@ class RLS(TapFilter):
         self.Q *= 0.5 / forgotten
 
     def adapt_many(self, w: Array, u: Array, d: Array) -> tuple[Array, Array]:
-        if not self.takes_blocks(u, RLS):
+        if type(self) is not RLS or not self.takes_blocks(u):  # a subclass has a step of its own
             return super().adapt_many(w, u, d)
         errors, t = np.empty(len(d), w.dtype), 0
         while t < len(d):

@@ -50,7 +50,7 @@ class Diffusion(Algorithm):
 
     def _voice(self, rule: Rule, state: Array | None, facts: Facts, side: Any) -> Voice:
         assert state is not None
-        estimate = (self.learner.filter.as_estimate(state) if rule.reads_estimates else state).view()
+        estimate = (self.learner.filter.as_estimate(state) if rule.wants_weights else state).view()
         estimate.flags.writeable = False  # in the simulator it is the sender's own array
         return Voice(estimate, *facts, side)
 

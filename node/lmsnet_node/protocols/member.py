@@ -10,7 +10,7 @@ from lmsnet_node.memory import Memory, Remembering
 from lmsnet_node.protocols.channel import Channel
 from lmsnet_node.protocols.learner import Learner
 from lmsnet_node.protocols.messages import FINISHED, STEPS_PER_ROUND, Outcome, Payload, Snapshot, message_bytes
-from lmsnet_node.protocols.presence import Presence
+from lmsnet_node.protocols.presence import ENDLESS, Presence
 from lmsnet_node.protocols.timetable import Timetable
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.samples import Samples, Source
@@ -101,6 +101,8 @@ class Member(Presence):
     def after_training(self, now: float) -> float:
         """Recall with frozen weights, then linger while a neighbour may still need something resent."""
         if self.round < self.rounds:
+            if self.rounds == ENDLESS and now < (due := self.timetable.due(self.round)):
+                return due
             samples = self.source.take(self.round)
             self.step = (self.round + 1) * STEPS_PER_ROUND - 1
             self.complete_round(samples, self.learner.score(samples), now, 0.0, 0)

@@ -54,7 +54,7 @@ class Voice(NamedTuple):
 class Rule(Remembering):
     """A rule that is asked in every round. A new rule overrides `weights`."""
 
-    reads_estimates = True  # if not, the moments of moment-rls need not be solved for it
+    wants_weights = True  # if not, a voice's estimate is the shared state as it is, which costs nothing
 
     def weights(self, own: Voice, heard: dict[NodeId, Voice]) -> Weights:
         """A weight for each neighbour heard in this round: a number, or an array with one per trial."""
@@ -89,7 +89,7 @@ class AdaptiveHastings(Rule):
     """Hastings weights from each node's smoothed squared error. A flat node poses as its worst neighbour."""
 
     counters = ("updates",)
-    reads_estimates = False
+    wants_weights = False
 
     def __init__(self, flat_below: float) -> None:
         self.flatness = Flatness(flat_below)
@@ -114,6 +114,8 @@ class AdaptiveHastings(Rule):
 
 class AdaptiveDistance(Rule):
     """Weights by the inverse of the smoothed |psi_l - old w|^2. A flat node counts as the farthest."""
+
+    wants_weights = False
 
     def __init__(self, flat_below: float) -> None:
         self.flatness = Flatness(flat_below)
