@@ -10,7 +10,7 @@ from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput
 from lmsnet_node.graph import label
 from lmsnet_node.protocols.member import Member
-from lmsnet_node.protocols.messages import Event, Outcome, Status
+from lmsnet_node.protocols.messages import Event, Outcome, Payload, Status
 from lmsnet_node.runtime.links import Links
 from lmsnet_node.runtime.recorder import Recorder
 from lmsnet_node.runtime.wire import Rejected, Wire
@@ -74,7 +74,7 @@ class Agent:
         now = chores_done_at = monotonic()
         while not member.done:
             frame = links.receive(member.due_at - now)
-            now = monotonic()
+            now, message = monotonic(), None
             if frame is not None:
                 try:
                     message = wire.decode(frame)
@@ -86,7 +86,7 @@ class Agent:
                     member.receive(message, now)
             if now >= chores_done_at + links.next_tick_s or (frame is None and self._observer.wants_each_round):
                 chores_done_at = now
-                if not self._chores(now, frame is not None):
+                if not self._chores(now, isinstance(message, Payload)):
                     return
             member.advance(now)
             if member.events:
@@ -102,10 +102,11 @@ class Agent:
             if member.round >= self._flush_round:
                 self._flush()
 
-    def _chores(self, now: float, has_frame: bool) -> bool:
+    def _chores(self, now: float, has_payload: bool) -> bool:
         """Returns whether to go on."""
         member = self._member
-        is_flowing, self._round_at_chores = has_frame and member.round > self._round_at_chores, member.round
+        is_flowing = has_payload and member.round > self._round_at_chores  # heartbeats also come during a stall
+        self._round_at_chores = member.round
         for peer, is_open in self._links.changes(now, is_flowing):
             member.link_changed(peer, is_open)
         self._report_wrong_keys(now)
