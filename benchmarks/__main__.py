@@ -8,7 +8,7 @@ def main() -> None:
 
     measures = (sockets.ring, sockets.scale, sockets.crowd, sockets.startup, sockets.memory, sockets.audio)
     by_name = {m.__name__: m for m in (*measures, computing.filters, computing.monte_carlo, computing.growth)}
-    parser = argparse.ArgumentParser("scripts/bench", description="Run on an idle machine. All take some ten minutes.")
+    parser = argparse.ArgumentParser("scripts/bench", description="Run on an idle machine. All take about 12 minutes.")
     parser.add_argument("names", nargs="*", metavar="MEASURE", help=", ".join(by_name))
     names = parser.parse_args().names or list(by_name)
     if unknown := set(names) - set(by_name):
