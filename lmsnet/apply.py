@@ -10,6 +10,7 @@ import numpy as np
 
 from lmsnet.data.reading import read_recording
 from lmsnet.data.recording import Recording
+from lmsnet.data.refusals import describe_refusals, refusal_notes
 from lmsnet.experiment.validation import validate
 from lmsnet.results.result import MethodResult, Result
 from lmsnet.text import cell_text
@@ -17,6 +18,8 @@ from lmsnet_node.arrays import Array, decibels, power
 from lmsnet_node.errors import require, require_choice
 from lmsnet_node.runtime.files import FORMAT
 from lmsnet_node.settings import Data, Signal
+from lmsnet_node.sources.gate import IMPOSSIBLE, VERDICT_NAMES
+from lmsnet_node.sources.recorded import Recorded
 
 STEPS_AT_ONCE = 4096
 
@@ -36,7 +39,8 @@ class Predictor:
             data = replace(data, step=self.method.plan.model.step)
         require("files" not in overrides, "--set names data.files, and apply takes its file as an argument; remove it")
         data = validate(Data, data.given() | overrides | {"files": str(path)}, "--set", {})
-        self.recording: Recording = read_recording(data, Path(), for_recall=True)
+        recording = read_recording(data, Path(), for_recall=True)
+        self.recording: Recording = recording if signal else recording.seen_by(self.method.plan.method)
         require(
             self.recording.model.taps == self.method.plan.model.taps,
             f"these settings give {self.recording.model.taps} inputs, and the model has {self.method.plan.model.taps}",
@@ -45,6 +49,10 @@ class Predictor:
     def _weights(self, sensor: str, chosen: str | None, say: Callable[[str], None]) -> Array:
         weights, names = self.method.weights, self.method.entry.sensors
         is_known = np.isfinite(weights.sum(axis=1))
+        if self.method.plan.revision == 1 and (
+            self.method.plan.method.blend or self.method.plan.method.protocol == "alone"
+        ):
+            is_known &= [node["mse_db"] is not None for node in self.method.summary["nodes"].values()]
         nodes = {str(k): k for k in range(len(names))} if chosen else {}
         nodes |= {name: k for k, name in enumerate(names)}
         if chosen:
@@ -54,6 +62,15 @@ class Predictor:
         say(f"the run has no model of {sensor}, so it gets the mean of all nodes' weights; --node picks one")
         return weights[is_known].mean(axis=0)
 
+    def _source(self, node: int, say: Callable[[str], None]) -> Recorded:
+        """A reading that cannot be a measurement counts as missing."""
+        recording, columns = self.recording, self.recording.columns[node]
+        if notes := [note for note in refusal_notes(recording, node) if note["why"] == VERDICT_NAMES[IMPOSSIBLE]]:
+            assert recording.verdicts
+            say(f"{recording.names[node]}: taken as missing: {describe_refusals(notes)}")
+            columns = np.where(recording.verdicts[node] == IMPOSSIBLE, np.nan, columns)
+        return Recorded(columns, recording.model)
+
     def write(self, out: TextIO, chosen: str | None, say: Callable[[str], None]) -> dict[str, Any]:
         """One row for each step that has all its inputs. Returns a summary."""
         recording, summary = self.recording, {}
@@ -61,7 +78,7 @@ class Predictor:
         writer = csv.writer(out, lineterminator="\n")
         writer.writerow(("sensor", "time", "target", "prediction", "error"))
         for node, (sensor, w) in enumerate(zip(recording.names, models, strict=True)):
-            source, rows, scored, energy = recording.source(node), 0, 0, 0.0
+            source, rows, scored, energy = self._source(node, say), 0, 0, 0.0
             for start in range(0, source.steps, STEPS_AT_ONCE):
                 u, d = source.rows(start, start + STEPS_AT_ONCE)
                 prediction = u @ w

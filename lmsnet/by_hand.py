@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lmsnet.data.refusals import describe_refusals, refusal_notes
 from lmsnet.experiment import soundness
 from lmsnet.experiment.tables import Tables
 from lmsnet_node.errors import BadInput, require, require_range
@@ -78,19 +79,23 @@ def set_up(wishes: Wishes) -> Setup:
             remarks.append("live lines are taken as they come, not by their time; send NA for a step with no reading")
     else:
         model = Model.of(signal := tables.signal or Signal())
-    method = tables.method[0].resolved(model.taps, bool(data))
+    method = tables.method[0].resolved(model.taps, bool(data), by_hand=True)
     layout = _layout(wishes, tables, method, of_all, folder)
-    if data and data.scales(method.filter):
-        if of_all:
-            model = of_all.standardized()
-        else:
-            remarks.append(f"{method.filter} runs on raw units here, since a common scaling needs all sensors' data")
     if signal:
         signal.check_nodes(max(layout.nodes) + 1, exactly=layout.whole)
 
     run = _run(wishes, tables, method, recording)
     if recording:
-        recording = recording.with_faults(tables.fault, run, {wishes.member: sensor})
+        # All nodes must come to the same scaling, so each sees the faults of every sensor that it has the data of.
+        sensors = {k: k for k in range(len(recording.names))} if of_all else {wishes.member: sensor}
+        recording = recording.with_faults(tables.fault, run, sensors).seen_by(method)
+        if wishes.member != COORDINATOR and (notes := refusal_notes(recording, sensor, recording.trained_steps(run))):
+            remarks.append(f"not to be learnt: {describe_refusals(notes)}")
+    if data and data.scales(method.filter):
+        if recording and of_all:
+            model = recording.standardized(run)
+        else:
+            remarks.append(f"{method.filter} runs on raw units here, since a common scaling needs all sensors' data")
     follows_longest = bool(recording) and tables.run.rounds is None and not wishes.is_endless
     follows_longest |= wishes.member == COORDINATOR and (tables.run.rounds is None or wishes.is_endless)
     draft = Plan(method, run, layout, model, signal, tables.fault, follows_longest)

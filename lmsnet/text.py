@@ -7,8 +7,8 @@ def printable(text: str, keep: str = "") -> str:
 
 
 def cell_text(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return "'" + text if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+    """For a CSV file, which may be shown in a terminal, or in a spreadsheet that would run a formula."""
+    return "'" * text.startswith(("=", "+", "-", "@")) + printable(text)
 
 
 def counted(number: int, noun: str) -> str:

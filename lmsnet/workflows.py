@@ -105,7 +105,7 @@ def _simulate(
 ) -> dict[str, str] | None:
     """Returns what ended it early, if anything did."""
     code = folder.path.absolute() / CODE
-    tasks = [(entry.plan, code, [source.columns for source in entry.recording()]) for entry in folder.entries]
+    tasks = [(entry.plan, code, entry.recording()) for entry in folder.entries]
     problem = None
     try:
         for entry, course in zip(

@@ -27,7 +27,7 @@ def run_member(job: Job, plan: Plan, member: NodeId, wiring: Wiring) -> int:
     assembly = NetworkAssembly(plan.for_restart() if is_restart else plan, job.root / CODE)
     source = None
     if plan.signal is None and member != COORDINATOR:
-        source = Recorded.read(job.root / SAMPLES / f"{member}.npy", plan.model, plan.run.samples_per_round)
+        source = Recorded.read(job.root / SAMPLES, member, plan)
     try:
         return EXIT_STATUS[live_once(assembly, member, wiring, folder, source, is_restart, capture_stderr=True).kind]
     except BadInput as error:

@@ -20,6 +20,7 @@ from lmsnet_node.graph import NodeId
 from lmsnet_node.plugins import CODE
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.keys import Key
+from lmsnet_node.sources.recorded import sample_files
 
 RETRY_S = 1.0
 
@@ -60,7 +61,7 @@ class RemoteHost:
             raise Unreachable(f"{self.name}: {failure}; see what lmsnet hosts check says") from None
 
     def start(self, job: Job) -> None:
-        samples = [job.root / SAMPLES / f"{member}.npy" for member in self.members]
+        samples = [path for member in self.members for path in sample_files(job.root / SAMPLES, member)]
         bundle = archive.pack(job.root, [job.path / PLAN, *samples, *(job.root / CODE).rglob("*.py")])
         addresses, key = self._lan.addresses(job.plan().members), self._lan.key.secret
         self._tell(self._orders(job, "start", members=self.members, addresses=addresses, key=key) + bundle)

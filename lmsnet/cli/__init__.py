@@ -1,11 +1,11 @@
 """The command line. Each command imports what it needs when it runs, so that a sensor stays small."""
 
 import gc
-import io
 import os
 import sys
 from collections.abc import Sequence
 
+from lmsnet.cli.console import say, secure_streams
 from lmsnet_node.threads import ONE_THREAD
 
 
@@ -14,15 +14,16 @@ def main(arguments: Sequence[str] | None = None, name: str = "lmsnet") -> None:
         os.environ.setdefault(variable, value)
     gc.set_threshold(20_000)  # imports and rounds make many objects and hardly a cycle
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a sensor's name may not fit the locale
+    secure_streams()
 
     from lmsnet.cli.app import app, node_app
-    from lmsnet.cli.console import say
     from lmsnet_node.errors import BadInput
 
     try:
-        (node_app if name == "node" else app)(args=arguments, prog_name=name)
+        try:
+            (node_app if name == "node" else app)(args=arguments, prog_name=name)
+        finally:
+            sys.stdout.flush()  # here, where a full disk is reported
     except BadInput as error:
         say(f"error: {error}")
         sys.exit(2)

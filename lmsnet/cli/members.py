@@ -189,7 +189,7 @@ def _start(
     wiring = Wiring(Address.parse(listen or "", member, EVERYWHERE if key else LOOPBACK), peers, key, by_hand=True)
     source: Any = setup.recording and setup.recording.source(setup.sensor, plan.run.samples_per_round)
     if setup.data and plan.model.live and member != COORDINATOR:
-        source = Live(setup.data)
+        source = Live(setup.data, bool(plan.method.guard), say)
         # A file object of its own: the reader would hold sys.stdin's lock while Python exits, which aborts.
         source.follow(os.fdopen(os.dup(0), encoding="utf-8-sig", errors="replace"), Rows(setup.data, say))
     for remark in setup.remarks:

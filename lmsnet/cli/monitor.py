@@ -4,12 +4,13 @@ import json
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from lmsnet.cli.console import CLEAR_LINE, say
+from lmsnet.cli.console import CLEAR_LINE, has_lost_output, say
+from lmsnet.text import counted
 from lmsnet_node.arrays import Array, decibels
 from lmsnet_node.graph import COORDINATOR, NodeId, label
 from lmsnet_node.memory import to_json
@@ -29,13 +30,13 @@ class Monitor(Observer):
     def __init__(self, plan: Plan, member: NodeId, wiring: Wiring, live: Live | None, predictions: bool) -> None:
         self._plan, self._member, self._wiring, self._live = plan, member, wiring, live
         self.wants_each_round = predictions
-        self._tally = tally.Tally(plan.steady_from)
+        self._tally = tally.Tally(plan)
         self._alive: list[NodeId] = []
         self._lost: set[NodeId] = set()
         self._recent: Any = 0.0
         self._levels: list[float | None] = [None] * 3
         self._started_at, self._line_at = time.monotonic(), 0.0
-        self._has_lost_output = False
+        self._refused_rows = 0
 
     def saw_event(self, event: Event) -> None:
         details = event.details
@@ -63,7 +64,8 @@ class Monitor(Observer):
 
     def saw_rounds(self, outcomes: Sequence[Outcome], rows: Array) -> None:
         self._tally.add(rows)
-        if self.wants_each_round and not self._has_lost_output:
+        self._refused_rows += sum(int(o.samples.refused.sum()) for o in outcomes if o.samples.refused is not None)
+        if self.wants_each_round:
             self._print_predictions(outcomes)
         self._recent = self._recent + tally.sums(rows)
         if (now := time.monotonic()) < self._line_at:
@@ -87,28 +89,16 @@ class Monitor(Observer):
             say(line)
 
     def _print_predictions(self, outcomes: Sequence[Outcome]) -> None:
-        lines = [
-            json.dumps(
-                {"round": outcome.round, "target": to_json(d), "prediction": to_json(d - e), "error": to_json(e)}
-            )
-            + "\n"
-            for outcome in outcomes
-            for d, e in zip(outcome.samples.d, outcome.errors, strict=True)
-        ]
-        try:
-            sys.stdout.writelines(lines)
-            sys.stdout.flush()
-        except BrokenPipeError:
-            self._has_lost_output = True
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.stdout.writelines(json.dumps(line) + "\n" for outcome in outcomes for line in _predictions(outcome))
+        sys.stdout.flush()
 
     def has_had_enough(self) -> bool:
         """The pipeline has ended at one side or the other. With --rounds, a node stays on as a relay."""
-        return self._has_lost_output or bool(self._live and self._live.has_ended and not self._plan.run.rounds)
+        return has_lost_output() or bool(self._live and self._live.has_ended and not self._plan.run.rounds)
 
     def judged(self, ending: Ending) -> Ending:
         """A step just past the bound may not run away before the node ends. It is still no result."""
-        signal, msd_db = self._plan.signal, self._tally.figures()["steady_msd_db"]
+        signal, msd_db = self._plan.signal, self._tally.steady_levels()[-1]
         if signal and msd_db is not None and not self._plan.faults and ending.kind in ("finished", "stopped"):
             start_db = decibels((signal.vector("truth", self._member) ** 2).sum())
             if start_db is not None and msd_db > start_db + UNSTABLE_DB:
@@ -126,6 +116,7 @@ class Monitor(Observer):
             "boots": len(files.boots(folder)),
             "rounds": self._tally.rounds,
             "missed": self._tally.missed,
+            "refused_rows": self._refused_rows,
             "longest_stall_s": round(float(self._tally.longest_stall_s), 4),
             **{name: value if is_sound else None for name, value in self._tally.figures().items()},
             "weights": model and model["weights"],
@@ -137,7 +128,20 @@ class Monitor(Observer):
             f", steady {m.upper()} {db:.2f} dB" for m in ("mse", "msd") if (db := entry[f"steady_{m}_db"]) is not None
         ]
         ending = f"{entry['status']} after {entry['rounds']:,} rounds"
+        if self._refused_rows:
+            ending += f", with {counted(self._refused_rows, 'row')} refused"
+        if self._tally.is_still_falling():
+            ending += ", still converging"
         return f"{label(self._member)} {ending}{''.join(levels)}; its files are in {folder}"
+
+
+def _predictions(outcome: Outcome) -> Iterator[dict[str, Any]]:
+    samples = outcome.samples
+    for row, (d, e) in enumerate(zip(samples.d, outcome.errors, strict=True)):
+        line = {"round": outcome.round, "target": to_json(d), "prediction": to_json(d - e), "error": to_json(e)}
+        if samples.refused is not None and samples.predictions is not None and samples.refused[row]:
+            line |= {"prediction": to_json(samples.predictions[row]), "refused": True}
+        yield line
 
 
 def _names(members: list[NodeId]) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +11,9 @@ import numpy as np
 from lmsnet_node.arrays import Array, power
 from lmsnet_node.errors import require
 from lmsnet_node.graph import NodeId
-from lmsnet_node.settings import Fault, Model, Run
+from lmsnet_node.settings import Fault, Method, Model, Run
 from lmsnet_node.settings.fault import SENSOR_FAULTS
+from lmsnet_node.sources.gate import SOUND, judge_recording
 from lmsnet_node.sources.recorded import Recorded
 from lmsnet_node.sources.sensor_faults import distort
 from lmsnet_node.streams import Chance
@@ -39,11 +41,21 @@ class Account:
 @dataclass(frozen=True)
 class Recording:
     names: list[str]
+    column_names: list[str]
     columns: list[Array]  # per sensor (time steps, columns), the target first
     model: Model
     accounts: list[Account]
     times: "Grid"
     remarks: list[str] = field(default_factory=list)
+    verdicts: list[Array] | None = None  # the gate's, in the shape of `columns`
+
+    @cached_property
+    def guarded(self) -> "Recording":
+        """This recording with the gate's verdicts."""
+        return replace(self, verdicts=[judge_recording(columns) for columns in self.columns])
+
+    def seen_by(self, method: Method) -> "Recording":
+        return self.guarded if method.guard else self
 
     @property
     def lead(self) -> int:
@@ -58,7 +70,7 @@ class Recording:
         return -(-self.steps // per_round)
 
     def source(self, node: int, per_round: int = 1) -> Recorded:
-        return Recorded(self.columns[node], self.model, per_round)
+        return Recorded(self.columns[node], self.model, per_round, self.verdicts[node] if self.verdicts else None)
 
     def require_rows(self) -> "Recording":
         reasons = {reason for account in self.accounts for reason in account.skipped}
@@ -88,12 +100,21 @@ class Recording:
             readings[:] = distort(readings, 0, run.samples_per_round, fault, Chance(run.seed))
         return replace(self, columns=[columns if k == node else c for k, c in enumerate(self.columns)])
 
-    def standardized(self) -> Model:
-        """With one scaling, pooled over all sensors. Means are removed only if an intercept can restore them."""
+    def trained_steps(self, run: Run) -> int:
+        return min(run.training_rounds * run.samples_per_round, self.steps) if run.training_rounds else self.steps
+
+    def standardized(self, run: Run) -> Model:
+        """With one scaling, pooled over the sound readings of all sensors, as far as they are trained on.
+
+        Means are removed only if an intercept can restore them.
+        """
         model, offsets, spreads = self.model, [], []
+        trained = slice(self.lead + self.trained_steps(run))
         for column in range(self.columns[0].shape[1]):
-            values = np.concatenate([sensor[:, column] for sensor in self.columns])
-            values = values[np.isfinite(values)]
+            values = np.concatenate([sensor[trained, column] for sensor in self.columns])
+            if self.verdicts:
+                values = values[np.concatenate([sensor[trained, column] for sensor in self.verdicts]) == SOUND]
+            values = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
             offsets.append(float(values.mean().real) if model.intercept else 0.0)
             spread = float(np.sqrt(power(values - offsets[-1]).mean()))
             spreads.append(spread if spread > 1e-12 * abs(offsets[-1]) else 1.0)
@@ -104,14 +125,15 @@ class Recording:
             spreads=[1.0] * model.intercept + [spreads[column] for column in order],
         )
 
-    def largest_input_power(self, model: Model) -> float:
+    def largest_input_power(self, model: Model, run: Run) -> float:
         """The largest eigenvalue of any sensor's input correlation, in the units that its filter sees."""
         offsets, spreads = (model.offsets or [0.0] * 2)[:-1], (model.spreads or [1.0] * 2)[:-1]
         largest = 0.0
         for node in range(len(self.names)):
             source = self.source(node)
-            if count := int(source.complete.sum()):
-                scaled = ((u - offsets) / spreads for _, u, _ in source.chunks(source.steps))
+            learnt = source.admitted[: self.trained_steps(run)]
+            if count := int(learnt.sum()):
+                scaled = ((u - offsets) / spreads for u, _ in source.chunks(learnt))
                 correlation = sum(u.conj().T @ u for u in scaled) / count
                 largest = max(largest, float(np.linalg.eigvalsh(correlation).max()))
         return largest

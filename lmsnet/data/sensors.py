@@ -61,7 +61,7 @@ def assemble(sheets: dict[str, Sheet], data: Data) -> Recording:
         require_range("the count of numbers", grid.steps * len(slots) * len(data.columns()), 0, limits.RECORDED_VALUES)
     is_complex = any(np.iscomplexobj(sensor.values) for sensor in sensors)
     model = replace(data.model(), complex=is_complex, grid=description, step=grid.step if times else None)
-    recording = Recording([sensor.name for sensor in sensors], [], model, [s.account for s in sensors], grid)
+    recording = Recording([s.name for s in sensors], data.columns(), [], model, [s.account for s in sensors], grid)
     for node, (sensor, indices) in enumerate(zip(sensors, slots, strict=True)):
         columns: Array = np.full((grid.steps, len(data.columns())), np.nan, model.dtype)
         has_row = np.zeros(grid.steps, bool)

@@ -72,7 +72,7 @@ def _require_stable(plan: Plan, recording: "Recording | None") -> None:
     if plan.layout.motion and method.penalty is None:
         return  # each link's penalty then follows its ends' degrees, which meets the bound
     spread = float(np.linalg.eigvalsh(consensus_laplacian(plan)).max())
-    power = recording.largest_input_power(plan.model) if recording else largest_input_power(plan)
+    power = recording.largest_input_power(plan.model, plan.run) if recording else largest_input_power(plan)
     own = 2 * method.effective_mu * power if method.filter in ("lms", "huber") else 0.0
     if own + 3 * method.pull(degree) * spread < 4:
         return

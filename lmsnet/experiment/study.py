@@ -124,7 +124,7 @@ def _methods(experiment: Experiment, recorded: bool) -> list[Method]:
         return methods
     # Only the same filter, going alone, shows whether co-operation paid.
     first = methods[0].resolved(taps=limits.MATRIX_TAPS, recorded=True) if not methods[0].filter else methods[0]
-    keys = ("filter", *FILTER_KEYS.get(first.filter or "", ("mu", "options")))
+    keys = ("filter", "guard", *FILTER_KEYS.get(first.filter or "", ("mu", "options")))
     alike = {key: getattr(first, key) for key in keys if key != "blend"}
     return [Method("alone" if "alone" not in names else "going alone", "alone", **alike), *methods]
 
@@ -133,8 +133,9 @@ def _add_plan(study: Study, method: Method, run: Run, layout: Layout, signal: Si
     recording, tables = study.recording, study.tables
     model = recording.model if recording else Model.of(signal or Signal())
     method = method.resolved(model.taps, bool(recording))
+    recording = recording and recording.seen_by(method)
     if recording and tables.data and tables.data.scales(method.filter):
-        model = recording.standardized()
+        model = recording.standardized(run)
     draft = Plan(method, run, layout, model, signal, tables.fault)
     plan, remarks = soundness.completed(draft, study.experiment.folder, recording)
     study.plans.append(plan)

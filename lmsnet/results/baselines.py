@@ -11,6 +11,7 @@ from lmsnet_node.arrays import Array, decibels, power
 from lmsnet_node.assembly import Assembly
 from lmsnet_node.runtime import files, tally
 from lmsnet_node.settings import Plan
+from lmsnet_node.settings.fault import SENSOR_FAULTS
 from lmsnet_node.sources.recorded import Recorded
 
 LARGEST_FIT = 2e9  # multiplications; a longer synthetic signal is cut short
@@ -22,13 +23,14 @@ def persistence(plan: Plan, recording: list[Recorded]) -> Ledger:
     """The error of repeating the last reading, on the rows that methods are scored on."""
     ledger, per_round = Ledger.of(plan), plan.run.samples_per_round
     for node, source in enumerate(recording):
-        steps = np.flatnonzero(source.complete[: (plan.run.rounds or 0) * per_round])
-        readings = source.columns[:, 0]
-        before = steps[:-1] if plan.model.persistence is None else steps[1:] - 1
-        errors = power(readings[steps[1:] + source.lead] - readings[before + source.lead])
+        possible = np.flatnonzero(source.possible[: (plan.run.rounds or 0) * per_round])
+        places = np.flatnonzero(source.scored[possible])
+        steps, readings = possible[places], source.columns[:, 0]
+        before = possible[places - 1] if plan.model.persistence is None else steps - 1
+        errors = power(readings[steps + source.lead] - readings[before + source.lead])
         rows = np.full((len(errors), len(files.COLUMNS)), np.nan)
         rows[:, : tally.MSE] = 0
-        rows[:, tally.ROUND], rows[:, tally.SAMPLES], rows[:, tally.MSE] = steps[1:] // per_round, 1, errors
+        rows[:, tally.ROUND], rows[:, tally.SAMPLES], rows[:, tally.MSE] = steps // per_round, 1, errors
         ledger.add(node, rows)
     return ledger
 
@@ -56,7 +58,7 @@ def batch_fit(plan: Plan, recording: list[Recorded]) -> BatchFit | None:
     if taps > MOST_TAPS:
         return None
     stop = (plan.run.training_rounds or 0) * plan.run.samples_per_round
-    streams: list[Iterable[Array]] = [(np.column_stack([u, d]) for _, u, d in s.chunks(stop)) for s in recording]
+    streams: list[Iterable[Array]] = [map(np.column_stack, s.chunks(s.possible[:stop])) for s in recording]
     factors, counts = zip(*(_factor(rows, taps) for rows in streams or _synthetic_rows(plan)), strict=True)
     pooled, pooled_residual = _solve(np.concatenate(factors))
     own, residuals = zip(*map(_solve, factors), strict=True)
@@ -64,21 +66,31 @@ def batch_fit(plan: Plan, recording: list[Recorded]) -> BatchFit | None:
     powers = np.array(
         [power(factor[:, -1]).sum() / max(count, 1) for factor, count in zip(factors, counts, strict=True)]
     )
+    if not recording and _synthetic_rounds(plan) != plan.run.training_rounds and _changes_over_time(plan):
+        return BatchFit(pooled, None, list(own), None, powers)  # its start says nothing of the rest
     return BatchFit(pooled, decibels(pooled_residual / total), list(own), decibels(sum(residuals) / total), powers)
 
 
+def _synthetic_rounds(plan: Plan) -> int:
+    affordable = min(LARGEST_FIT / (plan.model.taps + 8) ** 2 / plan.run.samples_per_round, MOST_SYNTHETIC_ROUNDS)
+    return min(plan.run.training_rounds or 0, max(int(affordable / len(plan.layout.nodes)), 1))
+
+
+def _changes_over_time(plan: Plan) -> bool:
+    is_fixed = plan.signal and plan.signal.flip_at is None and not plan.signal.drift_var
+    return not is_fixed or any(fault.kind in SENSOR_FAULTS and (fault.round or fault.until) for fault in plan.faults)
+
+
 def _synthetic_rows(plan: Plan) -> list[Iterable[Array]]:
-    nodes, per_round = plan.layout.nodes, plan.run.samples_per_round
-    affordable = min(LARGEST_FIT / (plan.model.taps + 8) ** 2 / per_round, MOST_SYNTHETIC_ROUNDS) / len(nodes)
-    rounds = min(plan.run.training_rounds or 0, max(int(affordable), 1))
+    """As the sensors read them, faults and all."""
+    count = _synthetic_rounds(plan) * plan.run.samples_per_round
 
     def rows(node: int) -> Iterator[Array]:
-        scene = Assembly(plan).synthetic(node).scene
-        for start in range(0, rounds * per_round, scene.length):
-            u, d, _, _ = scene.make(start)
-            yield np.column_stack([u, d])[: rounds * per_round - start]
+        source = Assembly(plan).synthetic(node)
+        for index, start in enumerate(range(0, count, source.scene.length)):
+            yield np.column_stack(source.sensed(index)[:2])[: count - start]
 
-    return [rows(node) for node in nodes]
+    return [rows(node) for node in plan.layout.nodes]
 
 
 def _factor(chunks: Iterable[Array], taps: int) -> tuple[Array, int]:

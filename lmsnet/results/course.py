@@ -10,7 +10,7 @@ import numpy as np
 
 from lmsnet.results.ledger import Ledger
 from lmsnet_node.arrays import Array
-from lmsnet_node.filters.blend import shares
+from lmsnet_node.filters.blend import saved_shares
 from lmsnet_node.graph import NodeId
 from lmsnet_node.memory import Memory
 from lmsnet_node.runtime.files import write_whole
@@ -27,20 +27,18 @@ class NodeFate:
     reason: str = ""
     dropped: dict[str, int] = field(default_factory=dict)
     blend: dict[str, float] | None = None
+    refused_rows: float = 0
     weights: Array | None = None  # the last; of several trials, their mean
     by_trial: Array | None = None
 
     def with_weights(self, weights: Array | None) -> "NodeFate":
         return replace(self, weights=weights, by_trial=None)
 
-
-def blend_shares(learner: Memory) -> dict[str, float] | None:
-    """How far a node leans on each model, from its saved learner."""
-    blend = learner.get("filter", {})
-    if "scores" not in blend or "own_counts_from" not in blend:
-        return None
-    mix = shares(blend["scores"], blend["rows"] >= blend["own_counts_from"])
-    return dict(zip(("shared", "own", "persistence"), mix.tolist(), strict=False))
+    def read_learner(self, learner: Memory) -> None:
+        """Take from a saved learner how many rows it refused, and how far it leans on each model."""
+        self.refused_rows = float(learner.get("refused_rows", 0))
+        if "scores" in (blend := learner.get("filter", {})) and "own_counts_from" in blend:
+            self.blend = dict(zip(("shared", "own", "persistence"), saved_shares(blend).tolist(), strict=False))
 
 
 @dataclass
@@ -82,6 +80,7 @@ class Course:
                 self.fates[k] = theirs
             elif ours.weights is not None and theirs.weights is not None:
                 ours.weights = (1 - share) * ours.weights + share * theirs.weights
+                ours.refused_rows = (1 - share) * ours.refused_rows + share * theirs.refused_rows
 
     def write(self, path: Path) -> None:
         """An .npz of plain arrays, with the rest as JSON text in the entry "facts"."""

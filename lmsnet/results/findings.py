@@ -1,16 +1,13 @@
 """What a reader should know besides the tables, in sentences."""
 
-from typing import Any
-
+from lmsnet.data.refusals import REFUSED, describe_refusals
 from lmsnet.results.course import FAILURES
-from lmsnet.results.result import PREDICTED, MethodResult, Result
+from lmsnet.results.result import MethodResult, Result
 from lmsnet.results.summary import Summary
 from lmsnet.results.tables import level
+from lmsnet.text import counted
 from lmsnet_node.graph import label
 from lmsnet_node.settings.fault import SENSOR_FAULTS
-
-SMOOTH_TRIALS = 20
-STILL_FALLING = 2.0  # 3 dB between the first and the last fifth of the steady rounds
 
 
 def findings(result: Result) -> list[str]:
@@ -20,12 +17,11 @@ def findings(result: Result) -> list[str]:
             lines.append(_divergence(method))
         if method.course.remark:
             lines.append(f"{name}: {method.course.remark}")
-        lines += _theory_findings(name, method.summary)
-    if unsettled := [name for name, method in result.items() if _is_still_falling(method)]:
-        lines.append(f"{', '.join(unsettled)}: still converging where steady figures are taken; raise run.rounds.")
-    entry, fit = result.first.entry, result.first.fit
-    for sensor, notes in zip(entry.sensors, entry.sensor_notes or [], strict=False):
-        lines += _sensor_findings(sensor, notes)
+        lines += _cut_off(method) + _theory_findings(name, method.summary)
+    if unsettled := [name for name, method in result.items() if method.is_still_falling]:
+        lines.append(f"{', '.join(unsettled)}: still converging, so not steady; raise run.rounds or the step size.")
+    lines += _sensor_findings(result)
+    fit = result.first.fit
     has_samples = result.first.main != "predicted" and not result.run_folder.manifest["sweep"]
     if fit and fit.mse_db is not None and has_samples:
         lines.append(
@@ -35,18 +31,11 @@ def findings(result: Result) -> list[str]:
     return lines
 
 
-def _is_still_falling(method: MethodResult) -> bool:
-    """Judged by theory or many trials, since one trial scatters too much, and only where nothing is meant to change."""
-    plan = method.plan
-    smooth = [c for source, c in method.courses.items() if source == PREDICTED or c.trials >= SMOOTH_TRIALS]
-    if plan.signal is None or plan.signal.flip_at is not None or any(f.round or f.until for f in plan.faults):
-        return False
-    for course in smooth:
-        rounds, msd = course.ledger.curve("msd", course.counted)
-        steady = msd[(rounds >= course.ledger.steady_from) & (msd > 0)]
-        if (fifth := len(steady) // 5) and steady[:fifth].mean() > STILL_FALLING * steady[-fifth:].mean():
-            return True
-    return False
+def _cut_off(method: MethodResult) -> list[str]:
+    nodes = [k for k, node in method.summary["nodes"].items() if node.get("heard_nobody")]
+    named = [k if method.entry.sensors[int(k)] == k else f"{k} ({method.entry.sensors[int(k)]})" for k in nodes]
+    who = f"{'node' if len(named) == 1 else 'nodes'} {', '.join(named[:20])}{', ...' * (len(named) > 20)}"
+    return [f"{method.name}: {who} heard nobody, and so learnt alone; check the links."] if named else []
 
 
 def _divergence(method: MethodResult) -> str:
@@ -62,16 +51,28 @@ def _divergence(method: MethodResult) -> str:
     return f"{method.name} diverged: {what}; {fix}."
 
 
-def _sensor_findings(sensor: str, notes: dict[str, Any]) -> list[str]:
-    if stuck := notes["stuck"]:
-        return [
-            f"Sensor {sensor} seems stuck: it reads {stuck['value']:g} for {stuck['steps']:,} steps from step "
-            f"{stuck['from_step']:,}. If so, exclude that value with data.missing or data.valid."
-        ]
-    if values := ", ".join(f"{value:g}" for value in notes["far_values"]):
-        advice = "If that marks a gap, add it to data.missing."
-        return [f"Sensor {sensor} repeatedly reads {values}, far from all else. {advice}"]
-    return []
+def _sensor_findings(result: Result) -> list[str]:
+    """What the gate refused, or where no method has it, what it would have been wise to."""
+    method = next((method for method in result.values() if method.plan.method.guard), result.first)
+    lines = []
+    for node in method.summary["nodes"].values():
+        sensor, notes = node["name"], node.get("data", {})
+        if refused := notes.get("refused"):
+            rows = f"{counted(node['refused_rows'], 'row')} not learnt, for " if node["refused_rows"] else ""
+            lines.append(f"Sensor {sensor}: {rows}{describe_refusals(refused)}.")
+        elif node["refused_rows"]:
+            lines.append(f"{method.name}: node {sensor} refused {counted(node['refused_rows'], 'row')}.")
+        elif stuck := notes.get("stuck"):
+            lines.append(
+                f"Sensor {sensor} seems stuck: it reads {stuck['value']:g} for {stuck['steps']:,} steps from step "
+                f"{stuck['from_step']:,}. If so, exclude that value with data.missing or data.valid."
+            )
+        elif values := ", ".join(f"{value:g}" for value in notes.get("far_values", ())):
+            advice = "If that marks a gap, add it to data.missing."
+            lines.append(f"Sensor {sensor} repeatedly reads {values}, far from all else. {advice}")
+    if any(notes.get("refused") for notes in method.entry.sensor_notes or []):
+        lines.append(f"{method.entry.samples}/{REFUSED} in the run folder lists every refused reading.")
+    return lines
 
 
 def theory_notes(result: Result) -> list[str]:

@@ -16,13 +16,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tomli_w
 
+from lmsnet.data.refusals import REFUSED, refusal_notes, refusals_csv
 from lmsnet_deploy.folder import CONTROL, FAULTS, PLAN, SAMPLES, Job
 from lmsnet_node import plugins
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.plugins import CODE
 from lmsnet_node.runtime.files import FORMAT, write_whole
 from lmsnet_node.settings import Plan
-from lmsnet_node.sources.recorded import Recorded
+from lmsnet_node.sources.recorded import Recorded, sample_files
 
 if TYPE_CHECKING:
     from lmsnet.experiment.study import Study
@@ -51,8 +52,7 @@ class Entry:
     def recording(self) -> list[Recorded]:
         if self.samples is None:
             return []
-        folder, per_round = self.job.root / self.samples, self.plan.run.samples_per_round
-        return [Recorded.read(folder / f"{k}.npy", self.plan.model, per_round) for k in self.plan.layout.nodes]
+        return [Recorded.read(self.job.root / self.samples, k, self.plan) for k in self.plan.layout.nodes]
 
 
 class RunFolder:
@@ -93,7 +93,7 @@ class RunFolder:
         entries: list[dict[str, Any]] = []
         for index, study in enumerate(studies):
             samples = _write_samples(path, study, index)
-            notes = study.recording.sensor_notes() if study.recording else None
+            notes = {guard: _sensor_notes(study, guard) for guard in {plan.method.guard for plan in study.plans}}
             for plan in study.plans:
                 own_name = plan.method.title
                 name = f"{own_name} [{sweep[0]}={sweep[1][index]}]" if sweep else own_name
@@ -107,7 +107,7 @@ class RunFolder:
                         "name": name,
                         "sensors": study.names,
                         "samples": samples,
-                        "sensor_notes": notes,
+                        "sensor_notes": notes[plan.method.guard],
                         "places": None if study.places is None else study.places.tolist(),
                         "swept": sweep and (own_name, sweep[1][index]),
                     }
@@ -181,8 +181,21 @@ def _write_samples(path: Path, study: "Study", index: int) -> str | None:
     name = f"{SAMPLES}/{index}" if index else SAMPLES
     (path / name).mkdir(parents=True)
     for node, columns in enumerate(study.recording.columns):
-        np.save(path / name / f"{node}.npy", columns, allow_pickle=False)
+        np.save(sample_files(path / name, node)[0], columns, allow_pickle=False)
+    if any(plan.method.guard for plan in study.plans):
+        guarded = study.recording.guarded
+        for node, verdicts in enumerate(guarded.verdicts or []):
+            np.save(sample_files(path / name, node)[1], verdicts, allow_pickle=False)
+        write_whole(path / name / REFUSED, refusals_csv(guarded, guarded.trained_steps(study.plans[0].run)))
     return name
+
+
+def _sensor_notes(study: "Study", guard: bool | None) -> list[dict[str, Any]] | None:
+    if study.recording is None:
+        return None
+    recording = study.recording.guarded if guard else study.recording
+    steps = recording.trained_steps(study.plans[0].run)
+    return [notes | {"refused": refusal_notes(recording, k, steps)} for k, notes in enumerate(recording.sensor_notes())]
 
 
 def _copy_code(path: Path, plan: Plan, source_folder: Path) -> None:

@@ -81,6 +81,11 @@ class Ledger:
         stops = np.append(starts[1:], totals.shape[1])
         return ((starts + stops) * width - 1) / 2, sums / np.where(weights > 0, weights, np.nan)
 
+    def steady_totals(self, nodes: list[NodeId]) -> Array:
+        """(points, SUMS and WEIGHTS, metrics) of these nodes together, over the steady rounds."""
+        width, steady_from, recall_from = self.bounds
+        return self.curves[:, nodes, steady_from // width : recall_from // width].sum(axis=1).swapaxes(0, 1)
+
     def arrays(self) -> dict[str, Array]:
         return {key.name: getattr(self, key.name) for key in fields(self)}
 

@@ -1,12 +1,14 @@
 """Reads the measured course of a method from its nodes' logs, however they ended."""
 
 import io
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 
-from lmsnet.results.course import FAILURES, Course, NodeFate, blend_shares
+from lmsnet.results.course import FAILURES, Course, NodeFate
 from lmsnet.results.ledger import Ledger
+from lmsnet.text import counted
 from lmsnet_deploy.folder import FAULTS, Job
 from lmsnet_node.arrays import Array
 from lmsnet_node.memory import from_json
@@ -14,46 +16,80 @@ from lmsnet_node.runtime import files, tally
 from lmsnet_node.settings import Plan
 from lmsnet_node.settings.fault import member_id
 
+BYTES_AT_ONCE, ROWS_AT_ONCE = 2**21, 2**15
+Tell = Callable[[str], None]
+
 
 def read_course(job: Job, plan: Plan, states: dict[int, str]) -> Course:
     """`states` says which members are "running" or "unreachable" now, which their logs cannot."""
-    by_member = {k: [_read_rows(boot) for boot in files.boots(job.member(k))] for k in plan.members}
+    boots = {k: files.boots(job.member(k)) for k in plan.members}
     faults = [fault for fault in files.read_records(job.root / FAULTS) if fault["method"] == plan.method.name]
-    reached = max((int(rows[-1, 0]) + 1 for by_boot in by_member.values() for rows in by_boot if len(rows)), default=0)
+    reached = max((files.logged_rounds(boot) for of_member in boots.values() for boot in of_member), default=0)
     ledger, fates, paces = Ledger.of(plan, reached), {}, []
-    for member, by_boot in by_member.items():
+    damage: list[str] = []
+    for member, of_member in boots.items():
         restarts = (fault for fault in faults if fault["kind"] == "restart" and member_id(fault["node"]) == member)
-        for restart, rows in zip(restarts, by_boot[1:], strict=False):
-            # The keeper could only go by the others' logs, which lag.
-            restart["round"] = int(max([restart["round"], *rows[:1, tally.ROUND]]))
-        paces += [_pace(rows, plan) for rows in by_boot]
         done = 0
-        for rows in filter(len, by_boot):
-            ledger.add(member, rows[rows[:, tally.ROUND] >= done])  # after a resume, some rounds come twice
-            done = max(done, int(rows[-1, tally.ROUND]) + 1)
-        fates[member] = _fate(job.member(member), done, states.get(member))
-    longest = max((rounds for rounds, _ in paces), default=0)
-    rates = [rounds / seconds for rounds, seconds in paces if seconds > 0 and rounds > longest / 2]
-    return Course(ledger, fates, faults, rounds_per_s=float(np.median(rates)) if rates else None)
+        for boot in of_member:
+            restart, pace = next(restarts, None) if boot != of_member[0] else None, Pace(plan)
+            for rows in filter(len, _read_rows(boot, damage.append)):
+                if restart:  # the keeper could only go by the others' logs, which lag
+                    restart["round"], restart = int(max(restart["round"], rows[0, tally.ROUND])), None
+                ledger.add(member, rows[rows[:, tally.ROUND] >= done])  # after a resume, some rounds come twice
+                done = max(done, int(rows[-1, tally.ROUND]) + 1)
+                pace.add(rows)
+            paces.append(pace)
+        fates[member] = _fate(job.member(member), done, states.get(member), damage.append)
+    longest = max((pace.rounds for pace in paces), default=0)
+    rates = [pace.rounds / pace.seconds for pace in paces if pace.seconds > 0 and pace.rounds > longest / 2]
+    remark = "; ".join(damage[:5]).replace(f"{job.root}/", "") + ("." if damage else "")
+    return Course(ledger, fates, faults, rounds_per_s=float(np.median(rates)) if rates else None, remark=remark)
 
 
-def _read_rows(boot: Path) -> Array:
-    path = boot / files.ROUNDS
-    text = b"".join(files.whole_lines(part).partition(b"\n")[2] for part in (files.older_part(path), path))
-    if not text:
-        return np.empty((0, len(files.COLUMNS)))
-    filled = text.replace(b",\n", b",nan\n").replace(b",,", b",nan,").replace(b",,", b",nan,")
+class Pace:
+    """The rounds and seconds of one boot, leaving out the start-up and the recall phase."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._began_s = plan, 0.0
+        self.rounds, self.seconds = -1, 0.0
+
+    def add(self, rows: Array) -> None:
+        rows = rows[(rows[:, tally.ROUND] < (self._plan.run.training_rounds or 0)) & (rows[:, tally.TIME] >= 0)]
+        if self.rounds < 0 and len(rows):
+            rows = rows[min(self._plan.layout.diameter + 1, len(rows) // 2) :]
+            self._began_s = rows[0, tally.TIME]
+        if len(rows):
+            self.rounds, self.seconds = self.rounds + len(rows), rows[-1, tally.TIME] - self._began_s
+
+
+def _read_rows(boot: Path, tell_damage: Tell) -> Iterator[Array]:
+    """In pieces of bounded size. A round that the log limit has removed gets the means of its stretch, and no time."""
+    digest = files.whole_lines(boot / files.DIGEST).partition(b"\n")[2]
+    for *means, length in _numbers(digest) if digest else ():
+        for start in range(0, int(length), ROWS_AT_ONCE):
+            rows = np.tile(means, (min(int(length) - start, ROWS_AT_ONCE), 1))
+            rows[:, tally.ROUND] += start + np.arange(len(rows))
+            rows[:, tally.TIME] = np.nan
+            yield rows
+    for path in filter(Path.exists, (files.older_part(boot / files.ROUNDS), boot / files.ROUNDS)):
+        damaged = 0
+        with path.open("rb") as file:
+            file.readline()
+            while text := file.read(BYTES_AT_ONCE) + file.readline():
+                lines = files.ROW.findall(text)
+                damaged += text.count(b"\n") - len(lines)
+                if lines:
+                    yield _numbers(b"".join(lines))
+        if damaged:
+            tell_damage(f"{path} has {counted(damaged, 'damaged line')}, left out of the figures")
+
+
+def _numbers(lines: bytes) -> Array:
+    filled = lines.replace(b",\n", b",nan\n").replace(b",,", b",nan,").replace(b",,", b",nan,")
     return np.loadtxt(io.BytesIO(filled), delimiter=",", ndmin=2)
 
 
-def _pace(rows: Array, plan: Plan) -> tuple[int, float]:
-    """Rounds and seconds, leaving out the start-up and the recall phase."""
-    rows = rows[rows[:, tally.ROUND] < (plan.run.training_rounds or 0)]
-    rows = rows[min(plan.layout.diameter + 1, len(rows) // 2) :]
-    return (len(rows) - 1, rows[-1, tally.TIME] - rows[0, tally.TIME]) if len(rows) else (0, 0.0)
-
-
-def _fate(folder: Path, rounds_done: int, state: str | None) -> NodeFate:
+def _fate(folder: Path, rounds_done: int, state: str | None, tell_damage: Tell) -> NodeFate:
     boots = files.boots(folder)
     if not boots:
         return NodeFate(state or "not run", boots=0)
@@ -62,8 +98,8 @@ def _fate(folder: Path, rounds_done: int, state: str | None) -> NodeFate:
         fate = NodeFate(last["event"], len(boots), last["round"], last.get("reason", ""))
     else:
         fate = NodeFate(state or "killed", len(boots), rounds_done)
-    if fate.status not in FAILURES and (model := files.last_model(folder)):
+    if fate.status not in FAILURES and (model := files.last_model(folder, tell_damage)):
         memory = model["memory"]
-        fate.weights, fate.dropped = from_json(model["weights"]), model["dropped"]
-        fate.blend = blend_shares(from_json(memory.get("learner", memory)))
+        fate.weights, fate.dropped = model["weights"] and from_json(model["weights"]), model["dropped"]
+        fate.read_learner(from_json(memory.get("learner", memory)))
     return fate

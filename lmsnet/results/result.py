@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from lmsnet.results.summary import summarise_method, summarise_run
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import require_choice
 from lmsnet_node.settings import Plan
+from lmsnet_node.settling import is_still_falling
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -77,6 +79,18 @@ class MethodResult:
         fates = (self.course.fates[node] for node in self.plan.layout.nodes)
         return np.array([lacking if fate.weights is None else fate.weights for fate in fates])
 
+    @cached_property
+    def is_still_falling(self) -> bool:
+        """Whether its steady rounds are not steady yet, by any course in which nothing is meant to change there."""
+        plan = self.plan
+        changes = [plan.signal.flip_at if plan.signal else None, *(at for f in plan.faults for at in (f.round, f.until))]
+        return any(
+            is_still_falling(course.ledger.steady_totals(course.counted), inf if source == PREDICTED else course.trials)
+            for source, course in self.courses.items()
+            if max(filter(None, [*changes, *(f["round"] for f in course.faults)]), default=-1)
+            < course.ledger.steady_from
+        )
+
     def plotted(self, source: str, metric: str) -> tuple[Array, Array]:
         """A course's network-wide curve at the resolution of a figure."""
         course = self.courses[source]
@@ -115,7 +129,7 @@ class Result(Mapping[str, MethodResult]):
                     courses[source] = Course.read(path)
             if main not in courses:  # also a simulation that was interrupted: it has no logs, so "not run"
                 courses[main] = read_course(entry.job, plan, (states or {}).get(entry.name, {}))
-            same_data = repr((entry.samples, plan.signal, plan.run, len(entry.sensors)))
+            same_data = repr((entry.samples, plan.signal, plan.run, plan.faults, plan.method.guard, len(entry.sensors)))
             if same_data not in references:
                 recording = entry.recording()
                 naive = baselines.persistence(plan, recording) if recording else None

@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING, Any
 from lmsnet.results import applications
 from lmsnet.results.baselines import persistence_level
 from lmsnet.results.course import FAILURES, Course
-from lmsnet.results.ledger import METRICS, RECALL, STEADY, WHOLE
+from lmsnet.results.ledger import RECALL, STEADY, WHOLE
 from lmsnet_node.assembly import Assembly
 from lmsnet_node.graph import COORDINATOR
 from lmsnet_node.memory import to_json
 from lmsnet_node.runtime.files import FORMAT
+from lmsnet_node.runtime.tally import STEADY_KEYS
 from lmsnet_node.settings import Plan
-from lmsnet_node.settings.method import is_users
+from lmsnet_node.settings.method import RINGS, is_users
 
 if TYPE_CHECKING:
     from lmsnet.results.result import MethodResult, Result
 
 Summary = dict[str, Any]
-STEADY_KEYS = [f"steady_{metric}_db" for metric in METRICS]
 
 
 def summarise_run(result: "Result") -> Summary:
@@ -78,11 +78,14 @@ def summarise_method(method: "MethodResult", source: str) -> Summary:
 
 
 def _levels(method: "MethodResult", course: Course, nodes: list[int]) -> Summary:
-    ledger = course.ledger
+    ledger, steady = course.ledger, course.ledger.levels(nodes, STEADY)
+    levels = dict(zip(STEADY_KEYS, steady, strict=True))
+    if method.is_still_falling and method.plan.revision > 1:
+        levels = dict.fromkeys(levels) | {key.replace("steady", "unsteady"): value for key, value in levels.items()}
     return {
         "mse_db": ledger.levels(nodes, WHOLE)[0],
         "persistence_mse_db": method.persistence and persistence_level(method.persistence, ledger, nodes),
-        **dict(zip(STEADY_KEYS, ledger.levels(nodes, STEADY), strict=True)),
+        **levels,
         "recall_mse_db": ledger.levels(nodes, RECALL)[0],
     }
 
@@ -96,18 +99,28 @@ def _node(method: "MethodResult", course: Course, node: int, figures: dict[str, 
         "boots": fate.boots,
         "rounds": round(rounds),
         "missed": round(missed),
+        "refused_rows": round(fate.refused_rows),
         **_levels(method, course, [node] if fate.status not in FAILURES else []),
         "weights": None if fate.weights is None else to_json(fate.weights),
     }
+    is_cut_off = fate.status not in FAILURES and _heard_nobody(method.plan, node, rounds, missed)
     optional = {
+        "heard_nobody": is_cut_off or None,
         "ended_in_round": fate.round if fate.status in (*FAILURES, "killed") else None,
         "reason": fate.reason,
         "dropped": {why: count for why, count in fate.dropped.items() if count},
-        "blend": fate.blend,
+        "blend": None if is_cut_off and method.plan.revision > 1 else fate.blend,
         "application": applications.in_units([figures or {}]),
         "data": entry.sensor_notes[node] if entry.sensor_notes and node != COORDINATOR else None,
     }
     return summary | {key: value for key, value in optional.items() if value or value == 0}
+
+
+def _heard_nobody(plan: Plan, node: int, rounds: float, missed: float) -> bool:
+    expected = 1 if plan.method.protocol in RINGS else len(plan.peers(node))  # in each round
+    trained = min(rounds, plan.run.training_rounds or rounds)
+    # The first of a ring starts from its predecessor's zeros, and a node's last bridge may be elected a round late.
+    return bool(plan.peers(node) and missed > 0 and missed >= expected * (trained - 1))
 
 
 def _multiplications(plan: Plan) -> float | None:

@@ -62,7 +62,12 @@ def _error_columns(result: Result) -> list[Column]:
     lacks_steady = any(m.summary["steady_mse_db"] is None and m.summary["mse_db"] is not None for m in result.values())
     whole: list[Column] = [("MSE dB", ("mse_db",), level)] if is_recorded or lacks_steady else []
     own: list[Column] = [(t, ("application", k), level if k.endswith("_db") else number) for k, t in TITLES.items()]
-    return [*whole, *steady, ("recall MSE dB", ("recall_mse_db",), level), *own]
+    unsteady: Column = (
+        f"{result.main_metric.upper()} dB, still falling",
+        (f"unsteady_{result.main_metric}_db",),
+        level,
+    )
+    return [*whole, *steady, unsteady, ("recall MSE dB", ("recall_mse_db",), level), *own]
 
 
 def methods_table(result: Result) -> TextTable:
@@ -101,6 +106,9 @@ def comparison_table(result: Result) -> TextTable:
         ("measured", (key,), level),
         ("gap to theory", ("predicted", "gap_db", key), gap),
         ("gap to simulation", ("simulated", "gap_db", key), gap),
+        ("not steady: theory", ("predicted", f"un{key}"), level),
+        ("not steady: simulated", ("simulated", f"un{key}"), level),
+        ("not steady: measured", (f"un{key}",), level),
         ("longest stall s", ("longest_stall_s",), level),
     ]
     return _tabulate("method", {name: method.summary for name, method in result.items()}, columns)
@@ -113,6 +121,7 @@ def nodes_table(result: Result, method: MethodResult) -> TextTable:
         ("boots", ("boots",), lambda boots: str(boots or ABSENT)),
         ("rounds", ("rounds",), count),
         ("missed", ("missed",), count),
+        ("refused", ("refused_rows",), lambda rows: count(rows or None)),
         *_error_columns(result),
         ("persistence dB", ("persistence_mse_db",), level),
         *(
@@ -134,6 +143,7 @@ def data_table(result: Result) -> TextTable | None:
         ("rows", ("data", "rows"), count),
         ("used", ("data", "used"), count),
         ("skipped", ("data", "skipped"), lambda why: ", ".join(f"{r}: {n:,}" for r, n in why.items()) or ABSENT),
+        ("refused", ("refused_rows",), lambda rows: count(rows or None)),
         ("leans on shared", ("blend", "shared"), lambda share: f"{share:.0%}"),
     ]
     return _tabulate("sensor", {node["name"]: node for node in blended.summary["nodes"].values()}, columns)

@@ -1,12 +1,12 @@
 """One batch of trials, carried through the virtual network as a leading array axis."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from lmsnet.results.course import KEPT_TRIALS, Course, NodeFate, blend_shares
+from lmsnet.results.course import KEPT_TRIALS, Course, NodeFate
 from lmsnet.results.ledger import Ledger, Spread
 from lmsnet.simulator.network import Process, VirtualNetwork
 from lmsnet_coordinator.assembly import NetworkAssembly
@@ -27,16 +27,14 @@ class Batch:
     index: int
     trials: int
     code: Path | None = None
-    columns: list[Array] | None = None  # of a recording
+    recording: Sequence[Recorded] = ()
 
     def run(self, progress: Callable[[float], None] | None = None) -> Course:
         plan = self.plan
         # A single trial has no leading axis, and so does the very arithmetic of a real node.
         assembly = NetworkAssembly(plan, self.code, (self.trials,) if self.trials > 1 else (), self.index)
-        per_round = plan.run.samples_per_round
-        sources = {k: Recorded(columns, plan.model, per_round) for k, columns in enumerate(self.columns or [])}
         meter = Meter(plan, self.trials, progress)
-        network = VirtualNetwork(assembly, meter.drain, sources)
+        network = VirtualNetwork(assembly, meter.drain, dict(enumerate(self.recording)))
         network.run()
         fates = {k: _fate(process, self.trials) for k, process in network.processes.items()}
         return Course(meter.ledger, fates, network.faults_done, self.trials, meter.spread.moments())
@@ -77,7 +75,8 @@ def _fate(process: Process, trials: int) -> NodeFate:
     member = process.member
     fate = NodeFate(process.state, process.boots, member.round, process.reason, dict(member.dropped))
     if process.state not in ("diverged", "crashed"):
-        weights = member.learner.weights.reshape(trials, -1)
-        fate.weights, fate.by_trial = weights.mean(axis=0), weights[:KEPT_TRIALS]
-        fate.blend = blend_shares(member.learner.save())
+        fate.read_learner(member.learner.save())
+        if (model := member.learner.model) is not None:
+            weights = model.reshape(trials, -1)
+            fate.weights, fate.by_trial = weights.mean(axis=0), weights[:KEPT_TRIALS]
     return fate

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from lmsnet.results.course import Course
 from lmsnet.simulator.batch import Batch
-from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput
 from lmsnet_node.settings import Plan
+from lmsnet_node.sources.recorded import Recorded
 
 LARGEST_BATCH = 1000
 NUMBERS_PER_BATCH = 35_000_000  # 280 MB
 WORTH_A_PROCESS = 40_000  # node-rounds
 
-SimulationInput = tuple[Plan, Path | None, list[Array] | None]  # with its code folder and its recording
+SimulationInput = tuple[Plan, Path | None, list[Recorded]]  # with its code folder and its recording
 
 
 def batch_sizes(plan: Plan) -> list[int]:
@@ -34,8 +34,8 @@ def simulate_all(
 ) -> Iterator[Course]:
     """One course per task, in order. `progress` gets each further share of the whole."""
     groups = [
-        [Batch(plan, index, size, code, columns) for index, size in enumerate(batch_sizes(plan))]
-        for plan, code, columns in tasks
+        [Batch(plan, index, size, code, recording) for index, size in enumerate(batch_sizes(plan))]
+        for plan, code, recording in tasks
     ]
     batches = [batch for group in groups for batch in group]
     with _results(batches, lambda share: progress(share / len(batches)), workers, scheduler) as results:

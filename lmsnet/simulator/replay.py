@@ -50,14 +50,15 @@ def read_stints(node: NodeId, folder: Path) -> list[Stint]:
             if event["event"] == "joined":
                 done = max((stint.stop for stint in stints), default=0)
                 stints.append(Stint(node, event["boot"], event["round"], event["memory"], logged, done))
+            elif len(stints) == first:
+                continue
             elif event["event"] == "hearing":
                 stints[-1].hearing[event["round"]] = {int(k): heard for k, heard in event["boots"].items()}
             elif event["event"] == "left behind":
                 stints[-1].stop = event["round"]
-        if (boot / files.MODEL).exists():
-            model = files.read_model(boot)
+        if model := files.read_model(boot):
             for stint in stints[first:]:
-                if stint.start < model["round"] <= stint.stop:
+                if stint.start < model["round"] <= stint.stop and model["weights"] is not None:
                     stint.saved = model["round"], from_json(model["weights"])
     return stints
 
@@ -123,7 +124,7 @@ class Replay:
                 self._complete(stint, number, samples, stint.algorithm.learner.score(samples), ((), ()), {})
                 survivors.append(stint)
                 continue
-            rest = stint.algorithm.round(number, samples)
+            rest = stint.algorithm.play(number, samples)
             try:
                 exchange = next(rest)
             except StopIteration as end:

@@ -6,6 +6,7 @@ from pathlib import Path
 from lmsnet_node import plugins
 from lmsnet_node.filters import CG, LMS, NLMS, RLS, Filter, Huber, MomentRLS, partial
 from lmsnet_node.filters.blend import Blend
+from lmsnet_node.filters.moment_rls import TRUSTED_ROWS
 from lmsnet_node.filters.scaled import Scaled
 from lmsnet_node.filters.users import UsersFilter
 from lmsnet_node.graph import NodeId
@@ -40,6 +41,10 @@ class Assembly:
     def __post_init__(self) -> None:
         self.chance = Chance(self.plan.run.seed, self.batch, self.trials)
 
+    @property
+    def trusted_rows(self) -> int:
+        return TRUSTED_ROWS if self.plan.revision > 1 else 0
+
     def member(self, node: NodeId, boot: int, now: float, source: Source | None = None) -> Member:
         """`source` holds recorded or live samples; a synthetic signal needs none."""
         method = self.plan.method
@@ -53,7 +58,8 @@ class Assembly:
     def synthetic(self, node: NodeId) -> Synthetic:
         assert self.plan.signal
         faults = [f for f in self.plan.faults if f.kind in SENSOR_FAULTS and f.target == node]
-        return Synthetic(self.plan.signal, node, self.chance, self.plan.run.samples_per_round, faults)
+        per_round, guard = self.plan.run.samples_per_round, bool(self.plan.method.guard)
+        return Synthetic(self.plan.signal, node, self.chance, per_round, faults, guard)
 
     def channel(self, member: NodeId) -> Channel | None:
         faults = [fault for fault in self.plan.faults if fault.kind in LINK_FAULTS]
@@ -94,7 +100,8 @@ class Assembly:
         if model.offsets and model.spreads:
             filter_ = Scaled(filter_, model.offsets, model.spreads)
         if method.blend and blended:
-            filter_ = Blend(filter_, MomentRLS(method.forgetting, model.intercept), model.persistence)
+            own = MomentRLS(method.forgetting, model.intercept, self.trusted_rows)
+            filter_ = Blend(filter_, own, model.persistence, self.trusted_rows)
         return Learner(filter_, self.trials, model.taps, model.dtype)
 
     def filter(self, node: NodeId) -> Filter:
@@ -113,7 +120,7 @@ class Assembly:
             case "cg":
                 return CG(method.forgetting, method.eta, method.delta, selector)
             case "moment-rls":
-                return MomentRLS(method.forgetting**share, model.intercept)
+                return MomentRLS(method.forgetting**share, model.intercept, self.trusted_rows)
         offered = {"mu": mu, "forgetting": method.forgetting, "taps": model.taps}
         return UsersFilter(plugins.instantiate(method.filter or "", Filter, self.code, offered | method.options))
 

@@ -24,7 +24,7 @@ class Metrics(NamedTuple):
 
 
 def measure(outcomes: Sequence[Outcome], filter_: Filter) -> Metrics:
-    errors = [o.errors[o.samples.unscored :] if o.samples.unscored else o.errors for o in outcomes]
+    errors = [o.errors if o.samples.scored is None else o.errors[o.samples.scored] for o in outcomes]
     counts = np.fromiter(map(len, errors), int)
     joined = np.concatenate(errors)
     mse = _mean_by_round(power(joined), counts)

@@ -6,6 +6,7 @@ import numpy as np
 
 from lmsnet_node.arrays import Array, Shape, power
 from lmsnet_node.filters.base import Filter
+from lmsnet_node.memory import Memory
 
 SCORE_FORGETTING = 0.99
 SHARPNESS = 4
@@ -13,7 +14,14 @@ CATCH_UP_ROWS = 100
 SHARED, OWN, PERSISTENCE = range(3)
 
 
-def shares(scores: Array, own_counts: bool) -> Array:
+def saved_shares(memory: Memory) -> Array:
+    """Those of a blend's weights, from the blend as it is saved."""
+    if memory["rows"] < memory.get("trusted_rows", 0):
+        return np.eye(len(memory["scores"]))[SHARED]
+    return _shares(memory["scores"], memory["rows"] >= memory["own_counts_from"])
+
+
+def _shares(scores: Array, own_counts: bool) -> Array:
     scores = scores + 1e-300  # equal shares while all are 0
     if not own_counts:
         scores[OWN] = np.inf
@@ -25,14 +33,15 @@ class Blend(Filter):
     """A convex mix of the shared model, a model of this node's rows alone, and persistence.
 
     Each has a score S = 0.99 S + e^2, and a weight proportional to S^-4. The mix is still one linear
-    model. Only recordings are blended, so there is no axis of trials.
+    model. Until the node has had `trusted_rows`, its scores are luck, so the weights that it saves are the shared
+    model's. Only recordings are blended, so there is no axis of trials.
     """
 
     can_run_away = False
-    counters = ("rows", "own_counts_from")
+    counters = ("rows", "own_counts_from", "trusted_rows")
 
-    def __init__(self, shared: Filter, own: Filter, persistence: int | None) -> None:
-        self.shared, self.own, self.persistence = shared, own, persistence
+    def __init__(self, shared: Filter, own: Filter, persistence: int | None, trusted_rows: int) -> None:
+        self.shared, self.own, self.persistence, self.trusted_rows = shared, own, persistence, trusted_rows
         self.scores = np.zeros(2 if persistence is None else 3)
         self.rows = self.own_counts_from = 0
 
@@ -44,11 +53,8 @@ class Blend(Filter):
         if self.rows < CATCH_UP_ROWS:
             self.own_counts_from = CATCH_UP_ROWS
 
-    def mix(self) -> Array:
-        return shares(self.scores, own_counts=self.rows >= self.own_counts_from)
-
     def adapt(self, w: Array, u: Array, d: Any) -> tuple[Array, Any]:
-        mix = self.mix()
+        mix = _shares(self.scores, own_counts=self.rows >= self.own_counts_from)
         state, shared_error = self.shared.adapt(w, u, d)
         self.own_state, own_error = self.own.adapt(self.own_state, u, d)
         naive = [] if self.persistence is None else [d - u[self.persistence]]
@@ -65,7 +71,7 @@ class Blend(Filter):
         return self.shared.idle(state, steps)
 
     def weights(self, state: Array) -> Array:
-        mix = self.mix()
+        mix = saved_shares(vars(self))
         w = mix[SHARED] * self.shared.weights(state) + mix[OWN] * self.own.weights(self.own_state)
         if self.persistence is not None:
             w[self.persistence] += mix[PERSISTENCE]

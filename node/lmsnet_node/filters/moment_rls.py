@@ -13,6 +13,7 @@ CONSTANT_BELOW = 1e-10  # variance over squared mean
 HUBER_DEVIATIONS = 3.0
 ROWS_TO_JUDGE_ERRORS = 10
 ROWS_TO_DISTRUST = 30
+TRUSTED_ROWS = 50  # a model of fewer is not to be relied on
 # Places in the state. G starts with the count, since x starts with 1.
 COUNT, MOMENTS, ERROR_SUM, ERROR_COUNT = 0, slice(-2), -2, -1
 
@@ -22,14 +23,15 @@ class MomentRLS(Filter):
 
     The slopes solve (C_uu + ridge / n diag C_uu) w = C_ud, with the covariance C and the count n from G.
     q = min(1, 3 sigma / |e|) plays down outliers. The state is G, then the sum and count behind sigma^2.
-    With `intercept`, u[0] must be 1.
+    With `intercept`, u[0] must be 1. Steps without a sample forget too, but only down to `kept_rows`.
     """
 
     can_run_away = False
 
-    def __init__(self, forgetting: float = 0.99, intercept: bool = False) -> None:
+    def __init__(self, forgetting: float = 0.99, intercept: bool = False, kept_rows: float = TRUSTED_ROWS) -> None:
         require_forgetting(forgetting)
         self.forgetting, self.intercept = forgetting, intercept
+        self._kept_rows = kept_rows if forgetting == 1 else min(kept_rows, 0.5 / (1 - forgetting))
         self._solved: tuple[Array, Array] | None = None
 
     def start(self, shape: Shape, taps: int, dtype: type) -> Array:
@@ -55,7 +57,8 @@ class MomentRLS(Filter):
         return state, e
 
     def idle(self, state: Array, steps: int) -> Array:
-        return self.forgetting**steps * state
+        to_the_floor = self._kept_rows / np.maximum(state[..., :1].real, TINY)
+        return np.minimum(np.maximum(self.forgetting**steps, to_the_floor), 1.0) * state
 
     def weights(self, state: Array) -> Array:
         if self._solved is None or self._solved[0] is not state:

@@ -37,3 +37,10 @@ class Scaled(Wrapper):
         w = self.inner.weights(state) * d_spread / u_spread
         w[..., 0] += d_offset - dot(w, u_offset)
         return w
+
+    def z_scored(self, weights: Array) -> Array:
+        """The inner filter's weights that stand for these."""
+        (u_offset, u_spread), (d_offset, d_spread) = self._inputs, self._target
+        w = weights.copy()
+        w[..., 0] -= d_offset - dot(weights, u_offset)
+        return w * u_spread / d_spread

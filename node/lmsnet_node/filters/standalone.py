@@ -1,5 +1,7 @@
 """A filter on its own, with no network."""
 
+from collections import deque
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,16 @@ from lmsnet_node.errors import Diverged, require, require_range
 from lmsnet_node.filters.base import Filter
 from lmsnet_node.filters.users import UsersFilter
 
+REMEMBERED_SAMPLES = 100_000  # besides those of the last call
+
 
 class Adaptive:
     """Holds a filter's weights and delay line between calls, so a signal may be cut up in any way.
 
     `x` is the input signal, one sample or many, and goes through a delay line of `taps`.
     A two-dimensional `x`, or a vector with a single `d`, is taken as ready regressors.
+
+    Each sample moves the delay line once: `learn` recognises samples that `predict` has just been given.
     """
 
     def __init__(self, filter: Filter, taps: int) -> None:
@@ -26,6 +32,8 @@ class Adaptive:
         self.filter, self.taps = filter, taps
         self._state = filter.start((), taps, float)
         self._past: Array = np.zeros(taps - 1)
+        self._predicted: deque[Array] = deque()  # the regressors of each call of `predict`, until they are learnt
+        self._predicted_count = 0
 
     @property
     def weights(self) -> Array:
@@ -35,7 +43,10 @@ class Adaptive:
         """Adapt, and return the a-priori errors in the shape of `d`."""
         x, d = _numbers("x", x), _numbers("d", d)
         require(d.ndim <= 1, f"d has shape {d.shape}; give one number or a vector")
-        u, past = self._regressors(x[None] if d.ndim == 0 and x.ndim == 1 else x)
+        x = x[None] if d.ndim == 0 and x.ndim == 1 else x
+        predicted, waiting = self._find_predicted(x.reshape(-1)) if self._predicted and x.ndim < 2 else ([], 0)
+        u, past = self._regressors(x.reshape(-1)[sum(map(len, predicted)) :] if predicted else x)
+        u = np.concatenate([*predicted, u]) if predicted else u
         require(len(u) == d.size, f"x has {len(u)} samples and d has {d.size}; they must be equally long")
         state = self._state.astype(np.result_type(self._state, u, d), copy=False)
         try:
@@ -47,13 +58,39 @@ class Adaptive:
         if not finite:
             raise Diverged("the filter diverged; lower its step size, or scale the input to a power near 1")
         self._state, self._past = state, past
+        if self._predicted and x.ndim < 2 and x.size:
+            self._forget_predicted(keep=waiting)
         return errors.reshape(d.shape)[()]
 
     def predict(self, x: ArrayLike) -> Any:
         """The output with frozen weights. The delay line moves on."""
         x = _numbers("x", x)
         u, self._past = self._regressors(x)
+        if x.ndim < 2 and x.size:
+            self._forget_predicted(keep=REMEMBERED_SAMPLES)
+            self._predicted.append(u)
+            self._predicted_count += len(u)
         return (u @ self.weights).reshape(x.shape[:1])[()]
+
+    def _find_predicted(self, x: Array) -> tuple[list[Array], int]:
+        """The regressors that `predict` has made of these samples, and how many later ones it has made.
+
+        The samples are those of its latest calls, or else the earliest that are not learnt yet.
+        """
+        latest = _enough(reversed(self._predicted), len(x))[::-1]
+        if np.array_equal(np.concatenate([u[:, 0] for u in latest]), x):
+            return latest, 0
+        *earliest, last = _enough(self._predicted, len(x))
+        earliest.append(last[: len(x) - sum(map(len, earliest))])
+        samples = np.concatenate([u[:, 0] for u in earliest])
+        return (earliest, self._predicted_count - len(samples)) if (samples == x[: len(samples)]).all() else ([], 0)
+
+    def _forget_predicted(self, keep: int) -> None:
+        while (excess := self._predicted_count - keep) > 0:
+            oldest = self._predicted.popleft()
+            self._predicted_count -= min(len(oldest), excess)
+            if len(oldest) > excess:
+                self._predicted.appendleft(oldest[excess:])
 
     def _regressors(self, x: Array) -> tuple[Array, Array]:
         if x.ndim >= 2:
@@ -62,6 +99,16 @@ class Adaptive:
         history = np.concatenate([self._past, x.reshape(-1)])
         u = delay_line(history, self.taps) if x.size else np.empty((0, self.taps))
         return u, history[x.size :].copy()
+
+
+def _enough(pieces: Iterable[Array], count: int) -> list[Array]:
+    """The first pieces, until they hold this many rows."""
+    taken = []
+    for piece in pieces:
+        taken.append(piece)
+        if (count := count - len(piece)) <= 0:
+            break
+    return taken
 
 
 def _numbers(name: str, values: ArrayLike) -> Array:

@@ -26,6 +26,13 @@ class Algorithm(Remembering):
         """Yield each exchange and get back what was heard in it. Return the a-priori errors."""
         raise NotImplementedError
 
+    def play(self, number: int, samples: Samples) -> Round:
+        """`round`, as drivers call it: no algorithm, rule or neighbour gets to see a refused row."""
+        return self.round(number, samples) if samples.refused is None else self._screened_round(number, samples)
+
+    def _screened_round(self, number: int, samples: Samples) -> Round:
+        return samples.with_refused((yield from self.round(number, self.learner.screen(samples))))
+
     def fits(self, data: Payload) -> bool:
         """Whether a message has the shape that this algorithm sends."""
         return data.side is None and data.vector is not None and data.vector.shape == self.learner.state.shape

@@ -1,5 +1,7 @@
 """A filter together with the state that protocols share."""
 
+from typing import Any
+
 import numpy as np
 
 from lmsnet_node.arrays import Array, Shape, all_finite, dot, inner, power
@@ -13,6 +15,8 @@ UNSTABLE_DB = 20  # the same for a steady error, judged when the run is over
 
 
 class Learner(Remembering):
+    refused_rows: Any = 0.0  # of several trials, the mean
+
     def __init__(self, filter: Filter, shape: Shape, taps: int, dtype: type) -> None:
         self.filter = filter
         self.state = filter.start(shape, taps, dtype)
@@ -22,8 +26,22 @@ class Learner(Remembering):
     def weights(self) -> Array:
         return self.filter.weights(self.state)
 
+    @property
+    def model(self) -> Array | None:
+        """The weights, unless nothing has been learnt or heard."""
+        return self.weights if self.state.any() else None
+
+    def screen(self, samples: Samples) -> Samples:
+        """Predict and count the refused rows, and return the others. `samples.with_refused` joins their errors."""
+        assert samples.refused is not None
+        samples.predictions = dot(samples.u, self.weights)
+        self.refused_rows += samples.refused.sum(axis=0).mean()
+        return samples.admitted()
+
     def learn(self, samples: Samples) -> Array:
         """Take the local steps of one round, and return their a-priori errors."""
+        if samples.refused is not None:
+            return samples.with_refused(self.learn(self.screen(samples)))
         u, d = samples.u, samples.d
         state = self.filter.idle(self.state, samples.gaps) if samples.gaps else self.state
         try:

@@ -166,7 +166,7 @@ class LockStep(Member):
         if now < (due := self.timetable.due(self.round)):
             return due
         self._samples = self.source.take(self.round)
-        self._rest_of_round = self.algorithm.round(self.round, self._samples)
+        self._rest_of_round = self.algorithm.play(self.round, self._samples)
         self._began_at, self._missed, self.is_mid_round = now, 0, True
         self._continue_round(None, now)
         return inf if self._awaited else now

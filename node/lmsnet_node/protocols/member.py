@@ -15,6 +15,8 @@ from lmsnet_node.protocols.timetable import Timetable
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.samples import Samples, Source
 
+SOURCE = "source"  # where a snapshot keeps what a live source has learnt of its sensor
+
 
 @dataclass
 class Parts:
@@ -55,11 +57,14 @@ class Member(Presence):
         """Set `snapshot` now, or else when the present round ends."""
         self._wants_snapshot = self.is_mid_round
         if not self.is_mid_round:
-            self.snapshot = Snapshot(self.round, self.learner.weights, self.remembered.save())
+            of_source = {SOURCE: self.source.save()} if isinstance(self.source, Remembering) else {}
+            self.snapshot = Snapshot(self.round, self.learner.model, self.remembered.save() | of_source)
 
     def resume(self, round_: int, memory: Memory) -> None:
         """Start from a saved model. Running neighbours will still override its round and shared state."""
         self.remembered.load(memory)
+        if isinstance(self.source, Remembering) and SOURCE in memory:
+            self.source.load(memory[SOURCE])
         self.round, self.step = round_, round_ * STEPS_PER_ROUND - 1
 
     def advance(self, now: float) -> None:

@@ -84,7 +84,7 @@ class Snapshot(NamedTuple):
     """A member between two rounds."""
 
     round: int  # the next one
-    weights: Array
+    weights: Array | None  # None if nothing has been learnt or heard
     memory: dict[str, Any]
 
 

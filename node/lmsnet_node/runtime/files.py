@@ -2,6 +2,9 @@
 
 import json
 import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +12,13 @@ from lmsnet_node.graph import COORDINATOR, NodeId
 
 FORMAT = 1  # of run folders, summaries and models
 ROUNDS, EVENTS, MODEL, STDERR = "rounds.csv", "events.jsonl", "model.json", "stderr.log"
+DIGEST = "rounds.digest.csv"  # stands for the rounds that a log limit has removed
 COLUMNS = ("round", "time_s", "wait_s", "missed", "messages", "bytes", "samples", "mse", "emse", "msd")
 ENDINGS = ("finished", "stopped", "diverged", "crashed", "refused")
+
+MODEL_KEYS = {"round", "weights", "dropped", "settings", "memory"}
+# A whole line of numbers. A power cut can leave others, such as a run of NULs.
+ROW = re.compile(rb"^\d+(?:,(?:-?\d+(?:\.\d*)?(?:e[+-]?\d+)?)?){%d}\n" % (len(COLUMNS) - 1), re.M)
 
 Record = dict[str, Any]
 
@@ -31,20 +39,28 @@ def new_boot(folder: Path) -> Path:
     return path
 
 
-def read_model(boot: Path) -> Record:
-    return json.loads((boot / MODEL).read_bytes())
+def read_model(boot: Path) -> Record | None:
+    """None if the boot saved none, or it is damaged."""
+    model = _record((boot / MODEL).read_bytes()) if (boot / MODEL).exists() else None
+    return model if model and model.keys() >= MODEL_KEYS else None
 
 
-def last_model(folder: Path) -> Record | None:
-    saved = [boot for boot in boots(folder) if (boot / MODEL).exists()]
-    return read_model(saved[-1]) if saved else None
+def last_model(folder: Path, tell_damage: Callable[[str], None] = lambda text: None) -> Record | None:
+    """The last one that is whole."""
+    for boot in reversed(boots(folder)):
+        if model := read_model(boot):
+            return model
+        if (boot / MODEL).exists():
+            tell_damage(f"{boot / MODEL} is damaged, and is passed over")
+    return None
 
 
 def write_whole(path: Path, content: str | bytes, sync: bool = True) -> None:
     """Readers see the old file or the new one, never a part."""
     temporary = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        with temporary.open("wb") as file:
+        temporary.unlink(missing_ok=True)  # a link of that name must not be followed
+        with temporary.open("xb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             if sync:
@@ -67,7 +83,14 @@ def whole_lines(path: Path, last_bytes: int | None = None) -> bytes:
 
 
 def read_records(path: Path, last_bytes: int | None = None) -> list[Record]:
-    return [json.loads(line) for line in whole_lines(path, last_bytes).splitlines()]
+    return list(filter(None, map(_record, whole_lines(path, last_bytes).splitlines())))
+
+
+def _record(text: bytes) -> Record | None:
+    """None for what is damaged."""
+    with suppress(ValueError, RecursionError):
+        return record if isinstance(record := json.loads(text.strip(b"\0").decode()), dict) else None
+    return None
 
 
 def older_part(path: Path) -> Path:
@@ -85,8 +108,9 @@ class Log:
         self._file = self._path.open("ab", buffering=0)
         self._write(self._header)
 
-    def append(self, lines: str) -> None:
+    def append(self, lines: str, before_moving: Callable[[], None] = lambda: None) -> None:
         if self._limit_bytes and self._file.tell() + len(lines) > self._limit_bytes / 2:
+            before_moving()
             self._file.close()
             self._path.replace(older_part(self._path))
             self._open()
@@ -106,11 +130,11 @@ class Log:
 
 
 def last_rows(boot: Path, last_bytes: int) -> list[list[float]]:
-    lines = [line for line in whole_lines(boot / ROUNDS, last_bytes).splitlines() if line[:1].isdigit()]
-    return [[float(cell or "nan") for cell in line.split(b",")] for line in lines]
+    lines = ROW.findall(whole_lines(boot / ROUNDS, last_bytes))
+    return [[float(cell or "nan") for cell in line[:-1].split(b",")] for line in lines]
 
 
 def logged_rounds(boot: Path) -> int:
     """The round after the last one in its log."""
-    rows = last_rows(boot, 1024)
+    rows = last_rows(boot, 2**14)
     return int(rows[-1][0]) + 1 if rows else 0

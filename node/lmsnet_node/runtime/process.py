@@ -15,6 +15,7 @@ import numpy as np
 
 from lmsnet_node.assembly import Assembly
 from lmsnet_node.errors import BadInput, Diverged, require
+from lmsnet_node.filters.scaled import Scaled
 from lmsnet_node.graph import NodeId
 from lmsnet_node.memory import from_json
 from lmsnet_node.protocols.member import Member
@@ -51,7 +52,10 @@ def live_once(
 ) -> Ending:
     """Adds a boot to `folder`. Raises BadInput if the member cannot start, and OSError if it cannot write."""
     plan = assembly.plan
-    saved = files.last_model(folder) if resume else None
+    warnings: list[str] = []
+    saved = files.last_model(folder, warnings.append) if resume else None
+    if resume and not saved:
+        warnings.append(f"{folder} holds no model to resume, so this node starts afresh")
     if saved:
         _require_same_model(saved, plan, folder)
     faults = _faults_to_come(plan, node, folder if resume else None)
@@ -66,8 +70,10 @@ def live_once(
             try:
                 member = assembly.member(node, secrets.randbelow(2**31) + 1, monotonic(), source)
                 member.tell("started", pid=os.getpid(), listen=str(wiring.listen))
+                for text in warnings:
+                    member.tell("warning", text=text)
                 if saved:
-                    member.resume(saved["round"], from_json(saved["memory"]))
+                    _resume(member, saved, plan)
                 wire = Wire(plan.model.dtype, wiring.reply_address if wiring.by_hand else "")
                 agent = Agent(member, links, wire, recorder, observer or Observer(), faults)
                 for number in (signal.SIGINT, signal.SIGTERM):
@@ -90,12 +96,22 @@ def live_once(
 
 def _require_same_model(saved: files.Record, plan: Plan, folder: Path) -> None:
     ours = plan.agreement()
-    for key in ("protocol", "filter", "taps", "numbers", "target", "inputs", "scaling"):
+    for key in ("protocol", "filter", "taps", "numbers", "target", "inputs"):
         require(
             saved["settings"][key] == ours[key],
             f"the model saved in {folder} has {key} = {saved['settings'][key]}, and this node has {ours[key]}; "
             "drop --resume or choose another --out",
         )
+
+
+def _resume(member: Member, saved: files.Record, plan: Plan) -> None:
+    """The scaling follows the rounds that are trained on, so it may have changed. The weights in raw units hold."""
+    member.resume(saved["round"], from_json(saved["memory"]))
+    learner = member.learner
+    if saved["settings"]["scaling"] != plan.agreement()["scaling"] and saved["weights"] is not None:
+        weights = from_json(saved["weights"])
+        require(weights.shape == learner.state.shape, "the saved model has another scaling; drop --resume")
+        learner.state = learner.filter.z_scored(weights) if isinstance(learner.filter, Scaled) else weights
 
 
 def _faults_to_come(plan: Plan, node: NodeId, earlier_lives: Path | None) -> dict[int, Fault]:

@@ -15,7 +15,7 @@ from lmsnet_node.memory import to_json
 from lmsnet_node.metrics import as_rows, measure
 from lmsnet_node.protocols.messages import Event, Outcome, Snapshot
 from lmsnet_node.runtime import files
-from lmsnet_node.runtime.tally import MISSED, MSE, ROUND, TIME
+from lmsnet_node.runtime.tally import MISSED, MSE, ROUND, STRETCHES, TIME, Tally
 from lmsnet_node.settings import Plan
 
 
@@ -25,8 +25,10 @@ class Recorder:
         self.save_every_s = plan.save_every_s
         self._about = {"inputs": plan.model.inputs, "method": asdict(plan.method), "settings": plan.agreement()}
         limit = plan.run.log_limit_mb and plan.run.log_limit_mb * 1e6
-        self._rounds = files.Log(boot_folder / files.ROUNDS, ",".join(files.COLUMNS) + "\n", limit and 0.9 * limit)
+        self._rounds = files.Log(boot_folder / files.ROUNDS, ",".join(files.COLUMNS) + "\n", limit and 0.85 * limit)
         self._events = files.Log(boot_folder / files.EVENTS, "", limit and 0.1 * limit)
+        self._tally = Tally(plan, most=min(max(int(limit / 4000), 4), STRETCHES)) if limit else None
+        self._digest_path, self._digest = boot_folder / files.DIGEST, ""
 
     def event(self, event: Event) -> None:
         record = {"event": event.kind, "round": event.round, "time": round(time.time(), 3), **event.details}
@@ -38,14 +40,23 @@ class Recorder:
         """Returns the rows, in the order of `files.COLUMNS`."""
         rows = as_rows(outcomes, measure(outcomes, filter_))
         rows[:, TIME] -= self._started_at
-        self._rounds.append(_as_csv(rows))
+        self._rounds.append(_as_csv(rows), before_moving=self._write_digest)
+        if self._tally:
+            self._tally.add(rows)
         return rows
+
+    def _write_digest(self) -> None:
+        """The older part of the log is about to go. What stands for it was made when that part was closed."""
+        assert self._tally
+        if self._digest:
+            files.write_whole(self._digest_path, ",".join((*files.COLUMNS, "rounds")) + "\n" + self._digest)
+        self._digest = _as_lines([(int(row[0]), *row[1:-1], int(row[-1])) for row in self._tally.as_means().tolist()])
 
     def model(self, snapshot: Snapshot, dropped: Counter[str]) -> None:
         model = {
             "format": files.FORMAT,
             "round": snapshot.round,
-            "weights": to_json(snapshot.weights),
+            "weights": None if snapshot.weights is None else to_json(snapshot.weights),
             "dropped": dropped,
             **self._about,
             "memory": to_json(snapshot.memory),
@@ -58,8 +69,12 @@ class Recorder:
 
 
 def _as_csv(rows: Array) -> str:
-    """By way of JSON, which is several times faster than formatting each number. NaN becomes an empty cell."""
     counts, times = rows[:, :MSE].T.astype(int), rows[:, TIME:MISSED].T.round(4)
     columns = counts[ROUND].tolist(), *times.tolist(), *counts[MISSED:].tolist(), *rows[:, MSE:].T.tolist()
-    table = msgspec.json.encode(list(zip(*columns, strict=True))).decode()
-    return table[2:-2].replace("],[", "\n").replace("null", "") + "\n"
+    return _as_lines(list(zip(*columns, strict=True)))
+
+
+def _as_lines(rows: list[tuple[float, ...]]) -> str:
+    """By way of JSON, which is several times faster than formatting each number. NaN becomes an empty cell."""
+    table = msgspec.json.encode(rows).decode()
+    return table[2:-2].replace("],[", "\n").replace("null", "") + "\n" if rows else ""

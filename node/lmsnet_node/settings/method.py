@@ -70,6 +70,7 @@ class Method(Table):
     threshold: float = 0.3
     flat_below: float = 1e-12
     blend: bool | None = None
+    guard: bool | None = None
     options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -112,7 +113,7 @@ class Method(Table):
             return (0.5 if self.has_step else 0.1) / max(degree, 1)
         return self.penalty * (self.effective_mu if self.has_step else 1.0)
 
-    def resolved(self, taps: int, recorded: bool) -> "Method":
+    def resolved(self, taps: int, recorded: bool, by_hand: bool = False) -> "Method":
         """Fill in the defaults that depend on the data, and refuse what is unsound."""
         protocol = self.protocol_name
         carries_moments = protocol not in (*DLMS, "convex") and self.weights != "adaptive-distance"
@@ -131,6 +132,7 @@ class Method(Table):
             filter=filter_,
             weights=(self.weights or rule) if "weights" in PROTOCOL_KEYS[protocol] else None,
             blend=(self.blend is not False) if blends else None,
+            guard=(recorded or by_hand) if self.guard is None else self.guard,
         )
         method = replace(method, mu=method.effective_mu if method.has_step else None)
         require(

@@ -12,6 +12,9 @@ from lmsnet_node.settings.run import Run
 from lmsnet_node.settings.signal import Signal
 
 LIVE_SAMPLES_PER_ROUND = 64
+# A stored plan keeps the rules that it ran under, so that its folder replays and reports as it did. In revision 1,
+# silence wore a model down to nothing, the blend trusted an empty model, and steady figures were never withheld.
+REVISION = 2
 SAVES_PER_S = 25  # of all nodes together, since each holds up its neighbours
 
 
@@ -84,6 +87,7 @@ class Plan:
     signal: Signal | None = None
     faults: list[Fault] = field(default_factory=list)
     follows_longest: bool = False  # a node with a file of its own relays while any neighbour has rows left
+    revision: int = REVISION
 
     @property
     def members(self) -> list[NodeId]:
@@ -165,6 +169,7 @@ class Plan:
             Model(**fields["model"]),
             fields["signal"] and Signal(**fields["signal"]),
             [Fault(**fault) for fault in fields["faults"]],
+            revision=fields.get("revision", 1),
         )
 
 

@@ -6,32 +6,56 @@ from pathlib import Path
 import numpy as np
 
 from lmsnet_node.arrays import Array
-from lmsnet_node.settings import Model
+from lmsnet_node.settings import Model, Plan
+from lmsnet_node.sources.gate import IMPOSSIBLE, SOUND
 from lmsnet_node.sources.samples import Samples
 
 CHUNK_NUMBERS = 65_536
 
 
-class Recorded:
-    """`columns` is (time steps, columns), the target first, with NaN for what is missing.
+def sample_files(folder: Path, node: int) -> tuple[Path, Path]:
+    """Where a run folder keeps a node's readings, and the gate's verdicts on them."""
+    return folder / f"{node}.npy", folder / f"{node}.verdicts.npy"
 
-    Step 0 is the first that has all its lags. A step that lacks any number is neither learnt nor scored.
+
+class Recorded:
+    """`columns` is (time steps, columns), the target first, with NaN for what is missing. `verdicts` are the gate's.
+
+    Step 0 is the first that has all its lags. Each of these masks has an entry per step:
+
+        complete   it has all its numbers; any other step is neither learnt nor scored
+        possible   it is complete, and holds no impossible reading
+        admitted   it is complete, and all its readings are sound; only these are learnt
+        scored     it is possible, and comes after the first that is learnt, which nothing could have predicted
     """
 
-    def __init__(self, columns: Array, model: Model, per_round: int = 1) -> None:
+    def __init__(
+        self, columns: Array, model: Model, per_round: int = 1, verdicts: Array | None = None, is_start: bool = True
+    ) -> None:
+        """`is_start` is false for a later piece of a stream."""
         assert model.lagged
         self.columns, self._intercept, self._per_round = columns, model.intercept, per_round
         self._sources, lags = np.array(model.lagged).T
         self.lead = int(lags.max())
         self._offsets = self.lead - lags
         self.steps = max(len(columns) - self.lead, 0)
-        present = np.isfinite(columns)
-        self.complete = present[self.lead :, 0].copy()
-        for column, offset in zip(self._sources, self._offsets, strict=True):
-            self.complete &= present[offset : offset + self.steps, column]
-        self.first = int(self.complete.argmax()) if self.complete.any() else -1
+        self.complete = self.possible = self.admitted = self._steps_made_of(np.isfinite(columns))
+        if verdicts is not None and verdicts.any():
+            self.possible = self.complete & self._steps_made_of(verdicts != IMPOSSIBLE)
+            self.admitted = self.complete & self._steps_made_of(verdicts == SOUND)
+        self.scored = self.possible.copy()
+        if is_start:
+            self.scored[: self.admitted.argmax() + 1 if self.admitted.any() else None] = False
+        self._is_plain = self.admitted & self.scored
         self._chunk_steps = max(CHUNK_NUMBERS // (model.taps * per_round), 1) * per_round
         self._chunk = -1, *self.rows(0, 0)
+
+    def _steps_made_of(self, readings: Array) -> Array:
+        """Which steps use only the readings that this mask marks."""
+        steps = readings[self.lead :, 0].copy()
+        for column, offset in zip(self._sources, self._offsets, strict=True):
+            steps &= readings[offset : offset + self.steps, column]
+        return steps
 
     def rows(self, start: int, stop: int) -> tuple[Array, Array]:
         """u and d of these steps, incomplete ones included."""
@@ -41,26 +65,35 @@ class Recorded:
             u = np.column_stack([np.ones(len(steps)), u])
         return u, self.columns[steps + self.lead, 0]
 
-    def chunks(self, stop: int) -> Iterator[tuple[Array, Array, Array]]:
-        """The steps, u and d of all complete rows before `stop`, in pieces of bounded size."""
-        for start in range(0, min(stop, self.steps), self._chunk_steps):
-            u, d = self.rows(start, min(start + self._chunk_steps, stop))
-            kept = np.flatnonzero(self.complete[start : start + len(d)])
-            yield start + kept, u[kept], d[kept]
+    def chunks(self, chosen: Array) -> Iterator[tuple[Array, Array]]:
+        """u and d of the steps that this mask marks, in pieces of bounded size."""
+        for start in range(0, len(chosen), self._chunk_steps):
+            kept = chosen[start : start + self._chunk_steps]
+            u, d = self.rows(start, start + len(kept))
+            yield u[kept], d[kept]
 
     def take(self, round_: int) -> Samples:
-        start, stop = round_ * self._per_round, (round_ + 1) * self._per_round
+        start = round_ * self._per_round
         index, offset = divmod(start, self._chunk_steps)
         if index != self._chunk[0]:
             self._chunk = index, *self.rows(start - offset, start - offset + self._chunk_steps)
         u, d = (part[offset : offset + self._per_round] for part in self._chunk[1:])
-        complete = self.complete[start:stop]
-        count = int(np.count_nonzero(complete))
-        if count < len(d):
-            u, d = u[complete], d[complete]
-        # Nothing could have predicted a sensor's first row, so it is not held against any method.
-        return Samples(u, d, gaps=self._per_round - count, unscored=int(start <= self.first < stop))
+        steps = slice(start, start + self._per_round)
+        if np.count_nonzero(self._is_plain[steps]) == self._per_round:
+            return Samples(u, d)
+        complete = self.complete[steps]
+        refused, gaps = ~self.admitted[steps][complete], self._per_round - int(self.admitted[steps].sum())
+        return Samples(
+            u[complete],
+            d[complete],
+            refused=refused if refused.any() else None,
+            scored=self.scored[steps][complete],
+            gaps=gaps,
+        )
 
     @classmethod
-    def read(cls, path: Path, model: Model, per_round: int) -> "Recorded":
-        return cls(np.asarray(np.load(path, mmap_mode="r", allow_pickle=False)), model, per_round)
+    def read(cls, folder: Path, node: int, plan: Plan) -> "Recorded":
+        readings, verdicts = sample_files(folder, node)
+        columns = np.asarray(np.load(readings, mmap_mode="r", allow_pickle=False))
+        judged = np.load(verdicts, allow_pickle=False) if plan.method.guard else None
+        return cls(columns, plan.model, plan.run.samples_per_round, judged)

@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+import numpy as np
 from msgspec import Struct
 
 from lmsnet_node.arrays import Array
@@ -12,8 +13,24 @@ class Samples(Struct, gc=False):
     d: Array  # (count, ...)
     noise: Array | None = None  # d - u.truth, where it is known
     truth: Array | None = None  # at the end of the round
+    refused: Array | None = None  # like d: the rows that the gate keeps from being learnt, if there are any
+    scored: Array | None = None  # (count,): the rows that count in the figures, if not all do
     gaps: int = 0  # time steps that passed without a sample
-    unscored: int = 0  # leading samples to learn from but not to score
+    predictions: Array | None = None  # like d, if any row is refused: beside a wild d, the error has lost them
+
+    def admitted(self) -> "Samples":
+        """Without the refused rows. Trials differ in those, so there they become zeros, which teach nothing."""
+        assert self.refused is not None
+        if self.refused.ndim == 1:
+            return Samples(self.u[~self.refused], self.d[~self.refused], gaps=self.gaps)
+        return Samples(np.where(self.refused[..., None], 0, self.u), np.where(self.refused, 0, self.d), gaps=self.gaps)
+
+    def with_refused(self, errors: Array) -> Array:
+        """The errors of all rows, given those of the admitted ones."""
+        assert self.refused is not None and self.predictions is not None
+        whole = self.d - self.predictions
+        whole[~self.refused] = errors if self.refused.ndim == 1 else errors[~self.refused]
+        return whole
 
 
 class Source(Protocol):

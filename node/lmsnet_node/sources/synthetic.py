@@ -8,6 +8,7 @@ import numpy as np
 
 from lmsnet_node.arrays import Array, delay_line, dot
 from lmsnet_node.settings import Fault, Signal
+from lmsnet_node.sources.gate import PRIMING_CHANGES, SOUND, Gate
 from lmsnet_node.sources.samples import Samples
 from lmsnet_node.sources.sensor_faults import distort
 from lmsnet_node.streams import BLOCK, Chance, Stream
@@ -147,15 +148,24 @@ SCENES: dict[str, Callable[[Signal, int, Chance, int, int], Scene]] = {
 
 
 class Synthetic:
-    """Cuts a scene into rounds, and applies the node's sensor faults."""
+    """Cuts a scene into rounds, and applies the node's sensor faults and the gate.
+
+    Only faults and impulses can spoil a synthetic reading, and only the target, so the gate looks at nothing else.
+    """
 
     def __init__(
-        self, signal: Signal, node: int, chance: Chance, per_round: int = 1, faults: Sequence[Fault] = ()
+        self,
+        signal: Signal,
+        node: int,
+        chance: Chance,
+        per_round: int = 1,
+        faults: Sequence[Fault] = (),
+        guard: bool = False,
     ) -> None:
         numbers_per_round = prod(chance.shape) * signal.length * per_round
         self._rounds = min(max(CHUNK_NUMBERS // numbers_per_round, 1), BLOCK)
         self.scene = SCENES[signal.kind](signal, node, chance, self._rounds * per_round, per_round)
-        self._faults = faults
+        self._faults, self._is_guarded = faults, guard and bool(faults or signal.impulse_rate)
         self._index = -1
         self._chunk: list[Samples] = []
 
@@ -165,23 +175,45 @@ class Synthetic:
             self._index, self._chunk = index, self._cut(index)
         return self._chunk[offset]
 
-    def _cut(self, index: int) -> list[Samples]:
-        scene, count = self.scene, self.scene.per_round
+    def sensed(self, index: int) -> Chunk:
+        """A chunk of the scene as the sensor reads it, faults and all."""
+        scene = self.scene
         start = index * scene.length
         u, d, noise, truth = scene.make(start)
         for fault in self._faults:
-            clean, d = d, distort(d, start, count, fault, scene.chance)
+            clean, d = d, distort(d, start, scene.per_round, fault, scene.chance)
             noise = None if noise is None else noise + d - clean
-        by_round = (self._rounds, count)
+        return u, d, noise, truth
+
+    def _cut(self, index: int) -> list[Samples]:
+        u, d, noise, truth = self.sensed(index)
+        count = self.scene.per_round
+        by_round = (self._rounds, count, *d.shape[1:])
+        refused = self._refused(index, d).reshape(by_round) if self._is_guarded else None
         return list(
             map(
                 Samples,
-                u.reshape(*by_round, *u.shape[1:]),
-                d.reshape(*by_round, *d.shape[1:]),
-                repeat(None) if noise is None else noise.reshape(*by_round, *d.shape[1:]),
+                u.reshape(*by_round, u.shape[-1]),
+                d.reshape(by_round),
+                repeat(None) if noise is None else noise.reshape(by_round),
                 repeat(truth) if truth is None or truth.ndim == 1 else truth[count - 1 :: count],
+                repeat(None) if refused is None else (rows if rows.any() else None for rows in refused),
             )
         )
+
+    def _refused(self, index: int, d: Array) -> Array:
+        """After a seek the gate is shown all that came before, so that a restart changes no verdict."""
+
+        def targets(chunk: int) -> Array:
+            return (d if chunk == index else self.sensed(chunk)[1]).reshape(len(d), -1)  # a column per trial
+
+        judged = self._index + 1
+        if not 0 < judged <= index:
+            first = np.concatenate([targets(chunk) for chunk in range(-(-PRIMING_CHANGES // len(d)))])
+            self._gate, judged = Gate(first, targets=first.shape[1]), 0
+        for chunk in range(judged, index):
+            self._gate.judge(targets(chunk))
+        return self._gate.judge(targets(index)) != SOUND
 
 
 def ar_response(coefficients: Sequence[float]) -> Array:
