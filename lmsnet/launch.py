@@ -5,11 +5,12 @@ from contextlib import closing, contextmanager
 from functools import partial
 
 from lmsnet.progress import Progress
-from lmsnet.results.folder import Entry, RunFolder
+from lmsnet.results.folder import MANIFEST, NOT_OWN, Entry, RunFolder
 from lmsnet.results.result import Result
 from lmsnet_deploy.crew import Crew
-from lmsnet_deploy.folder import CONTROL, hold, is_held
+from lmsnet_deploy.folder import CONTROL
 from lmsnet_deploy.hosts import Host, Hosts
+from lmsnet_deploy.locks import hold, is_held
 from lmsnet_deploy.remote import Lan
 from lmsnet_node.errors import BadInput
 
@@ -17,12 +18,21 @@ COLLECTED = "collected"
 
 
 class Launch:
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: RunFolder, trust: bool) -> None:
+        """Hosts are contacted only if this user made the folder, or vouches for it with `trust`."""
         self.folder = folder
         self._lock, self._stop = (folder.path / CONTROL / name for name in ("attendant.lock", "stop.requested"))
-        listed = folder.manifest["hosts"]
-        hosts = listed and Hosts(**listed | {"host": [Host(**host) for host in listed["host"]]})
-        self._lan = Lan(hosts, folder.manifest["id"]) if hosts else None
+        self._lan: Lan | None = None
+        self.distrust: str | None = None  # why its hosts are left alone
+        if (listed := folder.manifest["hosts"]) and (trust or folder.is_own()):
+            self._lan = Lan(
+                Hosts(**listed | {"host": [Host(**host) for host in listed["host"]]}), folder.manifest["id"]
+            )
+        elif listed:
+            self.distrust = (
+                f"the hosts of {folder.path} are not contacted, since {NOT_OWN}. Its ssh settings could run any "
+                f"command; if you trust those in its {MANIFEST}, add --trust"
+            )
 
     @property
     def is_attended(self) -> bool:
@@ -81,6 +91,8 @@ class Launch:
         """Returns the members that are still running or out of reach, and the hosts out of reach."""
         if (entry.job.control / COLLECTED).exists():
             return {}, {}
+        if self.distrust:
+            return dict.fromkeys(entry.plan.members, "unreachable"), {"": self.distrust}
         overview = crew.look()
         unreachable = overview.unreachable | crew.collect()
         seen = {member["id"]: member["state"] for member in overview.members}
@@ -100,5 +112,5 @@ class Launch:
             unreachable |= missing
         result = Result(self.folder, states)
         later = f"its logs are still there, and `lmsnet report {self.folder.path}` will collect them"
-        result.warnings += [f"{reason}; {later}" for reason in unreachable.values()]
+        result.warnings += [reason if self.distrust else f"{reason}; {later}" for reason in unreachable.values()]
         return result

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lmsnet.results.folder import Entry
-    from lmsnet_deploy.crew import Overview
+    from lmsnet_deploy.overview import Overview
 
 
 class Progress:

@@ -1,5 +1,9 @@
-"""The commands' work, shared by the command line and the Python API."""
+"""The commands' work, shared by the command line and the Python API.
 
+What starts processes is imported where it is used, since it needs Linux, and `simulate` and `predict` do not.
+"""
+
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,16 +11,15 @@ from typing import Any
 
 from lmsnet.experiment.definition import Experiment
 from lmsnet.experiment.study import Study, resolve
-from lmsnet.hosts_file import load_hosts, require_ready
-from lmsnet.launch import Launch
 from lmsnet.progress import Progress
-from lmsnet.results.folder import RunFolder
+from lmsnet.results.folder import NOT_OWN, RunFolder
 from lmsnet.results.predicted import predicted_course
 from lmsnet.results.publishing import publish
 from lmsnet.results.result import PREDICTED, REPLAYED, SIMULATED, Result, course_file
-from lmsnet.simulator.monte_carlo import simulate_all
+from lmsnet.simulator.monte_carlo import require_bounded_time, simulate_all
 from lmsnet.simulator.replay import REPLAYABLE, Replay, read_stints
 from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet_deploy.folder import CONTROL
 from lmsnet_node import limits
 from lmsnet_node.errors import require, require_choice, require_range
 from lmsnet_node.graph import label
@@ -46,8 +49,13 @@ class Task:
         return studies
 
     def prepare_run(self, kind: str = "run", hosts_file: Path | None = None) -> RunFolder:
+        require(sys.platform == "linux", f"{kind} needs Linux; on this machine, use simulate or predict")
+        from lmsnet.hosts_file import load_hosts, require_ready
+
         hosts = hosts_file and load_hosts(hosts_file)
         (study,) = self._studies(on_lan=bool(hosts))
+        for plan in study.plans if kind == "compare" else ():
+            require_bounded_time(plan)
         if hosts:
             for plan in study.plans:
                 hosts.place(plan.members)
@@ -67,7 +75,10 @@ class Task:
         self, sweep: tuple[str, list[Any]] | None = None, workers: int | None = None, scheduler: str | None = None
     ) -> Result:
         require_range("workers", workers, 1)
-        folder = RunFolder.create(self.out, "simulate", self._studies(sweep), sweep)
+        studies = self._studies(sweep)
+        for plan in (plan for study in studies for plan in study.plans):
+            require_bounded_time(plan)
+        folder = RunFolder.create(self.out, "simulate", studies, sweep)
         problem = _simulate(folder, self.progress, workers, scheduler)
         if self.with_report:
             _predict_beside(folder)
@@ -83,7 +94,9 @@ class Task:
 
 
 def attend(folder: RunFolder, progress: Progress, with_report: bool) -> Result:
-    launch = Launch(folder)
+    from lmsnet.launch import Launch
+
+    launch = Launch(folder, trust=True)
     with launch.attending():
         problem = launch.run_methods(progress)
         if folder.kind == "compare" and not problem:
@@ -129,9 +142,22 @@ def _predict_beside(folder: RunFolder, most_nodes: int = THEORY_BESIDE_UP_TO) ->
             predicted_course(entry.plan).write(course_file(entry, PREDICTED))
 
 
-def replay(source: RunFolder, names: Sequence[str], out: Path | None, progress: Progress, with_report: bool) -> Result:
+def gather(folder: RunFolder, trust: bool) -> Result:
+    """The result as it stands, with any logs that are still on hosts."""
+    if not (folder.path / CONTROL).exists():
+        return Result(folder)
+    from lmsnet.launch import Launch
+
+    return Launch(folder, trust).gather()
+
+
+def replay(
+    source: RunFolder, names: Sequence[str], out: Path | None, progress: Progress, with_report: bool, trust: bool
+) -> Result:
     require(source.kind in ("run", "compare"), f"{source.path} comes from {source.kind}; replay needs a real run")
-    measured = Launch(source).gather()
+    measured = gather(source, trust)
+    for warning in measured.warnings:
+        progress.say(warning)
     for name in names:
         require_choice("method", name, measured)
     chosen = []
@@ -143,6 +169,12 @@ def replay(source: RunFolder, names: Sequence[str], out: Path | None, progress: 
         else:
             chosen.append(measured[name])
     require(chosen, f"{source.path} holds no method that can be replayed")
+    classes = sorted({name for method in chosen for name in method.plan.method.users_classes})
+    require(
+        trust or not classes or source.is_own(),
+        f"replaying {source.path} would run {', '.join(classes)}, and {NOT_OWN}. Read its {CODE}/ folder and "
+        "its plans; if you trust them, add --trust",
+    )
     courses = []
     for method in chosen:
         entry, plan = method.entry, method.plan

@@ -4,7 +4,7 @@ import hashlib
 import importlib.util
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -13,8 +13,6 @@ from lmsnet_node.errors import require
 
 PACKAGES = ("lmsnet", "lmsnet_node", "lmsnet_coordinator", "lmsnet_deploy")
 WHEEL = "Wheel-Version: 1.0\nGenerator: lmsnet\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-# Pinned to the workstation's versions, so that random streams and rounding match the simulator's.
-SAME_AS_HERE = ("numpy",)
 
 
 def _own_files() -> Iterator[tuple[str, Path]]:
@@ -52,7 +50,7 @@ def own_wheel(folder: Path) -> Path:
     return path
 
 
-def gather(folder: Path, python: str, machine: str, glibc: str) -> list[Path]:
+def gather(folder: Path, python: str, machine: str, glibc: str, say: Callable[[str], None] = print) -> list[Path]:
     """All wheels for one kind of host, pip among them: a Debian without python3-venv has none."""
     folder.mkdir(parents=True)
     # pip takes a platform tag literally, so every older glibc has to be named as well.
@@ -60,8 +58,14 @@ def gather(folder: Path, python: str, machine: str, glibc: str) -> list[Path]:
     platforms = [f"manylinux_2_{minor}_{machine}" for minor in minors] + [f"manylinux2014_{machine}"]
     command = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:", "--dest", str(folder)]
     command += ["--python-version", python, "--implementation", "cp", *(f"--platform={tag}" for tag in platforms)]
-    pins = [f"{name}=={metadata.version(name)}" for name in SAME_AS_HERE]
-    done = subprocess.run([*command, str(own_wheel(folder)), "pip", *pins], capture_output=True, text=True)
+    command.append(str(own_wheel(folder)))
+    # The workstation's numpy makes random streams and rounding match the simulator's, but may not suit that Python.
+    ours = metadata.version("numpy")
+    for numpy in (f"numpy=={ours}", "numpy"):
+        if (done := subprocess.run([*command, numpy], capture_output=True, text=True)).returncode == 0:
+            break
+    if done.returncode == 0 and numpy == "numpy":
+        say(f"numpy {ours} has no wheel for Python {python}, so these hosts get another; last digits may differ")
     require(
         done.returncode == 0,
         f"pip found no wheels for Python {python} on {machine} with glibc {glibc}: "

@@ -1,7 +1,6 @@
 """Finds out what would stop a run on a LAN, and how to fix it."""
 
 import json
-import subprocess
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,8 +9,10 @@ from typing import Any
 from lmsnet_deploy import bundle, probe
 from lmsnet_deploy.hosts import Hosts
 from lmsnet_deploy.site import Unreachable
-from lmsnet_deploy.ssh import RemoteFailure, Ssh, in_parallel
+from lmsnet_deploy.ssh import RemoteFailure, Ssh, in_parallel, output_lines
+from lmsnet_node.errors import BadInput
 from lmsnet_node.graph import NodeId
+from lmsnet_node.runtime.descriptors import allow_descriptors
 
 MACHINES = ("x86_64", "aarch64")
 
@@ -41,7 +42,7 @@ def examine(ssh: Ssh) -> Examination:
     """The checks that need only this host."""
     host = Examination(ssh)
     try:
-        facts = host.facts = json.loads(ssh.run(*host.probe("facts", ssh.host.folder)).splitlines()[-1])
+        facts = host.facts = json.loads(ssh.run(*host.probe("facts", ssh.host.folder)).splitlines()[0])
     except Unreachable as error:
         host.findings["ssh"] = False, str(error)
         return host
@@ -63,6 +64,10 @@ def examine(ssh: Ssh) -> Examination:
         machine,
         f"it runs {facts['bits']}-bit {machine}; install a 64-bit Linux with glibc, such as Raspberry Pi OS (64-bit)",
     )
+    try:
+        host.findings["address"] = True, ssh.address
+    except BadInput as error:
+        host.findings["address"] = False, str(error)
     host.note("folder", facts["is_writable"], facts["folder"], f"cannot write to {facts['folder']}; change dir")
     found = f"it has lmsnet {facts['build']}, not {bundle.build()}" if facts["build"] else "lmsnet is not installed"
     host.note("lmsnet", facts["build"] == bundle.build(), bundle.build(), f"{found}; run lmsnet hosts install")
@@ -77,22 +82,12 @@ def examine_network(hosts: Hosts, examined: list[Examination], members: list[Nod
     """Each host listens on its members' ports, and every other one dials them."""
     shares = zip(examined, hosts.place(members), strict=True)
     ports = {id(host): [str(hosts.port(member)) for member in share] for host, share in shares}
-    usable = [host for host in examined if host.facts]
+    usable = [host for host in examined if host.facts and host.findings["address"][0]]
+    allow_descriptors()
     with ExitStack() as stack:
-        listeners = [
-            stack.enter_context(
-                subprocess.Popen(
-                    host.ssh.command(host.probe("listen", *ports[id(host)])),
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.DEVNULL,
-                )
-            )
-            for host in usable
-        ]
+        listeners = [stack.enter_context(host.ssh.open(*host.probe("listen", *ports[id(host)]))) for host in usable]
         for host, listener in zip(usable, listeners, strict=True):
-            assert listener.stdout
-            taken = json.loads(next((line for line in listener.stdout if line.startswith(b"[")), b"[]"))
+            taken = json.loads(next(output_lines(listener), b"[]"))
             host.note(
                 "ports",
                 not taken,
@@ -103,7 +98,7 @@ def examine_network(hosts: Hosts, examined: list[Examination], members: list[Nod
         def dial_from(host: Examination) -> None:
             targets = [f"{other.ssh.address}:{port}" for other in usable for port in ports[id(other)]]
             try:
-                failures = json.loads(host.ssh.run(*host.probe("dial", *targets)).splitlines()[-1])
+                failures = json.loads(host.ssh.run(*host.probe("dial", *targets)).splitlines()[0])
             except (Unreachable, RemoteFailure) as error:
                 failures = {"the others": str(error)}
             reasons = ", ".join(f"{address} ({reason})" for address, reason in failures.items())

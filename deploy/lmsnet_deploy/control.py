@@ -5,9 +5,11 @@ import time
 from math import isfinite
 from typing import Any
 
-from lmsnet_deploy.folder import Job, is_held
+from lmsnet_deploy.folder import Job
 from lmsnet_deploy.keeper import LOCK, REQUEST, STATE
-from lmsnet_node.graph import NodeId
+from lmsnet_deploy.locks import is_held
+from lmsnet_node.errors import BadInput, require
+from lmsnet_node.graph import NodeId, label
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.tally import MSE, ROUND
 
@@ -22,6 +24,8 @@ def glance(job: Job, detail: bool = True) -> Glance:
         state = json.loads((job.control / STATE).read_bytes())
     except FileNotFoundError:
         state = {"members": {}, "problem": None}
+    except ValueError:
+        raise BadInput(f"{job.control / STATE} is damaged; delete it") from None
     members = []
     for name, (pid, condition, boots, is_awaited) in state["members"].items():
         has_process = condition in ("running", "paused")
@@ -62,6 +66,10 @@ def request(job: Job, action: str, member: NodeId | None = None) -> None:
         if has_acted and (action != "restart" or after["boots"] > before["boots"]):
             return
         time.sleep(0.01)
+    if member is not None:
+        path.unlink(missing_ok=True)
+        state = _entry(job, member)["state"]
+        require(state in files.ENDINGS, f"could not {action} {label(member)}, which is {state}; see {job.control}")
 
 
 def _entry(job: Job, member: NodeId | None) -> dict[str, Any]:

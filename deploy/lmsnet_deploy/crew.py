@@ -2,16 +2,15 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 from lmsnet_deploy.folder import Job
+from lmsnet_deploy.overview import Overview
 from lmsnet_deploy.remote import Lan, merge_faults
 from lmsnet_deploy.site import Site, ThisMachine, Unreachable
 from lmsnet_deploy.ssh import in_parallel
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import NodeId, label
-from lmsnet_node.runtime.files import ENDINGS
 
 LOOK_EVERY_S = 0.15
 WAIT_FOR_HOSTS_S = 30.0
@@ -21,22 +20,6 @@ ALLOWED_STATES = {
     "resume": ("paused",),
     "restart": ("running", "paused", "killed"),
 }
-
-
-@dataclass
-class Overview:
-    """A job at one moment."""
-
-    members: list[dict[str, Any]] = field(default_factory=list)
-    is_kept: bool = False
-    problem: dict[str, str] | None = None
-    unreachable: dict[str, str] = field(default_factory=dict)  # host: why
-
-    @property
-    def has_run_its_course(self) -> bool:
-        """Some members have ended, and the rest are dead or frozen with nothing planned for them."""
-        is_busy = any(m["state"] == "running" or m["is_awaited"] for m in self.members)
-        return not is_busy and any(m["state"] in ENDINGS for m in self.members)
 
 
 class Crew:
@@ -62,7 +45,9 @@ class Crew:
         return unreachable
 
     def start(self) -> dict[str, str]:
-        return self._on_all(lambda site: site.start(self.job))
+        """All members begin together, however long a host takes to get ready."""
+        unreachable = self._on_all(lambda site: site.prepare(self.job))
+        return unreachable | self._on_all(lambda site: site.release())
 
     def look(self) -> Overview:
         overview = Overview()

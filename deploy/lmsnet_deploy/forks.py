@@ -8,7 +8,6 @@ import ctypes
 import gc
 import json
 import os
-import resource
 import signal
 import socket
 import sys
@@ -18,11 +17,13 @@ from pathlib import Path
 
 import numpy.random  # noqa: F401  (numpy loads it lazily, which every fork would repeat)
 
-from lmsnet_deploy.folder import Job, hold
+from lmsnet_deploy.folder import Job
 from lmsnet_deploy.keeper import LOCK, Keeper
+from lmsnet_deploy.locks import hold
 from lmsnet_deploy.member import run_member
 from lmsnet_node.graph import NodeId
 from lmsnet_node.runtime.addresses import LOOPBACK, Address, Wiring
+from lmsnet_node.runtime.descriptors import allow_descriptors
 from lmsnet_node.runtime.keys import Key
 from lmsnet_node.settings import Plan
 
@@ -31,8 +32,7 @@ PR_SET_PDEATHSIG = 1
 
 def die_with(parent: int) -> None:
     """By SIGKILL, which also ends a stopped process."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
         os._exit(1)
 
@@ -93,8 +93,8 @@ class Forks:
 
 def _share_the_processor(member: NodeId, members: int) -> None:
     """Where members must take turns on the cores anyway, switching less often is worth a quarter more speed."""
-    cores = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
-    if cores and members >= 4 * len(cores):
+    cores = sorted(os.sched_getaffinity(0))
+    if members >= 4 * len(cores):
         with suppress(OSError):
             # Not pre-empted by ZeroMQ's thread between two sends, and on one core with it and most neighbours.
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
@@ -113,8 +113,7 @@ def _reserve_port() -> socket.socket:
 def main() -> None:
     root, method, parent = sys.argv[1:]
     die_with(int(parent))
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 2**16), most_files))
+    allow_descriptors()
     job = Job(Path(root), method)
     plan = job.plan()
     with hold(job.control / LOCK) as lock:

@@ -13,25 +13,36 @@ from pathlib import Path
 from typing import Any
 
 from lmsnet_deploy import archive, control, supervised
-from lmsnet_deploy.folder import FAULTS, Job
-from lmsnet_deploy.keeper import STATE
+from lmsnet_deploy.folder import FAULTS, GO, READY, Job
+from lmsnet_node.errors import BadInput, require
 from lmsnet_node.runtime.keys import Key
 
 FOLLOW_EVERY_S = 0.3
-START_PATIENCE_S = 60.0
+START_PATIENCE_S = 300.0
 
 
 def start(job: Job, orders: dict[str, Any]) -> None:
+    """Prints a line when the members are ready. They begin when the workstation hangs up, for whatever reason."""
     for earlier in job.control.parent.glob("*/"):  # left running while this host was out of reach
         control.request(Job(job.root, earlier.name), "stop")
     job.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-    zipfile.ZipFile(io.BytesIO(sys.stdin.buffer.read())).extractall(job.root)
+    zipfile.ZipFile(io.BytesIO(sys.stdin.buffer.read(orders["size"]))).extractall(job.root)
     supervised.launch(job, orders["members"], orders["addresses"], Key(orders["key"]))
     gives_up_at = time.monotonic() + START_PATIENCE_S
-    while not (job.control / STATE).exists():
-        if time.monotonic() > gives_up_at:
-            sys.exit(f"its processes did not start; see {job.control}")
-        time.sleep(0.05)
+    try:
+        while not _is_ready(job):
+            require(time.monotonic() < gives_up_at, f"its processes did not start; see {job.control}")
+            time.sleep(0.05)
+        print("ready", flush=True)
+        sys.stdin.buffer.read()
+    finally:
+        (job.control / GO).touch()
+
+
+def _is_ready(job: Job) -> bool:
+    members = control.glance(job, detail=False)["members"]
+    is_starting = (m["state"] == "running" and not (job.control / f"{m['id']}{READY}").exists() for m in members)
+    return bool(members) and not any(is_starting)
 
 
 def main() -> None:
@@ -52,4 +63,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except BadInput as error:
+        sys.exit(str(error))

@@ -14,12 +14,12 @@ from lmsnet_deploy.ssh import RemoteFailure, in_parallel
 def install(hosts: Hosts, say: Callable[[str], None]) -> list[str]:
     """Returns what failed. One host's trouble does not hold up the others."""
     examined = examine_all(hosts)
-    failures = [text for host in examined for text in host.failures("lmsnet")]
+    failures = [text for host in examined for text in host.failures("lmsnet", "address")]
     by_kind: dict[tuple[str, str, str], list[Examination]] = {}
     for host in examined:
-        if not host.failures():
+        if not host.failures("address"):
             say(f"{host.ssh.host.ssh}: up to date")
-        elif not host.failures("lmsnet"):
+        elif not host.failures("lmsnet", "address"):
             python = "{}.{}".format(*host.facts["python"])
             by_kind.setdefault((python, host.facts["machine"], host.facts["libc"][1]), []).append(host)
 
@@ -27,7 +27,7 @@ def install(hosts: Hosts, say: Callable[[str], None]) -> list[str]:
         say(f"gathering wheels for Python {kind[0]} on {kind[1]}")
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch) / "wheels"
-            wheels = archive.pack(folder, bundle.gather(folder, *kind), compress=False)
+            wheels = archive.pack(folder, bundle.gather(folder, *kind, say), compress=False)
 
         def send(host: Examination, wheels: bytes = wheels) -> None:
             settings, source = host.ssh.host, Path(unpack.__file__).read_text()

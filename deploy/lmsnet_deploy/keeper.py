@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -142,9 +143,14 @@ class Keeper:
         if charge.state == "paused" and charge.revives_at != AT_ONCE:
             self._signal(charge, signal.SIGCONT)
         elif not charge.has_process:
+            charge.revives_at = None
+            try:
+                charge.pid = self._processes.start(member)
+            except OSError as error:  # the others run on
+                print(f"cannot restart {label(member)}: {error}", file=sys.stderr)
+                return
+            charge.state, charge.boots = "running", charge.boots + 1
             self._record("restart", member, charge)
-            charge.pid, charge.state, charge.revives_at = self._processes.start(member), "running", None
-            charge.boots += 1
 
     def _obey(self) -> None:
         for name in sorted(name for name in os.listdir(self._control) if name.endswith(REQUEST)):  # noqa: PTH208
@@ -157,7 +163,7 @@ class Keeper:
                 if request["action"] == "restart":
                     charge.revives_at = AT_ONCE
                 self._signal(charge, SIGNALS.get(request["action"], signal.SIGKILL))
-            path.unlink()
+            path.unlink(missing_ok=True)
 
     def _signal(self, charge: Charge, number: int) -> None:
         if charge.has_process:
@@ -191,8 +197,7 @@ class Keeper:
         self._write(self._log.append, json.dumps(record) + "\n")
 
     def _logged_rounds(self, member: NodeId) -> int:
-        boots = files.boots(self._job.member(member))
-        return files.logged_rounds(boots[-1]) if boots else 0
+        return max(map(files.logged_rounds, files.boots(self._job.member(member))[-2:]), default=0)
 
     def _publish(self) -> None:
         members = {k: (c.pid, c.state, c.boots, c.revives_at is not None) for k, c in self._charges.items()}

@@ -7,6 +7,7 @@ import importlib.util
 import json
 import os
 import platform
+import resource
 import select
 import socket
 import sys
@@ -34,6 +35,7 @@ def facts(folder: str) -> dict[str, object]:
 def listen(ports: list[str]) -> None:
     """Prints the ports that are taken, and holds the others open until standard input closes."""
     servers, taken = [], []
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     for port in map(int, ports):
         try:
             servers.append(socket.create_server(("", port), backlog=1024))

@@ -15,10 +15,11 @@ from lmsnet_deploy.control import Glance
 from lmsnet_deploy.folder import FAULTS, PLAN, SAMPLES, Job
 from lmsnet_deploy.hosts import Hosts
 from lmsnet_deploy.site import Site, Unreachable
-from lmsnet_deploy.ssh import RemoteFailure, Ssh
+from lmsnet_deploy.ssh import RemoteFailure, Ssh, output_lines
 from lmsnet_node.graph import NodeId
 from lmsnet_node.plugins import CODE
 from lmsnet_node.runtime import files
+from lmsnet_node.runtime.descriptors import allow_descriptors
 from lmsnet_node.runtime.keys import Key
 from lmsnet_node.sources.recorded import sample_files
 
@@ -30,6 +31,7 @@ class Lan:
 
     def __init__(self, hosts: Hosts, run_id: str) -> None:
         self.hosts, self.run_id, self.key = hosts, run_id, Key.generate()
+        allow_descriptors()  # each host takes a standing connection
         self.logins = [Ssh(host, hosts.ssh_config) for host in hosts.host]
 
     def sites(self, job: Job) -> list[Site]:
@@ -48,6 +50,7 @@ class RemoteHost:
         self._agent = f"{self._ssh.host.folder}/env/bin/python", "-I", "-m", "lmsnet_deploy.host_agent"
         self._latest: Glance | Exception | None = None
         self._answered, self._closed = threading.Event(), threading.Event()
+        self._starter: subprocess.Popen[bytes] | None = None
         self._follower: subprocess.Popen[bytes] | None = None
         self._thread: threading.Thread | None = None
 
@@ -58,13 +61,32 @@ class RemoteHost:
         try:
             return self._ssh.run(*self._agent, stdin=orders)
         except RemoteFailure as failure:
-            raise Unreachable(f"{self.name}: {failure}; see what lmsnet hosts check says") from None
+            raise self._unreachable(failure) from None
 
-    def start(self, job: Job) -> None:
+    def _unreachable(self, failure: Exception) -> Exception:
+        is_explained = isinstance(failure, Unreachable)
+        return failure if is_explained else Unreachable(f"{self.name}: {failure}; see what lmsnet hosts check says")
+
+    def prepare(self, job: Job) -> None:
+        """The login stays open, so that `release` takes no time."""
         samples = [path for member in self.members for path in sample_files(job.root / SAMPLES, member)]
         bundle = archive.pack(job.root, [job.path / PLAN, *samples, *(job.root / CODE).rglob("*.py")])
         addresses, key = self._lan.addresses(job.plan().members), self._lan.key.secret
-        self._tell(self._orders(job, "start", members=self.members, addresses=addresses, key=key) + bundle)
+        orders = self._orders(job, "start", members=self.members, addresses=addresses, key=key, size=len(bundle))
+        ssh = self._starter = self._ssh.open(*self._agent)
+        assert ssh.stdin
+        with suppress(BrokenPipeError):  # ssh may have failed already; it says why on release
+            ssh.stdin.write(orders + bundle)
+            ssh.stdin.flush()
+        if not next(output_lines(ssh), None):
+            self.release()
+
+    def release(self) -> None:
+        if ssh := self._starter:
+            self._starter = None
+            said = ssh.communicate()[1]
+            if ssh.returncode:
+                raise self._unreachable(self._ssh.failure(ssh.returncode, said))
 
     def request(self, job: Job, action: str, member: NodeId | None = None) -> None:
         self._tell(self._orders(job, "request", action=action, member=member))
@@ -80,17 +102,16 @@ class RemoteHost:
         raise Unreachable(str(latest))
 
     def _follow(self, job: Job) -> None:
-        pipes: Any = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         while not self._closed.is_set():
-            with subprocess.Popen(self._ssh.command(self._agent), start_new_session=True, **pipes) as ssh:
-                assert ssh.stdin and ssh.stdout and ssh.stderr
+            with self._ssh.open(*self._agent) as ssh:
+                assert ssh.stdin and ssh.stderr
                 self._follower = ssh
                 with suppress(BrokenPipeError), ssh.stdin:  # ssh may have failed already; it says why below
                     ssh.stdin.write(self._orders(job, "follow"))
-                for line in ssh.stdout:
+                for line in output_lines(ssh):
                     if self._closed.is_set():
                         ssh.terminate()
-                    if line.startswith(b"{") and line.endswith(b"}\n"):
+                    if line.startswith(b"{"):
                         self._latest = json.loads(line)
                         self._answered.set()
                 said = ssh.stderr.read()
@@ -113,8 +134,8 @@ class RemoteHost:
 
     def close(self) -> None:
         self._closed.set()
-        if self._follower:
-            self._follower.terminate()
+        for ssh in filter(None, (self._starter, self._follower)):
+            ssh.terminate()
 
 
 def merge_faults(root: Path) -> None:

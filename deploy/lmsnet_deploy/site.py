@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from typing import Protocol
@@ -9,6 +10,7 @@ from typing import Protocol
 from lmsnet_deploy import control
 from lmsnet_deploy.control import Glance
 from lmsnet_deploy.folder import Job
+from lmsnet_deploy.keeper import STOP_PATIENCE_S
 from lmsnet_node.graph import NodeId
 from lmsnet_node.threads import ONE_THREAD
 
@@ -20,7 +22,10 @@ class Unreachable(Exception):
 class Site(Protocol):
     name: str
 
-    def start(self, job: Job) -> None: ...
+    def prepare(self, job: Job) -> None:
+        """Start the members' processes. On a LAN they then wait for `release`."""
+
+    def release(self) -> None: ...
 
     def glance(self, job: Job) -> Glance:
         """May raise Unreachable, as may the others."""
@@ -40,7 +45,7 @@ class ThisMachine:
         self._keeper: subprocess.Popen[str] | None = None
         self._problem: dict[str, str] | None = None
 
-    def start(self, job: Job) -> None:
+    def prepare(self, job: Job) -> None:
         # -P: a user's numpy.py in the working folder must not be imported. A session of its own keeps
         # Ctrl-C for the command line, which then stops the run in order.
         self._keeper = subprocess.Popen(
@@ -52,6 +57,9 @@ class ThisMachine:
             start_new_session=True,
         )
 
+    def release(self) -> None:
+        pass
+
     def glance(self, job: Job) -> Glance:
         if self._keeper and self._keeper.poll() is not None:
             told, status = self._keeper.communicate()[0], self._keeper.returncode
@@ -62,8 +70,7 @@ class ThisMachine:
 
     def request(self, job: Job, action: str, member: NodeId | None = None) -> None:
         if self._keeper and action == "stop":
-            self._keeper.terminate()  # needs no room on the disk
-            self._keeper.wait()
+            _end(self._keeper)
         else:
             control.request(job, action, member)
 
@@ -72,6 +79,17 @@ class ThisMachine:
 
     def close(self) -> None:
         if self._keeper:
-            self._keeper.terminate()
+            _end(self._keeper)
             self._keeper.communicate()
             self._keeper = None
+
+
+def _end(keeper: "subprocess.Popen[str]") -> None:
+    """By signal, which needs no room on the disk. If it hangs, or at a second Ctrl-C, it dies with its members."""
+    try:
+        keeper.terminate()
+        keeper.send_signal(signal.SIGCONT)
+        keeper.wait(3 * STOP_PATIENCE_S)
+    except (subprocess.TimeoutExpired, KeyboardInterrupt):
+        keeper.kill()
+        keeper.wait()

@@ -1,20 +1,22 @@
 """Runs commands on a host through the system's OpenSSH, so the user's config, agent and host keys apply."""
 
+import re
 import shlex
 import subprocess
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from lmsnet_deploy.hosts import Host
 from lmsnet_deploy.site import Unreachable
-from lmsnet_node.errors import BadInput
+from lmsnet_node.errors import BadInput, require
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-OPTIONS = ("BatchMode=yes", "ConnectTimeout=8", "ServerAliveInterval=3", "ServerAliveCountMax=3")
+OPTIONS = ("BatchMode=yes", "ConnectTimeout=8", "ServerAliveInterval=3", "ServerAliveCountMax=3", "RemoteCommand=none")
+MARK = b"lmsnet output follows\n"  # whatever comes before it, a login script has printed
 SSH_FAILED = 255
 FIXES = {
     "host key": "log in once with plain ssh, check the host's fingerprint and accept it",
@@ -35,11 +37,22 @@ class Ssh:
         self._program = ["ssh", *(["-F", config] if config else []), *(f"-o{option}" for option in OPTIONS)]
 
     def command(self, words: Iterable[str]) -> list[str]:
-        """ssh hands its arguments to the remote shell as one string, so each word is quoted."""
-        return [*self._program, "-T", "--", self.host.ssh, shlex.join(words)]
+        """ssh hands one string to the login shell, which may be tcsh or fish, with other rules of quoting. So the
+        command goes to sh, with all but plain characters spelt as printf's octal escapes."""
+        script = f"echo {MARK.decode()}exec {shlex.join(words)}".encode()
+        spelt = re.sub(rb"[^\w ./:=,-]", lambda match: b"\\%03o" % ord(match[0]), script).decode()
+        return [*self._program, "-T", "--", self.host.ssh, f"""exec sh -c 'eval "$(printf "{spelt}")"'"""]
 
     def run(self, *words: str, stdin: bytes = b"") -> bytes:
-        return self._call(self.command(words), stdin)
+        _, mark, output = self._call(self.command(words), stdin).partition(MARK)
+        if not mark:
+            raise Unreachable(f"the login to {self.host.ssh} does not run commands; remove any forced command there")
+        return output
+
+    def open(self, *words: str) -> "subprocess.Popen[bytes]":
+        """A command to converse with, through pipes. Read it with `output_lines`."""
+        pipes: Any = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        return subprocess.Popen(self.command(words), start_new_session=True, **pipes)
 
     @cached_property
     def address(self) -> str:
@@ -47,7 +60,13 @@ class Ssh:
         if self.host.address:
             return self.host.address
         lines = self._call([*self._program, "-G", "--", self.host.ssh], b"").decode().splitlines()
-        return next(line.removeprefix("hostname ") for line in lines if line.startswith("hostname "))
+        name = next(line.removeprefix("hostname ") for line in lines if line.startswith("hostname "))
+        require(
+            ":" not in name,
+            f"ssh reaches {self.host.ssh} at {name}, but nodes need IPv4; "
+            "give that host an address in the hosts file: a name or an IPv4 address",
+        )
+        return name
 
     def _call(self, command: list[str], stdin: bytes) -> bytes:
         try:
@@ -64,6 +83,14 @@ class Ssh:
             return RemoteFailure(said)
         fix = next((fix for clue, fix in FIXES.items() if clue in said.lower()), "check its power and network")
         return Unreachable(f"cannot log in to {self.host.ssh} ({said or 'the connection dropped'}); {fix}")
+
+
+def output_lines(command: "subprocess.Popen[bytes]") -> Iterator[bytes]:
+    """The whole lines that the command itself prints."""
+    assert command.stdout
+    for line in command.stdout:
+        if line.endswith(MARK):
+            yield from (line for line in command.stdout if line.endswith(b"\n"))
 
 
 def in_parallel(action: Callable[[T], R], items: Iterable[T]) -> list[R]:

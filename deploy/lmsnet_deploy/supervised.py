@@ -6,27 +6,32 @@ there to the installation and the run keep users' paths out of supervisor's own 
     python -m lmsnet_deploy.supervised PRIVATE keeper | ID
 """
 
+import fcntl
 import json
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
-from xmlrpc.client import ServerProxy
+from xmlrpc.client import Fault, ServerProxy
 
 from supervisor.xmlrpc import SupervisorTransport
 
-from lmsnet_deploy.folder import Job, hold
+from lmsnet_deploy.folder import GO, READY, Job
 from lmsnet_deploy.keeper import LOCK, Keeper
+from lmsnet_deploy.locks import hold
 from lmsnet_deploy.member import run_member
 from lmsnet_node.graph import NodeId
 from lmsnet_node.runtime.addresses import EVERYWHERE, Address, Wiring
+from lmsnet_node.runtime.descriptors import allow_descriptors
 from lmsnet_node.runtime.keys import Key
 from lmsnet_node.threads import ONE_THREAD
 
 WAIT_FOR_RESTART_S = 3600.0  # this host cannot know whether the others are still running
+WAIT_FOR_OTHER_HOSTS_S = 900.0
 
 SERVER = """\
 [supervisord]
@@ -66,6 +71,7 @@ def launch(job: Job, members: list[NodeId], addresses: dict[str, Any], key: Key)
         for name, role in roles.items()
     ]
     (private / "supervisord.conf").write_text(SERVER.format(private=private) + "".join(programs))
+    allow_descriptors()  # supervisord holds three for each member
     command = [sys.executable, "-m", "supervisor.supervisord", "-c", str(private / "supervisord.conf")]
     subprocess.run(command, check=True, stdin=subprocess.DEVNULL, cwd=private, env=os.environ | ONE_THREAD)
 
@@ -81,7 +87,10 @@ class Supervised:
         self._running: dict[NodeId, tuple[int, str]] = {}  # process id and state
 
     def start(self, member: NodeId) -> int:
-        self.supervisor.startProcess(_program(member), False)
+        try:
+            self.supervisor.startProcess(_program(member), False)
+        except Fault as fault:
+            raise OSError(fault.faultString) from None
         pid = self.supervisor.getProcessInfo(_program(member))["pid"]
         self._running[member] = pid, "running"
         return pid
@@ -110,6 +119,13 @@ def _kernel_state(pid: int) -> str:
     return {"T": "paused", "Z": "ended", "X": "ended"}.get(letter, "running")
 
 
+def _wait_for_other_hosts(job: Job, member: NodeId) -> None:
+    (job.control / f"{member}{READY}").touch()
+    gives_up_at = time.monotonic() + WAIT_FOR_OTHER_HOSTS_S
+    while not (job.control / GO).exists() and time.monotonic() < gives_up_at:
+        time.sleep(0.02)
+
+
 def main() -> None:
     private, role = Path(sys.argv[1]), sys.argv[2]
     orders = json.loads((private / "job.json").read_bytes())
@@ -120,7 +136,9 @@ def main() -> None:
         addresses = {int(k): Address(*address) for k, address in orders["addresses"].items()}
         peers = {peer: addresses[peer] for peer in plan.peers(member)}
         wiring = Wiring(addresses[member]._replace(host=EVERYWHERE), peers, Key.read(private / "key"))
+        _wait_for_other_hosts(job, member)
         sys.exit(run_member(job, plan, member, wiring))
+    fcntl.flock(os.open(private, os.O_RDONLY), fcntl.LOCK_EX)  # systemd-tmpfiles leaves a locked folder alone
     processes = Supervised(private)
     try:
         with hold(job.control / LOCK):

@@ -5,7 +5,10 @@ import os
 import sys
 from collections.abc import Sequence
 
+import click
+
 from lmsnet.cli.console import say, secure_streams
+from lmsnet_node.errors import BadInput
 from lmsnet_node.threads import ONE_THREAD
 
 
@@ -15,18 +18,25 @@ def main(arguments: Sequence[str] | None = None, name: str = "lmsnet") -> None:
     gc.set_threshold(20_000)  # imports and rounds make many objects and hardly a cycle
 
     secure_streams()
-
-    from lmsnet.cli.app import app, node_app
-    from lmsnet_node.errors import BadInput
-
     try:
-        try:
-            (node_app if name == "node" else app)(args=arguments, prog_name=name)
-        finally:
-            sys.stdout.flush()  # here, where a full disk is reported
+        _dispatch(arguments, name)
     except BadInput as error:
         say(f"error: {error}")
         sys.exit(2)
+    except (KeyboardInterrupt, click.Abort):
+        sys.exit(130)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
     except OSError as error:
-        say(f"error: {error.filename or 'cannot write'}: {error.strerror or error}")
+        say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error.strerror or error}")
         sys.exit(1)
+
+
+def _dispatch(arguments: Sequence[str] | None, name: str) -> None:
+    from lmsnet.cli.app import app, node_app
+
+    try:
+        (node_app if name == "node" else app).main(arguments, name, standalone_mode=False, max_content_width=120)
+    finally:
+        sys.stdout.flush()  # here, where a full disk is reported

@@ -1,59 +1,31 @@
 """The tree of commands."""
 
-from typing import Annotated
-
-import typer
+import click
 
 from lmsnet.cli import control, experiments, finished, hosts, members
 
+node_app = click.Group("node", [members.start_node], help="One sensor, started by hand.")
+coordinator_app = click.Group("coordinator", [members.start_coordinator], help="The fusion center, started by hand.")
+hosts_app = click.Group("hosts", [hosts.check, hosts.install, hosts.units], help="Prepare the machines of a LAN.")
 
-def _group(text: str) -> typer.Typer:
-    group = typer.Typer(help=text, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    group.callback()(lambda: None)  # or typer would merge a lone command into its group
-    return group
-
-
-app = _group("Distributed adaptive filtering on real processes and sockets. Try: lmsnet compare showcase")
-node_app = _group("One sensor, started by hand.")
-coordinator_app = _group("The fusion center, started by hand.")
-hosts_app = _group("Prepare the machines of a LAN.")
-
-PANELS = {
-    "Experiments": (experiments.run, experiments.simulate, experiments.predict, experiments.compare, experiments.init),
-    "Results": (finished.report, finished.replay, finished.apply),
-    "A run in progress": (
-        control.status,
-        control.watch,
-        control.kill,
-        control.pause,
-        control.resume,
-        control.restart,
-        control.stop,
-    ),
-    "Testbeds": (hosts.keygen,),
+SECTIONS: dict[str, list[click.Command]] = {
+    "Experiments": [experiments.run, experiments.simulate, experiments.predict, experiments.compare, experiments.init],
+    "Results": [finished.report, finished.replay, finished.apply],
+    "A run in progress": [control.status, control.watch, *control.FAULT_COMMANDS, control.stop],
+    "Testbeds": [node_app, coordinator_app, hosts_app, hosts.keygen],
 }
-for panel, commands in PANELS.items():
-    for command in commands:
-        app.command(rich_help_panel=panel)(command)
-app.command(hidden=True)(experiments.attend)
-node_app.command("start")(members.start_node)
-coordinator_app.command("start")(members.start_coordinator)
-for host_command in (hosts.check, hosts.install, hosts.units):
-    hosts_app.command()(host_command)
-for name, group in (("node", node_app), ("coordinator", coordinator_app), ("hosts", hosts_app)):
-    app.add_typer(group, name=name, rich_help_panel="Testbeds")
 
 
-def _show_version(is_asked: bool) -> None:
-    if is_asked:
-        from importlib import metadata
+class Sections(click.Group):
+    """Lists its commands by what they are for."""
 
-        print(f"lmsnet {metadata.version('lmsnet')}")
-        raise typer.Exit
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(str(command.name), command.get_short_help_str(120)) for command in commands])
 
 
-@app.callback()
-def _options(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
-) -> None:
-    pass
+@click.group(cls=Sections, commands=[experiments.attend, *(c for section in SECTIONS.values() for c in section)])
+@click.version_option(package_name="lmsnet", message="lmsnet %(version)s")
+def app() -> None:
+    """Distributed adaptive filtering on real processes and sockets. Try: lmsnet compare showcase"""

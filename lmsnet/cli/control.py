@@ -2,9 +2,9 @@
 
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Argument
+import click
 
 from lmsnet.cli import options
 from lmsnet.cli.console import print_json, say
@@ -12,24 +12,32 @@ from lmsnet.cli.console import print_json, say
 if TYPE_CHECKING:
     from lmsnet.launch import Launch
 
-DONE = {"kill": "killed", "pause": "paused", "resume": "resumed", "restart": "restarted"}
-Member = Annotated[str, Argument(metavar="ID", help="A node's id, or 'coordinator'.")]
 
-
-def _open(run: Path) -> "Launch":
+def _open(run: Path, trust: bool, needs_hosts: bool = True) -> "Launch":
     from lmsnet.launch import Launch
     from lmsnet.results.folder import RunFolder
+    from lmsnet_node.errors import BadInput
 
-    return Launch(RunFolder(run))
+    launch = Launch(RunFolder(run), trust)
+    if needs_hosts and launch.distrust:
+        raise BadInput(launch.distrust)
+    return launch
 
 
-def status(run: options.RunPath, as_json: options.AsJson = False) -> None:
+@click.command()
+@options.run
+@options.trust
+@options.as_json
+def status(run: Path, trust: bool, as_json: bool) -> None:
     """Show each node's state, process id, round, error and live neighbours."""
+    _show_status(_open(run, trust, needs_hosts=False), as_json)
+
+
+def _show_status(launch: "Launch", as_json: bool) -> None:
     from lmsnet.cli.live import name_of, overview_table
     from lmsnet.cli.results import print_table
     from lmsnet_node.arrays import decibels
 
-    launch = _open(run)
     entry = launch.current()
     with launch.crew(entry) as crew:
         overview = crew.look()
@@ -45,15 +53,18 @@ def status(run: options.RunPath, as_json: options.AsJson = False) -> None:
         condition = "is running" if overview.is_kept else "has ended" if overview.members else "is not in sight"
         say(f"{entry.name} ({place}) {condition}")
         print_table(overview_table(entry, overview))
-    for reason in overview.unreachable.values():
+    for reason in filter(None, (*overview.unreachable.values(), launch.distrust)):
         say(reason)
 
 
-def watch(run: options.RunPath) -> None:
+@click.command()
+@options.run
+@options.trust
+def watch(run: Path, trust: bool) -> None:
     """Follow a run live. Ctrl-C ends the view, not the run."""
     from lmsnet.cli.live import Terminal
 
-    launch, terminal = _open(run), Terminal()
+    launch, terminal = _open(run, trust), Terminal()
     try:
         while True:
             entry = launch.current()
@@ -67,16 +78,16 @@ def watch(run: options.RunPath) -> None:
     except KeyboardInterrupt:
         terminal.clear()
         return
-    status(run)
+    _show_status(launch, as_json=False)
 
 
-def _act(action: str, run: Path, name: str) -> None:
+def _act(action: str, run: Path, name: str, trust: bool) -> None:
     from lmsnet_deploy.site import Unreachable
     from lmsnet_node.errors import BadInput, require
     from lmsnet_node.graph import label
     from lmsnet_node.settings.fault import member_id
 
-    launch, member = _open(run), member_id(name)
+    launch, member = _open(run, trust), member_id(name)
     with launch.crew(launch.current()) as crew:
         overview = crew.look()
         require(overview.is_kept or overview.unreachable, f"{run} is not running; start one with lmsnet run --detach")
@@ -84,35 +95,38 @@ def _act(action: str, run: Path, name: str) -> None:
             crew.act(action, member)
         except Unreachable as error:
             raise BadInput(str(error)) from None
-    say(f"{DONE[action]} {label(member)}")
+    say(f"{action.removesuffix('e')}ed {label(member)}")
 
 
-def kill(run: options.RunPath, member: Member) -> None:
-    """Kill a node with SIGKILL."""
-    _act("kill", run, member)
+def _fault_command(action: str, text: str) -> click.Command:
+    @click.command(action, help=f"{text}\n\nID is a node's id, or 'coordinator'.")
+    @options.run
+    @click.argument("member", metavar="ID")
+    @options.trust
+    def command(run: Path, member: str, trust: bool) -> None:
+        _act(action, run, member, trust)
+
+    return command
 
 
-def pause(run: options.RunPath, member: Member) -> None:
-    """Freeze a node with SIGSTOP."""
-    _act("pause", run, member)
+FAULT_COMMANDS = [
+    _fault_command("kill", "Kill a node with SIGKILL."),
+    _fault_command("pause", "Freeze a node with SIGSTOP."),
+    _fault_command("resume", "Thaw a frozen node."),
+    _fault_command("restart", "Start a node again from its saved model, killing it first if need be."),
+]
 
 
-def resume(run: options.RunPath, member: Member) -> None:
-    """Thaw a frozen node."""
-    _act("resume", run, member)
-
-
-def restart(run: options.RunPath, member: Member) -> None:
-    """Start a node again from its saved model, killing it first if need be."""
-    _act("restart", run, member)
-
-
-def stop(run: options.RunPath, as_json: options.AsJson = False) -> None:
+@click.command()
+@options.run
+@options.trust
+@options.as_json
+def stop(run: Path, trust: bool, as_json: bool) -> None:
     """End a run in order, and show its results so far."""
     from lmsnet.cli.results import present
     from lmsnet.results.publishing import publish
 
-    launch = _open(run)
+    launch = _open(run, trust)
     was_attended = launch.is_attended
     launch.request_stop()
     while launch.is_attended:  # it is writing the report

@@ -4,11 +4,11 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
-from typer import Argument, Option
+import click
 
 from lmsnet.cli import options
 from lmsnet.cli.console import print_json, say
@@ -18,11 +18,14 @@ if TYPE_CHECKING:
     from lmsnet.results.folder import RunFolder
     from lmsnet.workflows import Task
 
+of_task = options.together(options.settings, options.methods, options.out, options.as_json, options.no_report)
+EXPERIMENT = "EXPERIMENT is a TOML file, or the name of a bundled example."
+
 
 def _task(
-    name: str,
-    settings: list[str] | None,
-    methods: list[str] | None,
+    experiment_name: str,
+    settings: Sequence[str],
+    methods: Sequence[str],
     out: Path | None,
     no_report: bool,
     trials: int | None = None,
@@ -31,19 +34,19 @@ def _task(
     from lmsnet.experiment.definition import Experiment, parse_setting
     from lmsnet.workflows import Task
 
-    experiment = Experiment.load(name)
+    experiment = Experiment.load(experiment_name)
     if methods:
         experiment = experiment.only([part for entry in methods for part in _split(entry, experiment.method_names())])
-    for key, value in [*map(parse_setting, settings or []), *([] if trials is None else [("run.trials", trials)])]:
+    for key, value in [*map(parse_setting, settings), *([] if trials is None else [("run.trials", trials)])]:
         experiment = experiment.set(key, value)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it also ends in order
     return Task(experiment, None, out, not no_report, Terminal())
 
 
-def _sweep(given: list[str] | None) -> tuple[str, list[Any]] | None:
+def _sweep(given: Sequence[str]) -> tuple[str, list[Any]] | None:
     from lmsnet.experiment.definition import parse_sweep
 
-    require(len(given or []) < 2, "--sweep is given twice; sweep one key, and vary the other as methods or with --set")
+    require(len(given) < 2, "--sweep is given twice; sweep one key, and vary the other as methods or with --set")
     return parse_sweep(given[0]) if given else None
 
 
@@ -51,22 +54,18 @@ def _split(entry: str, names: list[str]) -> list[str]:
     return [entry] if entry in names else entry.split(",")
 
 
-def run(
-    experiment: options.ExperimentName = "weather",
-    hosts: options.HostsFile = None,
-    detach: Annotated[bool, Option("--detach", help="Return at once; see status, watch, kill and stop.")] = False,
-    settings: options.Settings = None,
-    methods: options.Methods = None,
-    out: options.Out = None,
-    as_json: options.AsJson = False,
-    no_report: options.NoReport = False,
-) -> None:
+@click.command(epilog=EXPERIMENT)
+@click.argument("experiment", default="weather")
+@options.hosts
+@options.flag("--detach", help="Return at once; see status, watch, kill and stop.")
+@of_task
+def run(experiment: str, hosts: Path | None, detach: bool, as_json: bool, **task_options: Any) -> None:
     """Run on real processes and sockets, one process per node."""
     from lmsnet.cli.results import present
 
-    task = _task(experiment, settings, methods, out, no_report)
+    task = _task(experiment, **task_options)
     if detach:
-        _detach(task.prepare_run("run", hosts), as_json, no_report)
+        _detach(task.prepare_run("run", hosts), as_json, not task.with_report)
     else:
         present(task.run("run", hosts), as_json)
 
@@ -78,18 +77,18 @@ def _detach(folder: "RunFolder", as_json: bool, no_report: bool) -> None:
 
     log_path = folder.path / CONTROL / "attendant.log"
     log_path.parent.mkdir()
-    command = [sys.executable, "-P", "-m", "lmsnet", "attend", str(folder.path.absolute())]
+    command = [sys.executable, "-P", "-m", "lmsnet", "attend", "--trust", str(folder.path.absolute())]
     if no_report:
         command.append("--no-report")
     with log_path.open("w") as log:
         attendant = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
-    launch, first = Launch(folder), folder.entries[0]
+    launch, first = Launch(folder, trust=True), folder.entries[0]
     with launch.crew(first) as crew:
         while attendant.poll() is None and len(crew.look().members) < len(first.plan.members):
             time.sleep(0.05)
     if attendant.poll():
         say(log_path.read_text().strip())
-        raise typer.Exit(attendant.returncode)
+        sys.exit(attendant.returncode)
     if as_json:
         print_json(launch.gather().summary)
     else:
@@ -97,77 +96,75 @@ def _detach(folder: "RunFolder", as_json: bool, no_report: bool) -> None:
     say(f"running in the background; try: lmsnet watch {folder.path}")
 
 
-def attend(run: options.RunPath, no_report: options.NoReport = False) -> None:
+@click.command(hidden=True)
+@options.run
+@options.trust
+@options.no_report
+def attend(run: Path, trust: bool, no_report: bool) -> None:
     """The background half of run --detach."""
     from lmsnet import workflows
     from lmsnet.cli.results import present
     from lmsnet.progress import Progress
     from lmsnet.results.folder import RunFolder
 
+    require(trust, "attend runs whatever a folder holds; use lmsnet run --detach")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     present(workflows.attend(RunFolder(run), Progress(), not no_report), as_json=False)
 
 
+@click.command(epilog=EXPERIMENT)
+@click.argument("experiment")
+@options.trials
+@options.sweep
+@click.option("--workers", type=int, metavar="N", help="Processes to use. Default: one per core.")
+@click.option("--scheduler", metavar="ADDRESS", help="Use this Dask cluster.")
+@of_task
 def simulate(
-    experiment: options.ExperimentName,
-    trials: options.Trials = None,
-    sweep: options.Sweep = None,
-    workers: Annotated[int | None, Option(metavar="N", help="Processes to use. Default: one per core.")] = None,
-    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Use this Dask cluster.")] = None,
-    settings: options.Settings = None,
-    methods: options.Methods = None,
-    out: options.Out = None,
-    as_json: options.AsJson = False,
-    no_report: options.NoReport = False,
+    experiment: str,
+    sweep: Sequence[str],
+    workers: int | None,
+    scheduler: str | None,
+    as_json: bool,
+    **task_options: Any,
 ) -> None:
     """Simulate many trials in virtual time, with the same protocol code."""
     from lmsnet.cli.results import present
 
-    task = _task(experiment, settings, methods, out, no_report, trials)
-    present(task.simulate(_sweep(sweep), workers, scheduler), as_json)
+    present(_task(experiment, **task_options).simulate(_sweep(sweep), workers, scheduler), as_json)
 
 
-def predict(
-    experiment: options.ExperimentName,
-    best_step: Annotated[bool, Option("--best-step", help="Also find the mu with the least steady error.")] = False,
-    sweep: options.Sweep = None,
-    settings: options.Settings = None,
-    methods: options.Methods = None,
-    out: options.Out = None,
-    as_json: options.AsJson = False,
-    no_report: options.NoReport = False,
-) -> None:
+@click.command(epilog=EXPERIMENT)
+@click.argument("experiment")
+@options.flag("--best-step", help="Also find the mu with the least steady error.")
+@options.sweep
+@of_task
+def predict(experiment: str, best_step: bool, sweep: Sequence[str], as_json: bool, **task_options: Any) -> None:
     """Predict learning curves, steady state and stability from theory."""
     from lmsnet.cli.results import present
 
-    task = _task(experiment, settings, methods, out, no_report)
-    present(task.predict(_sweep(sweep), best_step), as_json)
+    present(_task(experiment, **task_options).predict(_sweep(sweep), best_step), as_json)
 
 
-def compare(
-    experiment: options.ExperimentName,
-    trials: options.Trials = None,
-    hosts: options.HostsFile = None,
-    settings: options.Settings = None,
-    methods: options.Methods = None,
-    out: options.Out = None,
-    as_json: options.AsJson = False,
-    no_report: options.NoReport = False,
-) -> None:
+@click.command(epilog=EXPERIMENT)
+@click.argument("experiment")
+@options.trials
+@options.hosts
+@of_task
+def compare(experiment: str, hosts: Path | None, as_json: bool, **task_options: Any) -> None:
     """Run, simulate and predict, and show all three in one table and on one plot."""
     from lmsnet.cli.results import present
 
-    present(_task(experiment, settings, methods, out, no_report, trials).run("compare", hosts), as_json)
+    present(_task(experiment, **task_options).run("compare", hosts), as_json)
 
 
+@click.command()
+@click.argument("sources", nargs=-1, metavar="[EXAMPLE | FILES...]")
+@options.target
+@options.settings
+@click.option("--out", type=options.PATH, metavar="FILE.toml | DIR", help="Where to write it. Default: here.")
+@options.flag("--list", "list_examples", help="List the bundled examples.")
 def init(
-    sources: Annotated[
-        list[str] | None, Argument(metavar="[EXAMPLE | FILES...]", help="An example's name, or data files.")
-    ] = None,
-    target: options.Target = None,
-    settings: options.Settings = None,
-    out: Annotated[Path | None, Option(metavar="FILE.toml | DIR", help="Where to write it. Default: here.")] = None,
-    list_examples: Annotated[bool, Option("--list", help="List the bundled examples.")] = False,
+    sources: Sequence[str], target: str | None, settings: Sequence[str], out: Path | None, list_examples: bool
 ) -> None:
     """Write a commented experiment file: an example, or one that reads your data."""
     from lmsnet import examples, scaffold

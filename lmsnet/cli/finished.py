@@ -1,50 +1,64 @@
 """The commands that take a finished run."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Option
+import click
 
 from lmsnet.cli import options
 from lmsnet.cli.console import print_json, say
 from lmsnet_node.errors import require
 
 
-def report(run: options.RunPath, as_json: options.AsJson = False, no_report: options.NoReport = False) -> None:
+@click.command()
+@options.run
+@options.trust
+@options.as_json
+@options.no_report
+def report(run: Path, trust: bool, as_json: bool, no_report: bool) -> None:
     """Rebuild a run's summary and report from its logs, collecting any that are still on hosts."""
+    from lmsnet import workflows
     from lmsnet.cli.results import present
-    from lmsnet.launch import Launch
     from lmsnet.results.folder import RunFolder
     from lmsnet.results.publishing import publish
 
-    present(publish(Launch(RunFolder(run)).gather(), not no_report), as_json)
+    present(publish(workflows.gather(RunFolder(run), trust), not no_report), as_json)
 
 
-def replay(
-    run: options.RunPath,
-    methods: options.Methods = None,
-    out: options.Out = None,
-    as_json: options.AsJson = False,
-    no_report: options.NoReport = False,
-) -> None:
+@click.command()
+@options.run
+@options.methods
+@options.out
+@options.trust
+@options.as_json
+@options.no_report
+def replay(run: Path, methods: Sequence[str], out: Path | None, trust: bool, as_json: bool, no_report: bool) -> None:
     """Repeat a real run in the simulator, faults and all, and report the largest difference."""
     from lmsnet import workflows
     from lmsnet.cli.live import Terminal
     from lmsnet.cli.results import present
     from lmsnet.results.folder import RunFolder
 
-    present(workflows.replay(RunFolder(run), methods or [], out, Terminal(), not no_report), as_json)
+    present(workflows.replay(RunFolder(run), methods, out, Terminal(), not no_report, trust), as_json)
 
 
+@click.command(epilog="FILE holds new data, laid out like the run's.")
+@options.run
+@click.argument("file", type=options.PATH)
+@options.method
+@click.option("--node", metavar="ID", help="Use this node's or sensor's model for all rows.")
+@options.settings
+@click.option("--out", type=options.PATH, metavar="FILE", help="The CSV to write. Default: standard output.")
+@options.as_json
 def apply(
-    run: options.RunPath,
-    file: Annotated[Path, Argument(help="New data, laid out like the run's.")],
-    method: options.Method = None,
-    node: Annotated[str | None, Option(metavar="ID", help="Use this node's or sensor's model for all rows.")] = None,
-    settings: options.Settings = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="The CSV to write. Default: standard output.")] = None,
-    as_json: options.AsJson = False,
+    run: Path,
+    file: Path,
+    method: str | None,
+    node: str | None,
+    settings: Sequence[str],
+    out: Path | None,
+    as_json: bool,
 ) -> None:
     """Predict new data with a run's saved weights, with no network."""
     import io

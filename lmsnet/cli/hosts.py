@@ -1,23 +1,22 @@
 """The commands that prepare a LAN."""
 
 import shlex
+import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
-from typer import Argument, Option
+import click
 
 from lmsnet.cli import options
 from lmsnet.cli.console import print_json, say
 from lmsnet_node.errors import BadInput, require
 
-HostsPath = Annotated[Path, Argument(metavar="FILE", help="The hosts file.")]
-ForExperiment = Annotated[
-    str | None, Option("--experiment", metavar="FILE", help="The experiment that will run there.")
-]
+file_argument = click.argument("file", type=options.PATH)
+for_experiment = click.option("--experiment", metavar="FILE", help="The experiment that will run there.")
 
 
-def keygen(file: Annotated[Path, Argument(help="Where to write it.")]) -> None:
+@click.command()
+@file_argument
+def keygen(file: Path) -> None:
     """Make a key for nodes that are started by hand. Every node of a testbed gets a copy."""
     from lmsnet_node.runtime.keys import Key
 
@@ -28,7 +27,11 @@ def keygen(file: Annotated[Path, Argument(help="Where to write it.")]) -> None:
     say(f"wrote {file}; copy it to each node with scp -p, and pass --key {file}")
 
 
-def check(file: HostsPath, experiment: ForExperiment = None, as_json: options.AsJson = False) -> None:
+@click.command()
+@file_argument
+@for_experiment
+@options.as_json
+def check(file: Path, experiment: str | None, as_json: bool) -> None:
     """Check ssh, Python, architecture, our version, ports and reachability on every host."""
     from lmsnet.cli.results import print_table
     from lmsnet.experiment.definition import Experiment
@@ -56,10 +59,12 @@ def check(file: HostsPath, experiment: ForExperiment = None, as_json: options.As
             for name, (passed, text) in host.findings.items()
         ]
         print_table(TextTable(["host", "check", "status", "finding"], rows))
-    raise typer.Exit(2 if any(host.failures() for host in examined) else 0)
+    sys.exit(2 if any(host.failures() for host in examined) else 0)
 
 
-def install(file: HostsPath) -> None:
+@click.command()
+@file_argument
+def install(file: Path) -> None:
     """Install this lmsnet on every host, from wheels gathered here. Safe to repeat."""
     from lmsnet.hosts_file import load_hosts
     from lmsnet_deploy.install import install as install_on
@@ -68,15 +73,15 @@ def install(file: HostsPath) -> None:
     require(not failures, "\n".join(failures))
 
 
+@click.command()
+@file_argument
+@for_experiment
+@options.method
+@click.option("--reader", metavar="COMMAND", help="A shell command on the host that prints CSV lines.")
+@options.target
+@click.option("--out", type=options.PATH, default="units", metavar="DIR", help="Where they go, a folder per host.")
 def units(
-    file: HostsPath,
-    experiment: ForExperiment = None,
-    method: options.Method = None,
-    reader: Annotated[
-        str | None, Option(metavar="COMMAND", help="A shell command on the host that prints CSV lines.")
-    ] = None,
-    target: options.Target = None,
-    out: Annotated[Path, Option(metavar="DIR", help="Where to write them, a folder per host.")] = Path("units"),
+    file: Path, experiment: str | None, method: str | None, reader: str | None, target: str | None, out: Path
 ) -> None:
     """Write systemd units that keep the nodes running for good."""
     from lmsnet.deployment import write_units

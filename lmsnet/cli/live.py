@@ -16,7 +16,7 @@ from lmsnet.progress import Progress
 from lmsnet.results.folder import Entry
 from lmsnet.results.tables import ABSENT, TextTable, count, level
 from lmsnet.text import printable
-from lmsnet_deploy.crew import Overview
+from lmsnet_deploy.overview import Overview
 from lmsnet_node.arrays import decibels
 from lmsnet_node.graph import COORDINATOR, as_written, label
 

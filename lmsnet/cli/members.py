@@ -1,11 +1,12 @@
 """`node start` and `coordinator start`: one member, by hand, with no launcher."""
 
 import os
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
-from typer import Option
+import click
+from click import option
 
 from lmsnet.cli import options
 from lmsnet.cli.console import print_json, say
@@ -14,117 +15,69 @@ from lmsnet_node.errors import BadInput, require, require_range
 if TYPE_CHECKING:
     from lmsnet.by_hand import Wishes
     from lmsnet.experiment.definition import Experiment
+    from lmsnet_node.runtime.addresses import Address
 
-Peers = Annotated[str | None, Option(metavar="ID[=HOST[:PORT]],...", help="Default: this machine, port 5600 + id.")]
-Listen = Annotated[str | None, Option(metavar="HOST:PORT", help="Default: loopback, or everywhere with --key.")]
-Filter = Annotated[
-    str | None, Option("--filter", metavar="NAME", help="lms, nlms, huber, rls, cg, moment-rls or module:Class.")
-]
-Weights = Annotated[str | None, Option(metavar="RULE", help="The combination rule.")]
-Mu = Annotated[float | None, Option(help="The step size.")]
-Taps = Annotated[int | None, Option(help="Of the synthetic signal.")]
-Rounds = Annotated[int | None, Option(help="0 is no limit. Default: the experiment's or data's length, else no limit.")]
-RateHz = Annotated[float | None, Option(help="Rounds per second; 0 is flat out. Default: 200 if endless.")]
-ExperimentFile = Annotated[
-    str | None, Option("--experiment", metavar="FILE", help="Take settings and the graph from it.")
-]
-DataFile = Annotated[
-    str | None, Option("--data", metavar="FILE", help="A recording, or - for live CSV lines on standard input.")
-]
-Time = Annotated[
-    str | None, Option("--time", metavar="COLUMN", help="The recording's time column. Default: row order.")
-]
-Inputs = Annotated[
-    list[str] | None, Option("--input", metavar="COLUMN=LAG,...", help="Repeatable. Default: the target's lags 1,2,3.")
-]
-KeyFile = Annotated[
-    Path | None, Option("--key", metavar="FILE", help="From lmsnet keygen; needed beyond this machine.")
-]
-Folder = Annotated[
-    Path | None, Option("--out", metavar="DIR", help="Each start adds a boot folder. Default: runs/node-ID.")
-]
-Resume = Annotated[bool, Option("--resume", help="Load the last saved model.")]
+peers_option = option("--peers", metavar="ID[=HOST[:PORT]],...", help="Default: this machine, port 5600 + id.")
+of_plan = options.together(
+    option("--filter", metavar="NAME", help="lms, nlms, huber, rls, cg, moment-rls or module:Class."),
+    option("--weights", metavar="RULE", help="The combination rule."),
+    option("--mu", type=float, help="The step size."),
+    option("--taps", type=int, help="Of the synthetic signal."),
+    option("--rounds", type=int, help="0 is no limit. Default: the experiment's or data's length, else no limit."),
+    option("--rate-hz", type=float, help="Rounds per second; 0 is flat out. Default: 200 if endless."),
+    option("--experiment", metavar="FILE", help="Take settings and the graph from it."),
+    options.method,
+    options.settings,
+    options.target,
+    option("--time", metavar="COLUMN", help="The recording's time column. Default: row order."),
+    option("--input", "inputs", multiple=True, metavar="COLUMN=LAG,...", help="Repeatable. Default: target=1,2,3."),
+)
+of_process = options.together(
+    option("--listen", metavar="HOST:PORT", help="Default: loopback, or everywhere with --key."),
+    option("--key", "key_file", type=options.PATH, metavar="FILE", help="From lmsnet keygen; needed off this machine."),
+    option("--out", type=options.PATH, metavar="DIR", help="Each start adds a boot folder. Default: runs/node-ID."),
+    options.flag("--resume", help="Load the last saved model."),
+    options.as_json,
+)
 
 
-def start_node(
-    node: Annotated[int, Option("--id", help="This node's id.")],
-    peers: Peers = None,
-    listen: Listen = None,
-    protocol: Annotated[
-        str | None,
-        Option(metavar="NAME", help="atc (default), cta, alone, incremental, convex, dlms, dlms-bridge or center."),
-    ] = None,
-    coordinator: Annotated[
-        str | None, Option(metavar="HOST[:PORT]", help="For --protocol center. Default port: 5599.")
-    ] = None,
-    filter_: Filter = None,
-    weights: Weights = None,
-    mu: Mu = None,
-    taps: Taps = None,
-    rounds: Rounds = None,
-    rate_hz: RateHz = None,
-    experiment: ExperimentFile = None,
-    method: options.Method = None,
-    settings: options.Settings = None,
-    data: DataFile = None,
-    target: options.Target = None,
-    time: Time = None,
-    inputs: Inputs = None,
-    predictions: Annotated[
-        bool, Option("--predictions", help="Print each prediction and error as a JSON line.")
-    ] = False,
-    key: KeyFile = None,
-    out: Folder = None,
-    resume: Resume = False,
-    as_json: options.AsJson = False,
-) -> None:
+@click.command("start")
+@option("--id", "node", type=int, required=True, help="This node's id.")
+@peers_option
+@option("--protocol", metavar="NAME", help="atc (default), cta, alone, incremental, convex, dlms, dlms-bridge, center.")
+@option("--coordinator", metavar="HOST[:PORT]", help="For --protocol center. Default port: 5599.")
+@option("--data", metavar="FILE", help="A recording, or - for live CSV lines on standard input.")
+@of_plan
+@options.flag("--predictions", help="Print each prediction and error as a JSON line.")
+@of_process
+def start_node(node: int, peers: str | None, protocol: str | None, coordinator: str | None, **typed: Any) -> None:
     """Start one sensor. Start its peers in any order."""
-    from lmsnet.by_hand import LARGEST_ID, Wishes, parse_peers
+    from lmsnet.by_hand import LARGEST_ID, parse_peers
     from lmsnet_node.graph import COORDINATOR
     from lmsnet_node.runtime.addresses import Address
 
     require_range("--id", node, 0, LARGEST_ID)
-    require(not (predictions and as_json), "--predictions and --json both need standard output; keep one")
+    require(
+        not (typed["predictions"] and typed["as_json"]), "--predictions and --json both need standard output; keep one"
+    )
     addresses = parse_peers(peers, node)
     if coordinator:
         require(protocol in (None, "center"), f"--coordinator goes with --protocol center, not {protocol}")
         addresses[COORDINATOR], protocol = Address.parse(coordinator, COORDINATOR), "center"
-    keys = _keys(protocol, filter_, weights, mu, taps, rounds, rate_hz) | _data_keys(target, time, inputs)
-    wishes = Wishes(node, addresses, keys, _load(experiment), method, settings or [], data, rounds == 0)
-    _start(wishes, listen, key, out, resume, as_json, predictions)
+    _start(_wishes(node, addresses, protocol, typed), **typed)
 
 
-def start_coordinator(
-    peers: Peers = None,
-    listen: Listen = None,
-    filter_: Filter = None,
-    weights: Weights = None,
-    mu: Mu = None,
-    taps: Taps = None,
-    rounds: Rounds = None,
-    rate_hz: RateHz = None,
-    experiment: ExperimentFile = None,
-    method: options.Method = None,
-    settings: options.Settings = None,
-    data: Annotated[
-        str | None, Option("--data", metavar="FILE", help="Any one sensor's recording, or - if they are live.")
-    ] = None,
-    target: options.Target = None,
-    time: Time = None,
-    inputs: Inputs = None,
-    key: KeyFile = None,
-    out: Folder = None,
-    resume: Resume = False,
-    as_json: options.AsJson = False,
-) -> None:
+@click.command("start")
+@peers_option
+@option("--data", metavar="FILE", help="Any one sensor's recording, or - if they are live.")
+@of_plan
+@of_process
+def start_coordinator(peers: str | None, **typed: Any) -> None:
     """Start the fusion center. Its peers are the sensors, which run --protocol center."""
-    from lmsnet.by_hand import Wishes, parse_peers
+    from lmsnet.by_hand import parse_peers
     from lmsnet_node.graph import COORDINATOR
 
-    addresses = parse_peers(peers, COORDINATOR)
-    keys = _keys("center", filter_, weights, mu, taps, rounds, rate_hz) | _data_keys(target, time, inputs)
-    wishes = Wishes(COORDINATOR, addresses, keys, _load(experiment), method, settings or [], data, rounds == 0)
-    _start(wishes, listen, key, out, resume, as_json, predictions=False)
+    _start(_wishes(COORDINATOR, parse_peers(peers, COORDINATOR), "center", typed), predictions=False, **typed)
 
 
 def _load(name: str | None) -> "Experiment | None":
@@ -135,26 +88,20 @@ def _load(name: str | None) -> "Experiment | None":
     return Experiment.load(name)
 
 
-def _keys(
-    protocol: str | None,
-    filter_: str | None,
-    weights: str | None,
-    mu: float | None,
-    taps: int | None,
-    rounds: int | None,
-    rate_hz: float | None,
-) -> dict[str, dict[str, Any]]:
-    """Options, sorted into the tables of an experiment."""
-    return {
-        "method": {"protocol": protocol, "filter": filter_, "weights": weights, "mu": mu},
-        "signal": {"taps": taps},
-        "run": {"rounds": rounds or None, "rate_hz": rate_hz},
+def _wishes(member: int, peers: dict[int, "Address"], protocol: str | None, typed: dict[str, Any]) -> "Wishes":
+    """Takes the options that shape the plan out of `typed`, and sorts them into the tables of an experiment."""
+    from lmsnet.by_hand import Wishes
+
+    take = typed.pop
+    rounds, time, lags = take("rounds"), take("time"), dict(map(_lags, take("inputs")))
+    tables = {
+        "method": {"protocol": protocol, "filter": take("filter"), "weights": take("weights"), "mu": take("mu")},
+        "signal": {"taps": take("taps")},
+        "run": {"rounds": rounds or None, "rate_hz": take("rate_hz")},
+        "data": {"target": take("target"), "time": time.split(",") if time else None, "inputs": lags or None},
     }
-
-
-def _data_keys(target: str | None, time: str | None, inputs: list[str] | None) -> dict[str, dict[str, Any]]:
-    lags = dict(map(_lags, inputs)) if inputs else None
-    return {"data": {"target": target, "time": time.split(",") if time else None, "inputs": lags}}
+    experiment, settings = _load(take("experiment")), list(take("settings"))
+    return Wishes(member, peers, tables, experiment, take("method"), settings, take("data"), is_endless=rounds == 0)
 
 
 def _lags(text: str) -> tuple[str, list[int]]:
@@ -213,4 +160,4 @@ def _start(
         say(monitor.farewell(entry, folder))
     if as_json:
         print_json(entry)
-    raise typer.Exit(EXIT_STATUS[ending.kind])
+    sys.exit(EXIT_STATUS[ending.kind])

@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 from zlib import crc32
 
-TRAIL = "LMSNET_NODE_TRAIL"
+TRAIL = "LMSNET_NODE_CALLS"
+MOST_RETURNS = 16
 
 
 def main() -> None:
@@ -32,16 +33,23 @@ def _is_ours(arguments: list[str]) -> bool:
 def _hand_on(arguments: list[str]) -> None:
     """Returns only if there is nobody to hand on to.
 
-    A version manager's shim may come straight back here, so the programs tried so far travel in the
-    environment. They count for this very call only, not for those that Node.js goes on to make.
+    A version manager's shim may come straight back here, so the programs tried so far travel in the environment.
+    A script may also start `node` again with the same arguments, and that is a call of its own. A shim that execs
+    shows by its process id, and one that forks by coming back again and again.
     """
     call = str(crc32(os.fsencode("\0".join([str(Path.cwd()), *arguments]))))
-    earlier_call, *tried = os.environ.get(TRAIL, "").split(os.pathsep)
-    tried = [*(tried if earlier_call == call else []), str(Path(sys.argv[0]).resolve())]
+    earlier_call, pid, returns, *tried = os.environ.get(TRAIL, os.pathsep * 2).split(os.pathsep)
+    if earlier_call != call:
+        returns, tried = "0", []
+    elif pid == str(os.getpid()) or int(returns) >= MOST_RETURNS:
+        returns = "0"
+    else:
+        returns, tried = str(int(returns) + 1), tried[:-1]
     for folder in os.get_exec_path():
         program = Path(folder).absolute() / "node"
-        if program.is_file() and os.access(program, os.X_OK) and str(program.resolve()) not in tried:
-            os.environ[TRAIL] = os.pathsep.join([call, *tried, str(program.resolve())])
+        is_new = str(program.resolve()) not in (*tried, str(Path(sys.argv[0]).resolve()))
+        if program.is_file() and os.access(program, os.X_OK) and is_new:
+            os.environ[TRAIL] = os.pathsep.join([call, str(os.getpid()), returns, *tried, str(program.resolve())])
             for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would keep that
                 signal.signal(number, signal.SIG_DFL)
             os.execv(program, [str(program), *arguments])

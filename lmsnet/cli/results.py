@@ -2,7 +2,6 @@
 
 import sys
 
-import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
@@ -51,8 +50,8 @@ def present(result: Result, as_json: bool) -> None:
     say(f"report: {report}" if report.exists() else f"results: {result.folder}")
     if problem := result.problem:
         say(problem["text"] if problem["kind"] == "interrupted" else f"error: {problem['text'].rstrip()}")
-        raise typer.Exit(EXIT_STATUS.get(problem["kind"], 1))
-    raise typer.Exit(int(is_failure))
+        sys.exit(EXIT_STATUS.get(problem["kind"], 1))
+    sys.exit(int(is_failure))
 
 
 def _print_tables(result: Result) -> None:

@@ -11,7 +11,7 @@ from lmsnet_node.assembly import Assembly
 from lmsnet_node.errors import BadInput, require, require_range
 from lmsnet_node.graph import bridges_are_valid, choose_bridges
 from lmsnet_node.settings import Plan
-from lmsnet_node.settings.method import DLMS, RINGS, VARIANCE_RULES, is_users
+from lmsnet_node.settings.method import DLMS, RINGS, VARIANCE_RULES
 
 if TYPE_CHECKING:
     from lmsnet.data.recording import Recording
@@ -24,6 +24,11 @@ def completed(plan: Plan, code: Path | None, recording: "Recording | None") -> t
     """
     plan = replace(plan, faults=[fault for fault in plan.faults if fault.applies_to(plan.method.protocol)])
     method, layout = plan.method, plan.layout
+    require(
+        plan.model.taps * plan.run.samples_per_round <= limits.NUMBERS_PER_ROUND,
+        f"samples_per_round is {plan.run.samples_per_round:,}, and with {plan.model.taps:,} taps the limit is "
+        f"{limits.NUMBERS_PER_ROUND // plan.model.taps:,}; lower it",
+    )
     require(
         plan.largest_message_bytes <= limits.MESSAGE_BYTES,
         f"a message could take {plan.largest_message_bytes:,} bytes, and the limit is {limits.MESSAGE_BYTES:,}; "
@@ -45,7 +50,7 @@ def completed(plan: Plan, code: Path | None, recording: "Recording | None") -> t
         plan = replace(plan, method=replace(method, bridges=_bridges(plan)))
     if method.protocol in DLMS:
         _require_stable(plan, recording)
-    if is_users(method.filter) or is_users(method.weights):
+    if method.users_classes:
         _require_classes(Assembly(plan, code))
     return plan, _remarks(plan)
 

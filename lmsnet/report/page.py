@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import jinja2
-import matplotlib
+import matplotlib.style
 from markupsafe import Markup
 
 from lmsnet.report import charts, curves, graph, responses
@@ -27,7 +27,7 @@ KINDS = {
 def write_report(result: Result) -> None:
     (result.folder / FIGURES).mkdir(exist_ok=True)
     makers = (charts.sweep, curves.learning_curves, curves.running_gain, responses.application, curves.steady_panels)
-    with matplotlib.rc_context(STYLE):
+    with matplotlib.style.context(["default", STYLE]):  # whatever a matplotlibrc says
         made = [make(result) for make in (*makers, charts.per_node, charts.cost, graph.network, charts.weights)]
         # matplotlib escapes all text that it writes into an SVG.
         figures = [(chart, Markup(chart.save(result.folder / FIGURES))) for chart in made if chart]
@@ -54,7 +54,7 @@ def write_report(result: Result) -> None:
         weights=_weights_table(result),
         nodes={name: tables.nodes_table(result, method) for name, method in result.items()},
         faults=_faults_table(result),
-        settings=(result.folder / EXPERIMENT).read_text(encoding="utf-8"),
+        settings=(result.folder / EXPERIMENT).read_text(encoding="utf-8", errors="replace"),
     )
     write_whole(result.folder / REPORT, text)
 

@@ -17,9 +17,11 @@ import numpy as np
 import tomli_w
 
 from lmsnet.data.refusals import REFUSED, refusal_notes, refusals_csv
+from lmsnet.results.inspection import reading, require_self_contained
+from lmsnet.results.seal import SEAL, is_sealed, seal
 from lmsnet_deploy.folder import CONTROL, FAULTS, PLAN, SAMPLES, Job
-from lmsnet_node import plugins
-from lmsnet_node.errors import BadInput, require
+from lmsnet_node import limits, plugins
+from lmsnet_node.errors import BadInput, require, require_range
 from lmsnet_node.plugins import CODE
 from lmsnet_node.runtime.files import FORMAT, write_whole
 from lmsnet_node.settings import Plan
@@ -30,7 +32,9 @@ if TYPE_CHECKING:
 
 MANIFEST, EXPERIMENT = "manifest.json", "experiment.toml"
 SUMMARY, REPORT, FIGURES = "summary.json", "report.html", "figures"
-RESERVED = (CODE, CONTROL, SAMPLES, FIGURES, "hosts")
+RESERVED = (CODE, CONTROL, SAMPLES, FIGURES, "hosts", SEAL)
+KINDS = ("run", "compare", "simulate", "predict", "replay")
+NOT_OWN = "it was not made by you on this machine, or has been changed since"
 
 
 @dataclass
@@ -47,31 +51,54 @@ class Entry:
 
     @cached_property
     def plan(self) -> Plan:
-        return self.job.plan()
+        with reading(self.job.path / PLAN):
+            plan = self.job.plan()
+            require(plan.layout.nodes == list(range(len(self.sensors))), "its nodes are not those of the manifest")
+            require_range(
+                "its number of node-rounds", len(self.sensors) * (plan.run.rounds or 0), 1, limits.NODE_ROUNDS
+            )
+            return plan
 
     def recording(self) -> list[Recorded]:
         if self.samples is None:
             return []
-        return [Recorded.read(self.job.root / self.samples, k, self.plan) for k in self.plan.layout.nodes]
+        folder, plan = self.job.root / self.samples, self.plan
+        with reading(folder):
+            return [Recorded.read(folder, k, plan) for k in plan.layout.nodes]
 
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         try:
-            self.manifest: dict[str, Any] = json.loads((self.path / MANIFEST).read_bytes())
-        except (OSError, ValueError):
+            require_self_contained(self.path, [MANIFEST])
+            text = (self.path / MANIFEST).read_bytes()
+        except OSError:
             raise BadInput(
                 f"{path} is not a run folder (it has no readable {MANIFEST}); name one under runs/"
             ) from None
-        require(
-            self.manifest.get("format") == FORMAT,
-            f"{path} has format {self.manifest.get('format')}, and this lmsnet reads format {FORMAT}; upgrade it",
-        )
-        self.entries = [
-            Entry(Job(self.path.absolute(), entry["folder"]), **{k: v for k, v in entry.items() if k != "folder"})
-            for entry in self.manifest["methods"]
-        ]
+        with reading(self.path / MANIFEST):
+            self.manifest: dict[str, Any] = json.loads(text)
+            found = self.manifest["format"]
+            require(found == FORMAT, f"it has format {found}, and this lmsnet reads format {FORMAT}; upgrade lmsnet")
+            self.entries = [self._entry(**entry) for entry in self.manifest["methods"]]
+            require(self.entries and self.kind in KINDS, "it names no method, or no known command")
+        methods = [entry.job.method for entry in self.entries]
+        require_self_contained(self.path, [EXPERIMENT, FAULTS, *RESERVED, *methods])
+
+    def _entry(self, folder: str, **fields: Any) -> Entry:
+        entry = Entry(Job(self.path.absolute(), folder), **fields)
+        for name, pattern in ((folder, r"[\w-]+"), (entry.samples or SAMPLES, rf"{SAMPLES}(/\d+)?")):
+            require(re.fullmatch(pattern, name, re.ASCII), f"it names the folder {name!r}, which is not one of its own")
+        return entry
+
+    def is_own(self) -> bool:
+        """Whether this user made it as it is. Only then may its hosts be contacted and its classes run."""
+        return is_sealed(self.path.absolute(), self._instructions())
+
+    def _instructions(self) -> list[Path]:
+        root = self.path.absolute()
+        return [root / MANIFEST, *(entry.job.path / PLAN for entry in self.entries), *(root / CODE).glob("*.py")]
 
     @property
     def kind(self) -> str:
@@ -129,7 +156,10 @@ class RunFolder:
             "methods": entries,
         }
         write_whole(path / MANIFEST, json.dumps(manifest, indent=1))
-        return cls(path)
+        made = cls(path)
+        if hosts or any(plan.method.users_classes for study in studies for plan in study.plans):
+            seal(path.absolute(), made._instructions())
+        return made
 
     def derive(self, out: Path | None, kind: str, names: Sequence[str]) -> "RunFolder":
         """A new folder with the settings and samples of some of this one's methods, but not their logs."""

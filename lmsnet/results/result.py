@@ -12,6 +12,7 @@ import numpy as np
 from lmsnet.results import baselines
 from lmsnet.results.course import Course
 from lmsnet.results.folder import Entry, RunFolder
+from lmsnet.results.inspection import reading
 from lmsnet.results.instability import mark_unstable
 from lmsnet.results.ledger import METRICS, Ledger, plotted_width
 from lmsnet.results.logs import read_course
@@ -83,7 +84,10 @@ class MethodResult:
     def is_still_falling(self) -> bool:
         """Whether its steady rounds are not steady yet, by any course in which nothing is meant to change there."""
         plan = self.plan
-        changes = [plan.signal.flip_at if plan.signal else None, *(at for f in plan.faults for at in (f.round, f.until))]
+        changes = [
+            plan.signal.flip_at if plan.signal else None,
+            *(at for f in plan.faults for at in (f.round, f.until)),
+        ]
         return any(
             is_still_falling(course.ledger.steady_totals(course.counted), inf if source == PREDICTED else course.trials)
             for source, course in self.courses.items()
@@ -126,9 +130,11 @@ class Result(Mapping[str, MethodResult]):
             plan, courses = entry.plan, {}
             for source in (PREDICTED, SIMULATED, REPLAYED):
                 if (path := course_file(entry, source)).exists():
-                    courses[source] = Course.read(path)
+                    with reading(path):
+                        courses[source] = Course.read(path)
             if main not in courses:  # also a simulation that was interrupted: it has no logs, so "not run"
-                courses[main] = read_course(entry.job, plan, (states or {}).get(entry.name, {}))
+                with reading(entry.job.path):
+                    courses[main] = read_course(entry.job, plan, (states or {}).get(entry.name, {}))
             same_data = repr((entry.samples, plan.signal, plan.run, plan.faults, plan.method.guard, len(entry.sensors)))
             if same_data not in references:
                 recording = entry.recording()

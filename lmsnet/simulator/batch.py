@@ -1,7 +1,7 @@
 """One batch of trials, carried through the virtual network as a leading array axis."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +30,8 @@ class Batch:
     recording: Sequence[Recorded] = ()
 
     def run(self, progress: Callable[[float], None] | None = None) -> Course:
-        plan = self.plan
+        # Unless a fault is timed, the pace changes no number, and a slow one would cost heartbeats.
+        plan = self.plan if self.plan.has_timed_faults else replace(self.plan, run=replace(self.plan.run, rate_hz=0))
         # A single trial has no leading axis, and so does the very arithmetic of a real node.
         assembly = NetworkAssembly(plan, self.code, (self.trials,) if self.trials > 1 else (), self.index)
         meter = Meter(plan, self.trials, progress)

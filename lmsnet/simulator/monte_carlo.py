@@ -6,7 +6,8 @@ from pathlib import Path
 
 from lmsnet.results.course import Course
 from lmsnet.simulator.batch import Batch
-from lmsnet_node.errors import BadInput
+from lmsnet_node import limits
+from lmsnet_node.errors import BadInput, require
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.recorded import Recorded
 
@@ -24,6 +25,19 @@ def batch_sizes(plan: Plan) -> list[int]:
     fitting = NUMBERS_PER_BATCH // (len(plan.members) * per_node + 8 * taps * len(plan.layout.edges))
     batches = -(-trials // (plan.run.trials_per_batch or min(max(fitting, 1), LARGEST_BATCH)))
     return [trials // batches + (index < trials % batches) for index in range(batches)]
+
+
+def require_bounded_time(plan: Plan) -> None:
+    """Virtual members send heartbeats while they wait for their timetable, which only timed faults make them keep."""
+    if not plan.run.rate_hz or not plan.has_timed_faults:
+        return
+    seconds = (plan.run.rounds or 0) / plan.run.rate_hz
+    heartbeats = 4 * seconds / plan.run.silence_s * (len(plan.members) + 2 * len(plan.layout.edges))
+    require(
+        heartbeats <= limits.VIRTUAL_HEARTBEATS,
+        f"rate_hz is {plan.run.rate_hz}, so the simulation would span {seconds:,.0f} s, with over "
+        f"{limits.VIRTUAL_HEARTBEATS:,} heartbeats; raise rate_hz or timeout_s",
+    )
 
 
 def simulate_all(
@@ -83,4 +97,10 @@ def _cluster(scheduler: str | None) -> Iterator[None]:
     except (OSError, ValueError) as error:
         raise BadInput(f"no Dask scheduler answers at {scheduler} ({error}); check the address") from None
     with client:
+        try:
+            client.wait_for_workers(1, timeout=10)
+        except TimeoutError:
+            raise BadInput(
+                f"the Dask scheduler at {scheduler} has no worker; start one with: dask worker ADDRESS"
+            ) from None
         yield

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from lmsnet_node import limits
+
 
 class BadInput(ValueError):
     """Something the user can fix. The text names the place, the value and the fix."""
@@ -41,3 +43,11 @@ def require_range(key: str, value: float | None, low: float, high: float = float
 
 def require_positive(key: str, value: float | None) -> None:
     require(value is None or 0 < value < float("inf"), f"{key} is {value}; it must be above 0")
+
+
+def require_moderate(key: str, value: float | None) -> None:
+    """Beyond this range, the squares and products that filters and theory take would overflow or vanish."""
+    require(
+        not value or 1 / limits.MAGNITUDE <= abs(value) <= limits.MAGNITUDE,
+        f"{key} is {value}; its size must be from {1 / limits.MAGNITUDE:g} to {limits.MAGNITUDE:g}, so change its unit",
+    )

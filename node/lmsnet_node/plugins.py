@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from lmsnet_node.errors import BadInput, require, suggest
-from lmsnet_node.settings.method import Method, is_users
+from lmsnet_node.settings.method import Method
 
 CODE = "code"  # a run folder's copies of the user's files
 T = TypeVar("T")
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 def source_files(method: Method, folder: Path) -> list[Path]:
     """The user's files that have to travel with this method."""
-    found = (_source_file(name, folder) for name in (method.filter, method.weights) if name and is_users(name))
+    found = (_source_file(name, folder) for name in method.users_classes)
     return [path for path in found if path]
 
 
@@ -41,7 +41,7 @@ def instantiate(name: str, base: type[T], folder: Path | None, offered: dict[str
 def require_known_options(methods: Sequence[Method], folder: Path | None) -> None:
     """A misspelt option would leave its default in force without a word. One meant for another method is fine."""
     options = [key for method in methods for key in method.options]
-    names = {name for method in methods for name in (method.filter, method.weights) if name and is_users(name)}
+    names = {name for method in methods for name in method.users_classes}
     try:
         classes = [_find_class(name, folder) for name in sorted(names)] if options else []
     except Exception:

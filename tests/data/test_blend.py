@@ -12,7 +12,8 @@ from support import db
 
 def blend_only(*faults):
     study = resolve(real_task("soft", {}, fault=faults))
-    return study.recording, Batch(study.plans[-1], 0, 1, columns=study.recording.columns).run().ledger
+    sources = [study.recording.guarded.source(k) for k in range(12)]
+    return study.recording, Batch(study.plans[-1], 0, 1, recording=sources).run().ledger
 
 
 def test_where_sharing_hurts_the_blend_does_not():

@@ -71,6 +71,7 @@ SAME = {
     "offsets across a clock change": text(rows(lambda t: in_paris(t).isoformat(), AUTUMN)),
     "unix milliseconds": text(rows(lambda t: str(1000 * int(t.timestamp())))),
     "midnight as 24:00": text(rows(lambda t: str(t) if t.hour else f"{t - timedelta(1):%F} 24:00:00")),
+    "milliseconds after a comma": text(rows(lambda t: f'"{START + (t - START) / 14_400:%F %T,%f}'[:-3] + '"')),
     "a drifting clock": text(rows(lambda t: str(START + 1.01 * (t - START)))),
     "unsorted": text(random.Random(2).sample(rows(), 80)),
     "repeated rows": text(rows() + rows()[10:20]),
@@ -148,7 +149,7 @@ def test_lags_never_reach_across_a_gap_and_every_row_is_accounted_for():
     recording = read(content, time="n", sensor="who", target="x", inputs={"x": 1}, valid={"x": [0, 10]})
     assert recording.names == ["a", "b"]
     assert not recording.source(0).complete.any()
-    _, u, d = next(recording.source(1).chunks(100))
+    u, d = next(recording.source(1).chunks(recording.source(1).complete))
     assert (u.tolist(), d.tolist()) == ([[1, 1], [1, 2], [1, 5]], [2, 3, 6])
     assert recording.sensor_notes()[1]["skipped"] == {
         "outside the valid range": 1,

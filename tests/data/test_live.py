@@ -20,7 +20,7 @@ class Fed(Live):
     """Gets one line of text every so many rounds, each sensor at a moment of its own."""
 
     def __init__(self, data, columns, offset):
-        super().__init__(data)
+        super().__init__(data, True, pytest.fail)
         self._rows, self._columns, self._offset = Rows(data, pytest.fail), columns, offset
         self._rows.parse(",".join(data.columns()))
 
@@ -29,6 +29,10 @@ class Fed(Live):
         if phase == self._offset and (row := self._rows.parse(",".join(map(str, self._columns[step])))):
             self.put(row)
         return super().take(round_)
+
+
+def scored(outcome):
+    return outcome.errors if outcome.samples.scored is None else outcome.errors[outcome.samples.scored]
 
 
 def test_slow_live_sensors_predict_like_the_recorded_run():
@@ -40,7 +44,7 @@ def test_slow_live_sensors_predict_like_the_recorded_run():
     errors = []
 
     def drain(member, is_last):
-        errors.extend(e for outcome in member.outcomes for e in outcome.errors[outcome.samples.unscored :])
+        errors.extend(e for outcome in member.outcomes for e in scored(outcome))
         member.outcomes = []
 
     sources = {k: Fed(study.tables.data, sensor, offset=9 * k) for k, sensor in enumerate(columns)}
@@ -61,4 +65,4 @@ def test_slow_live_sensors_predict_like_the_recorded_run():
 )
 def test_live_numbers_follow_the_decimal_sign(decimal, cell, number):
     rows = Rows(Data(target="d", inputs={"x": 0}, intercept=False, decimal=decimal), pytest.fail)
-    assert [rows.parse(line) for line in ("x;d", f"7;{cell}")] == [None, [7, number]]
+    assert [rows.parse(line) for line in ("x;d", f"7;{cell}")] == [None, [number, 7]]

@@ -122,3 +122,29 @@ def test_a_subclass_keeps_its_own_step_on_a_whole_signal(base):
     assert whole.learn(u, d) == pytest.approx([single.learn(*sample) for sample in zip(u, d, strict=True)])
     plain.learn(u, d)
     assert abs(whole.weights - plain.weights).max() > 0.05
+
+
+@pytest.mark.parametrize(
+    "signal", [np.random.default_rng(18).standard_normal(120), np.sign(np.sin(np.arange(120) ** 2))]
+)
+@pytest.mark.parametrize(("predicted", "learnt"), [(1, 1), (30, 30), (1, 30), (120, 120)])
+def test_predicting_samples_before_learning_them_changes_nothing(signal, predicted, learnt):
+    d = np.convolve(signal, TRUTH)[:120]
+    plain, curious = Adaptive(RLS(), 4), Adaptive(RLS(), 4)
+    for start in range(0, 120, learnt):
+        rows = slice(start, start + learnt)
+        outputs = [curious.predict(part) for part in signal[rows].reshape(-1, predicted)]
+        errors = curious.learn(signal[rows], d[rows])
+        assert errors == pytest.approx(plain.learn(signal[rows], d[rows]), abs=1e-12)
+        assert d[start] - outputs[0][0] == pytest.approx(errors[0], abs=1e-12)
+
+
+def test_samples_may_be_learnt_some_time_after_they_were_predicted_or_never():
+    x = np.random.default_rng(19).standard_normal(300)
+    d, adaptive = np.convolve(x, TRUTH)[:300], Adaptive(RLS(delta=1e-9), 4)
+    adaptive.predict(x[:100])
+    for t in range(95):
+        adaptive.learn(x[t], d[t])
+    adaptive.learn(x[95:110], d[95:110])
+    assert adaptive.predict(x[110:200]) == pytest.approx(d[110:200])
+    assert adaptive.learn(x[200:], d[200:]) == pytest.approx(0, abs=1e-6)

@@ -38,6 +38,11 @@ CASES = {
     "[signal]\ntaps = 600\n[[method]]\nfilter = 'rls'": "at most 512 taps",
     "[run]\nrounds = 1000000000000": "node-rounds",
     "[run]\nsamples_per_round = 60000\n[signal]\ntaps = 100\n[[method]]\nprotocol = 'center'": "a message could take",
+    "[run]\nsamples_per_round = 65536\n[signal]\ntaps = 4096": "with 4,096 taps the limit is 4,096",
+    "[signal]\ninput_var = 1e-320": "input_var is 1e-320; its size must be from 1e-60 to 1e+60",
+    "[signal]\ninput_var = [1, 1e300]": "input_var is 1e+300",
+    "[run]\nrate_hz = 1e-300": "less than a round a year",
+    "[[fault]]\nkind = 'pause'\nnode = 0\nfor_s = 1e300": "for_s is 1e+300",
     "x = " + "[" * 5000: "too deeply",
 }
 
@@ -57,6 +62,10 @@ def test_dlms_is_refused_just_beyond_its_stability_bound(protocol, bound):
     resolve(s8({"protocol": protocol, "penalty": 0.99 * bound}))
     with pytest.raises(lmsnet.BadInput, match=f"penalty below {bound} or mu below 0.0099"):
         resolve(s8({"protocol": protocol, "penalty": 1.01 * bound}))
+
+
+def test_a_missing_argument_is_named():
+    assert "EXPERIMENT" in cli("simulate", status=2).stderr
 
 
 def test_a_ring_says_which_extra_links_it_uses():

@@ -79,3 +79,17 @@ def test_other_calls_reach_node_js_even_past_a_shim_that_calls_back(node):
     Path("start.js").touch()
     assert node([node.folder, real], "start").stdout == "real start\n"
     assert "--peers is missing" in node([node.folder, real], "start", "--id", "0").stderr
+
+
+@pytest.mark.parametrize("line", ['exec {}/node "$@"', '{}/node "$@"'], ids=["exec", "fork"])
+def test_a_script_may_start_node_again_with_the_same_arguments(node, line):
+    shim = fake_node("shim", line.format(node.folder))
+    real = fake_node("real", 'if [ -z "$AGAIN" ]; then AGAIN=1 node "$@"; else echo again; fi')
+    assert node([node.folder, shim, real], "app.js").stdout == "again\n"
+
+
+def test_installing_never_replaces_a_node_js():
+    sh(sys.executable, "-m", "venv", "--without-pip", "env")
+    Path("env/bin/node").write_bytes(b"\x7fELF Node.js")
+    sh(sys.executable, "-m", "pip", "--python", "env/bin/python", "install", "--no-deps", "--no-compile", ROOT)
+    assert (Path("env/bin/node").read_bytes(), Path("env/bin/lmsnet").exists()) == (b"\x7fELF Node.js", True)

@@ -1,6 +1,9 @@
 """A host as the workstation sees it, with a stand-in for ssh."""
 
 import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +12,9 @@ from lmsnet_deploy.folder import Job
 from lmsnet_deploy.hosts import Host, Hosts
 from lmsnet_deploy.remote import Lan, RemoteHost
 from lmsnet_deploy.site import Unreachable
+from lmsnet_deploy.ssh import MARK, Ssh
+from lmsnet_node.errors import BadInput
+from support import need
 
 
 @pytest.mark.timeout(20)
@@ -21,3 +27,18 @@ def test_a_login_that_fails_before_it_reads_its_orders_is_reported(monkeypatch):
     with pytest.raises(Unreachable, match="Connection refused"):
         host.glance(Job(Path(), "atc"))
     host.close()
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash", "tcsh"])
+def test_any_words_pass_any_login_shell(shell):
+    need(shutil.which(shell), shell)
+    words = ["it's", "a\nb", "!x", '"$(y)" `z`', "100% \\n\\", "é;", "\0011"]
+    line = Ssh(Host("pi1"), None).command([sys.executable, "-c", "import sys; print(sys.argv[1:])", *words])[-1]
+    assert subprocess.run([shell, "-c", line], capture_output=True).stdout == MARK + f"{words}\n".encode()
+
+
+def test_an_ipv6_host_name_gets_the_right_advice():
+    need(shutil.which("ssh"), "ssh")
+    Path("config").write_text("Host pi1\n HostName ::1\n")
+    with pytest.raises(BadInput, match="give that host an address"):
+        assert Ssh(Host("pi1"), "config").address

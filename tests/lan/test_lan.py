@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -188,3 +189,51 @@ def test_the_bundle_for_a_raspberry_pi_resolves():
     names = [path.name for path in bundle.gather(Path("wheels"), "3.11", "aarch64", "2.36")]
     assert all("aarch64" in name or "none-any" in name for name in names)
     assert {"lmsnet", "numpy", "pyzmq", "supervisor", "pip"} <= {name.split("-")[0] for name in names}
+
+
+def with_ssh_wrapper(lan, script):
+    """Returns the prefix of a command whose ssh runs this script first."""
+    Path("bin").mkdir()
+    Path("bin/ssh").write_text(f'#!/bin/sh\n{script}\nexec {shutil.which("ssh")} "$@"\n')
+    Path("bin/ssh").chmod(0o755)
+    return [*lan.inside(9), "env", f"PATH={Path('bin').absolute()}:{os.environ['PATH']}"]
+
+
+def test_all_wait_for_a_host_that_starts_late(lan):
+    slow = with_ssh_wrapper(lan, 'case "$*" in *pi3*host_agent*) [ -e late ] || { touch late; sleep 8; }; esac')
+    experiment = lmsnet.Experiment(**RING.raw, run={"rounds": 100, "start_timeout_s": 3})
+    done = cli("run", save(experiment), "--hosts", lan.hosts_file, "--json", "--no-report", prefix=slow)
+    assert Path("late").exists()
+    assert [node["missed"] for node in json.loads(done.stdout)["methods"]["atc"]["nodes"].values()] == [0] * 6
+
+
+def test_a_chatty_login_and_a_remote_command_do_no_harm(lan):
+    chatty = with_ssh_wrapper(lan, 'case "$*" in *" -G "*) ;; *) printf \'[motd] {"no": newline\'; esac')
+    hosts = lmsnet.Experiment.load(lan.hosts_file).raw | {"ssh_config": "config"}
+    Path("config").write_text((lan.folder / "ssh config").read_text() + " RemoteCommand tmux\n")
+    Path("hosts.toml").write_text(tomli_w.dumps(hosts))
+    cli("hosts", "check", "hosts.toml", prefix=chatty)
+    done = cli("run", save(RING.set("rounds", 50)), "--hosts", "hosts.toml", "--json", "--no-report", prefix=chatty)
+    assert json.loads(done.stdout)["methods"]["atc"]["messages"] == 50 * 12
+
+
+def test_the_cleaning_of_tmp_spares_a_run_and_a_failed_restart_is_no_success(lan):
+    need(shutil.which("systemd-tmpfiles"), "systemd")
+    run(lan, lmsnet.Experiment(**RING.raw, run={"rounds": 100_000, "rate_hz": 20}), "--detach")
+    try:
+        pid = until(lambda: (node := status(lan)["nodes"]["0"])["round"] and node["pid"])
+        private = Path(Path(f"/proc/{pid}/cmdline").read_text().split("\0")[3])
+        Path("root/tmp").mkdir(parents=True)
+        Path("root/tmp/old").touch()
+        shown = Path("root/tmp/private").absolute()
+        # Only this folder is shown to the cleaner, as a mount of the same device, so that no other file is at risk.
+        cleaning = f"mkdir {shown} && mount --bind {private} {shown} && systemd-tmpfiles --clean {Path('ages.conf').absolute()}"
+        Path("ages.conf").write_text(f"d {shown.parent} - - - 0\nd {shown} - - - 0\n")
+        subprocess.run(["unshare", "--mount", "sh", "-c", cleaning], check=True)
+        assert not Path("root/tmp/old").exists()
+        lan.cli("restart", "out", 0)
+        (private / "env").unlink()
+        assert "could not restart node 0" in lan.cli("restart", "out", 0, status=2).stderr
+        assert status(lan)["nodes"]["3"]["state"] == "running"
+    finally:
+        lan.cli("stop", "out")

@@ -11,6 +11,7 @@ from hypothesis.extra.numpy import arrays
 from msgspec.structs import replace
 
 from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet_node.errors import BadInput
 from lmsnet_node.protocols.lockstep import WINDOW
 from lmsnet_node.protocols.messages import Facts, Payload, Phase, Status
 from lmsnet_node.runtime.wire import Rejected, Wire
@@ -114,3 +115,21 @@ def test_a_flood_of_early_messages_takes_bounded_memory():
         member.receive(replace(DATA, step=step), 0.0)
     assert len(member.peers[1].inbox) <= WINDOW
     assert member.dropped["early"] > 9000
+
+
+def test_a_step_beyond_any_run_is_junk():
+    for message in (replace(DATA, step=2**61), STATUS._replace(step=2**61), STATUS._replace(rounds=2**61)):
+        with pytest.raises(Rejected, match="junk"):
+            WIRE.decode(WIRE.encode(message))
+
+
+@pytest.mark.parametrize("protocol", ["atc", "incremental"])
+def test_a_peer_that_is_past_the_end_does_not_finish_a_node(protocol):
+    member, settings = greeted(protocol, 0), PLANS[protocol].agreement()
+    member.receive(Payload(7, 5, 2**40, np.zeros(4)), 0.0)
+    member.receive(Status(7, 5, -1, Phase.RUNNING, 0, 9, 0, Facts(2, 0.5), settings, notes=(2**61, 1, 0)), 0.0)
+    for now in range(5):
+        member.advance(now / 2)
+    assert (member.round < 100, member.dropped["foreign"]) == (True, 1)
+    with pytest.raises(BadInput, match="this node ends at 4,000"):
+        greeted(protocol, 0).receive(Status(7, 5, 2**40, Phase.RUNNING, 0, 9, 0, Facts(2, 0.5), settings), 0.0)

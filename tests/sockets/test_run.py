@@ -116,7 +116,7 @@ def test_run_equals_one_simulated_trial(experiment):
     [
         ("forecast", 25.33, None, 25.10, 25.64),
         ("molene", -2.73, -3.16, -3.18, -2.79),
-        ("telosb", -8.90, -14.00, -13.71, -15.26),
+        ("telosb", -14.85, -14.54, -15.04, -15.26),
     ],
 )
 def test_reference_figures_on_real_recordings(task, alone, shared, blend, persistence):

@@ -49,3 +49,12 @@ def test_a_sweep_gives_each_value_its_own_methods():
     )
     assert [point["value"] for point in swept["sweep"]["points"]] == ["ring", "complete"]
     assert [method["messages"] for method in swept["methods"].values()] == pytest.approx([1600, 5600])
+
+
+def test_a_cluster_without_workers_is_bad_input():
+    from distributed import LocalCluster
+
+    with LocalCluster(n_workers=0, dashboard_address=None, host="127.0.0.1") as cluster:
+        assert (
+            "has no worker" in cli("simulate", save(SMALL), "--scheduler", cluster.scheduler_address, status=2).stderr
+        )

@@ -156,3 +156,16 @@ def test_a_hundred_nodes_alone_are_stable_up_to_the_textbook_step():
     alone = lmsnet.Experiment(network={"nodes": 100}, signal={"taps": 10}, method=[{"protocol": "alone"}])
     bounds = lmsnet.predict(alone)["alone"].summary["stability"]
     assert bounds == pytest.approx({"mu_mean": 2, "mu_mean_square": 2 / (10 + 2)}, rel=2e-3)
+
+
+@pytest.mark.parametrize("power", [1e-58, 1e58])
+def test_the_unit_of_the_signal_makes_no_difference(power):
+    def predicted(power):
+        signal = {"input_var": power, "noise_var": 0.1 * power, "drift_var": 1e-6}
+        methods = [{"protocol": protocol, "mu": 0.02 / power} for protocol in ("atc", "incremental", "dlms")]
+        summaries = (m.summary for m in lmsnet.predict(s8(*methods, signal=signal), best_step=True).values())
+        return [
+            (s["steady_msd_db"], s["stability"]["mu_mean"] * power, s["best_step"]["mu"] * power) for s in summaries
+        ]
+
+    assert np.array(predicted(power)) == pytest.approx(np.array(predicted(1)), rel=0.01)

@@ -15,6 +15,7 @@ from lmsnet_node.settings import Plan
 
 ENDLESS = 2**60
 NOT_LISTED = -1
+OVERRUN = 64  # rounds by which a peer with a longer run may be past the end of this one
 
 
 class Presence:
@@ -84,6 +85,8 @@ class Presence:
             self._receive_status(peer, message, now)
         elif message.boot != peer.boot:
             self.dropped["stale"] += 1
+        elif message.step > (self.rounds + OVERRUN) * STEPS_PER_ROUND:
+            self.dropped["foreign"] += self.round < self.training_rounds
         else:
             peer.heard_at = now
             if not peer.alive:
@@ -139,11 +142,12 @@ class Presence:
             return f"{name} takes this address for {label(status.to)}'s; correct its --peers"
         if status.heard == NOT_LISTED:
             return f"{name} does not list {label(self.id)}; peers must list each other in --peers"
-        if status.settings == self._settings:
-            return None
-        for key, ours in self._settings.items():
+        for key, ours in self._settings.items() if status.settings != self._settings else ():
             if (theirs := status.settings.get(key)) != ours:
                 return f"{name} has {key} = {theirs}, this node has {ours}; start both with the same"
+        reached, end = status.step // STEPS_PER_ROUND, max(self.rounds, self._follows_longest * status.rounds)
+        if reached > end + OVERRUN and self.round < self.training_rounds:
+            return f"{name} is in round {reached:,}, and this node ends at {end:,}; raise --rounds, or give 0"
         return None
 
     def _refuse(self, peer: Peer, status: Status, complaint: str, now: float) -> None:

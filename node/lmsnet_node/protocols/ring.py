@@ -5,11 +5,13 @@ from math import inf
 
 import numpy as np
 
+from lmsnet_node import limits
 from lmsnet_node.arrays import Array, inner, scale
 from lmsnet_node.graph import NodeId
 from lmsnet_node.protocols.member import Member, Parts
 from lmsnet_node.protocols.messages import FINISHED, GREETING, RUNNING, STEPS_PER_ROUND, Payload, Status
 from lmsnet_node.protocols.peers import Peer
+from lmsnet_node.protocols.presence import OVERRUN
 
 WATCHED = 3  # the successor and two spares, so that a healthy ring needs O(N) connections
 QUEUED_TOKENS = 256
@@ -66,7 +68,8 @@ class Ring(Member):
             front, is_watching, has_chosen_us = status.notes
             if front > 1 and self._front <= 1:
                 self.review_at = -inf  # the ring is under way, so absent members get less patience
-            self._front = max(self._front, min(front, self.rounds))
+            if front <= min(self.rounds, limits.ROUNDS) + OVERRUN:
+                self._front = max(self._front, min(front, self.rounds))
             if is_watching:
                 self._watchers[peer.id] = now
             if has_chosen_us:

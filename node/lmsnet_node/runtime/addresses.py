@@ -32,19 +32,23 @@ class Address(NamedTuple):
 
     @property
     def is_loopback(self) -> bool:
+        return (self.literal_host or "").startswith("127.")
+
+    @property
+    def literal_host(self) -> str | None:
+        """Its IPv4 address, if that needs no look-up."""
         try:
-            return ipaddress.ip_address(self.host).is_loopback
+            return str(ipaddress.IPv4Address(self.host))
         except ValueError:
-            return self.host == "localhost"
+            return LOOPBACK if self.host == "localhost" else None
 
     def numeric(self) -> "Address":
-        """ZeroMQ binds to addresses, not to names."""
-        if self.host in (LOOPBACK, EVERYWHERE):
-            return self  # the resolver takes milliseconds to load
+        """Blocks while a name is looked up."""
         try:
-            return self._replace(host=socket.gethostbyname(self.host))
-        except OSError as error:
-            raise BadInput(f"cannot find the host {self.host!r}: {error.strerror}; check its name") from None
+            return self._replace(host=self.literal_host or socket.gethostbyname(self.host))
+        except (OSError, UnicodeError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise BadInput(f"cannot find the host {self.host!r}: {reason}; check its name") from None
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ class Agent:
         self._flush_at, self._save_at = monotonic(), monotonic() + recorder.save_every_s
         self._flush_round = self._round_at_chores = 0
         self._stop_by = inf
-        self._warned: set[int] = set()
+        self._warned: set[int | str] = set()  # of these peers and host names
 
     def stop(self, *_: object) -> None:
         """Stop between two rounds if that comes soon, so that the last model is saved. Safe in a handler."""
@@ -110,6 +110,10 @@ class Agent:
         for peer, is_open in self._links.changes(now, is_flowing):
             member.link_changed(peer, is_open)
         self._report_wrong_keys(now)
+        for host, text in self._links.names.failures.items():
+            if host not in self._warned:
+                self._warned.add(host)
+                member.tell("warning", text=f"{text}. This node keeps looking")
         if now >= self._flush_at or self._observer.wants_each_round:
             self._flush()
         if member.snapshot:

@@ -11,6 +11,7 @@ from lmsnet_node import limits
 from lmsnet_node.errors import BadInput
 from lmsnet_node.graph import NodeId
 from lmsnet_node.runtime.addresses import Address, Wiring
+from lmsnet_node.runtime.names import Names
 
 REDIAL_S = 3.0  # ZeroMQ never reconnects after a failed handshake
 FIRST_LOOK_S = 0.005
@@ -29,6 +30,15 @@ class Link:
     is_open: bool = False
     has_refused: bool = False  # a send failed since the last check
     failed_handshakes: int = 0
+    dialled: Address | None = None  # None until the peer's name has been found
+
+    def aim_at(self, address: Address | None) -> None:
+        if address != self.dialled:
+            if self.dialled:
+                with suppress(zmq.ZMQError):  # after a failed handshake it is gone already
+                    self.socket.disconnect(f"tcp://{self.dialled}")
+            self.socket.connect(f"tcp://{address}")
+            self.dialled = address
 
     def close(self, linger_ms: int = 0) -> None:
         if self.monitor:
@@ -41,6 +51,7 @@ class Links:
     def __init__(self, wiring: Wiring, message_bytes: int, timeout_s: float) -> None:
         self._wiring, self._addresses = wiring, dict(wiring.peers)
         self._links: dict[NodeId, Link] = {}
+        self.names = Names()
         self._idle_s, self._redial_s = 10 * timeout_s, max(REDIAL_S, timeout_s)
         self.tick_s = min(0.05, timeout_s / 10)
         self.next_tick_s = self.tick_s  # shorter while a link is about to open
@@ -103,8 +114,13 @@ class Links:
 
     def send_last(self, peer: NodeId, frame: bytes) -> None:
         """For a parting message, which is worth a short wait."""
-        if (link := self._links.get(peer) or self._dial(peer)) and link.socket.poll(1000, zmq.POLLOUT):
-            self.send(peer, frame)
+        for _ in range(20):
+            if not (link := self._links.get(peer) or self._dial(peer)):
+                return
+            link.aim_at(self.names.last_known(self._addresses[peer]))
+            if link.socket.poll(50, zmq.POLLOUT):
+                self.send(peer, frame)
+                return
 
     def meet(self, stranger: NodeId, text: str) -> None:
         """Note where an unlisted sender listens, so that it can be told. Without a key, on loopback only."""
@@ -125,8 +141,9 @@ class Links:
         events = _REFUSED | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
         now = time.monotonic()
         monitor = socket.get_monitor_socket(events, f"inproc://{peer}-{now}") if self._wiring.by_hand else None
-        socket.connect(f"tcp://{self._addresses[peer]}")
         link = self._links[peer] = Link(socket, monitor, now, now)
+        self.names.refresh(self._addresses[peer])
+        link.aim_at(self.names.last_known(self._addresses[peer]))
         self.next_tick_s = FIRST_LOOK_S
         return link
 
@@ -145,6 +162,7 @@ class Links:
             link.has_refused = link.is_used = False
             self._watch_handshakes(peer, link, now)
             if not is_open:
+                link.aim_at(self.names.last_known(self._addresses[peer]))
                 self.next_tick_s = min(self.next_tick_s, FIRST_LOOK_S + now - link.changed_at)
             if now - link.used_at > self._idle_s or (not is_open and now - link.changed_at > self._redial_s):
                 self._links.pop(peer).close()

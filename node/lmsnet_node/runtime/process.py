@@ -23,11 +23,13 @@ from lmsnet_node.protocols.messages import Event
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.addresses import Wiring
 from lmsnet_node.runtime.agent import Agent, Observer
+from lmsnet_node.runtime.descriptors import allow_descriptors
 from lmsnet_node.runtime.links import Links
 from lmsnet_node.runtime.recorder import Recorder
 from lmsnet_node.runtime.wire import Wire
 from lmsnet_node.settings import Fault, Plan
 from lmsnet_node.settings.fault import PROCESS_FAULTS
+from lmsnet_node.settings.method import RINGS
 from lmsnet_node.sources.samples import Source
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -59,6 +61,8 @@ def live_once(
     if saved:
         _require_same_model(saved, plan, folder)
     faults = _faults_to_come(plan, node, folder if resume else None)
+    links_at_once = min(len(wiring.peers), 16 if plan.method.protocol in RINGS else len(wiring.peers))
+    allow_descriptors(32 + links_at_once * (5 if wiring.by_hand else 3))  # two connections, a socket, and its monitor
     with closing(Links(wiring, plan.largest_message_bytes, plan.run.silence_s)) as links:
         boot_folder = files.new_boot(folder)
         if capture_stderr:

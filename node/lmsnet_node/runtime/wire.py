@@ -5,11 +5,13 @@ from typing import Annotated
 import numpy as np
 from msgspec import DecodeError, Meta, Struct, msgpack
 
+from lmsnet_node import limits
 from lmsnet_node.arrays import Array
-from lmsnet_node.protocols.messages import Facts, Message, Payload, Phase, Status
+from lmsnet_node.protocols.messages import STEPS_PER_ROUND, Facts, Message, Payload, Phase, Status
 
 VERSION = 1
 LARGEST = 2**62
+LAST_STEP = limits.ROUNDS * STEPS_PER_ROUND
 _ARRAY_OF_SIX = 0x96  # how a payload starts
 # A double's last byte is its sign and the top of its exponent. ASCII here means a size below 1e150, so neither
 # NaN, nor infinity, nor a square that overflows. Testing bytes is several times cheaper than asking numpy.
@@ -24,7 +26,7 @@ class _Frame(Struct, array_like=True, gc=False, forbid_unknown_fields=True):
     version: int
     sender: Id
     boot: Annotated[int, Meta(gt=0, lt=LARGEST)]
-    step: Annotated[int, Meta(ge=-2, lt=LARGEST)]
+    step: Annotated[int, Meta(ge=-2, le=LAST_STEP)]
 
 
 class _PayloadFrame(_Frame):
@@ -36,7 +38,7 @@ class _StatusFrame(_Frame):
     phase: Phase
     to: Id
     heard: Id
-    rounds: Count
+    rounds: Annotated[int, Meta(ge=0, le=limits.ROUNDS)]
     degree: Count
     noise_var: Annotated[float, Meta(ge=0, le=1e300)]
     settings: Annotated[dict[Text, Text], Meta(max_length=32)]

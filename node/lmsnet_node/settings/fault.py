@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from lmsnet_node.errors import require, require_choice, require_range
+from lmsnet_node import limits
+from lmsnet_node.errors import require, require_choice, require_moderate, require_range
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.settings.table import Table
 
@@ -51,8 +52,11 @@ class Fault(Table):
         self.allow_only(["kind", "round", *needed, *optional], f"a {self.kind} fault")
         for key in needed:
             require(getattr(self, key) not in (None, []), f"a {self.kind} fault needs the key {key}")
-        for key in ("round", "restart_after_s", "for_s", "var"):
+        for key in ("round", "var"):
             require_range(key, getattr(self, key), 0)
+        for key in ("restart_after_s", "for_s"):
+            require_range(key, getattr(self, key), 0, limits.SECONDS)
+        require_moderate("var", self.var)
         require_range("until", self.until, self.round + 1)
         require_range("rate", self.rate, 0, 1)
         for link in self.links or []:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lmsnet_node import limits
-from lmsnet_node.errors import require, require_choice, require_positive, require_range
+from lmsnet_node.errors import require, require_choice, require_moderate, require_positive, require_range
 from lmsnet_node.settings.table import Table
 
 DIFFUSION = ("atc", "cta")
@@ -83,6 +83,7 @@ class Method(Table):
             require_choice("partial", self.partial, PARTIAL_UPDATES)
         for key in ("mu", "penalty", "mix_gain", "eps", "delta", "eta", "threshold", "forgetting"):
             require_positive(key, getattr(self, key))
+            require_moderate(key, getattr(self, key))
         require_range("forgetting", self.forgetting, 0, 1)
         require_range("mix", self.mix, 0, 1)
         require(self.name != "", "name is empty; give one or remove the key")
@@ -98,6 +99,10 @@ class Method(Table):
     @property
     def title(self) -> str:
         return self.name or self.protocol_name
+
+    @property
+    def users_classes(self) -> list[str]:
+        return [name for name in (self.filter, self.weights) if name and is_users(name)]
 
     @property
     def effective_mu(self) -> float:
@@ -147,7 +152,7 @@ class Method(Table):
 
     def _check_keys(self) -> None:
         used = (*FILTER_KEYS.get(self.filter or "", ()), *PROTOCOL_KEYS[self.protocol_name])
-        if is_users(self.filter) or is_users(self.weights):
+        if self.users_classes:
             used += ("options",)
         ignorable = [key for key in self.given() if key not in STRICT_KEYS]
         self.allow_only([*used, *ignorable], f"{self.protocol} with {self.filter}")

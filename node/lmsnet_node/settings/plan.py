@@ -152,6 +152,10 @@ class Plan:
     def save_every_s(self) -> float:
         return max(1.0, len(self.layout.nodes) / SAVES_PER_S)
 
+    @property
+    def has_timed_faults(self) -> bool:
+        return any(fault.plays_out_in_seconds for fault in self.faults)
+
     def for_restart(self) -> "Plan":
         """Whoever is still running answers a restarted node at once, so it need not wait long."""
         return replace(self, run=replace(self.run, start_timeout_s=2 * self.run.silence_s))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from lmsnet_node import limits
-from lmsnet_node.errors import require_positive, require_range
+from lmsnet_node.errors import require, require_positive, require_range
 from lmsnet_node.settings.table import Table
 
 DEFAULT_ROUNDS = 4000
@@ -26,7 +26,7 @@ class Run(Table):
     log_limit_mb: float | None = None
 
     def __post_init__(self) -> None:
-        require_range("rounds", self.rounds, 1)
+        require_range("rounds", self.rounds, 1, limits.ROUNDS)
         require_range("seed", self.seed, 0, 2**32 - 1)
         require_range("trials", self.trials, 1, limits.TRIALS)
         require_range("trials_per_batch", self.trials_per_batch, 1, 10_000)
@@ -36,7 +36,12 @@ class Run(Table):
         require_range("steady_from", self.steady_from, 0, self.recall_from - 1 if self.recall_from else last)
         require_range("timeout_s", self.timeout_s, 0.05, 3600)
         require_range("rate_hz", self.rate_hz, 0)  # 0 is flat out
+        require(
+            not self.rate_hz or self.rate_hz * limits.SECONDS >= 1,
+            f"rate_hz is {self.rate_hz}, which is less than a round a year; raise it, or give 0 for flat out",
+        )
         require_positive("start_timeout_s", self.start_timeout_s)
+        require_range("start_timeout_s", self.start_timeout_s, 0, limits.SECONDS)
         require_positive("log_limit_mb", self.log_limit_mb)
 
     @property

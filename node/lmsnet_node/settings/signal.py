@@ -6,7 +6,7 @@ import numpy as np
 
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array
-from lmsnet_node.errors import require, require_choice, require_positive, require_range
+from lmsnet_node.errors import require, require_choice, require_moderate, require_positive, require_range
 from lmsnet_node.settings.table import Table
 
 PerNode = float | list[float]
@@ -59,6 +59,11 @@ class Signal(Table):
         for key in ("noise_var", "input_var", "tap_var", "powers", "drift_var", "flip_at", "delay"):
             if getattr(self, key) is not None:
                 require_range(key, np.min(getattr(self, key)).item(), 0)
+        for key in ("noise_var", "input_var", "tap_var", "powers", "drift_var", "impulse_var"):
+            for value in np.ravel(getattr(self, key)).tolist():
+                require_moderate(key, value)
+        for key in VECTOR_KEYS:
+            require_moderate(key, max((abs(value) for row in self._rows(key) for value in row), default=0))
         require_range("impulse_rate", self.impulse_rate, 0, 1)
         require_positive("impulse_var", self.impulse_var)
         require_range("input_ar", self.input_ar, -0.999, 0.999)
