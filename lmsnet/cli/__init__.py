@@ -30,6 +30,7 @@ def main(arguments: Sequence[str] | None = None, name: str = "lmsnet") -> None:
         sys.exit(error.exit_code)
     except OSError as error:
         say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error.strerror or error}")
+        sys.stdout = None  # or Python would try to flush it again as it exits
         sys.exit(1)
 
 

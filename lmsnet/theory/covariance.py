@@ -54,7 +54,7 @@ class Inputs:
         shape, self.repeats, self.start = matrices.input_modes(signal)
         self.lam = np.outer(shape, [signal.number("input_var", k) for k in plan.layout.nodes])  # (modes, nodes)
         # Instability shows as the growth of what noise drives, so there has to be a trace of it.
-        self.v, self.q = np.maximum(matrices.noise_variances(plan), 1e-30), signal.drift_var
+        self.v, self.q = np.maximum(matrices.noise_variances(plan), 1e-30 * self.lam.max()), signal.drift_var
         self.kurtosis = 0.0 if signal.complex else 1.0  # circular inputs lack the term lam_k V_k
 
 

@@ -1,5 +1,8 @@
 """The two ways a job can fail without it being a bug, and the checks that word them."""
 
+import json
+import re
+import shlex
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -45,9 +48,18 @@ def require_positive(key: str, value: float | None) -> None:
     require(value is None or 0 < value < float("inf"), f"{key} is {value}; it must be above 0")
 
 
-def require_moderate(key: str, value: float | None) -> None:
+def require_moderate(key: str, value: float | None, largest: float = limits.MAGNITUDE) -> None:
     """Beyond this range, the squares and products that filters and theory take would overflow or vanish."""
     require(
-        not value or 1 / limits.MAGNITUDE <= abs(value) <= limits.MAGNITUDE,
-        f"{key} is {value}; its size must be from {1 / limits.MAGNITUDE:g} to {limits.MAGNITUDE:g}, so change its unit",
+        not value or 1 / largest <= abs(value) <= largest,
+        f"{key} is {value}; its size must be from {1 / largest:g} to {largest:g}, so change its unit",
     )
+
+
+def setting(key: str, value: object) -> str:
+    """The option that sets a key of [data], as it would be typed in a shell."""
+    is_bare = isinstance(value, str) and re.fullmatch(
+        r"(?!true$|false$|inf$|nan$)([^\W\d]|\d+(min|[shD]$))[\w.]*", value
+    )
+    text = value if is_bare else json.dumps(value, ensure_ascii=False)
+    return f"--set {shlex.quote(f'data.{key}={text}')}"

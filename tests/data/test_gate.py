@@ -176,7 +176,7 @@ def test_a_resumed_live_node_knows_a_power_on_value():
 
     readings = weather()["a"]["temp"]
     start(readings[:300])
-    lines, said = start([85, 85.5, 85, 85.5, *readings[300:]], "--resume")
+    lines, said = start([85, 85, 85, 85, *readings[300:]], "--resume")
     assert [bool(line.get("refused")) for line in lines] == [True] * 4 + [False] * 17
     assert max(abs(line["error"]) for line in lines[4:]) < 1
     assert "temp is wild: 85" in said

@@ -3,7 +3,8 @@
 import json
 import os
 import shutil
-import tracemalloc
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -54,7 +55,7 @@ def test_its_ssh_settings_are_used_only_when_trusted(theirs):
 
 def test_its_classes_run_only_for_the_user_who_made_it_as_it_is(monkeypatch):
     Path("mine.py").write_text(MARKING_RULE)
-    lmsnet.run(SMALL.set("weights", "mine:Half"), out="made", report=False)
+    lmsnet.run(lmsnet.Experiment(**SMALL.raw).set("weights", "mine:Half"), out="made", report=False)
     assert summary("replay", shutil.move("made", "moved"))["largest_difference"] < 1e-9
     Path("marker").unlink()
 
@@ -135,17 +136,24 @@ def test_a_model_resumes_under_the_scaling_of_a_longer_run():
     assert json.loads(done.stdout)["mse_db"] < -100
 
 
+LOAD_AND_TELL = """
+import sys, lmsnet
+print(lmsnet.load(sys.argv[1])["atc"].summary["nodes"]["0"]["rounds"], open("/proc/self/status").read())
+"""
+
+
 def test_reading_long_logs_takes_bounded_memory(theirs):
-    rounds = 1_500_000
+    def rounds_and_peak_kb():
+        said = subprocess.check_output([sys.executable, "-c", LOAD_AND_TELL, theirs], text=True)
+        return int(said.split()[0]), int(said.partition("VmHWM:")[2].split()[0])
+
+    rounds, (_, short_kb) = 1_500_000, rounds_and_peak_kb()
     edit(theirs / "atc/plan.json", lambda plan: plan["run"].update(rounds=rounds))
     with (theirs / "atc/node-0/001/rounds.csv").open("a") as log:
         log.writelines(f"{n},1.0,0.0,0,1,52,1,0.01,0.001,0.001\n" for n in range(50, rounds))
-    tracemalloc.start()
-    result = lmsnet.load(theirs)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert result["atc"].summary["nodes"]["0"]["rounds"] == rounds
-    assert peak < 150e6  # of which the curves, which have a fixed largest size, take 72 MB
+    read, long_kb = rounds_and_peak_kb()
+    assert read == rounds
+    assert long_kb - short_kb < 150_000  # of which the curves, which have a fixed largest size, take 72 MB
 
 
 def test_a_sensors_name_cannot_steer_a_terminal_through_a_csv():

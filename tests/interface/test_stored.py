@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, summary
+from support import ROOT, cli, summary
 
 
 def holds(found, stored):
@@ -22,3 +22,8 @@ def test_it_gives_its_own_summary_again_and_replays(archive):
     stored = json.loads(Path("old/summary.json").read_text())["methods"]
     assert holds(summary("report", "old")["methods"], stored)
     assert summary("replay", "old")["largest_difference"] < 1e-9
+
+
+def test_its_models_predict_as_they_did():
+    shutil.unpack_archive(ROOT / "tests/stored/format-1-recorded.zip", "old")
+    assert cli("apply", "old", "old/log.csv").stdout == Path("old/applied.csv").read_text()

@@ -15,7 +15,7 @@ from support import cli, events, free_ports, is_alive, last_round, until
 QUICK = "ring --method atc --set nodes=2 --set rounds=50 --no-report --out out"
 WITHOUT_POSIX = """
 import os, signal, sys
-import numpy, zmq, rich.console, subprocess  # they would look at the platform, which is not faked
+import numpy, zmq, platformdirs, rich.console, subprocess  # they would look at the platform, which is not faked
 for name in ("fcntl", "resource", "termios", "pwd", "grp"):
     sys.modules[name] = None
 for module, names in ((os, "fork sched_setaffinity getuid geteuid"), (signal, "SIGKILL SIGSTOP SIGCONT SIGPIPE")):

@@ -225,13 +225,15 @@ def test_the_cleaning_of_tmp_spares_a_run_and_a_failed_restart_is_no_success(lan
         private = Path(Path(f"/proc/{pid}/cmdline").read_text().split("\0")[3])
         Path("root/tmp").mkdir(parents=True)
         Path("root/tmp/old").touch()
-        shown = Path("root/tmp/private").absolute()
-        # Only this folder is shown to the cleaner, as a mount of the same device, so that no other file is at risk.
-        cleaning = f"mkdir {shown} && mount --bind {private} {shown} && systemd-tmpfiles --clean {Path('ages.conf').absolute()}"
-        Path("ages.conf").write_text(f"d {shown.parent} - - - 0\nd {shown} - - - 0\n")
-        subprocess.run(["unshare", "--mount", "sh", "-c", cleaning], check=True)
+        # It visits a /tmp of its own, so that no other file is at risk. A lock moves with its folder.
+        Path("ages.conf").write_text(f"d {Path('root/tmp').absolute()} - - - 0\n")
+        moved = private.rename("root/tmp/private")
+        subprocess.run(["systemd-tmpfiles", "--clean", Path("ages.conf").absolute()], check=True)
+        moved.rename(private)
         assert not Path("root/tmp/old").exists()
         lan.cli("restart", "out", 0)
+        reached = status(lan)["nodes"]["3"]["round"]
+        until(lambda: status(lan)["nodes"]["0"]["round"] > reached + 20)
         (private / "env").unlink()
         assert "could not restart node 0" in lan.cli("restart", "out", 0, status=2).stderr
         assert status(lan)["nodes"]["3"]["state"] == "running"

@@ -22,7 +22,8 @@ printf '[server]\\nenable-dbus=no\\nuse-ipv6=no\\nallow-interfaces=lan0\\n' > /e
 cp names /etc/avahi/hosts
 ip link set lo up
 ip link add lan0 type veth peer name lan1
-for host in 0 1 2 9; do ip addr add 10.77.1.1$host/24 dev lan0; done
+ip addr add 10.77.1.1/24 dev lan0
+for host in 0 1 2 9; do ip addr add 10.77.1.1$host/32 dev lo; done
 ip link set lan0 up
 ip link set lan1 up
 exec avahi-daemon --no-drop-root --no-chroot --no-rlimits

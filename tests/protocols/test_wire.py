@@ -114,7 +114,7 @@ def test_a_flood_of_early_messages_takes_bounded_memory():
     for step in range(10, 20_000, 2):
         member.receive(replace(DATA, step=step), 0.0)
     assert len(member.peers[1].inbox) <= WINDOW
-    assert member.dropped["early"] > 9000
+    assert member.dropped["early"] + member.dropped["foreign"] > 9000  # some are beyond the run
 
 
 def test_a_step_beyond_any_run_is_junk():

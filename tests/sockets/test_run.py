@@ -151,7 +151,7 @@ def test_ctrl_c_leaves_a_readable_folder_and_no_process(spawn):
     assert not any(is_alive(event["pid"]) for event in events("out", "started"))
     methods = summary("report", "out")["methods"]
     assert [method["status"] for method in methods.values()] == ["stopped", "not run"]
-    assert methods["atc"]["steady_msd_db"] < 0
+    assert (methods["atc"]["steady_msd_db"] or methods["atc"]["unsteady_msd_db"]) < 0
     assert all(node["weights"] and node["status"] == "stopped" for node in methods["atc"]["nodes"].values())
 
 

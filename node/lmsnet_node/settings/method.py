@@ -83,7 +83,7 @@ class Method(Table):
             require_choice("partial", self.partial, PARTIAL_UPDATES)
         for key in ("mu", "penalty", "mix_gain", "eps", "delta", "eta", "threshold", "forgetting"):
             require_positive(key, getattr(self, key))
-            require_moderate(key, getattr(self, key))
+            require_moderate(key, getattr(self, key), 1e10 * limits.MAGNITUDE)  # room to search for the best step
         require_range("forgetting", self.forgetting, 0, 1)
         require_range("mix", self.mix, 0, 1)
         require(self.name != "", "name is empty; give one or remove the key")
