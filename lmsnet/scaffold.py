@@ -13,7 +13,7 @@ from lmsnet import examples
 from lmsnet.text import counted
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.runtime.files import write_whole
-from lmsnet_node.settings.data import DEFAULT_LAGS, Data
+from lmsnet_node.settings.data import DEFAULT_LAGS, WIDE_COLUMN, Data
 
 if TYPE_CHECKING:
     from lmsnet.data.recording import Recording
@@ -27,6 +27,10 @@ COMMENTS = {
     "step": "of that grid",
     "target": "the reading to predict",
     "inputs": "column = lags, in steps; lag 0 is the same step",
+    "join": "these files are one sensor",
+    "where": "only such rows are read",
+    "columns": "the file has no header",
+    "hold": "whether a reading stands until the next row",
     "missing": "besides empty, NA and NaN",
 }
 ENDING = """
@@ -70,22 +74,16 @@ def from_files(
     patterns: Sequence[str], target: str | None, given: dict[str, Any], out: Path | None
 ) -> tuple[Path, str]:
     """Also returns what was found, in words. Nothing is written unless the files can be read."""
-    from lmsnet.data.reading import find_files, read_recording
+    from lmsnet.data.reading import as_recording, find_files, open_sheets
     from lmsnet.data.survey import survey
-    from lmsnet.experiment.definition import Experiment
+    from lmsnet.experiment.validation import validate
 
     path = _destination(out, "experiment.toml")
     paths = [found.absolute() for found in find_files(patterns, Path())]
-    table, spare = survey(paths, target, given)
-    experiment = Experiment(data=table | {"files": [str(found) for found in paths]})
-    experiment.origin = "--set"
-    data = experiment.tables().data
-    assert data
-    try:
-        recording = read_recording(data, Path())
-    except BadInput as error:
-        hint = " (with init: --set KEY=VALUE)" if "data." in str(error) else ""
-        raise BadInput(f"{error}{hint}") from None
+    data = validate(Data, {"target": target or WIDE_COLUMN} | given | {"hold": None}, "--set", {})
+    sheets = open_sheets(paths, [data.target_column, *data.time_columns], data)
+    table, spare, remarks = survey(sheets, target, given)
+    recording = as_recording(sheets, data := validate(Data, table, "--set", {}))
 
     grid = recording.times
     table = {"files": _pattern(paths, path.parent.absolute()), **table}
@@ -98,20 +96,23 @@ def from_files(
         lines.append(f"# Other numeric columns that could be inputs: {', '.join(map(repr, spare))}")
     lines.append("# " + _line("valid", {data.target_column: [0, 100]}) + "  # a reading outside counts as missing")
     _write(path, "\n".join(lines) + "\n" + ENDING)
-    return path, "\n".join([_describe(data, recording), *recording.remarks])
+    return path, "\n".join([_describe(data, recording), *recording.remarks, *remarks])
 
 
 def _describe(data: Data, recording: "Recording") -> str:
     layout = "wide, a column per sensor" if data.wide else "a file per sensor"
     if data.sensor:
         layout = f"long, by {data.sensor}"
+    elif data.join in ("all", "dates"):
+        layout = "files joined"
     names = recording.names if len(recording.names) <= 6 else [*recording.names[:6], "..."]
     text = f"{counted(len(recording.names), 'sensor')} ({layout}): {', '.join(names)}"
     text += f"; {recording.times.steps:,} steps, {recording.model.grid}"
     if data.time:
         text += f", from {' and '.join(data.time_columns)}"
     if data.missing:
-        text += f"; missing values marked {', '.join(map(str, data.missing))}"
+        markers = dict.fromkeys(marker for name in data.used_columns() for marker in data.markers(name))
+        text += f"; missing values marked {', '.join(map(str, markers))}"
     return text
 
 

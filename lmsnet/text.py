@@ -1,5 +1,8 @@
 """Keeps users' text as text, in a terminal and in a spreadsheet."""
 
+from collections.abc import Sequence
+from itertools import takewhile
+
 
 def printable(text: str, keep: str = "") -> str:
     """Control characters are spelt out, so that a name cannot move the cursor."""
@@ -13,3 +16,9 @@ def cell_text(text: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def common_start(texts: Sequence[str]) -> str:
+    return "".join(
+        letters[0] for letters in takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
+    )

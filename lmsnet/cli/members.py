@@ -128,7 +128,8 @@ def _start(
     from lmsnet_node.runtime.addresses import EVERYWHERE, LOOPBACK, Address, Wiring
     from lmsnet_node.runtime.keys import Key
     from lmsnet_node.runtime.process import EXIT_STATUS, live_once
-    from lmsnet_node.sources.live import Live, Rows
+    from lmsnet_node.sources.lines import Lines
+    from lmsnet_node.sources.live import Live
 
     member, setup = wishes.member, set_up(wishes)
     plan, key = setup.plan, Key.read(key_file) if key_file else None
@@ -138,7 +139,7 @@ def _start(
     if setup.data and plan.model.live and member != COORDINATOR:
         source = Live(setup.data, bool(plan.method.guard), say)
         # A file object of its own: the reader would hold sys.stdin's lock while Python exits, which aborts.
-        source.follow(os.fdopen(os.dup(0), encoding="utf-8-sig", errors="replace"), Rows(setup.data, say))
+        source.follow(os.fdopen(os.dup(0), "rb"), Lines(setup.data, say))
     for remark in setup.remarks:
         say(remark)
 

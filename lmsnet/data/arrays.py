@@ -2,18 +2,19 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from lmsnet.data.recording import Recording
 from lmsnet.data.sensors import assemble
-from lmsnet.data.sheets import Sheet
+from lmsnet.data.sheets import Sheet, Text
 from lmsnet.experiment.definition import Experiment
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import require
+from lmsnet_node.parsing.headers import Header
 from lmsnet_node.settings.data import WIDE_COLUMN
 
 FORMS = "give (u, d) with shapes (nodes, steps, taps) and (nodes, steps), or one series or dict of columns per sensor"
@@ -28,7 +29,7 @@ def from_arrays(experiment: Experiment, arrays: Any) -> tuple[Experiment, Record
     sensors = dict(arrays.items() if isinstance(arrays, Mapping | pd.DataFrame) else enumerate(arrays))
     require(sensors, f"data is empty; {FORMS}")
     sheets = {str(name): _sheet(str(name), sensor) for name, sensor in sensors.items()}
-    first = list(next(iter(sheets.values())).columns)
+    first = next(iter(sheets.values())).header.names
     defaults: dict[str, Any] = {"target": first[0]} | ({"time": INDEX} if INDEX in first else {})
     if isinstance(next(iter(sensors.values())), tuple):
         defaults |= {"inputs": {name: [0] for name in first[1:]}, "intercept": False}
@@ -52,13 +53,14 @@ def _sheet(name: str, sensor: Any) -> Sheet:
         columns[INDEX] = sensor.index
     shapes = {np.shape(values) for values in columns.values()}
     require(len(shapes) == 1 and len(min(shapes)) == 1, f"sensor {name} is not made of equally long vectors; {FORMS}")
-    cells = {key: _cells(values) for key, values in columns.items()}
-    return Sheet(Path(f"sensor {name.replace('/', ' ')}"), cells, np.arange(1, min(shapes)[0] + 1))
+    return Sheet(
+        f"sensor {name}", Header(columns), list(map(_cells, columns.values())), np.arange(1, min(shapes)[0] + 1)
+    )
 
 
-def _cells(values: Any) -> Array:
+def _cells(values: Any) -> Text | Array:
     """Numbers, or else text as a file would have it."""
     array = np.asarray(values)
     if array.dtype.kind in "biufc":
         return array.astype(np.result_type(array, float))
-    return np.array(["" if pd.isna(value) else str(value) for value in array], object)
+    return pa.array(["" if pd.isna(value) else str(value).strip() for value in array], pa.string())

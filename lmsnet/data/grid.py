@@ -1,40 +1,23 @@
 """Lays irregular rows on one regular time grid."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from lmsnet.data.recording import Account
+from lmsnet.data import steps
+from lmsnet.data.series import Series
 from lmsnet.data.times import show_time
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array
-from lmsnet_node.errors import BadInput, require, require_positive
+from lmsnet_node.errors import BadInput, require, setting
 from lmsnet_node.settings import Data
 
 OFF_GRID = 0.35  # of a step
 MOST_OFF_GRID = 0.2  # of a sensor's rows
 EMPTIEST = 100  # grid steps per step that has a row
-HOUR = 3600.0
-
-
-@dataclass
-class Series:
-    """One sensor's rows."""
-
-    name: str
-    times: Array
-    values: Array
-    place: Callable[[int], str]  # of a row as first read
-    account: Account
-    rows: Array  # indices for `place`
-
-    def keep(self, rows: Array, reason: str) -> None:
-        """`rows` is a mask or an ordering."""
-        before = len(self.times)
-        self.times, self.values, self.rows = self.times[rows], self.values[rows], self.rows[rows]
-        self.account.skip(reason, before - len(self.times))
+PHASE_SAMPLE = 20_000
 
 
 @dataclass(frozen=True)
@@ -49,75 +32,72 @@ class Grid:
 
     @property
     def step_text(self) -> str:
-        if not self.is_date:
-            return f"{self.step:.6g}"
-        whole = ((size, unit) for size, unit in ((86_400, "D"), (3600, "h"), (60, "min")) if self.step % size == 0)
-        size, unit = next(whole, (1, "s"))
-        return f"{self.step / size:.6g}{unit}"
+        return steps.step_text(self.step, self.is_date)
+
+
+class OffGrid(Exception):
+    """Says which rows fit no regular step."""
 
 
 def lay_out(sensors: Sequence[Series], data: Data, is_date: bool, is_local: bool) -> tuple[Grid, list[Array]]:
-    """Returns each sensor's grid index per remaining row."""
+    """Returns each sensor's grid index per remaining row. Rows with no reading have no say in the grid."""
     for sensor in sensors:
-        sensor.keep(np.argsort(sensor.times, kind="stable"), "")
-        _merge_repeats(sensor, data, is_date, is_local)
-    filled = [sensor for sensor in sensors if len(sensor.times)]
-    require(filled, "no row has a time; check data.time")
-    given = _given_step(data.step, is_date)
-    _drop_wild_times(filled, given or _typical_step(filled))
-    filled = [sensor for sensor in filled if len(sensor.times)]
-    step = given or _common_step(filled)
+        sensor.sort_and_merge(data, is_date, is_local)
+    require(any(len(sensor.times) for sensor in sensors), "no row has a time; check data.time")
+    given = steps.given_step(data.step, is_date)
+    _drop_wild_times(sensors, given or steps.typical_step(_reading_times(sensors)))
+    times = _reading_times(sensors)
+    step = given or (steps.step_for_holding if data.hold else steps.common_step)(times, is_date)
     if is_local and not data.time_zone:
-        _refuse_skipped_hour(filled, step)
+        _refuse_skipped_hour(sensors, step)
 
-    first = min(sensor.times[0] for sensor in filled)
-    origin = first + _phase(np.concatenate([sensor.times for sensor in filled]) - first, step)
-    slots = [_snap(sensor, origin, step, is_step_given=bool(given)) for sensor in sensors]
-    used = np.unique(np.concatenate(slots))
+    origin = min(each[0] for each in times)
+    if data.hold:
+        slots = [_next_slots(sensor, origin, step) for sensor in sensors]
+    else:
+        if data.hold is None and _logs_only_changes(sensors, step):
+            raise BadInput(
+                f"{sensors[0].place(0)}: no row repeats the reading before it, and many steps have no row. If a row is "
+                f"written only on change, use {_holding(times, given, is_date)}; "
+                f"if those are gaps, {setting('hold', False)}"
+            )
+        origin += _phase(np.concatenate(times) - origin, step)
+        try:
+            slots = [_snap(sensor, origin, step, is_step_given=bool(given)) for sensor in sensors]
+        except OffGrid as error:
+            raise BadInput(
+                f"{error} do not fit a regular step of {steps.step_text(step, is_date)}. If a reading stands until the "
+                f"next row, use {_holding(times, given, is_date)}; to take the row nearest to each step, "
+                f"{setting('step', _as_setting(step, is_date))}"
+            ) from None
+    used = _distinct(np.concatenate(slots))
     grid = Grid(origin + used[0] * step, step, int(used[-1] - used[0]) + 1, is_date)
-    _require_dense(grid, used - used[0], len(sensors) * len(data.columns()))
+    _require_dense(grid, used - used[0], len(sensors) * len(data.used_columns()), bool(data.hold))
     return grid, [indices - used[0] for indices in slots]
 
 
-def _given_step(step: float | str | None, is_date: bool) -> float | None:
-    wanted = 'seconds, or a length such as "10min"' if is_date else "a plain number, since the times are not dates"
-    if isinstance(step, str):
-        try:
-            step = pd.Timedelta(step).total_seconds() if is_date and step.strip()[-1:].isalpha() else float(step)
-        except ValueError:
-            raise BadInput(f"data.step is {step!r}; write {wanted}") from None
-    require_positive("data.step", step)
-    return step
+def _reading_times(sensors: Sequence[Series]) -> list[Array]:
+    return [times for s in sensors if len(times := s.reading_times)] or [s.times for s in sensors if len(s.times)]
 
 
-def _merge_repeats(sensor: Series, data: Data, is_date: bool, is_local: bool) -> None:
-    is_repeat = np.diff(sensor.times, prepend=-np.inf) == 0
-    if not is_repeat.any():
-        return
-    groups = pd.DataFrame(sensor.values).groupby(sensor.times)
-    if data.repeats is None and (clashes := (groups.max() > groups.min()).any(axis=1)).any():
-        time = clashes.idxmax()
-        rows = sensor.rows[sensor.times == time]
-        zone = 'If the clocks went back, set data.time_zone, such as "Europe/Paris". ' if is_local else ""
-        seems_long = not data.sensor and clashes.mean() > 0.5
-        several = "If the file holds several sensors, set data.sensor. " if seems_long else ""
-        raise BadInput(
-            f"{sensor.place(rows[0])} and {sensor.place(rows[-1])} give different readings of {sensor.name} "
-            f'at {show_time(time, is_date)}. {several}{zone}To keep one, set data.repeats to "first", "last" or "mean"'
-        )
-    merged = groups.agg(data.repeats or "first").to_numpy()
-    sensor.keep(~is_repeat, "repeated time")
-    sensor.values = merged
+def _distinct(values: Array) -> Array:
+    """In order. It sorts its argument, which is quick where that is made of a few sorted runs."""
+    values.sort(kind="stable")
+    return values[np.append(True, values[1:] != values[:-1])]
 
 
-def _typical_step(sensors: Sequence[Series]) -> float:
-    gaps = np.concatenate([np.diff(sensor.times) for sensor in sensors])
-    return float(np.quantile(gaps, 0.5, method="lower")) if len(gaps) else 1.0
+def _as_setting(step: float, is_date: bool) -> str | float:
+    return steps.step_text(step, is_date) if is_date else step
+
+
+def _holding(times: Sequence[Array], given: float | None, is_date: bool) -> str:
+    step = given or steps.step_for_holding(times, is_date)
+    return f"{setting('hold', True)} {setting('step', _as_setting(step, is_date))}"
 
 
 def _drop_wild_times(sensors: Sequence[Series], step: float) -> None:
     """A few rows at either end are wild if they lie further from the rest than the rest is long."""
-    times = np.unique(np.concatenate([sensor.times for sensor in sensors]))
+    times = _distinct(np.concatenate([sensor.times for sensor in sensors]))
     few = max(len(times) // 100, min(3, len(times) // 5))
     low, high = few, len(times) - 1 - few
     breaks = np.flatnonzero(np.diff(times) > max(times[high] - times[low], 100 * step))
@@ -127,77 +107,76 @@ def _drop_wild_times(sensors: Sequence[Series], step: float) -> None:
         sensor.keep((sensor.times >= first) & (sensor.times <= last), "wild time")
 
 
-def _common_step(sensors: Sequence[Series]) -> float:
-    """The median sensor's, so that one odd clock does not spoil the grid. Of two, the rounder."""
-    steps = sorted(_fitted_step(sensor) for sensor in sensors if len(sensor.times) > 2)
-    middle = steps[(len(steps) - 1) // 2 : len(steps) // 2 + 1]
-    alike = [step for step in middle if step < 1.1 * middle[0]]
-    return min(alike, key=_digits, default=_typical_step(sensors))
-
-
-def _digits(number: float) -> int:
-    return len(repr(number))
-
-
-def _fitted_step(sensor: Series) -> float:
-    """The slope of time against step count, since the error of a median would add up over a long record."""
-    step, gaps, elapsed = _typical_step([sensor]), np.diff(sensor.times), sensor.times - sensor.times[0]
-    if not np.allclose(gaps / step, np.round(gaps / step), rtol=0, atol=1e-9):
-        step = float(gaps[np.round(gaps / step) == 1].mean())
-        for longest in (3, np.inf):  # first within unbroken stretches, whose counts are sure
-            strides = np.append(0, np.round(gaps / step))
-            frame = pd.DataFrame({"count": strides.cumsum(), "time": elapsed})
-            count, time = (frame - frame.groupby((strides > longest).cumsum()).transform("mean")).to_numpy().T
-            step = float(count @ time / (count @ count))
-    rounded = (float(f"{step:.{digits}g}") for digits in range(1, 7))
-    return next((neat for neat in rounded if abs(neat / step - 1) * elapsed[-1] < 0.1 * step), step)
-
-
 def _refuse_skipped_hour(sensors: Sequence[Series], step: float) -> None:
     """In spring a wall clock skips an hour in the small hours of a Sunday, which looks like a gap."""
-    times = np.unique(np.concatenate([sensor.times for sensor in sensors]))
-    for at in np.flatnonzero(abs(np.diff(times) - step - HOUR) < step / 2) if step <= HOUR else ():
+    times = _distinct(np.concatenate([sensor.times for sensor in sensors]))
+    for at in np.flatnonzero(abs(np.diff(times) - step - steps.HOUR) < step / 2) if step <= steps.HOUR else ():
         after = pd.Timestamp(times[at + 1], unit="s").round("min")
         if after.day_name() == "Sunday" and after.month in (3, 4, 9, 10) and after.hour in (2, 3, 4):
             raise BadInput(
-                f"no sensor has rows in the hour before {after}, as if the clocks went forward; "
-                'set data.time_zone to where they were, such as "Europe/Paris", or to "UTC" if it is a real gap'
+                f"no sensor has rows in the hour before {after}, as if the clocks went forward; name the place, as in "
+                f"{setting('time_zone', 'Europe/Paris')}, or if it is a real gap, use {setting('time_zone', 'UTC')}"
             )
+
+
+def _logs_only_changes(sensors: Sequence[Series], step: float) -> bool:
+    """A coarse reading that is sampled at a fixed pace often repeats. One that is logged on change never does."""
+    times = _reading_times(sensors)
+    if np.concatenate([np.diff(each[:PHASE_SAMPLE]) > 1.5 * step for each in times]).sum() < 0.25 * sum(
+        min(len(each), PHASE_SAMPLE) for each in times
+    ):
+        return False
+    changes = np.concatenate([np.diff(sensor.values[:PHASE_SAMPLE, 0].real) for sensor in sensors])
+    changes = changes[np.isfinite(changes)]
+    if len(changes) < 20 or min((changes > 0).mean(), (changes < 0).mean()) < 0.1 or (changes == 0).mean() > 0.1:
+        return False
+    return bool((abs(changes) < 1.5 * abs(changes[changes != 0]).min()).mean() > 0.6)
 
 
 def _phase(times: Array, step: float) -> float:
     """The typical offset from a multiple of the step."""
-    turns = np.exp(2j * np.pi * (times / step % 1))
+    turns = np.exp(2j * np.pi * (times[:: len(times) // PHASE_SAMPLE + 1] / step % 1))
     return round(float(np.angle(turns.mean())) / (2 * np.pi), 9) * step
+
+
+def _next_slots(sensor: Series, origin: float, step: float) -> Array:
+    """Each row counts from the first step that is not before it, unless a later row does so too."""
+    slots = np.ceil((sensor.times - origin) / step - 1e-6).astype(np.int64)
+    is_last = np.diff(slots, append=np.inf) > 0
+    sensor.keep(is_last, "replaced within its step")
+    return slots[is_last]
 
 
 def _snap(sensor: Series, origin: float, step: float, is_step_given: bool) -> Array:
     """A sensor may keep its own phase. Of several rows for one step, the nearest is used."""
     if not len(sensor.times):
         return np.empty(0, int)
-    position = (sensor.times - origin - _phase(sensor.times - origin, step)) / step
+    has_reading = ~sensor.is_blank
+    phase = _phase(sensor.reading_times - origin, step) if has_reading.any() else 0.0
+    position = (sensor.times - origin - phase) / step
     slots = np.round(position)
     miss = abs(position - slots)
     keeps_the_beat = abs(np.diff(position, prepend=-np.inf) - 1) < 0.05  # as a drifting clock does
-    is_near = is_step_given | (miss <= OFF_GRID) | keeps_the_beat
-    nearest_first = np.lexsort((miss, slots))
-    is_best = np.zeros(len(slots), bool)
-    is_best[nearest_first[np.diff(slots[nearest_first], prepend=-np.inf) > 0]] = True
-    kept = is_near & is_best
-    if not is_step_given and (~kept).mean() > MOST_OFF_GRID:
-        raise BadInput(
-            f"{sensor.place(sensor.rows[kept.argmin()])}: {(~kept).mean():.0%} of the times of {sensor.name} do not "
-            f"fit a regular step of {step:.6g}; set data.step, and the row nearest to each step is used"
-        )
+    kept = is_step_given | (miss <= OFF_GRID) | keeps_the_beat
+    # A row with no reading may be a step to forecast, but only if it is as punctual as the others.
+    kept &= has_reading | keeps_the_beat | (miss <= miss.max(where=kept & has_reading, initial=0) + 1e-3)
+    if not np.diff(slots).all():
+        nearest_first = np.lexsort((miss, sensor.is_blank, slots))
+        kept[nearest_first[np.diff(slots[nearest_first], prepend=-np.inf) == 0]] = False
+    is_lost = has_reading & ~kept
+    if not is_step_given and is_lost.sum() > MOST_OFF_GRID * has_reading.sum():
+        share = is_lost.sum() / has_reading.sum()
+        raise OffGrid(f"{sensor.place(int(is_lost.argmax()))}: {share:.0%} of the times of {sensor.name}")
     sensor.keep(kept, "off the grid")
     return slots[kept].astype(np.int64)
 
 
-def _require_dense(grid: Grid, used: Array, numbers_per_step: int) -> None:
-    if grid.steps <= min(EMPTIEST * len(used) + 10_000, limits.RECORDED_VALUES // numbers_per_step):
+def _require_dense(grid: Grid, used: Array, numbers_per_step: int, is_held: bool) -> None:
+    is_dense = is_held or grid.steps <= EMPTIEST * len(used) + 10_000
+    if is_dense and grid.steps <= limits.RECORDED_VALUES // numbers_per_step:
         return
     at = int(np.diff(used).argmax())
-    limit = f" (the limit is {limits.RECORDED_VALUES:,} numbers)" if grid.steps <= EMPTIEST * len(used) else ""
+    limit = f" (the limit is {limits.RECORDED_VALUES:,} numbers)" if is_dense else ""
     raise BadInput(
         f"a step of {grid.step_text} makes a grid of {grid.steps:,} steps for {len(used):,} times, with the longest "
         f"gap from {grid.label(used[at])} to {grid.label(used[at + 1])}; correct those times, raise data.step, "

@@ -4,22 +4,22 @@ from pathlib import Path
 
 import numpy as np
 
+from lmsnet.data.containers import Opener
 from lmsnet.data.numbers import to_numbers
-from lmsnet.data.sheets import open_sheet
 from lmsnet_node.errors import BadInput
 
 PAIRS = (("x", "y"), ("lon", "lat"), ("longitude", "latitude"))
 
 
 def read_positions(path: Path) -> dict[str, list[float]]:
-    sheet = open_sheet(path, [name for pair in PAIRS for name in pair], everything=True)
+    sheet, *_ = Opener([name for pair in PAIRS for name in pair]).open(path).values()
     pair = next((pair for pair in PAIRS if all(map(sheet.has, pair))), None)
     if pair is None:
         raise BadInput(f"{path.name} needs the columns x and y, or lat and lon, after the sensors' names")
-    places = to_numbers(sheet, pair, (), None)
+    places = np.column_stack(to_numbers(sheet, dict.fromkeys(pair, ("",)), None))
     if pair != PAIRS[0]:
         places[:, 0] *= np.cos(np.radians(np.nanmean(places[:, 1])))  # degrees of longitude are shorter
-    names = next(iter(sheet.columns.values()))
+    names = sheet.text(next(sheet.header.named())).to_pylist()
     return {
         str(name).strip(): place.tolist() for name, place in zip(names, places, strict=True) if np.isfinite(place).all()
     }

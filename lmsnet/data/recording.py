@@ -1,5 +1,6 @@
 """Every sensor's readings on the common time grid."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from lmsnet.data.grid import Grid
 
 MOST_SENTINELS = 5
+NINES = r"-?99+(\.9+)?"
 STUCK_STEPS = 24
 STUCK_RATIO = 5
 
@@ -77,7 +79,7 @@ class Recording:
         require(
             any(self.source(node).complete.any() for node in range(len(self.names))),
             f"no sensor has a usable row ({', '.join(sorted(reasons)) or 'too few rows'}); "
-            "check data.inputs, data.valid and data.step",
+            "check data.inputs, data.valid and data.step, or set data.hold if a reading stands until the next row",
         )
         return self
 
@@ -159,17 +161,23 @@ class Recording:
         return notes
 
 
-def far_repeats(readings: Array, least: int = 3) -> list[float]:
-    """Exact values that recur far outside all others, as -127 does from a thermometer that has come loose."""
+def far_repeats(readings: Array) -> list[float]:
+    """Exact values that recur far outside all others, as -127 does from a thermometer that has come loose.
+
+    A run of nines, such as -999, needs less: it counts if it occurs once, and lies half as far out as the rest span.
+    """
     values, counts = np.unique(readings[np.isfinite(readings)], return_counts=True)
     best: list[float] = []
     for low, high in product(range(MOST_SENTINELS), repeat=2):  # how many to set apart at each end
         rest = values[low : len(values) - high]
         apart = [*range(low), *range(len(values) - high, len(values))]
-        if len(rest) >= 10 and len(apart) > len(best) and counts[apart].sum() < counts.sum() / 2:
-            distances = np.maximum(rest[0] - values[apart], values[apart] - rest[-1])
-            if distances.min() > 2 * (rest[-1] - rest[0]):
-                best = [float(values[at]) for at in apart if counts[at] >= least] or best
+        if len(rest) < 3 or len(apart) <= len(best):
+            continue
+        distances = np.maximum(rest[0] - values[apart], values[apart] - rest[-1]) / (rest[-1] - rest[0])
+        are_nines = np.array([bool(re.fullmatch(NINES, f"{value:.10g}")) for value in values[apart]])
+        if np.where(are_nines, distances > 0.5, (distances > 2) & (len(rest) >= 10)).all():
+            is_off = (values[apart] == 0) & (counts[apart] > counts.sum() / 2)  # as a pump mostly is
+            best = values[apart][(are_nines | (counts[apart] >= 3)) & ~is_off].tolist() or best
     return best
 
 

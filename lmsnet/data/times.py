@@ -1,164 +1,168 @@
 """Time columns to seconds, or to a plain count."""
 
 import re
-import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import reduce
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from lmsnet.data.numbers import read_as, tidy, to_numbers
-from lmsnet.data.sheets import Sheet
+from lmsnet.data import stamps
+from lmsnet.data.numbers import lenient_numbers, to_numbers
+from lmsnet.data.sheets import Sheet, Text, matching
+from lmsnet.data.stamps import DAY, Stamps, Times, require_times
 from lmsnet_node.arrays import Array
-from lmsnet_node.errors import BadInput, require
+from lmsnet_node.errors import BadInput, require, setting
+from lmsnet_node.parsing.headers import column_key
 from lmsnet_node.settings import Data
 
-DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
 PACKED_FORMATS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-DAY_OR_MONTH_FIRST = r"^(?:[A-Za-z]+,? )?(\d{1,2})([/.-])(\d{1,2})\2(\d{2,4})(?!\d)"
-HAS_ZONE = r"\d:?\d\d(?:[.,]\d+)?(?: ?[AaPp][Mm])? ?(?:Z|UTC|GMT|(?:UTC|GMT)? ?[+-]\d\d?(?::?\d\d)?)$"
-ZONE_NAME = r" (?!UTC|GMT)[A-Z]{3,5}$"
-DAY_END = r"(?<=[ T])24:00"
-CLOCK_ONLY = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?"
-
-
-@dataclass
-class Times:
-    values: Array  # seconds since 1970 if `is_date`
-    is_date: bool
-    is_local: bool = False  # read off a wall clock whose zone was not given
-    is_clock_only: bool = False
+DAY_OF_YEAR = r"doy|jd|jday|yday|julian(day)?|dayof(the)?year"
+SAMPLE = 50
 
 
 def read_times(sheets: Sequence[Sheet], data: Data) -> list[Times]:
-    """Drops rows without a time, such as units or totals. All files together settle whether the day is first."""
-    names = data.time_columns
-    texts = [_time_text(sheet, names) for sheet in sheets]
-    day_first = _is_day_first(sheets, texts) if data.day_first is None and not data.time_format else data.day_first
-    times = [_parse(sheet, text, data, bool(day_first)) for sheet, text in zip(sheets, texts, strict=True)]
+    """Drops rows without a time, such as totals. All files together settle whether the day is first."""
+    found = [_read(sheet, data) for sheet in sheets]
+    written = [time for time in found if isinstance(time, Stamps)]
+    day_first = stamps.is_day_first(written) if data.day_first is None else data.day_first
+    times = [time.times(day_first) if isinstance(time, Stamps) else time for time in found]
+    _apply_zones_of_headers(sheets, times, data)
     filled = [(sheet, time) for sheet, time in zip(sheets, times, strict=True) if len(time.values)]
     for sheet, time in filled:
         first, kind = filled[0]
         require(
             time.is_date == kind.is_date,
-            f"{sheet.path.name} and {first.path.name} give the time in different ways, as a date and as a number; "
+            f"{sheet.name} and {first.name} give the time in different ways, as a date and as a number; "
             "save them alike",
         )
         require(
             time.is_local == kind.is_local or data.time_zone,
-            f"only one of {sheet.path.name} and {first.path.name} gives a time zone; "
-            'set data.time_zone for the other, such as "Europe/Paris"',
+            f"only one of {sheet.name} and {first.name} gives a time zone; "
+            f"name that of the other, as in {setting('time_zone', 'Europe/Paris')}",
         )
     return times
 
 
-def _time_text(sheet: Sheet, names: Sequence[str]) -> pd.Series:
-    sheet.keep(sheet.text(names[0]).str.contains(r"\d").to_numpy(bool))
-    date, *rest = map(sheet.text, names)
-    if rest and not date.str.fullmatch(r"\d{4}(?:[.,]0+)?").any() and rest[0].str.fullmatch(r"\d*").all():
-        # A date, then the clock as plain numbers: hour, minute and second, or one column such as 0930.
-        digits = int(rest[0].str.len().max() + 1) // 2 * 2 if len(date) else 2
-        clock = sum((part.str.zfill(2) for part in rest[1:]), rest[0].str.zfill(digits))
-        rest = [clock.str.ljust(6, "0").str.replace(r"(..)(..)(..)", r"\1:\2:\3", regex=True)]
-    return date.str.cat(rest, sep=" ") if rest else date
+def _apply_zones_of_headers(sheets: Sequence[Sheet], times: Sequence[Times], data: Data) -> None:
+    """Files whose time columns are headed, say, GMT+01:00 and GMT+02:00 are not on one clock."""
+    names = (sheet.header.names[sheet.position(data.time_columns[-1])] for sheet in sheets)
+    zones = [re.search(rf"(?=UTC|GMT){stamps.OFFSET}", name) for name in names]
+    if len({zone and stamps.offset_seconds(zone) for zone in zones}) > 1:
+        for time, zone in zip(times, zones, strict=True):
+            if zone and time.is_local:
+                time.values, time.is_local = time.values - stamps.offset_seconds(zone), False
 
 
-def _is_day_first(sheets: Sequence[Sheet], texts: Sequence[pd.Series]) -> bool:
-    doubts, verdicts = [], {}
-    for sheet, text in zip(sheets, texts, strict=True):
-        if not len(text) or not text.iloc[[0, -1]].str.match(DAY_OR_MONTH_FIRST).any():
-            continue
-        found = text.str.extract(DAY_OR_MONTH_FIRST)
-        first, second = found[0].astype(float), found[2].astype(float)
-        if found[3].str.len().max() == 2 and found[3].nunique() > max(first.nunique(), second.nunique()):
-            raise BadInput(
-                f"{sheet.place(0)}: {text[0]!r} could start with the year; give the order with data.time_format, "
-                'such as "%y/%m/%d %H:%M"'
-            )
-        for verdict, rows in ((True, (first > 12) | (found[1] == ".")), (False, second > 12)):
-            if rows.any():
-                verdicts[verdict] = f"{sheet.place(rows.argmax())} has {text[rows.argmax()]!r}"
-        if (rows := (first - second).abs() > 0).any():
-            doubts.append(f"{sheet.place(rows.argmax())}: {text[rows.argmax()]!r}")
-    require(len(verdicts) < 2, f"{' and '.join(verdicts.values())}; write all dates in one order")
-    if doubts and not verdicts:
-        raise BadInput(f"{doubts[0]} could start with the day or the month; set data.day_first to true or false")
-    return True in verdicts
-
-
-def _parse(sheet: Sheet, text: pd.Series, data: Data, day_first: bool) -> Times:
+def _read(sheet: Sheet, data: Data) -> Times | Stamps:
     names = data.time_columns
-    if not len(text):
+    if len(names) == 1 and not data.time_format and len(sheet) and (iso := stamps.iso_times(sheet.text(names[0]))):
+        return iso
+    sheet.keep(matching(sheet.text(names[0]), r"\d"))
+    if not len(sheet):
         return Times(np.empty(0), is_date=False)
+    written = _joined([sheet.text(name) for name in names])
     if data.time_format:
-        return _dates(sheet, text, _to_datetime(text, data.time_format), data, "%z" not in data.time_format)
-    if len(names) >= 3 and text.iloc[:1].str.fullmatch(r"[\d. ]+").all():
-        parts = to_numbers(sheet, names, data.missing_words(), data.decimal)
-        stamps = pd.to_datetime(dict(zip(DATE_PARTS, parts.T, strict=False)), errors="coerce", utc=True)
-        return _dates(sheet, text, stamps, data, is_local=True)
-    sample = text.iloc[:: max(len(text) // 20, 1)]
-    if len(names) == 1 and max(np.isfinite(read_as(tidy(sample.to_numpy()), s)).mean() for s in ".,") > 0.5:
-        packed = PACKED_FORMATS.get(len(text[len(text) // 2]))
-        if packed and (_to_datetime(sample, packed).dt.year.between(1900, 2100)).mean() > 0.9:
-            return _dates(sheet, text, _to_datetime(text, packed), data, is_local=True)
-        numbers = to_numbers(sheet, names, (), data.decimal)[:, 0].real
-        per_second = unix_unit(numbers)
-        return Times(numbers / (per_second or 1), is_date=bool(per_second))
+        return stamps.formatted_times(sheet, written, data.time_format)
+    if len(names) == 1 and _is_numeric(written):
+        return _from_number(sheet, names[0], data)
+    date, clock = _date_text(sheet, names, data, written)
+    if clock and _is_numeric(sheet.text(clock[0])):
+        days = Stamps(sheet, date, bool(data.time_zone))
+        days.clocks = days.clocks + _clock_seconds(sheet, clock, data)
+        days.text = written
+        return days
+    text = _joined([date, *map(sheet.text, clock)])
+    return stamps.iso_times(text) or Stamps(sheet, text, bool(data.time_zone))
 
-    is_clock_only = bool(sample.str.fullmatch(CLOCK_ONLY).all())
-    spelt = "1970-01-01 " + text if is_clock_only else text
-    if data.time_zone:  # which settles what a name such as CEST does not
-        spelt = spelt.str.replace(ZONE_NAME, "", regex=True)
-    is_day_end = spelt.str.contains(DAY_END).to_numpy(bool)
-    spelt = spelt.mask(is_day_end, spelt[is_day_end].str.replace(DAY_END, "00:00", regex=True))
-    # The order of day and month is only open where the year is not first.
-    is_open = spelt.str.match(DAY_OR_MONTH_FIRST).to_numpy(bool)
-    stamps = pd.concat([_to_datetime(spelt[is_open], "mixed", day_first), _to_datetime(spelt[~is_open], "mixed")])
-    has_zone = spelt.str.contains(HAS_ZONE).to_numpy(bool) & (spelt.str.len() > 11).to_numpy(bool)
-    if has_zone.any() and not has_zone.all():
-        row = int(has_zone.argmin())
-        raise BadInput(f"{sheet.place(row)}: {text[row]!r} has no time zone, and other rows have one; add it")
-    times = _dates(
-        sheet, text, stamps.sort_index() + pd.to_timedelta(is_day_end * 1, "D"), data, is_local=not has_zone.any()
-    )
-    times.is_clock_only = is_clock_only
-    return times
+
+def _joined(parts: list[Text]) -> Text:
+    return reduce(lambda left, right: pc.binary_join_element_wise(left, right, " "), parts)
+
+
+def _sample(text: Text) -> Text:
+    return text.take(np.arange(0, len(text), max(len(text) // SAMPLE, 1)))
+
+
+def _is_numeric(text: Text) -> bool:
+    return bool(np.isfinite(lenient_numbers(_sample(text))).mean() > 0.5)
+
+
+def _numbers(sheet: Sheet, names: Sequence[str], data: Data) -> list[Array]:
+    return [values.real for values in to_numbers(sheet, dict.fromkeys(names, ("",)), data.decimal)]
+
+
+def _from_number(sheet: Sheet, name: str, data: Data) -> Times:
+    """Digits such as 202403111200, Unix time, a clock such as 930, or else a plain count."""
+    text = sheet.text(name)
+    if packed := PACKED_FORMATS.get(len(text[len(text) // 2].as_py())):
+        years = 1970 + stamps.parse_dates(_sample(text).to_pylist(), packed) / (365.25 * DAY)
+        if ((years > 1900) & (years < 2100)).mean() > 0.9:
+            return stamps.formatted_times(sheet, text, packed)
+    (numbers,) = _numbers(sheet, [name], data)
+    if per_second := unix_unit(numbers):
+        return Times(numbers / per_second, is_date=True)
+    if _skips_to_each_hundred(numbers):
+        return Times(_clock_seconds(sheet, [name], data), True, is_local=True, is_clock_only=True)
+    return Times(numbers, is_date=False)
+
+
+def _skips_to_each_hundred(numbers: Array) -> bool:
+    """Whether they are evenly spaced as hours and minutes, and not as numbers."""
+    if not 0 <= numbers.min() <= numbers.max() <= 2400 or (numbers % 1).any() or (numbers % 100 >= 60).any():
+        return False
+    values = np.unique(numbers)
+    return len(set(np.diff(values // 100 * 60 + values % 100))) < len(set(np.diff(values)))
 
 
 def unix_unit(numbers: Array) -> float | None:
     """Counts per second, if these look like Unix time between 2001 and 2065."""
-    middle = np.nanmedian(numbers)
+    middle = np.nanmedian(numbers[:: max(len(numbers) // 1000, 1)])
     return next((unit for unit in (1.0, 1e3, 1e6, 1e9) if 1e9 <= middle / unit < 3e9), None)
 
 
-def _to_datetime(text: pd.Series, format_: str, day_first: bool = False) -> pd.Series:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            stamps = pd.to_datetime(text, format=format_, dayfirst=day_first, errors="coerce", utc=True)
-    except ValueError as error:
-        raise BadInput(f"data.time_format is {format_!r}: {error}") from None
-    return stamps.dt.as_unit("us")
+def _date_text(sheet: Sheet, names: Sequence[str], data: Data, written: Text) -> tuple[Text, Sequence[str]]:
+    """The date, and the columns that are left for the clock.
+
+    In numbers it is a year, a month and a day; a year and a day of the year; or a day of the year alone.
+    """
+    first = sheet.text(names[0])
+    if not _is_numeric(first) or np.nanmedian(lenient_numbers(_sample(first))) > 9999:
+        return first, names[1:]
+    (year,), rest = _numbers(sheet, names[:1], data), names[1:]
+    if re.fullmatch(DAY_OF_YEAR, column_key(names[0])) or 100 <= np.median(year) <= 366:
+        year, rest = np.full(len(year), 1970), names
+    year = np.where(year < 100, year + np.where(year < 69, 2000, 1900), year)
+    second, *third = _numbers(sheet, [name for name in rest[:2] if _is_numeric(sheet.text(name))] or rest[:1], data)
+    day = third[0] if third else np.ones(len(year))
+    is_calendar = ((second >= 1) & (second <= 12) & (day >= 1) & (day <= 31)).mean() > 0.9
+    if is_calendar and rest is not names and not re.fullmatch(f"{DAY_OF_YEAR}|day", column_key(rest[0])):
+        months, length, rest = 12 * (year - 1970) + second - 1, 1, rest[1 + len(third) :]
+        is_valid = (second >= 1) & (second <= 12)
+    else:
+        months, length, day, rest, is_valid = 12 * (year - 1970), 12, second, rest[1:], np.isfinite(year)
+    is_valid = is_valid & (abs(months) < 12_000) & (day >= 1) & (day % 1 == 0) & (day <= 366)
+    month = np.where(is_valid, months, 0).astype(int).astype("datetime64[M]")
+    dates = month.astype("datetime64[D]") + np.where(is_valid, day - 1, 0).astype(int)
+    require_times(sheet, written, np.where(is_valid & (dates < month + length), 0.0, np.nan))
+    return pc.cast(pa.array(dates), pa.string()), rest
 
 
-def _dates(sheet: Sheet, text: pd.Series, stamps: pd.Series, data: Data, is_local: bool) -> Times:
-    if stamps.isna().any():
-        row = int(stamps.isna().argmax())
-        require(
-            not re.search(ZONE_NAME, text[row]),
-            f"{sheet.place(row)}: the zone in {text[row][:40]!r} is ambiguous; "
-            'set data.time_zone, such as "Europe/Paris"',
-        )
-        raise BadInput(
-            f"{sheet.place(row)}: {text[row][:40]!r} is not a time; correct it, "
-            'or describe the spelling with data.time_format, such as "%d.%m.%Y %H:%M"'
-        )
-    return Times(_seconds(stamps), is_date=True, is_local=is_local)
-
-
-def _seconds(stamps: pd.Series) -> Array:
-    return stamps.dt.tz_convert(None).to_numpy("datetime64[us]").astype(np.int64) / 1e6
+def _clock_seconds(sheet: Sheet, names: Sequence[str], data: Data) -> Array:
+    """From an hour, a minute and a second, of which the first column may hold two or all, as in 930. NaN if wrong."""
+    parts = _numbers(sheet, names, data)
+    largest = int(np.nanmax(parts[0], initial=0))
+    digits = max(
+        len(str(largest)), *(len(cell) for cell in sheet.text(names[0])[:1].to_pylist() if cell.isdecimal()), 0
+    )
+    for _ in range(max((digits - 1) // 2, largest > 24)):  # leading zeros count too
+        parts[:1] = np.divmod(parts[0], 100)
+    seconds = sum(part * unit for part, unit in zip(parts, (3600, 60, 1, 1e-3), strict=False))
+    is_valid = np.all([part < 60 for part in parts[:3]], axis=0) & (seconds >= 0) & (seconds <= DAY)
+    return np.where(is_valid, seconds, np.nan)
 
 
 def from_wall_clock(seconds: Array, zone: str) -> Array:
@@ -169,13 +173,15 @@ def from_wall_clock(seconds: Array, zone: str) -> Array:
         raise BadInput(f'data.time_zone is {zone!r}, which is unknown; write it like "Europe/Paris"') from None
     is_reversed = len(seconds) > 1 and np.median(np.diff(seconds)) < 0
     ordered = seconds[::-1] if is_reversed else seconds
-    stamps = pd.Series(pd.to_datetime(np.round(ordered * 1e6).astype(np.int64), unit="us"))
+    local = pd.Series(pd.to_datetime(np.round(ordered * 1e6).astype(np.int64), unit="us"))
     summer, winter = (
-        _seconds(stamps.dt.tz_localize(rules, ambiguous=np.full(len(stamps), flag), nonexistent=pd.Timedelta("1h")))
+        stamps.in_seconds(
+            local.dt.tz_localize(rules, ambiguous=np.full(len(local), flag), nonexistent=pd.Timedelta("1h"))
+        )
         for flag in (True, False)
     )
     has_gone_back = pd.Series((np.diff(ordered, prepend=-np.inf) <= 0) & (summer != winter))
-    is_second_pass = has_gone_back.groupby(ordered // 86_400).cummax().to_numpy()
+    is_second_pass = has_gone_back.groupby(ordered // DAY).cummax().to_numpy()
     true_times = np.where(is_second_pass, winter, summer)
     return true_times[::-1] if is_reversed else true_times
 

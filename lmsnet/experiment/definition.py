@@ -17,6 +17,7 @@ from lmsnet_node.settings.method import PROTOCOLS, is_users
 
 DEFAULT_METHODS = ({"protocol": "alone"}, {"protocol": "atc"})
 LISTS = ("method", "fault")
+BY_COLUMN = ("inputs", "valid", "where")  # keys of [data]
 
 
 class Experiment:
@@ -48,7 +49,7 @@ class Experiment:
     def set(self, key: str, value: Any) -> "Experiment":
         """A copy with one key changed: "rounds", "run.rounds", "mu" (every method), "atc.mu" or "fault.0.rate"."""
         changed = deepcopy(self)
-        tables, name = changed._locate(key)
+        tables, name = changed._locate(_in_full(key, value))
         for table in tables:
             table[name] = _plain(value)
             if name in ("edges", "topology"):
@@ -86,6 +87,11 @@ class Experiment:
         return entries
 
     def _locate(self, key: str) -> tuple[list[dict[str, Any]], str]:
+        table, _, name = key.removeprefix("data.").partition(".")
+        if name and table in BY_COLUMN:  # whose name may hold a dot, as PM2.5 does
+            if not isinstance(by_column := self._entries("data")[0].setdefault(table, {}), dict):
+                self.tables()  # which explains it
+            return [by_column], name
         scope, _, name = key.rpartition(".")
         if not scope:
             homes = [table for table, kind in TABLES.items() if name in keys_of(kind)]
@@ -98,8 +104,6 @@ class Experiment:
         table, _, which = scope.partition(".")
         if table not in TABLES:
             table, which = "method", scope
-        if table == "data" and which in ("inputs", "valid"):
-            return [self._entries("data")[0].setdefault(which, {})], name
         entries = self._methods() if table == "method" else self._entries(table)
         require(entries, f"cannot set {key}: {self.origin} has no [[{table}]]")
         if not which:
@@ -120,6 +124,13 @@ class Experiment:
         if not all(isinstance(method.setdefault("options", {}), dict) for method in own):
             self.tables()  # which explains it
         return [method["options"] for method in own]
+
+
+def _in_full(key: str, value: Any) -> str:
+    """Two tables have the key `columns`: a grid's is a number, and the data's a list."""
+    if key != "columns":
+        return key
+    return "data.columns" if isinstance(value, list | tuple) else "network.columns"
 
 
 def parse_setting(text: str) -> tuple[str, Any]:

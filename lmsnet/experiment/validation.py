@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
-from lmsnet.data.decoding import decode
 from lmsnet_node.errors import BadInput, require, suggest
+from lmsnet_node.parsing.decoding import decode
 from lmsnet_node.settings.table import Table
 
 T = TypeVar("T", bound=Table)

@@ -29,10 +29,12 @@ def test_init_then_run_on_real_recordings(files, target, found, sensors):
     assert method["mse_db"] < method["persistence_mse_db"] + 1
 
 
-@pytest.mark.parametrize("options", [[], ["--target", "temp"], ["--target", "JFK"]])
+@pytest.mark.parametrize("options", [[], ["--target", "temp", "--set", "wide=true"]])
 def test_init_then_run_on_a_wide_file(options):
     wide = pd.read_csv(examples.FOLDER / "weather.csv").pivot(index="time", columns="airport", values="temp")
     wide[:300].fillna(-999).assign(No=range(300), battery=3.3).to_csv("wide.csv", sep=";", decimal=",")
+    assert "wide=true" in cli("init", "wide.csv", "--target", "temp", status=2).stderr
+    assert "1 sensor" in cli("init", "wide.csv", "--target", "JFK", "--out", "one.toml").stderr
     assert "3 sensors (wide" in cli("init", "wide.csv", *options).stderr
     method = summary("simulate", "experiment.toml")["methods"]["atc"]
     assert [node["name"] for node in method["nodes"].values()] == ["EWR", "JFK", "LGA"]
@@ -81,7 +83,7 @@ DATES = pd.date_range("2024-03-20", periods=120, freq="h")
 @pytest.mark.parametrize(
     ("columns", "found"),
     [
-        ({"time": DATES, "who": [*"abc"] * 40}, {"time": "time", "sensor": "who"}),
+        ({"time": DATES, "who": [*"abc"] * 40, "temp": READING + 20 * (STEP % 3)}, {"time": "time", "sensor": "who"}),
         ({"room": np.repeat([*"abc"], 40)}, {"sensor": "room"}),
         ({"date": DATES.date, "hour": DATES.hour}, {"time": ["date", "hour"]}),
         ({"date": DATES.strftime("%Y%m%d"), "time": DATES.strftime("%H%M")}, {"time": ["date", "time"]}),

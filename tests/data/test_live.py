@@ -8,7 +8,8 @@ from lmsnet.experiment.study import resolve
 from lmsnet.simulator.network import VirtualNetwork
 from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.settings import Data
-from lmsnet_node.sources.live import Live, Rows
+from lmsnet_node.sources.lines import Lines
+from lmsnet_node.sources.live import Live
 from recordings import real_task
 from support import db
 
@@ -21,8 +22,8 @@ class Fed(Live):
 
     def __init__(self, data, columns, offset):
         super().__init__(data, True, pytest.fail)
-        self._rows, self._columns, self._offset = Rows(data, pytest.fail), columns, offset
-        self._rows.parse(",".join(data.columns()))
+        self._rows, self._columns, self._offset = Lines(data, pytest.fail), columns, offset
+        self._rows.parse(",".join(data.used_columns()))
 
     def take(self, round_):
         step, phase = divmod(round_, ROUNDS_PER_ROW)
@@ -64,5 +65,5 @@ def test_slow_live_sensors_predict_like_the_recorded_run():
     [(".", "1,234", 1234), (",", "1.234,5", 1234.5), (",", "1,234", 1.234), (None, "2,5", 2.5)],
 )
 def test_live_numbers_follow_the_decimal_sign(decimal, cell, number):
-    rows = Rows(Data(target="d", inputs={"x": 0}, intercept=False, decimal=decimal), pytest.fail)
+    rows = Lines(Data(target="d", inputs={"x": 0}, intercept=False, decimal=decimal), pytest.fail)
     assert [rows.parse(line) for line in ("x;d", f"7;{cell}")] == [None, [number, 7]]

@@ -1,24 +1,18 @@
 """The [data] table: which columns of a recording, or of live lines, make a sample."""
 
-import unicodedata
 from dataclasses import dataclass, field
 
 from lmsnet_node import limits
 from lmsnet_node.errors import require, require_choice, require_range
+from lmsnet_node.parsing.headers import column_key
+from lmsnet_node.parsing.numbers import PLAIN, as_label
 from lmsnet_node.settings.plan import Model
 from lmsnet_node.settings.table import Table
 
 WIDE_COLUMN = "value"
 ALWAYS_MISSING = ("", "na", "nan", "n/a", "#n/a", "#div/0!", "#value!", "null", "none", "inf", "-inf")
-# Numbers with thousands marks, by their decimal sign.
-GROUPED = {".": r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?", ",": r"[+-]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?"}
 DEFAULT_LAGS = [1, 2, 3]
 LONGEST_LAG = 1_000_000
-
-
-def column_key(name: str) -> str:
-    """Headers match whatever their letter case and spacing."""
-    return "".join(unicodedata.normalize("NFKC", name).replace("_", " ").split()).casefold()
 
 
 @dataclass(frozen=True)
@@ -31,7 +25,7 @@ class Data(Table):
     target: str | None = None
     inputs: dict[str, list[int] | int] | None = None
     intercept: bool = True
-    missing: list[str | float] = field(default_factory=list)
+    missing: list[str | float] | dict[str, list[str | float]] = field(default_factory=list)
     valid: dict[str, list[float]] = field(default_factory=dict)
     standardize: bool = True
     step: float | str | None = None
@@ -41,11 +35,18 @@ class Data(Table):
     time_zone: str | None = None
     decimal: str | None = None
     encoding: str | None = None
+    where: dict[str, str | int | float | list[str | int | float]] = field(default_factory=dict)
+    columns: list[str] | None = None
+    hold: bool | None = None
+    join: str | None = None
 
     def __post_init__(self) -> None:
         require(self.target or self.wide, "target is missing; name the column to predict")
         require(not (self.wide and self.sensor), "wide and sensor describe different layouts; keep one")
         require_choice("repeats", self.repeats or "first", ("first", "last", "mean"))
+        require_choice("join", self.join or "none", ("none", "dates", "all"))
+        require(self.time or not self.hold, "hold needs the time of each row; set data.time")
+        require(self.columns != [], "columns is an empty list; name every column, or remove the key")
         require(self.decimal in (None, ".", ","), f'decimal is {self.decimal!r}; it must be "." or ","')
         for column, lag in self.lagged():
             require_range(f"the lag of {column}", lag, 0, LONGEST_LAG)
@@ -63,7 +64,7 @@ class Data(Table):
 
     @property
     def time_columns(self) -> list[str]:
-        return [self.time] if isinstance(self.time, str) else self.time or []
+        return [self.time] if self.time and isinstance(self.time, str) else list(self.time or [])
 
     def lagged(self) -> list[tuple[str, int]]:
         """Each input as (column, lag), in the order of the weights."""
@@ -74,7 +75,7 @@ class Data(Table):
     def longest_lag(self) -> int:
         return max(lag for _, lag in self.lagged())
 
-    def columns(self) -> list[str]:
+    def used_columns(self) -> list[str]:
         """Those that are read, the target first."""
         by_key: dict[str, str] = {}
         for column in (self.target_column, *(column for column, _ in self.lagged())):
@@ -82,8 +83,8 @@ class Data(Table):
         return list(by_key.values())
 
     def lag_indices(self) -> list[tuple[int, int]]:
-        """Each input as (index into `columns`, lag)."""
-        keys = [column_key(column) for column in self.columns()]
+        """Each input as (index into `used_columns`, lag)."""
+        keys = [column_key(column) for column in self.used_columns()]
         return [(keys.index(column_key(column)), lag) for column, lag in self.lagged()]
 
     def scales(self, filter_: str | None) -> bool:
@@ -94,13 +95,24 @@ class Data(Table):
         spans = {column_key(name): span for name, span in self.valid.items()}
         return spans.get(column_key(column), [float("-inf"), float("inf")])
 
-    def missing_words(self) -> set[str]:
-        return {*ALWAYS_MISSING, *(str(marker).strip().casefold() for marker in self.missing)}
+    def markers(self, column: str) -> list[str | float]:
+        """What `missing` lists for this column."""
+        if isinstance(self.missing, list):
+            return self.missing
+        return {column_key(name): markers for name, markers in self.missing.items()}.get(column_key(column), [])
 
-    def missing_numbers(self) -> list[float]:
+    def missing_words(self, column: str) -> set[str]:
+        return {*ALWAYS_MISSING, *(str(marker).strip().casefold() for marker in self.markers(column))}
+
+    def missing_numbers(self, column: str) -> list[float]:
         """So that a marker such as -999 also matches -999.0."""
-        words = (str(marker).strip().replace(",", ".") for marker in self.missing)
-        return [float(word) for word in words if word.lstrip("-").replace(".", "", 1).isdecimal()]
+        words = (str(marker).strip().replace(",", ".") for marker in self.markers(column))
+        return [float(word) for word in words if PLAIN.fullmatch(word)]
+
+    def wanted_labels(self) -> dict[str, set[str]]:
+        """`where`, with each column's values as `as_label` and `casefold` give them."""
+        listed = {name: values if isinstance(values, list) else [values] for name, values in self.where.items()}
+        return {name: {as_label(value).casefold() for value in values} for name, values in listed.items()}
 
     def model(self) -> Model:
         names = [f"{column}[n-{lag}]" if lag else f"{column}[n]" for column, lag in self.lagged()]

@@ -1,0 +1,77 @@
+"""Live lines give what a file does, or count as missing with a warning."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from lmsnet import BadInput
+from lmsnet.data.reading import read_recording
+from lmsnet_node.settings import Data
+from lmsnet_node.sources.lines import Lines
+
+LOGGERS = Path(__file__).parent / "loggers"
+NAN = float("nan")
+
+
+def live(content, **keys):
+    said, content = [], content.encode() if isinstance(content, str) else content
+    lines = Lines(Data(**{"target": "temp"} | keys), said.append)
+    return [readings[0] for readings in lines.read(io.BufferedReader(io.BytesIO(content)))], " ".join(said)
+
+
+@pytest.mark.parametrize(
+    ("content", "keys"),
+    [
+        ("# temp,hum\n1.5,9\n# a remark, on temp\n2,9\n", {}),
+        ("Garden temp logger\nn | Temp\n1 | 1,5\n2 | 2\n", {}),
+        ("#n   temp\n1  1.5\n2    2\n", {}),
+        ('"n";"temp"\r\n\r\n1;"1,5"\r\n\r\n2;2\r\n', {}),
+        ("temp\n1,5\n2\n", {}),
+        ("n\ttemp\t\n1\t1.5\n2\t2\t\n", {}),
+        ("n,Température\n1,1.5\n2,2\n".encode("cp1252"), {"target": "Température"}),
+        ("n,temp\n1,1.5\n2,2\n".encode("utf-16"), {}),
+        ("n,temp (SN 7)\n1,1.5\n2,2\n", {"target": "temp*"}),
+        ("1,1.5\n2,2\n", {"columns": ["n", "temp"]}),
+        ("1.5\n2\n", {"columns": ["temp"]}),
+        ("id,temp\n17,1.5\n52,8\n17.0,2\n", {"where": {"id": 17}}),
+        ("MM,mm\n1.5,7\n2,7\n", {"target": "MM"}),
+    ],
+)
+def test_any_header_that_a_file_may_have(content, keys):
+    assert live(content, **keys) == ([1.5, 2], "")
+    Path("a.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+    data = Data(**{"files": "a.csv", "target": "temp"} | keys)
+    assert read_recording(data, Path(), for_recall=True).columns[0][:, 0].tolist() == [1.5, 2]
+
+
+@pytest.mark.parametrize(
+    ("content", "values", "words"),
+    [
+        ('temp\n999\n"1,002"\n', [999, NAN], "data.decimal"),
+        ('temp\n999.5\n"1,002"\n', [999.5, 1002], ""),
+        ("temp\n0,5\n1,456\n1.456\n", [0.5, 1.456, 1456], ""),
+        ("temp\n1 456\n\u22123\n1_0\n", [1456, -3, NAN], "'1_0'"),
+        ("temp,hum\n1,50\nhum;temp\n50;2\n", [1, 2], ""),
+        ("temp,hum\n1,50\nhum,press\n50,2\ntemp\n3\n", [1, NAN, 3], "no column 'temp'"),
+        ("temp\n1\n2\n\n4\n", [1, 2, NAN, 4], "line 4 of standard input is empty"),
+        ("day,temp\n1,5\n2,6\nTotal,11\n3,7\n", [5, 6, NAN, 7], "'Total'"),
+        ("id,temp\n1,5\n2,6\n3,7\n", [5, 6, 7], ""),
+    ],
+)
+def test_odd_lines(content, values, words):
+    found, said = live(content)
+    assert found == pytest.approx(values, nan_ok=True)
+    assert words in said if words else not said
+
+
+@pytest.mark.parametrize("keys", [{}, {"sensor": "id"}])
+def test_several_sensors_are_not_learnt_as_one(keys):
+    content = (LOGGERS / "l1-several.csv").read_bytes()
+    with pytest.raises(BadInput, match=r"data\.where\.id"):
+        live(content, **keys)
+    assert (
+        live(content, where={"id": 52}, **keys)[0]
+        == np.loadtxt(LOGGERS / "l1-several.csv", str, delimiter=",")[2::2, 2].astype(float).tolist()
+    )
