@@ -4,10 +4,11 @@ import sys
 
 
 def main() -> None:
-    from benchmarks import computing, sockets  # not at the top: the bare ring's processes import this file
+    from benchmarks import computing, reading, sockets  # not at the top: the bare ring's processes import this file
 
     measures = (sockets.ring, sockets.scale, sockets.crowd, sockets.startup, sockets.memory, sockets.audio)
-    by_name = {m.__name__: m for m in (*measures, computing.filters, computing.monte_carlo, computing.growth)}
+    measures += (computing.filters, computing.monte_carlo, computing.growth, reading.reading)
+    by_name = {measure.__name__: measure for measure in measures}
     parser = argparse.ArgumentParser("scripts/bench", description="Run on an idle machine. All take about 12 minutes.")
     parser.add_argument("names", nargs="*", metavar="MEASURE", help=", ".join(by_name))
     names = parser.parse_args().names or list(by_name)

@@ -15,6 +15,7 @@ from lmsnet_node.threads import ONE_THREAD
 def main(arguments: Sequence[str] | None = None, name: str = "lmsnet") -> None:
     for variable, value in ONE_THREAD.items():
         os.environ.setdefault(variable, value)
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # so that numpy can reuse what Arrow has freed
     gc.set_threshold(20_000)  # imports and rounds make many objects and hardly a cycle
 
     secure_streams()

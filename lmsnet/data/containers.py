@@ -45,11 +45,13 @@ class Opener:
         try:
             size = path.stat().st_size
             require(size <= limits.FILE_BYTES, f"{path} has {size:,} bytes, and the limit is {limits.FILE_BYTES:,}")
-            return dict(self._sheets(path, path.name, path.read_bytes(), 0))
+            sheets = dict(self._sheets(path, path.name, path.read_bytes(), 0))
         except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, RuntimeError, pa.ArrowException) as error:
             raise BadInput(f"cannot unpack {path.name}: {error}; copy it again, or unpack it by hand") from None
         except OSError as error:
             raise BadInput(f"cannot read {path}: {error.strerror or error}") from None
+        pa.default_memory_pool().release_unused()
+        return sheets
 
     def _count(self, name: str, size: int) -> None:
         self.unpacked_bytes += size
@@ -62,8 +64,8 @@ class Opener:
         require(content, f"{name} is empty; remove it, or leave it out of data.files")
         require(depth <= DEEPEST, f"{name} is packed more than {DEEPEST} levels deep; unpack it")
         if content.startswith(GZIP):
-            with gzip.open(io.BytesIO(content)) as file:
-                while piece := file.read(2**20):  # first only to measure it, which takes no memory
+            with gzip.open(io.BytesIO(content)) as packed:
+                while piece := packed.read(2**20):  # first only to measure it, which takes no memory
                     self._count(name, len(piece))
             inner = path.with_suffix("") if path.suffix.lower() == ".gz" else path
             yield from self._sheets(inner, name, gzip.decompress(content), depth + 1)
@@ -76,7 +78,9 @@ class Opener:
         else:
             content = self._as_utf8(name, content)
             is_json = re.match(rb'\s*(\[\s*)?\{\s*"', content) or re.match(rb'.*\n\{".*\}\s*\n\{"', content[: 2**16])
-            yield path, _json(name, content) if is_json else read_delimited(name, content, self.wanted, self.columns)
+            file = io.BytesIO(content)
+            del content  # so that the reader can free it
+            yield path, _json(name, file) if is_json else read_delimited(name, file, self.wanted, self.columns)
 
     def _as_utf8(self, name: str, content: bytes) -> bytes:
         try:
@@ -116,7 +120,7 @@ class Opener:
         for title in titles:
             yield path.with_suffix("") / f"{title}.sheet" if len(titles) > 1 else path, sheets[title]
 
-    def _worksheets(self, name: str, content: bytes) -> Iterator[tuple[str, bytes]]:
+    def _worksheets(self, name: str, content: bytes) -> Iterator[tuple[str, io.BytesIO]]:
         import openpyxl
 
         try:
@@ -130,7 +134,7 @@ class Opener:
                     width, text = max(map(len, rows), default=0), io.StringIO()
                     self._count(name, width * len(rows))
                     csv.writer(text, delimiter="\t").writerows([*row, *[""] * (width - len(row))] for row in rows)
-                    yield worksheet.title, text.getvalue().encode()
+                    yield worksheet.title, io.BytesIO(text.getvalue().encode())
         except BadInput:
             raise
         except (KeyError, ValueError, TypeError, SyntaxError) as error:
@@ -152,13 +156,13 @@ class Opener:
         return Sheet(name, Header(names), cells, np.arange(1, table.num_rows + 1))
 
 
-def _json(name: str, content: bytes) -> Sheet:
+def _json(name: str, file: io.BytesIO) -> Sheet:
     """An object per line, or one list of objects. The keys of a nested object are joined with a dot."""
     records: list[dict[str, str]] = []
     lines: list[int] = []
     damaged: list[int] = []
-    is_list = content.lstrip()[:1] == b"["
-    for number, line in enumerate([content] if is_list else io.BytesIO(content), 1):
+    is_list = file.getvalue().lstrip()[:1] == b"["
+    for number, line in enumerate([file.read()] if is_list else file.read().splitlines(), 1):
         try:
             value = _decode_json(re.sub(rb":\s*NaN\b", b":null", line) if b"NaN" in line else line)
             records += [dict(_flatten(record, "")) for record in (value if is_list else [value])]

@@ -19,23 +19,21 @@ from lmsnet_node.errors import BadInput
 from lmsnet_node.parsing.headers import SPACE, Header, is_comment, split_lines
 from lmsnet_node.parsing.numbers import is_number
 
+BLANKS = " \t\xa0\u2007\u2009\u202f\u3000"
 LINES_PER_ROW = 20
-BLOCK_BYTES = 2**22
+BLOCK_BYTES = 2**21
 ODD_ROWS_AT_ONCE = 10_000
 
 
-def read_delimited(name: str, content: bytes, wanted: Sequence[str], columns: list[str] | None) -> Sheet:
-    """`content` is UTF-8."""
-    stream = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
-    first_lines = list(islice(stream, 2 * (ROWS_ABOVE_HEADER + SAMPLE_ROWS)))
-    preamble = read_preamble(name, first_lines, wanted, columns)
-    body: Any = memoryview(content)[len("".join(first_lines[: preamble.lines]).encode()) :]
-    if preamble.delimiter == SPACE:
-        body = re.sub(rb"(?m)^ | (?=\r?$)", b"", re.sub(rb" [ \t]+|\t[ \t]*", b" ", body))
-    cells, fields = _read_cells(name, body, preamble)
-    lines = _line_numbers(name, cells, preamble.lines + 1, may_span_lines=b'"' in content)
-    for at, column in enumerate(cells):
-        cells[at] = pc.utf8_trim_whitespace(column)
+def read_delimited(name: str, file: io.BytesIO, wanted: Sequence[str], columns: list[str] | None) -> Sheet:
+    """`file` holds UTF-8. It is closed as soon as it is parsed, to free its memory."""
+    with io.TextIOWrapper(file, "utf-8", newline="") as stream:
+        first_lines = list(islice(stream, 2 * (ROWS_ABOVE_HEADER + SAMPLE_ROWS)))
+        preamble = read_preamble(name, first_lines, wanted, columns)
+        start, has_quotes = len("".join(first_lines[: preamble.lines]).encode()), b'"' in file.getvalue()
+        even, odd = _parse(name, memoryview(file.getvalue())[start:], preamble)
+    cells, fields = _as_columns(even, odd, preamble)
+    lines = _line_numbers(name, cells, preamble.lines + 1, may_span_lines=has_quotes)
     sheet = Sheet(name, preamble.header, cells, lines)
     is_data = ~_find_remarks(sheet, fields, preamble)
     sheet.keep(is_data)
@@ -43,9 +41,11 @@ def read_delimited(name: str, content: bytes, wanted: Sequence[str], columns: li
     return sheet
 
 
-def _read_cells(name: str, body: Any, preamble: Preamble) -> tuple[list[Text], Array]:
-    """A column for each field of the header or of most rows, and the number of fields that each row has."""
-    width, odd = max(preamble.width, len(preamble.header.names)), {}
+def _parse(name: str, body: Any, preamble: Preamble) -> tuple[list[pa.ChunkedArray], dict[int, Row]]:
+    """The columns of the rows that have the usual number of fields, and the other rows by their place."""
+    odd = {}
+    if preamble.delimiter == SPACE:
+        body = re.sub(rb"(?m)^ | (?=\r?$)", b"", re.sub(rb" [ \t]+|\t[ \t]*", b" ", body))
 
     def set_aside(row: Any) -> str:
         odd[row.number - 1] = row.text
@@ -64,19 +64,24 @@ def _read_cells(name: str, body: Any, preamble: Preamble) -> tuple[list[Text], A
             ),
             pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
         )
-        rows: list[Row] = [next(split_lines([text], preamble.delimiter), []) for text in odd.values()]
+        return table.columns, {at: next(split_lines([text], preamble.delimiter), []) for at, text in odd.items()}
     except (pa.ArrowInvalid, csv.Error):
         raise BadInput(f"{name} has a row of several megabytes; look for an unclosed quote") from None
-    places, fields = list(odd), np.full(table.num_rows + len(odd), preamble.width, np.int32)
+
+
+def _as_columns(even: list[pa.ChunkedArray], odd: dict[int, Row], preamble: Preamble) -> tuple[list[Text], Array]:
+    """A column for each field of the header or of most rows, and each row's number of fields. It empties `even`."""
+    width, count, rows = max(preamble.width, len(preamble.header.names)), len(even[0]), odd.values()
+    places, fields = list(odd), np.full(count + len(odd), preamble.width, np.int32)
     fields[places] = [len(row) if "".join(row[width:]).strip() else min(len(row), width) for row in rows]
     is_odd = np.zeros(len(fields), bool)
     is_odd[places] = True
-    order = np.where(is_odd, table.num_rows + is_odd.cumsum(), (~is_odd).cumsum()) - 1 if odd else None
-    cells, chunked = [], table.columns + [pa.chunked_array([pa.repeat("", table.num_rows)])] * (width - preamble.width)
-    del table
+    order = np.where(is_odd, count + is_odd.cumsum(), (~is_odd).cumsum()) - 1 if odd else None
+    even += [pa.chunked_array([pa.repeat("", count)]) for _ in range(width - preamble.width)]
+    cells = []
     for at in range(width):
         extra = pa.array([row[at] if at < len(row) else "" for row in rows], pa.string())
-        column = pa.concat_arrays([*chunked.pop(0).chunks, extra])
+        column = pa.concat_arrays([*pc.utf8_trim(even.pop(0), BLANKS).chunks, pc.utf8_trim(extra, BLANKS)])
         cells.append(column if order is None else column.take(order))
     return cells, fields
 
@@ -146,7 +151,8 @@ def _blank_damage(sheet: Sheet, fields: Array) -> None:
         row = int(too_long.argmax())
         raise BadInput(
             f"{sheet.place(row)}: {fields[row]} fields under a header of {width}; "
-            "quote values that contain the separator, such as numbers with a decimal comma"
+            "quote values that contain the separator, such as numbers with a decimal comma, "
+            "or name every field in data.columns"
         )
     sheet.damaged = sheet.lines[too_long].tolist()
     is_short = fields < min(width, np.median(fields) if len(fields) else 0)

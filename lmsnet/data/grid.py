@@ -18,6 +18,7 @@ OFF_GRID = 0.35  # of a step
 MOST_OFF_GRID = 0.2  # of a sensor's rows
 EMPTIEST = 100  # grid steps per step that has a row
 PHASE_SAMPLE = 20_000
+SHORTEST_MONTH = 28 * 24 * steps.HOUR
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,12 @@ class Grid:
     step: float
     steps: int
     is_date: bool
+    dates: tuple[float, ...] = ()  # those of the rows, if the step is in months, which differ in length
 
     def label(self, index: int) -> str:
-        return show_time(self.start + index * self.step, self.is_date)
+        time = self.start + index * self.step
+        nearest = min(self.dates, key=lambda date: abs(date - time), default=time)
+        return show_time(nearest if abs(nearest - time) < OFF_GRID * self.step else time, self.is_date)
 
     @property
     def step_text(self) -> str:
@@ -61,7 +65,7 @@ def lay_out(sensors: Sequence[Series], data: Data, is_date: bool, is_local: bool
                 f"written only on change, use {_holding(times, given, is_date)}; "
                 f"if those are gaps, {setting('hold', False)}"
             )
-        origin += _phase(np.concatenate(times) - origin, step)
+        origin += _common_phase(times, origin, step)
         try:
             slots = [_snap(sensor, origin, step, is_step_given=bool(given)) for sensor in sensors]
         except OffGrid as error:
@@ -70,20 +74,25 @@ def lay_out(sensors: Sequence[Series], data: Data, is_date: bool, is_local: bool
                 f"next row, use {_holding(times, given, is_date)}; to take the row nearest to each step, "
                 f"{setting('step', _as_setting(step, is_date))}"
             ) from None
-    used = _distinct(np.concatenate(slots))
-    grid = Grid(origin + used[0] * step, step, int(used[-1] - used[0]) + 1, is_date)
+    used = _distinct(slots)
+    dates = _distinct([sensor.times for sensor in sensors]).tolist() if is_date and step > SHORTEST_MONTH else ()
+    grid = Grid(origin + used[0] * step, step, int(used[-1] - used[0]) + 1, is_date, tuple(dates))
     _require_dense(grid, used - used[0], len(sensors) * len(data.used_columns()), bool(data.hold))
-    return grid, [indices - used[0] for indices in slots]
+    for indices in slots:
+        indices -= used[0]
+    return grid, slots
 
 
 def _reading_times(sensors: Sequence[Series]) -> list[Array]:
     return [times for s in sensors if len(times := s.reading_times)] or [s.times for s in sensors if len(s.times)]
 
 
-def _distinct(values: Array) -> Array:
-    """In order. It sorts its argument, which is quick where that is made of a few sorted runs."""
+def _distinct(runs: Sequence[Array]) -> Array:
+    """The values of some sorted runs, in order. Most sensors share their times, so runs are merged by halves."""
+    half = len(runs) // 2
+    values = np.concatenate([_distinct(runs[:half]), _distinct(runs[half:])] if half > 2 else runs)
     values.sort(kind="stable")
-    return values[np.append(True, values[1:] != values[:-1])]
+    return values[np.append(True, values[1:] != values[:-1])[: len(values)]]
 
 
 def _as_setting(step: float, is_date: bool) -> str | float:
@@ -97,7 +106,7 @@ def _holding(times: Sequence[Array], given: float | None, is_date: bool) -> str:
 
 def _drop_wild_times(sensors: Sequence[Series], step: float) -> None:
     """A few rows at either end are wild if they lie further from the rest than the rest is long."""
-    times = _distinct(np.concatenate([sensor.times for sensor in sensors]))
+    times = _distinct([sensor.times for sensor in sensors])
     few = max(len(times) // 100, min(3, len(times) // 5))
     low, high = few, len(times) - 1 - few
     breaks = np.flatnonzero(np.diff(times) > max(times[high] - times[low], 100 * step))
@@ -109,7 +118,7 @@ def _drop_wild_times(sensors: Sequence[Series], step: float) -> None:
 
 def _refuse_skipped_hour(sensors: Sequence[Series], step: float) -> None:
     """In spring a wall clock skips an hour in the small hours of a Sunday, which looks like a gap."""
-    times = _distinct(np.concatenate([sensor.times for sensor in sensors]))
+    times = _distinct([sensor.times for sensor in sensors])
     for at in np.flatnonzero(abs(np.diff(times) - step - steps.HOUR) < step / 2) if step <= steps.HOUR else ():
         after = pd.Timestamp(times[at + 1], unit="s").round("min")
         if after.day_name() == "Sunday" and after.month in (3, 4, 9, 10) and after.hour in (2, 3, 4):
@@ -133,10 +142,22 @@ def _logs_only_changes(sensors: Sequence[Series], step: float) -> bool:
     return bool((abs(changes) < 1.5 * abs(changes[changes != 0]).min()).mean() > 0.6)
 
 
+def _mean_turn(times: Array, step: float) -> complex:
+    """Its angle is the times' typical offset from a multiple of the step, and its size is how well they agree."""
+    return complex(np.exp(2j * np.pi * (times[:: len(times) // PHASE_SAMPLE + 1] / step % 1)).mean())
+
+
 def _phase(times: Array, step: float) -> float:
-    """The typical offset from a multiple of the step."""
-    turns = np.exp(2j * np.pi * (times[:: len(times) // PHASE_SAMPLE + 1] / step % 1))
-    return round(float(np.angle(turns.mean())) / (2 * np.pi), 9) * step
+    return round(float(np.angle(_mean_turn(times, step))) / (2 * np.pi), 9) * step
+
+
+def _common_phase(sensors: Sequence[Array], origin: float, step: float) -> float:
+    """Sensors that are polled in turn share none. Then one turn, from the earliest row on, is one step."""
+    times = np.concatenate(sensors) - origin
+    if abs(_mean_turn(times, step)) > 0.3:
+        return _phase(times, step)
+    first, *others = (_phase(each - origin, step) for each in sorted(sensors, key=lambda each: each[0]))
+    return first + max(((phase - first) % step for phase in others), default=0) / 2
 
 
 def _next_slots(sensor: Series, origin: float, step: float) -> Array:
@@ -154,13 +175,13 @@ def _snap(sensor: Series, origin: float, step: float, is_step_given: bool) -> Ar
     has_reading = ~sensor.is_blank
     phase = _phase(sensor.reading_times - origin, step) if has_reading.any() else 0.0
     position = (sensor.times - origin - phase) / step
+    keeps_the_beat = np.append(False, abs(np.diff(position) - 1) < 0.05)  # as a drifting clock does
     slots = np.round(position)
-    miss = abs(position - slots)
-    keeps_the_beat = abs(np.diff(position, prepend=-np.inf) - 1) < 0.05  # as a drifting clock does
+    miss = np.abs(position - slots, out=position)
     kept = is_step_given | (miss <= OFF_GRID) | keeps_the_beat
     # A row with no reading may be a step to forecast, but only if it is as punctual as the others.
     kept &= has_reading | keeps_the_beat | (miss <= miss.max(where=kept & has_reading, initial=0) + 1e-3)
-    if not np.diff(slots).all():
+    if (slots[1:] == slots[:-1]).any():
         nearest_first = np.lexsort((miss, sensor.is_blank, slots))
         kept[nearest_first[np.diff(slots[nearest_first], prepend=-np.inf) == 0]] = False
     is_lost = has_reading & ~kept

@@ -50,17 +50,18 @@ def assemble(sheets: dict[str, Sheet], data: Data) -> Recording:
     """A sheet's key names its sensor, unless it holds several."""
     sheets = select(sheets, data)
     times = read_times(list(sheets.values()), data) if data.time else []
-    sensors = _gather(sheets, times, data)
-    columns = data.used_columns()
-    if times:
-        grid, slots = lay_out(sensors, data, any(t.is_date for t in times), any(t.is_local for t in times))
+    is_date, is_local = any(t.is_date for t in times), any(t.is_local for t in times)
+    sensors, columns = _gather(sheets, times, data), data.used_columns()
+    del times  # each sensor has a copy of its own
+    if data.time:
+        grid, slots = lay_out(sensors, data, is_date, is_local)
         description = f"every {grid.step_text} from {grid.label(0)}"
     else:
         slots, description = [sensor.rows for sensor in sensors], "row order"
         grid = Grid(0, 1, max(map(len, slots)), is_date=False)
         require_range("the count of numbers", grid.steps * len(slots) * len(columns), 0, limits.RECORDED_VALUES)
     is_complex = any(np.iscomplexobj(sensor.values) for sensor in sensors)
-    model = replace(data.model(), complex=is_complex, grid=description, step=grid.step if times else None)
+    model = replace(data.model(), complex=is_complex, grid=description, step=grid.step if data.time else None)
     recording = Recording([s.name for s in sensors], columns, [], model, [s.account for s in sensors], grid)
     for node, (sensor, indices) in enumerate(zip(sensors, slots, strict=True)):
         values: Array = np.full((grid.steps, len(columns)), np.nan, model.dtype)

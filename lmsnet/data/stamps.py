@@ -16,6 +16,7 @@ from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, require, setting
 
 DAY = 86_400
+ROWS_AT_ONCE = 2**16
 STAMP = (
     r"^(?P<before>.*?)[ T_]?(?P<hour>\d{1,2}):(?P<minute>\d\d?)(?::(?P<second>\d\d?(?:[.,]\d+)?)?)?"
     r" ?(?:(?P<half>[AaPp])\.? ?[Mm]\b\.?)?(?P<after>.*)$"
@@ -88,12 +89,9 @@ class Stamps:
 
     def __init__(self, sheet: Sheet, text: Text, has_zone_setting: bool) -> None:
         self.sheet, self.text = sheet, text
-        parts = pc.extract_regex(pc.replace_substring_regex(text, DASHED_CLOCK, r"\1 \2:\3:\4\5"), STAMP)
-        before, hour, minute, second, half, after = (part.fill_null("") for part in parts.flatten())
-        self.clocks = _clock_seconds(hour, minute, second, half)
-        self.codes, rests = distinct(
-            pc.binary_join_element_wise(pc.if_else(parts.is_valid(), before, text), after, "\0")
-        )
+        parts = [_take_apart(text[start : start + ROWS_AT_ONCE]) for start in range(0, len(text), ROWS_AT_ONCE)]
+        self.clocks = np.concatenate([clocks for clocks, _ in parts])
+        self.codes, rests = distinct(pa.concat_arrays([rest for _, rest in parts]))
         self.dates, offsets = [], []
         for code, rest in enumerate(rests):
             date, _, ending = rest.partition("\0")
@@ -128,6 +126,14 @@ class Stamps:
         if is_local.any() and not is_local.all():
             raise BadInput(f"{self.quote(int(is_local.argmax()))} with no time zone, and other rows have one; add it")
         return Times(seconds, True, bool(is_local.any()), is_clock_only=not any(self.dates))
+
+
+def _take_apart(text: Text) -> tuple[Array, Text]:
+    """Each cell's clock in seconds, and what stands before and after it, parted by a NUL."""
+    parts = pc.extract_regex(pc.replace_substring_regex(text, DASHED_CLOCK, r"\1 \2:\3:\4\5"), STAMP)
+    before, hour, minute, second, half, after = (part.fill_null("") for part in parts.flatten())
+    rest = pc.binary_join_element_wise(pc.if_else(parts.is_valid(), before, text), after, "\0")
+    return _clock_seconds(hour, minute, second, half), rest
 
 
 def _clock_seconds(hour: Text, minute: Text, second: Text, half: Text) -> Array:

@@ -35,7 +35,7 @@ def given_step(step: float | str | None, is_date: bool) -> float | None:
 def typical_step(sensors: Sequence[Array], quantile: float = 0.5) -> float:
     """Each sensor's times are in order, and distinct."""
     gaps = np.concatenate([np.diff(times) for times in sensors])
-    return float(np.quantile(gaps, quantile, method="lower")) if len(gaps) else 1.0
+    return float(np.quantile(gaps, quantile, method="lower", overwrite_input=True)) if len(gaps) else 1.0
 
 
 def common_step(sensors: Sequence[Array], is_date: bool) -> float:
@@ -61,7 +61,8 @@ def _fitted_step(times: Array, is_date: bool) -> float:
         step = float(count @ time / (count @ count))
     whole = [float(size * round(step / size)) for size, _ in UNITS if is_date]
     rounded = [*whole, *(float(f"{step:.{digits}g}") for digits in range(1, 7))]
-    return next((neat for neat in rounded if abs(neat / step - 1) * elapsed < 0.1 * step), step)
+    leeway = min(0.1 * step, 8 * float(np.std(time - step * count)) + 1e-6 * step)
+    return next((neat for neat in rounded if abs(neat / step - 1) * elapsed < leeway), step)
 
 
 def step_for_holding(sensors: Sequence[Array], is_date: bool) -> float:

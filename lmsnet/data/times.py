@@ -22,6 +22,7 @@ from lmsnet_node.settings import Data
 PACKED_FORMATS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 DAY_OF_YEAR = r"doy|jd|jday|yday|julian(day)?|dayof(the)?year"
 SAMPLE = 50
+SERIAL_OF_1970 = 25_569
 
 
 def read_times(sheets: Sequence[Sheet], data: Data) -> list[Times]:
@@ -96,7 +97,7 @@ def _numbers(sheet: Sheet, names: Sequence[str], data: Data) -> list[Array]:
 
 
 def _from_number(sheet: Sheet, name: str, data: Data) -> Times:
-    """Digits such as 202403111200, Unix time, a clock such as 930, or else a plain count."""
+    """Digits such as 202403111200, Unix time, a spreadsheet's days, a clock such as 930, or else a plain count."""
     text = sheet.text(name)
     if packed := PACKED_FORMATS.get(len(text[len(text) // 2].as_py())):
         years = 1970 + stamps.parse_dates(_sample(text).to_pylist(), packed) / (365.25 * DAY)
@@ -105,9 +106,25 @@ def _from_number(sheet: Sheet, name: str, data: Data) -> Times:
     (numbers,) = _numbers(sheet, [name], data)
     if per_second := unix_unit(numbers):
         return Times(numbers / per_second, is_date=True)
+    if not _is_plain(data.step) and _are_serials(numbers, name):
+        return Times(np.round((numbers - SERIAL_OF_1970) * DAY), True, is_local=True)
     if _skips_to_each_hundred(numbers):
         return Times(_clock_seconds(sheet, [name], data), True, is_local=True, is_clock_only=True)
     return Times(numbers, is_date=False)
+
+
+def _is_plain(step: float | str | None) -> bool:
+    """A step with no unit is in the column's own numbers."""
+    return step is not None and not str(step).strip()[-1:].isalpha()
+
+
+def _are_serials(numbers: Array, name: str) -> bool:
+    """Days since 1900, from 1982 to 2099: called a date, or whole minutes apart that make no round fraction."""
+    if not 30_000 < numbers.min() < numbers.max() < 73_000:
+        return False
+    gap = float(np.median(np.diff(np.unique(numbers))))
+    is_in_minutes = abs(1440 * gap - round(1440 * gap)) < 0.02 < 1440 * gap and abs(gap - round(gap, 3)) > 2e-5
+    return is_in_minutes or ("date" in column_key(name) and gap > 1 / 2000)
 
 
 def _skips_to_each_hundred(numbers: Array) -> bool:

@@ -140,6 +140,8 @@ def test_exact_steps_stay_exact(pace, step, jitter):
         {"at": (HOURS - pd.Timedelta("5h")).strftime("%d/%m/%Y %T GMT-5")},
         {"at": HOURS.strftime("%a %b %d %T UTC %Y")},
         {"at": HOURS.strftime("%Y%m%dT%H%M%SZ")},
+        {"Date": HOURS.strftime("%d/%m/%Y"), "Time": HOURS.strftime("%H.%M.%S")},
+        {"time": np.round(45432 + STEP / 24, 6)},
     ],
     ids=lambda columns: " ".join(columns),
 )
@@ -154,6 +156,24 @@ def test_a_clock_without_colons(spelling):
     times = pd.date_range("2024-03-13 12:30", periods=120, freq="10min")
     grid = init(save(time=times.strftime(spelling), temp=READING)).times
     assert (grid.label(0), grid.step_text, grid.steps) == ("2024-03-13 12:30:00", "10min", 120)
+
+
+def test_hours_may_have_fractions():
+    times = pd.date_range("2024-12-30 12:00", periods=120, freq="30min")
+    grid = init(save(Year=times.year, DoY=times.day_of_year, Hour=times.hour + times.minute / 60, temp=READING)).times
+    assert (grid.label(0), grid.step_text, grid.steps) == ("2024-12-30 12:00:00", "30min", 120)
+
+
+@pytest.mark.parametrize("pace", ["MS", "ME", "YS"])
+def test_months_keep_their_dates(pace):
+    dates = pd.date_range("1900-01-01", periods=120, freq=pace)
+    grid = init(save(date=dates, temp=READING)).times
+    assert [grid.label(at) for at in range(grid.steps)] == list(dates.strftime("%F %T"))
+
+
+def test_sensors_polled_in_turn_share_a_step_for_each_turn():
+    found = readings(init(save(time=HOURS, sensor=[*"abc"] * 40, temp=READING)))
+    assert np.array(list(found.values())).T.ravel() == pytest.approx(READING)
 
 
 def test_zones_in_the_headers_put_files_on_one_clock():

@@ -15,7 +15,7 @@ from lmsnet.data.survey.markers import find_markers
 from lmsnet.data.survey.time_columns import find_time
 from lmsnet.data.times import read_times
 from lmsnet.experiment.validation import validate
-from lmsnet_node.errors import require
+from lmsnet_node.errors import require, setting
 from lmsnet_node.settings import Data
 from lmsnet_node.settings.data import WIDE_COLUMN
 
@@ -59,5 +59,5 @@ def survey(sheets: dict[str, Sheet], target: str | None, given: dict[str, Any]) 
     if "missing" not in given:
         table["missing"] = find_markers(list(sheets.values()), data, spare)
     if alike := [name for name in spare if not data.sensor and columns.are_alike([data.target_column, name])]:
-        remarks.append(f"{', '.join(alike[:6])} count as other quantities; if they are sensors, add --set wide=true")
+        remarks.append(f"if other columns, such as {alike[0]}, are sensors too, use {setting('wide', True)}")
     return Survey({key: value for key, value in table.items() if value} | given, spare, remarks)

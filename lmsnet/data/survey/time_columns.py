@@ -61,12 +61,12 @@ def _written_or_parts(columns: Columns, names: list[str], data: Data) -> list[st
     text = [name for name in names if not columns.is_numeric(name)]
     dated = [name for name in text if _share(columns, name, DATE) > 0.8 and not _share(columns, name, ADDRESS)]
     dated.sort(key=lambda name: -len(columns.head.text(name).unique()))  # a date of installation never changes
-    clocks = [name for name in dated if _share(columns, name, CLOCK) > 0.8]
+    clocks = [name for name in dated if _is_clock(columns, name, len(dated) > 1)]
     numeric = [name for name in names if name not in text]
     dates = [name for name in dated if name not in clocks] + [n for n in numeric if _is_packed_date(columns.numbers(n))]
     if dates and _share(columns, dates[0], r":|\dT\d|[ _]\d\d[-._]\d\d") > 0.5:
         return dates[:1]
-    whole = [name for name in numeric if columns.is_whole(name)]
+    whole = [name for name in numeric if columns.is_whole(name) or _named([name], CLOCK_PARTS[0])]
     start = dates[:1] or _named_date(whole) or [name for name in whole if _is_year(columns, name)][:1]
     if not start:
         return clocks[:1]
@@ -76,6 +76,12 @@ def _written_or_parts(columns: Columns, names: list[str], data: Data) -> list[st
     return _most_regular(columns, _extensions(columns, start, whole, clocks), data) or (
         start if is_whole_date else clocks[:1]
     )
+
+
+def _is_clock(columns: Columns, name: str, is_beside_a_date: bool) -> bool:
+    """18.00.00 could be a date too, so its name must say otherwise."""
+    may_have_dots = is_beside_a_date and _named([name], "time|clock|hour|zeit|uhrzeit")
+    return _share(columns, name, CLOCK + r"|^\d\d[-.]\d\d[-.]\d\d$" * bool(may_have_dots)) > 0.8
 
 
 def _named_date(names: list[str]) -> list[str]:

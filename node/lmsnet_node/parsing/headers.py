@@ -12,7 +12,7 @@ from lmsnet_node.errors import BadInput, suggest
 
 SPACE, NO_DELIMITER = " ", "\x1f"
 DELIMITERS = ("\t", ";", "|", ",")  # a file that holds two of these is split by the earlier
-_SENSOR = "sensor|station|node|mote|device|site|probe|logger|room|location|entity|serial|mac|addr|address"
+_SENSOR = "sensor|station|stn|node|mote|device|site|probe|logger|room|location|entity|serial|mac|addr|address"
 _IDENTIFIER = "id|name|no|nr|num|number|code|key|addr|address"
 
 
