@@ -75,3 +75,8 @@ def test_several_sensors_are_not_learnt_as_one(keys):
         live(content, where={"id": 52}, **keys)[0]
         == np.loadtxt(LOGGERS / "l1-several.csv", str, delimiter=",")[2::2, 2].astype(float).tolist()
     )
+
+
+def test_a_where_that_fits_no_line_is_pointed_out():
+    readings, said = live("id,temp\n" + "17,20.5\n" * 30, where={"id": 71})
+    assert (readings, "fits data.where yet; line 25 has id = 17" in said) == ([], True)

@@ -142,6 +142,9 @@ class Lines:
             return self._missing(f"has {len(cells)} fields, and the header has {width}")
         cells += [""] * (width - len(cells))
         if any(as_label(cells[self._positions[name]]).casefold() not in kept for name, kept in self._labels.items()):
+            if self._line == LINES_BEFORE_WARNING**2 and not self._steps:
+                seen = ", ".join(f"{name} = {cells[self._positions[name]]}" for name in self._labels)
+                self._warn(f"no line of {OWNER} fits data.where yet; line {self._line} has {seen}")
             return None
         if self._is_a_total(header, cells[0]):
             return self._missing(f"starts with {cells[0]!r}, unlike the lines before")
