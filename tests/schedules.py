@@ -2,6 +2,7 @@
 
 import random
 from collections import defaultdict
+from itertools import pairwise
 
 import numpy as np
 
@@ -45,23 +46,46 @@ def random_plan(protocol, seed):
     return plan_of(lmsnet.Experiment(**experiment.raw, fault=faults)), dice
 
 
-def check_schedule(protocol, seed):
-    """Raises AssertionError if the run hangs, repeats a round within a boot, or loses its estimate."""
+def play_schedule(protocol, seed):
+    """The network when it has run, and by member its events as text, and the rounds of each boot."""
     plan, dice = random_plan(protocol, seed)
-    done = defaultdict(list)
+    events, by_boot = defaultdict(list), defaultdict(list)
 
     def drain(member, is_last):
-        for outcome in member.outcomes:
-            done[member].append(outcome.round)
-            assert np.abs(outcome.state).max() < 100, "the estimate ran away"
-        member.outcomes = []
+        by_boot[member] += member.outcomes
+        for kind, round_, details in member.events:
+            shown = [value for key, value in details.items() if key not in ("memory", "boot")]
+            events[member.id].append(" ".join(map(str, [round_, kind, *(list(x) if isinstance(x, dict) else x for x in shown)])))
+        member.outcomes, member.events = [], []
 
     network = VirtualNetwork(NetworkAssembly(plan), drain, latency=lambda: dice.expovariate(500))
     network.run(until=200, starts={member: dice.choice([0, 0, 0.5, 3]) for member in plan.members})
+    rounds = {k: [done for member, done in by_boot.items() if member.id == k] for k in plan.members}
+    return network, events, rounds
+
+
+def check_schedule(protocol, seed):
+    """Raises AssertionError if the run hangs, repeats a round within a boot, or loses its estimate."""
+    network, _, rounds = play_schedule(protocol, seed)
+    faults = random_plan(protocol, seed)[0].faults
     assert network.now < 200, "it hung"
     for process in network.processes.values():
         assert process.state not in ("crashed", "diverged"), process.reason
-        is_gone_for_good = any(fault.target == process.id and fault.lasts_s is None for fault in plan.faults)
+        is_gone_for_good = any(fault.target == process.id and fault.lasts_s is None for fault in faults)
         assert process.state == "finished" or is_gone_for_good, f"{process.id} is {process.state}"
-    for rounds in done.values():
-        assert rounds == sorted(set(rounds)), "a round was repeated"
+    boots = [boot for of_member in rounds.values() for boot in of_member]
+    for boot in boots:
+        numbers = [done.round for done in boot]
+        assert numbers == sorted(set(numbers)), "a round was repeated"
+    _check_estimates(boots)
+
+
+def _check_estimates(boots):
+    """The truth has length 1. A node that skips to a late round must have taken over what the others had learnt."""
+    distances = [[(done.round, np.linalg.norm(done.state - 0.5**0.5)) for done in boot] for boot in boots]
+    for boot in distances:
+        assert all(distance < 3 for _, distance in boot), "the estimate ran away"
+        for (before, was), (round_, distance) in pairwise([(-1, 0), *boot]):
+            theirs = [d for other in distances if other is not boot for r, d in other if abs(r - round_) < 3]
+            if round_ > before + 1 and theirs and max(theirs) < 0.2 and was < 0.2 and before >= 0:
+                assert distance < 0.45, f"the estimate was lost in round {round_}"
