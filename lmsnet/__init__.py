@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from lmsnet.api import RunFailed, load, predict, run, simulate
     from lmsnet.experiment.definition import Experiment
-    from lmsnet.results.result import MethodResult, Result
+    from lmsnet.results.result import MethodResult
+    from lmsnet.workflows.publishing import Result
     from lmsnet_node.errors import BadInput, Diverged
     from lmsnet_node.filters import (
         CG,

@@ -8,9 +8,9 @@ from pathlib import Path
 from shutil import rmtree
 from typing import TYPE_CHECKING, Any
 
-from lmsnet import workflows
 from lmsnet.experiment.definition import Experiment
-from lmsnet.results.result import Result
+from lmsnet.workflows import tasks
+from lmsnet.workflows.publishing import Result
 from lmsnet_node.errors import BadInput, require
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def run(
     `data` its files: either (u, d) with shapes (nodes, steps, taps) and (nodes, steps), or a list or dict
     with one series, one dict of columns or one (u, d) per sensor.
     """
-    job = workflows.Task(_complete(experiment, graph, data), data, Path(out) if out else None, report)
+    job = tasks.Task(_complete(experiment, graph, data), data, Path(out) if out else None, report)
     return _checked(job.run(hosts_file=Path(hosts) if hosts else None))
 
 
@@ -65,7 +65,7 @@ def simulate(
     complete = complete if trials is None else complete.set("run.trials", trials)
     return _kept_if_asked(
         out,
-        lambda path: workflows.Task(complete, data, path, report and bool(out)).simulate(
+        lambda path: tasks.Task(complete, data, path, report and bool(out)).simulate(
             _listed(sweep), workers, scheduler
         ),
     )
@@ -84,7 +84,7 @@ def predict(
     """Predict from theory. Where none applies, a method's status is "no theory" and its figures are None."""
     complete = _complete(experiment, graph, data)
     return _kept_if_asked(
-        out, lambda path: workflows.Task(complete, data, path, report and bool(out)).predict(_listed(sweep), best_step)
+        out, lambda path: tasks.Task(complete, data, path, report and bool(out)).predict(_listed(sweep), best_step)
     )
 
 

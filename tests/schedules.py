@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 import lmsnet
-from lmsnet.simulator.network import VirtualNetwork
+from lmsnet.engines.events import VirtualNetwork
 from lmsnet_coordinator.assembly import NetworkAssembly
 from support import plan_of
 
@@ -55,7 +55,9 @@ def play_schedule(protocol, seed):
         by_boot[member] += member.outcomes
         for kind, round_, details in member.events:
             shown = [value for key, value in details.items() if key not in ("memory", "boot")]
-            events[member.id].append(" ".join(map(str, [round_, kind, *(list(x) if isinstance(x, dict) else x for x in shown)])))
+            events[member.id].append(
+                " ".join(map(str, [round_, kind, *(list(x) if isinstance(x, dict) else x for x in shown)]))
+            )
         member.outcomes, member.events = [], []
 
     network = VirtualNetwork(NetworkAssembly(plan), drain, latency=lambda: dice.expovariate(500))

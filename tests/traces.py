@@ -17,7 +17,9 @@ def trace(protocol, seed):
     return {
         str(k): {
             "events": "; ".join(events[k]),
-            "rounds": crc32(repr([(r.round, r.missed, r.messages, r.bytes) for boot in rounds[k] for r in boot]).encode()),
+            "rounds": crc32(
+                repr([(r.round, r.missed, r.messages, r.bytes) for boot in rounds[k] for r in boot]).encode()
+            ),
             "weights": process.member.learner.weights.tolist(),
         }
         for k, process in network.processes.items()

@@ -13,11 +13,11 @@ from lmsnet_node.graph import NodeId, label
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.tally import MSE, ROUND
 
-Glance = dict[str, Any]  # plain JSON, since it also crosses ssh
+SiteStatus = dict[str, Any]  # plain JSON, since it also crosses ssh
 ANSWER_S = 15.0
 
 
-def glance(job: Job, detail: bool = True) -> Glance:
+def glance(job: Job, detail: bool = True) -> SiteStatus:
     """{"is_kept": whether the keeper lives, "problem": why it gave up, "members": [...]}."""
     is_kept = is_held(job.control / LOCK)
     try:

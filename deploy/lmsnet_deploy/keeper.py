@@ -32,7 +32,7 @@ class Processes(Protocol):
 
 
 @dataclass
-class Charge:
+class Child:
     pid: int
     state: str = "running"  # paused, killed, or one of files.ENDINGS
     boots: int = 1
@@ -49,7 +49,7 @@ class Keeper:
     def __init__(self, job: Job, plan: Plan, processes: Processes, patience_s: float) -> None:
         """`patience_s` is how long to wait for a restart by hand once every member here is dead."""
         self._job, self._plan, self._processes, self._patience_s = job, plan, processes, patience_s
-        self._charges: dict[NodeId, Charge] = {}
+        self._children: dict[NodeId, Child] = {}
         self._control, self._log = job.control, files.Log(job.root / FAULTS)
         self._is_stopping = False
         self.problem: dict[str, str] | None = None
@@ -60,7 +60,7 @@ class Keeper:
             signal.signal(number, lambda *_: setattr(self, "_is_stopping", True))
         try:
             for member in members:
-                self._charges[member] = Charge(self._processes.start(member))
+                self._children[member] = Child(self._processes.start(member))
             busy_at = time.monotonic()
             while not (self._is_stopping or self.problem):
                 self._observe()
@@ -74,83 +74,83 @@ class Keeper:
             self._stop_all()
 
     def _is_busy(self) -> bool:
-        return any(c.state == "running" or c.revives_at is not None for c in self._charges.values())
+        return any(c.state == "running" or c.revives_at is not None for c in self._children.values())
 
     def _is_over(self, idle_s: float) -> bool:
-        charges = self._charges.values()
-        if any(charge.state in files.ENDINGS for charge in charges):
+        children = self._children.values()
+        if any(child.state in files.ENDINGS for child in children):
             return True
-        if len(charges) == len(self._plan.members) and all(charge.by_script for charge in charges):
+        if len(children) == len(self._plan.members) and all(child.by_script for child in children):
             return True
-        return idle_s > self._patience_s and not any(c.state == "paused" and not c.by_script for c in charges)
+        return idle_s > self._patience_s and not any(c.state == "paused" and not c.by_script for c in children)
 
     def _observe(self) -> None:
         changes = self._processes.changes()
         for member, change, status in changes:
-            charge = self._charges[member]
+            child = self._children[member]
             if change == "ended":
-                self._ended(member, charge, status)
+                self._ended(member, child, status)
             elif change == "paused":
-                self._struck(member, charge, "pause")
-            elif charge.state == "paused":
-                charge.state, charge.revives_at = "running", None
-                self._record("resume", member, charge)
+                self._struck(member, child, "pause")
+            elif child.state == "paused":
+                child.state, child.revives_at = "running", None
+                self._record("resume", member, child)
         now = time.monotonic()
-        for member, charge in self._charges.items():
-            if charge.revives_at is not None and now >= charge.revives_at and not self._is_stopping:
-                self._revive(member, charge)
+        for member, child in self._children.items():
+            if child.revives_at is not None and now >= child.revives_at and not self._is_stopping:
+                self._revive(member, child)
         self._publish()
 
-    def _ended(self, member: NodeId, charge: Charge, status: int) -> None:
+    def _ended(self, member: NodeId, child: Child, status: int) -> None:
         events = self._job.last_events(member)
         last = events[-1] if events else {"event": ""}
         name = label(member)
         if status == EXIT_DISK_FULL:
-            charge.state = "crashed"
+            child.state = "crashed"
             self._fail("disk", f"the disk is full, so {name} could not write to {self._job.path}; free some space")
         elif last["event"] == "stopped" and not self._is_stopping:
-            self._struck(member, charge, "kill")  # a plain `kill PID`
+            self._struck(member, child, "kill")  # a plain `kill PID`
         elif last["event"] in files.ENDINGS:
-            charge.state, charge.revives_at = last["event"], None
+            child.state, child.revives_at = last["event"], None
             if last["event"] in ("crashed", "refused"):
                 self._fail(last["event"], f"{name} {last['event']} in round {last['round']}:\n{last['reason']}")
         elif (refusal := self._control / refusal_file(self._job, member)).exists():
-            charge.state = "refused"
+            child.state = "refused"
             self._fail("refused", f"{name}: {refusal.read_text()}")
         elif status > 0:
-            charge.state = "crashed"
+            child.state = "crashed"
             self._fail("crashed", f"{name} ended with status {status}; see {self._job.member(member)}")
         else:
-            self._struck(member, charge, "kill")
+            self._struck(member, child, "kill")
 
     def _fail(self, kind: str, text: str) -> None:
         self.problem = self.problem or {"kind": kind, "text": text}
 
-    def _struck(self, member: NodeId, charge: Charge, kind: str) -> None:
+    def _struck(self, member: NodeId, child: Child, kind: str) -> None:
         """A process that strikes itself by the script says so first; anything else was done by hand."""
         last = (self._job.last_events(member) or [{}])[-1]
-        is_scripted = last.get("event") == "fault" and last["kind"] == kind and last["index"] != charge.fault_seen
-        restarts_now = charge.revives_at == AT_ONCE
-        charge.state, charge.by_script = "killed" if kind == "kill" else "paused", is_scripted
-        charge.revives_at = AT_ONCE if restarts_now else None
+        is_scripted = last.get("event") == "fault" and last["kind"] == kind and last["index"] != child.fault_seen
+        restarts_now = child.revives_at == AT_ONCE
+        child.state, child.by_script = "killed" if kind == "kill" else "paused", is_scripted
+        child.revives_at = AT_ONCE if restarts_now else None
         if is_scripted:
-            charge.fault_seen = last["index"]
+            child.fault_seen = last["index"]
             if (lasts_s := self._plan.faults[last["index"]].lasts_s) is not None:
-                charge.revives_at = time.monotonic() + lasts_s
-        self._record(kind, member, charge)
+                child.revives_at = time.monotonic() + lasts_s
+        self._record(kind, member, child)
 
-    def _revive(self, member: NodeId, charge: Charge) -> None:
-        if charge.state == "paused" and charge.revives_at != AT_ONCE:
-            self._signal(charge, signal.SIGCONT)
-        elif not charge.has_process:
-            charge.revives_at = None
+    def _revive(self, member: NodeId, child: Child) -> None:
+        if child.state == "paused" and child.revives_at != AT_ONCE:
+            self._signal(child, signal.SIGCONT)
+        elif not child.has_process:
+            child.revives_at = None
             try:
-                charge.pid = self._processes.start(member)
+                child.pid = self._processes.start(member)
             except OSError as error:  # the others run on
                 print(f"cannot restart {label(member)}: {error}", file=sys.stderr)
                 return
-            charge.state, charge.boots = "running", charge.boots + 1
-            self._record("restart", member, charge)
+            child.state, child.boots = "running", child.boots + 1
+            self._record("restart", member, child)
 
     def _obey(self) -> None:
         for name in sorted(name for name in os.listdir(self._control) if name.endswith(REQUEST)):  # noqa: PTH208
@@ -158,40 +158,40 @@ class Keeper:
             request = json.loads(path.read_bytes())
             if request["action"] == "stop":
                 self._is_stopping = True
-            elif charge := self._charges.get(request["member"]):
-                charge.by_script = False
+            elif child := self._children.get(request["member"]):
+                child.by_script = False
                 if request["action"] == "restart":
-                    charge.revives_at = AT_ONCE
-                self._signal(charge, SIGNALS.get(request["action"], signal.SIGKILL))
+                    child.revives_at = AT_ONCE
+                self._signal(child, SIGNALS.get(request["action"], signal.SIGKILL))
             path.unlink(missing_ok=True)
 
-    def _signal(self, charge: Charge, number: int) -> None:
-        if charge.has_process:
+    def _signal(self, child: Child, number: int) -> None:
+        if child.has_process:
             with suppress(ProcessLookupError):
-                os.kill(charge.pid, number)
+                os.kill(child.pid, number)
 
     def _stop_all(self) -> None:
         self._is_stopping = True
         for numbers in ((signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,)):
-            for charge in self._charges.values():
+            for child in self._children.values():
                 for number in numbers:
-                    self._signal(charge, number)
+                    self._signal(child, number)
             gives_up_at = time.monotonic() + STOP_PATIENCE_S
-            while any(c.has_process for c in self._charges.values()) and time.monotonic() < gives_up_at:
+            while any(c.has_process for c in self._children.values()) and time.monotonic() < gives_up_at:
                 time.sleep(POLL_S)
                 self._observe()
 
-    def _record(self, kind: str, member: NodeId, charge: Charge) -> None:
+    def _record(self, kind: str, member: NodeId, child: Child) -> None:
         if self._is_stopping:
             return
         # A member that is away does not count rounds, so take the furthest that any has logged.
-        witnesses = [member] if kind in ("kill", "pause") else list(self._charges)
+        witnesses = [member] if kind in ("kill", "pause") else list(self._children)
         record = {
             "method": self._plan.method.name,
             "kind": kind,
             "node": as_written(member),
             "round": max(self._logged_rounds(witness) for witness in witnesses),
-            "by": "script" if charge.by_script else "hand",
+            "by": "script" if child.by_script else "hand",
             "time": round(time.time(), 3),
         }
         self._write(self._log.append, json.dumps(record) + "\n")
@@ -200,7 +200,7 @@ class Keeper:
         return max(map(files.logged_rounds, files.boots(self._job.member(member))[-2:]), default=0)
 
     def _publish(self) -> None:
-        members = {k: (c.pid, c.state, c.boots, c.revives_at is not None) for k, c in self._charges.items()}
+        members = {k: (c.pid, c.state, c.boots, c.revives_at is not None) for k, c in self._children.items()}
         state: dict[str, object] = {"members": members, "problem": self.problem}
         if state != self._published:
             self._published = state

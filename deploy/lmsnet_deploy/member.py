@@ -9,7 +9,7 @@ from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.plugins import CODE
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.addresses import Wiring
-from lmsnet_node.runtime.process import DISK_FULL, EXIT_STATUS, live_once
+from lmsnet_node.runtime.process import DISK_FULL, EXIT_STATUS, run_node
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.recorded import Recorded
 
@@ -29,7 +29,7 @@ def run_member(job: Job, plan: Plan, member: NodeId, wiring: Wiring) -> int:
     if plan.signal is None and member != COORDINATOR:
         source = Recorded.read(job.root / SAMPLES, member, plan)
     try:
-        return EXIT_STATUS[live_once(assembly, member, wiring, folder, source, is_restart, capture_stderr=True).kind]
+        return EXIT_STATUS[run_node(assembly, member, wiring, folder, source, is_restart, capture_stderr=True).kind]
     except BadInput as error:
         files.write_whole(job.control / refusal_file(job, member), str(error))
         print(error, file=sys.stderr)

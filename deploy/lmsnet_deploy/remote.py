@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from lmsnet_deploy import archive
-from lmsnet_deploy.control import Glance
+from lmsnet_deploy.control import SiteStatus
 from lmsnet_deploy.folder import FAULTS, PLAN, SAMPLES, Job
 from lmsnet_deploy.hosts import Hosts
 from lmsnet_deploy.site import Site, Unreachable
@@ -48,7 +48,7 @@ class RemoteHost:
         self._lan, self._index, self._ssh, self.members = lan, index, lan.logins[index], members
         self.name = self._ssh.host.ssh
         self._agent = f"{self._ssh.host.folder}/env/bin/python", "-I", "-m", "lmsnet_deploy.host_agent"
-        self._latest: Glance | Exception | None = None
+        self._latest: SiteStatus | Exception | None = None
         self._answered, self._closed = threading.Event(), threading.Event()
         self._starter: subprocess.Popen[bytes] | None = None
         self._follower: subprocess.Popen[bytes] | None = None
@@ -91,7 +91,7 @@ class RemoteHost:
     def request(self, job: Job, action: str, member: NodeId | None = None) -> None:
         self._tell(self._orders(job, "request", action=action, member=member))
 
-    def glance(self, job: Job) -> Glance:
+    def glance(self, job: Job) -> SiteStatus:
         """From one standing connection: a login per look would disturb a small host."""
         if self._thread is None:
             self._thread = threading.Thread(target=self._follow, args=(job,), daemon=True)

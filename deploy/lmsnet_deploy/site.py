@@ -8,7 +8,7 @@ import sys
 from typing import Protocol
 
 from lmsnet_deploy import control
-from lmsnet_deploy.control import Glance
+from lmsnet_deploy.control import SiteStatus
 from lmsnet_deploy.folder import Job
 from lmsnet_deploy.keeper import STOP_PATIENCE_S
 from lmsnet_node.graph import NodeId
@@ -27,7 +27,7 @@ class Site(Protocol):
 
     def release(self) -> None: ...
 
-    def glance(self, job: Job) -> Glance:
+    def glance(self, job: Job) -> SiteStatus:
         """May raise Unreachable, as may the others."""
 
     def request(self, job: Job, action: str, member: NodeId | None = None) -> None: ...
@@ -60,7 +60,7 @@ class ThisMachine:
     def release(self) -> None:
         pass
 
-    def glance(self, job: Job) -> Glance:
+    def glance(self, job: Job) -> SiteStatus:
         if self._keeper and self._keeper.poll() is not None:
             told, status = self._keeper.communicate()[0], self._keeper.returncode
             died = {"kind": "crashed", "text": f"the launcher ended with status {status}, and its nodes with it"}

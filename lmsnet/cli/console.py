@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from lmsnet.text import printable
+from lmsnet.basics.text import printable
 
 CLEAR_LINE = "\r\x1b[K"
 

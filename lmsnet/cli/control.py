@@ -10,12 +10,12 @@ from lmsnet.cli import options
 from lmsnet.cli.console import print_json, say
 
 if TYPE_CHECKING:
-    from lmsnet.launch import Launch
+    from lmsnet.workflows.launch import Launch
 
 
 def _open(run: Path, trust: bool, needs_hosts: bool = True) -> "Launch":
-    from lmsnet.launch import Launch
-    from lmsnet.results.folder import RunFolder
+    from lmsnet.store.folder import RunFolder
+    from lmsnet.workflows.launch import Launch
     from lmsnet_node.errors import BadInput
 
     launch = Launch(RunFolder(run), trust)
@@ -39,8 +39,8 @@ def _show_status(launch: "Launch", as_json: bool) -> None:
     from lmsnet_node.arrays import decibels
 
     entry = launch.current()
-    with launch.crew(entry) as crew:
-        overview = crew.look()
+    with launch.cluster(entry) as cluster:
+        overview = cluster.look()
     is_running = overview.is_kept or launch.is_attended
     if as_json:
         shown = ("state", "pid", "host", "boots", "round", "neighbours")
@@ -68,8 +68,8 @@ def watch(run: Path, trust: bool) -> None:
     try:
         while True:
             entry = launch.current()
-            with launch.crew(entry) as crew:
-                while (overview := crew.look()).is_kept or (launch.is_attended and launch.current() is entry):
+            with launch.cluster(entry) as cluster:
+                while (overview := cluster.look()).is_kept or (launch.is_attended and launch.current() is entry):
                     terminal.show(entry, overview)
                     time.sleep(0.25)
             terminal.clear()
@@ -88,11 +88,11 @@ def _act(action: str, run: Path, name: str, trust: bool) -> None:
     from lmsnet_node.settings.fault import member_id
 
     launch, member = _open(run, trust), member_id(name)
-    with launch.crew(launch.current()) as crew:
-        overview = crew.look()
+    with launch.cluster(launch.current()) as cluster:
+        overview = cluster.look()
         require(overview.is_kept or overview.unreachable, f"{run} is not running; start one with lmsnet run --detach")
         try:
-            crew.act(action, member)
+            cluster.act(action, member)
         except Unreachable as error:
             raise BadInput(str(error)) from None
     say(f"{action.removesuffix('e')}ed {label(member)}")
@@ -124,7 +124,7 @@ FAULT_COMMANDS = [
 def stop(run: Path, trust: bool, as_json: bool) -> None:
     """End a run in order, and show its results so far."""
     from lmsnet.cli.results import present
-    from lmsnet.results.publishing import publish
+    from lmsnet.workflows.publishing import publish
 
     launch = _open(run, trust)
     was_attended = launch.is_attended

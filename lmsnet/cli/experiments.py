@@ -15,8 +15,8 @@ from lmsnet.cli.console import print_json, say
 from lmsnet_node.errors import require, suggest
 
 if TYPE_CHECKING:
-    from lmsnet.results.folder import RunFolder
-    from lmsnet.workflows import Task
+    from lmsnet.store.folder import RunFolder
+    from lmsnet.workflows.tasks import Task
 
 of_task = options.together(options.settings, options.methods, options.out, options.as_json, options.no_report)
 EXPERIMENT = "EXPERIMENT is a TOML file, or the name of a bundled example."
@@ -32,7 +32,7 @@ def _task(
 ) -> "Task":
     from lmsnet.cli.live import Terminal
     from lmsnet.experiment.definition import Experiment, parse_setting
-    from lmsnet.workflows import Task
+    from lmsnet.workflows.tasks import Task
 
     experiment = Experiment.load(experiment_name)
     if methods:
@@ -72,7 +72,7 @@ def run(experiment: str, hosts: Path | None, detach: bool, as_json: bool, **task
 
 def _detach(folder: "RunFolder", as_json: bool, no_report: bool) -> None:
     """Returns once the first method's processes are up, so that the next command finds them."""
-    from lmsnet.launch import Launch
+    from lmsnet.workflows.launch import Launch
     from lmsnet_deploy.folder import CONTROL
 
     log_path = folder.path / CONTROL / "attendant.log"
@@ -83,8 +83,8 @@ def _detach(folder: "RunFolder", as_json: bool, no_report: bool) -> None:
     with log_path.open("w") as log:
         attendant = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
     launch, first = Launch(folder, trust=True), folder.entries[0]
-    with launch.crew(first) as crew:
-        while attendant.poll() is None and len(crew.look().members) < len(first.plan.members):
+    with launch.cluster(first) as cluster:
+        while attendant.poll() is None and len(cluster.look().members) < len(first.plan.members):
             time.sleep(0.05)
     if attendant.poll():
         say(log_path.read_text().strip())
@@ -102,14 +102,14 @@ def _detach(folder: "RunFolder", as_json: bool, no_report: bool) -> None:
 @options.no_report
 def attend(run: Path, trust: bool, no_report: bool) -> None:
     """The background half of run --detach."""
-    from lmsnet import workflows
     from lmsnet.cli.results import present
-    from lmsnet.progress import Progress
-    from lmsnet.results.folder import RunFolder
+    from lmsnet.store.folder import RunFolder
+    from lmsnet.workflows import tasks
+    from lmsnet.workflows.progress import Progress
 
     require(trust, "attend runs whatever a folder holds; use lmsnet run --detach")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    present(workflows.attend(RunFolder(run), Progress(), not no_report), as_json=False)
+    present(tasks.attend(RunFolder(run), Progress(), not no_report), as_json=False)
 
 
 @click.command(epilog=EXPERIMENT)
@@ -167,7 +167,8 @@ def init(
     sources: Sequence[str], target: str | None, settings: Sequence[str], out: Path | None, list_examples: bool
 ) -> None:
     """Write a commented experiment file: an example, or one that reads your data."""
-    from lmsnet import examples, scaffold
+    from lmsnet import examples
+    from lmsnet.workflows import scaffold
 
     if list_examples:
         print("\n".join(f"{name:24}{examples.title(name)}" for name in examples.names()))

@@ -18,12 +18,12 @@ from lmsnet_node.errors import require
 @options.no_report
 def report(run: Path, trust: bool, as_json: bool, no_report: bool) -> None:
     """Rebuild a run's summary and report from its logs, collecting any that are still on hosts."""
-    from lmsnet import workflows
     from lmsnet.cli.results import present
-    from lmsnet.results.folder import RunFolder
-    from lmsnet.results.publishing import publish
+    from lmsnet.store.folder import RunFolder
+    from lmsnet.workflows import tasks
+    from lmsnet.workflows.publishing import publish
 
-    present(publish(workflows.gather(RunFolder(run), trust), not no_report), as_json)
+    present(publish(tasks.gather(RunFolder(run), trust), not no_report), as_json)
 
 
 @click.command()
@@ -35,12 +35,12 @@ def report(run: Path, trust: bool, as_json: bool, no_report: bool) -> None:
 @options.no_report
 def replay(run: Path, methods: Sequence[str], out: Path | None, trust: bool, as_json: bool, no_report: bool) -> None:
     """Repeat a real run in the simulator, faults and all, and report the largest difference."""
-    from lmsnet import workflows
     from lmsnet.cli.live import Terminal
     from lmsnet.cli.results import present
-    from lmsnet.results.folder import RunFolder
+    from lmsnet.store.folder import RunFolder
+    from lmsnet.workflows import tasks
 
-    present(workflows.replay(RunFolder(run), methods, out, Terminal(), not no_report, trust), as_json)
+    present(tasks.replay(RunFolder(run), methods, out, Terminal(), not no_report, trust), as_json)
 
 
 @click.command(epilog="FILE holds new data, laid out like the run's.")
@@ -63,9 +63,9 @@ def apply(
     """Predict new data with a run's saved weights, with no network."""
     import io
 
-    from lmsnet.apply import Predictor
-    from lmsnet.results.result import Result
     from lmsnet.results.tables import level
+    from lmsnet.workflows.apply import Predictor
+    from lmsnet.workflows.publishing import Result
     from lmsnet_node.runtime.files import write_whole
 
     require(not (out and out.exists()), f"{out} exists, and nothing is overwritten; choose another --out")

@@ -36,8 +36,8 @@ def check(file: Path, experiment: str | None, as_json: bool) -> None:
     from lmsnet.cli.results import print_table
     from lmsnet.experiment.definition import Experiment
     from lmsnet.experiment.study import resolve
-    from lmsnet.hosts_file import load_hosts
     from lmsnet.results.tables import TextTable
+    from lmsnet.workflows.hosts_file import load_hosts
     from lmsnet_deploy.checks import examine_all, examine_network
 
     hosts = load_hosts(file)
@@ -66,7 +66,7 @@ def check(file: Path, experiment: str | None, as_json: bool) -> None:
 @file_argument
 def install(file: Path) -> None:
     """Install this lmsnet on every host, from wheels gathered here. Safe to repeat."""
-    from lmsnet.hosts_file import load_hosts
+    from lmsnet.workflows.hosts_file import load_hosts
     from lmsnet_deploy.install import install as install_on
 
     failures = install_on(load_hosts(file), say)
@@ -84,9 +84,9 @@ def units(
     file: Path, experiment: str | None, method: str | None, reader: str | None, target: str | None, out: Path
 ) -> None:
     """Write systemd units that keep the nodes running for good."""
-    from lmsnet.deployment import write_units
     from lmsnet.experiment.definition import Experiment
-    from lmsnet.hosts_file import load_hosts
+    from lmsnet.workflows.deployment import write_units
+    from lmsnet.workflows.hosts_file import load_hosts
 
     hosts = load_hosts(file)
     require(

@@ -10,12 +10,12 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table as Grid
 from rich.text import Text
 
+from lmsnet.basics.text import printable
 from lmsnet.cli.console import say
 from lmsnet.cli.results import render
-from lmsnet.progress import Progress
-from lmsnet.results.folder import Entry
 from lmsnet.results.tables import ABSENT, TextTable, count, level
-from lmsnet.text import printable
+from lmsnet.store.folder import Entry
+from lmsnet.workflows.progress import Progress
 from lmsnet_deploy.overview import Overview
 from lmsnet_node.arrays import decibels
 from lmsnet_node.graph import COORDINATOR, as_written, label

@@ -13,8 +13,8 @@ from lmsnet.cli.console import print_json, say
 from lmsnet_node.errors import BadInput, require, require_range
 
 if TYPE_CHECKING:
-    from lmsnet.by_hand import Wishes
     from lmsnet.experiment.definition import Experiment
+    from lmsnet.workflows.by_hand import NodeOptions
     from lmsnet_node.runtime.addresses import Address
 
 peers_option = option("--peers", metavar="ID[=HOST[:PORT]],...", help="Default: this machine, port 5600 + id.")
@@ -52,7 +52,7 @@ of_process = options.together(
 @of_process
 def start_node(node: int, peers: str | None, protocol: str | None, coordinator: str | None, **typed: Any) -> None:
     """Start one sensor. Start its peers in any order."""
-    from lmsnet.by_hand import LARGEST_ID, parse_peers
+    from lmsnet.workflows.by_hand import LARGEST_ID, parse_peers
     from lmsnet_node.graph import COORDINATOR
     from lmsnet_node.runtime.addresses import Address
 
@@ -64,7 +64,7 @@ def start_node(node: int, peers: str | None, protocol: str | None, coordinator: 
     if coordinator:
         require(protocol in (None, "center"), f"--coordinator goes with --protocol center, not {protocol}")
         addresses[COORDINATOR], protocol = Address.parse(coordinator, COORDINATOR), "center"
-    _start(_wishes(node, addresses, protocol, typed), **typed)
+    _start(_node_options(node, addresses, protocol, typed), **typed)
 
 
 @click.command("start")
@@ -74,10 +74,10 @@ def start_node(node: int, peers: str | None, protocol: str | None, coordinator: 
 @of_process
 def start_coordinator(peers: str | None, **typed: Any) -> None:
     """Start the fusion center. Its peers are the sensors, which run --protocol center."""
-    from lmsnet.by_hand import parse_peers
+    from lmsnet.workflows.by_hand import parse_peers
     from lmsnet_node.graph import COORDINATOR
 
-    _start(_wishes(COORDINATOR, parse_peers(peers, COORDINATOR), "center", typed), predictions=False, **typed)
+    _start(_node_options(COORDINATOR, parse_peers(peers, COORDINATOR), "center", typed), predictions=False, **typed)
 
 
 def _load(name: str | None) -> "Experiment | None":
@@ -88,9 +88,11 @@ def _load(name: str | None) -> "Experiment | None":
     return Experiment.load(name)
 
 
-def _wishes(member: int, peers: dict[int, "Address"], protocol: str | None, typed: dict[str, Any]) -> "Wishes":
+def _node_options(
+    member: int, peers: dict[int, "Address"], protocol: str | None, typed: dict[str, Any]
+) -> "NodeOptions":
     """Takes the options that shape the plan out of `typed`, and sorts them into the tables of an experiment."""
-    from lmsnet.by_hand import Wishes
+    from lmsnet.workflows.by_hand import NodeOptions
 
     take = typed.pop
     rounds, time, lags = take("rounds"), take("time"), dict(map(_lags, take("inputs")))
@@ -101,7 +103,9 @@ def _wishes(member: int, peers: dict[int, "Address"], protocol: str | None, type
         "data": {"target": take("target"), "time": time.split(",") if time else None, "inputs": lags or None},
     }
     experiment, settings = _load(take("experiment")), list(take("settings"))
-    return Wishes(member, peers, tables, experiment, take("method"), settings, take("data"), is_endless=rounds == 0)
+    return NodeOptions(
+        member, peers, tables, experiment, take("method"), settings, take("data"), is_endless=rounds == 0
+    )
 
 
 def _lags(text: str) -> tuple[str, list[int]]:
@@ -112,7 +116,7 @@ def _lags(text: str) -> tuple[str, list[int]]:
 
 
 def _start(
-    wishes: "Wishes",
+    typed_options: "NodeOptions",
     listen: str | None,
     key_file: Path | None,
     out: Path | None,
@@ -120,20 +124,20 @@ def _start(
     as_json: bool,
     predictions: bool,
 ) -> None:
-    from lmsnet.by_hand import set_up
     from lmsnet.cli.monitor import Monitor
+    from lmsnet.workflows.by_hand import set_up
     from lmsnet_coordinator.assembly import NetworkAssembly
     from lmsnet_node.graph import COORDINATOR, label
     from lmsnet_node.runtime import files
     from lmsnet_node.runtime.addresses import EVERYWHERE, LOOPBACK, Address, Wiring
     from lmsnet_node.runtime.keys import Key
-    from lmsnet_node.runtime.process import EXIT_STATUS, live_once
+    from lmsnet_node.runtime.process import EXIT_STATUS, run_node
     from lmsnet_node.sources.lines import Lines
     from lmsnet_node.sources.live import Live
 
-    member, setup = wishes.member, set_up(wishes)
+    member, setup = typed_options.member, set_up(typed_options)
     plan, key = setup.plan, Key.read(key_file) if key_file else None
-    peers = {peer: wishes.peers.get(peer) or Address.parse("", peer) for peer in plan.peers(member)}
+    peers = {peer: typed_options.peers.get(peer) or Address.parse("", peer) for peer in plan.peers(member)}
     wiring = Wiring(Address.parse(listen or "", member, EVERYWHERE if key else LOOPBACK), peers, key, by_hand=True)
     source: Any = setup.recording and setup.recording.source(setup.sensor, plan.run.samples_per_round)
     if setup.data and plan.model.live and member != COORDINATOR:
@@ -147,7 +151,7 @@ def _start(
     require(folder.is_dir() or not folder.exists(), f"--out is {folder}, which is a file; name a folder")
     monitor = Monitor(plan, member, wiring, source if isinstance(source, Live) else None, predictions)
     ending = monitor.judged(
-        live_once(NetworkAssembly(plan, setup.code), member, wiring, folder, source, resume, monitor)
+        run_node(NetworkAssembly(plan, setup.code), member, wiring, folder, source, resume, monitor)
     )
     if ending.kind == "refused":
         raise BadInput(ending.reason)

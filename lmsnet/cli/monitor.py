@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from lmsnet.basics.text import counted
 from lmsnet.cli.console import CLEAR_LINE, has_lost_output, say
-from lmsnet.text import counted
 from lmsnet_node.arrays import Array, decibels
 from lmsnet_node.graph import COORDINATOR, NodeId, label
 from lmsnet_node.memory import to_json

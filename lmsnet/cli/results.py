@@ -7,12 +7,12 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from lmsnet.basics.text import printable
 from lmsnet.cli.console import print_json, say
 from lmsnet.results import tables
 from lmsnet.results.findings import findings, theory_notes
-from lmsnet.results.folder import REPORT
-from lmsnet.results.result import Result
-from lmsnet.text import printable
+from lmsnet.store.folder import REPORT
+from lmsnet.workflows.publishing import Result
 
 EXIT_STATUS = {"refused": 2, "interrupted": 130}
 TONES = {"diverged": "red", "crashed": "red", "killed": "red", "paused": "yellow", "ok": "green", "running": "green"}
@@ -38,7 +38,7 @@ def print_table(table: tables.TextTable) -> None:
 
 
 def present(result: Result, as_json: bool) -> None:
-    is_failure = any(method.course.status in ("diverged", "crashed") for method in result.values())
+    is_failure = any(method.run.status in ("diverged", "crashed") for method in result.values())
     if as_json:
         print_json(result.summary)
     else:

@@ -17,7 +17,7 @@ from lmsnet_node.settings.fault import SENSOR_FAULTS
 from lmsnet_node.sources.gate import SOUND, judge_recording
 from lmsnet_node.sources.recorded import Recorded
 from lmsnet_node.sources.sensor_faults import distort
-from lmsnet_node.streams import Chance
+from lmsnet_node.streams import Seeds
 
 if TYPE_CHECKING:
     from lmsnet.data.grid import Grid
@@ -99,7 +99,7 @@ class Recording:
             before = columns[: self.lead + fault.round * run.samples_per_round + 1, 0].real
             fault = replace(fault, value=float(np.append(0.0, before[np.isfinite(before)])[-1]))
         if len(readings):
-            readings[:] = distort(readings, 0, run.samples_per_round, fault, Chance(run.seed))
+            readings[:] = distort(readings, 0, run.samples_per_round, fault, Seeds(run.seed))
         return replace(self, columns=[columns if k == node else c for k, c in enumerate(self.columns)])
 
     def trained_steps(self, run: Run) -> int:

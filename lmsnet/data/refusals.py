@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lmsnet.basics.text import cell_text, counted
 from lmsnet.data.recording import Recording
-from lmsnet.text import cell_text, counted
 from lmsnet_node.sources.gate import VERDICT_NAMES
 
 REFUSED = "refused.csv"  # beside a run folder's samples

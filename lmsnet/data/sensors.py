@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from lmsnet.basics.text import common_start, counted
 from lmsnet.data.grid import Grid, lay_out
 from lmsnet.data.numbers import to_numbers
 from lmsnet.data.recording import Account, Recording
@@ -13,7 +14,6 @@ from lmsnet.data.series import Piece, Series
 from lmsnet.data.sheets import MOST_DAMAGED, Sheet, matching
 from lmsnet.data.stamps import Times
 from lmsnet.data.times import from_wall_clock, read_times
-from lmsnet.text import common_start, counted
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, require, require_range, suggest

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from lmsnet import examples
+from lmsnet.basics.validation import keys_of, read_toml, validate
 from lmsnet.experiment.tables import TABLES, Tables
-from lmsnet.experiment.validation import keys_of, read_toml, validate
 from lmsnet_node.errors import BadInput, require, suggest
 from lmsnet_node.settings.method import PROTOCOLS, is_users
 

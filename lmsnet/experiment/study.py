@@ -35,7 +35,7 @@ class Study:
 def resolve(experiment: Experiment, arrays: Any = None, on_lan: bool = False) -> Study:
     """`arrays` takes the place of data files."""
     if arrays is not None:
-        from lmsnet.data.arrays import from_arrays
+        from lmsnet.experiment.arrays import from_arrays
 
         experiment, recording = from_arrays(experiment, arrays)
     tables = experiment.tables()

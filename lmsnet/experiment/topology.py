@@ -12,7 +12,7 @@ from lmsnet_node import limits
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, require, require_range, suggest
 from lmsnet_node.settings import Layout, Motion
-from lmsnet_node.streams import Chance
+from lmsnet_node.streams import Seeds
 
 ATTEMPTS = 200
 
@@ -99,7 +99,7 @@ def find_places(network: Network, names: Sequence[str], seed: int, folder: Path,
         if network.topology != "nearest":
             return None
         require(not recorded, "topology nearest needs network.positions: a CSV file, or a pair for each sensor")
-        return Chance(seed).generator("places").random((len(names), 2))
+        return Seeds(seed).generator("places").random((len(names), 2))
     if isinstance(given, str):
         from lmsnet.data.positions import read_positions
 

@@ -20,18 +20,18 @@ from lmsnet.report.style import (
     new_figure,
     short,
 )
-from lmsnet.results.result import MethodResult, Result
+from lmsnet.results.result import Analysis, MethodResult
 from lmsnet_node.arrays import Array
 
 
-def _score(result: Result) -> tuple[str, str]:
+def _score(result: Analysis) -> tuple[str, str]:
     """The summary's key for the main figure, and its axis title."""
     if result.first.persistence:
         return "mse_db", "MSE (dB)"
     return f"steady_{result.main_metric}_db", f"steady {result.main_metric.upper()} (dB)"
 
 
-def _scored(result: Result) -> list[tuple[MethodResult, dict[str, Any]]]:
+def _scored(result: Analysis) -> list[tuple[MethodResult, dict[str, Any]]]:
     """Each method that has a figure, and its look."""
     shades = colours(result)
     return [
@@ -41,7 +41,7 @@ def _scored(result: Result) -> list[tuple[MethodResult, dict[str, Any]]]:
     ]
 
 
-def per_node(result: Result) -> Chart | None:
+def per_node(result: Analysis) -> Chart | None:
     (key, axis_title), scored = _score(result), _scored(result)
     if not scored:
         return None
@@ -65,7 +65,7 @@ def per_node(result: Result) -> Chart | None:
     return chart
 
 
-def weight_columns(result: Result) -> dict[str, Array]:
+def weight_columns(result: Analysis) -> dict[str, Array]:
     """Each method's weights, averaged over the nodes, beside the references."""
     first = result.first
     columns = {}
@@ -83,7 +83,7 @@ def weight_columns(result: Result) -> dict[str, Array]:
     return columns
 
 
-def weights(result: Result) -> Chart | None:
+def weights(result: Analysis) -> Chart | None:
     columns, model = weight_columns(result), result.first.plan.model
     if not columns:
         return None
@@ -112,7 +112,7 @@ def weights(result: Result) -> Chart | None:
     return chart
 
 
-def cost(result: Result) -> Chart | None:
+def cost(result: Analysis) -> Chart | None:
     key, axis_title = _score(result)
     scored = [(method, look) for method, look in _scored(result) if method.summary["bytes"] is not None]
     if len(scored) < 2:
@@ -132,7 +132,7 @@ def cost(result: Result) -> Chart | None:
     return chart
 
 
-def sweep(result: Result) -> Chart | None:
+def sweep(result: Analysis) -> Chart | None:
     if "sweep" not in result.summary:
         return None
     (key, axis_title), swept = _score(result), result.summary["sweep"]

@@ -11,8 +11,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from lmsnet.report.style import FAULT, INK, MUTED, WIDE, Chart, add_legend, colours, in_db, new_figure, short
-from lmsnet.results.ledger import METRICS, plotted_width
-from lmsnet.results.result import MEASURED, PREDICTED, REPLAYED, SIMULATED, MethodResult, Result
+from lmsnet.results.error_sums import METRICS, plotted_width
+from lmsnet.results.result import MEASURED, PREDICTED, REPLAYED, SIMULATED, Analysis, MethodResult
 from lmsnet_node.settings.fault import PROCESS_FAULTS
 
 LOOKS: dict[str, dict[str, Any]] = {
@@ -26,7 +26,7 @@ MOST_LABELS, MOST_PANELS = 6, 12
 
 
 def _sources(method: MethodResult) -> list[str]:
-    return [source for source, course in method.courses.items() if course.ledger.windows[course.counted].any()]
+    return [source for source, run in method.runs.items() if run.sums.windows[run.counted].any()]
 
 
 def _draw_method(
@@ -48,7 +48,7 @@ def _draw_method(
 
 def _fault_marks(method: MethodResult) -> list[tuple[int, str]]:
     plan = method.plan
-    marks = [(fault["round"], f"{fault['kind']} {fault['node']}") for fault in method.course.faults]
+    marks = [(fault["round"], f"{fault['kind']} {fault['node']}") for fault in method.run.faults]
     for fault in plan.faults:
         if fault.kind not in PROCESS_FAULTS and (fault.round or fault.until):
             marks.append((fault.round, fault.kind if fault.node is None else f"{fault.kind} {fault.node}"))
@@ -83,7 +83,7 @@ def _mark_faults(ax: Axes, marks: list[tuple[int, str]], rounds: int, with_words
             )
 
 
-def draw_on(ax: Axes | None, result: Result, metric: str) -> Axes:
+def draw_on(ax: Axes | None, result: Analysis, metric: str) -> Axes:
     """For the Python API: on the user's axis, in the user's style."""
     if ax is None:
         from matplotlib import pyplot
@@ -119,7 +119,7 @@ def _key(methods: list[MethodResult], metric: str) -> list[tuple[Artist, str]]:
     return key
 
 
-def learning_curves(result: Result) -> Chart:
+def learning_curves(result: Analysis) -> Chart:
     figure, metric, shades = new_figure(WIDE), result.main_metric, colours(result)
     ax, methods = figure.subplots(), list(result.values())
     header = ("method", "source", "round", *(f"{m}_db" for m in METRICS), f"{metric}_low_db", f"{metric}_high_db")
@@ -148,7 +148,7 @@ def learning_curves(result: Result) -> Chart:
     return chart
 
 
-def running_gain(result: Result) -> Chart | None:
+def running_gain(result: Analysis) -> Chart | None:
     """Errors on real data rise and fall together, which hides the differences between methods."""
     scored = [(method, method.persistence) for method in result.values() if method.persistence and _sources(method)]
     if not scored:
@@ -159,7 +159,7 @@ def running_gain(result: Result) -> Chart | None:
     ax, entries, later = figure.subplots(), [], [0.0]
     for method, naive in scored:
         rounds, own = method.plotted(method.main, "mse")
-        _, baseline = naive.curve("mse", method.course.counted, plotted_width(method.plan))
+        _, baseline = naive.curve("mse", method.run.counted, plotted_width(method.plan))
         known = np.isfinite(own + baseline)
         gain = in_db(baseline[known].cumsum()) - in_db(own[known].cumsum())
         entries.append((ax.plot(rounds[known], gain, color=shades[method.name], linewidth=1.6)[0], method.name))
@@ -173,7 +173,7 @@ def running_gain(result: Result) -> Chart | None:
     return chart
 
 
-def steady_panels(result: Result) -> Chart | None:
+def steady_panels(result: Analysis) -> Chart | None:
     """Where there is something to compare, each method gets a close-up of its floor."""
     methods = [method for method in result.values() if len(_sources(method)) > 1][:MOST_PANELS]
     if not methods or result.main_metric != "msd":

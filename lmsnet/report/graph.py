@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
+from lmsnet.basics.text import counted
 from lmsnet.report.style import (
     COLOURS,
     FAULT,
@@ -17,19 +18,18 @@ from lmsnet.report.style import (
     distinct_parts,
     new_figure,
 )
-from lmsnet.results.result import MethodResult, Result
-from lmsnet.text import counted
+from lmsnet.results.result import Analysis, MethodResult
 from lmsnet_node.arrays import Array
 from lmsnet_node.protocols.neighbourhood import positions
 
 MOST_SPELT_OUT = 12
 
 
-def network(result: Result) -> Chart:
+def network(result: Analysis) -> Chart:
     method = next((m for m in result.values() if m.plan.method.protocol != "alone"), result.first)
     layout, names = method.plan.layout, method.entry.sensors
     where, edges = _places(method), layout.edges
-    struck = {fault["node"] for other in result.values() for fault in other.course.faults} & set(layout.nodes)
+    struck = {fault["node"] for other in result.values() for fault in other.run.faults} & set(layout.nodes)
     if layout.motion:
         edges = [edge for edge in edges if np.linalg.norm(where[edge[0]] - where[edge[1]]) <= layout.motion.radius]
     caption = f"{counted(len(names), 'node')} and {counted(len(edges), 'link')}"

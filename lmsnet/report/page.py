@@ -10,8 +10,8 @@ from lmsnet.report import charts, curves, graph, responses
 from lmsnet.report.style import STYLE
 from lmsnet.results import tables
 from lmsnet.results.findings import findings, theory_notes
-from lmsnet.results.folder import EXPERIMENT, FIGURES, REPORT
-from lmsnet.results.result import Result
+from lmsnet.results.result import Analysis
+from lmsnet.store.folder import EXPERIMENT, FIGURES, REPORT
 from lmsnet_node.runtime.files import write_whole
 
 MOST_TABLED_TAPS = 32
@@ -24,7 +24,7 @@ KINDS = {
 }
 
 
-def write_report(result: Result) -> None:
+def write_report(result: Analysis) -> None:
     (result.folder / FIGURES).mkdir(exist_ok=True)
     makers = (charts.sweep, curves.learning_curves, curves.running_gain, responses.application, curves.steady_panels)
     with matplotlib.style.context(["default", STYLE]):  # whatever a matplotlibrc says
@@ -43,7 +43,7 @@ def write_report(result: Result) -> None:
         manifest=manifest,
         kind=KINDS[manifest["kind"]],
         plan=first.plan,
-        steady_from=first.course.ledger.steady_from,
+        steady_from=first.run.sums.steady_from,
         metric=result.main_metric.upper(),
         methods=tables.methods_table(result),
         comparison=tables.comparison_table(result) if is_compared and first.main == "measured" else None,
@@ -59,7 +59,7 @@ def write_report(result: Result) -> None:
     write_whole(result.folder / REPORT, text)
 
 
-def _weights_table(result: Result) -> tables.TextTable | None:
+def _weights_table(result: Analysis) -> tables.TextTable | None:
     columns, inputs = charts.weight_columns(result), result.first.plan.model.inputs
     if not columns or len(inputs) > MOST_TABLED_TAPS:
         return None
@@ -67,10 +67,10 @@ def _weights_table(result: Result) -> tables.TextTable | None:
     return tables.TextTable(["input", *columns], rows)
 
 
-def _faults_table(result: Result) -> tables.TextTable | None:
+def _faults_table(result: Analysis) -> tables.TextTable | None:
     rows = [
         [name, fault["kind"], str(fault["node"]), tables.count(fault["round"]), fault.get("by", "script")]
         for name, method in result.items()
-        for fault in method.course.faults
+        for fault in method.run.faults
     ]
     return tables.TextTable(["method", "what", "node", "round", "by"], rows) if rows else None

@@ -8,7 +8,7 @@ from matplotlib.lines import Line2D
 
 from lmsnet.report.style import FAULT, INK, WIDE, Chart, add_legend, colours, in_db, new_figure, short
 from lmsnet.results import applications
-from lmsnet.results.result import Result
+from lmsnet.results.result import Analysis
 from lmsnet_node.arrays import Array, power
 from lmsnet_node.settings import Signal
 
@@ -39,7 +39,7 @@ def _landmarks(signal: Signal) -> list[float]:
     return signal.angles_deg if signal.kind == "beamforming" else []
 
 
-def application(result: Result) -> Chart | None:
+def application(result: Analysis) -> Chart | None:
     methods = [method for method in result.values() if np.isfinite(method.weights).any()][:MOST_PANELS]
     if not methods or not (signal := methods[0].plan.signal) or signal.kind not in PICTURES:
         return None

@@ -13,8 +13,8 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 
-from lmsnet.results.result import Result
-from lmsnet.text import cell_text, printable
+from lmsnet.basics.text import cell_text, printable
+from lmsnet.results.result import Analysis
 from lmsnet_node.arrays import Array
 from lmsnet_node.runtime.files import write_whole
 
@@ -86,7 +86,7 @@ def new_figure(size: tuple[float, float]) -> Figure:
     return Figure(size, layout="constrained")
 
 
-def colours(result: Result) -> dict[str, Any]:
+def colours(result: Analysis) -> dict[str, Any]:
     """Going alone is always grey."""
     alone = [name for name, method in result.items() if method.plan.method.protocol == "alone"]
     grey = alone if len(alone) == 1 < len(result) else []

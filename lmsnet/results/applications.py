@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from lmsnet.results.baselines import BatchFit
-from lmsnet.results.course import Course
-from lmsnet.results.ledger import RECALL, STEADY
+from lmsnet.results.error_sums import RECALL, STEADY
+from lmsnet.results.method_run import MethodRun
 from lmsnet_node.arrays import Array, decibels, inner, power
 from lmsnet_node.assembly import Assembly
 from lmsnet_node.settings import Plan, Signal
@@ -42,21 +42,21 @@ def sinr(signal: Signal, node: int, weights: Array) -> Array:
     return received[..., 0] / np.maximum(received[..., 1:].sum(axis=-1) + noise, 1e-300)
 
 
-def node_figures(plan: Plan, course: Course, fit: BatchFit | None, node: int) -> dict[str, float]:
+def node_figures(plan: Plan, run: MethodRun, fit: BatchFit | None, node: int) -> dict[str, float]:
     """In linear units. They are taken in the recall phase if there is one, else in the steady state."""
-    signal, fate = plan.signal, course.fates[node]
-    if signal is None or fate.weights is None or fit is None:
+    signal, node_result = plan.signal, run.node_results[node]
+    if signal is None or node_result.weights is None or fit is None:
         return {}
-    sums, counts = course.ledger.windows[node, RECALL if plan.run.recall_from else STEADY]
+    sums, counts = run.sums.windows[node, RECALL if plan.run.recall_from else STEADY]
     mse, emse, _ = sums / np.where(counts > 0, counts, np.nan)
-    by_trial = fate.weights[None] if fate.by_trial is None else fate.by_trial
+    by_trial = node_result.weights[None] if node_result.by_trial is None else node_result.by_trial
     match signal.kind:
         case "beamforming":
             return {"sinr_db": sinr(signal, node, by_trial).mean()}
         case "equalisation":
             return {"symbol_errors": _symbol_errors(plan, node, by_trial)}
         case "prediction":
-            peak = FREQUENCIES[spectrum(fate.weights).argmax()]
+            peak = FREQUENCIES[spectrum(node_result.weights).argmax()]
             return {"prediction_gain_db": mse / fit.target_power[node], "peak_frequency": peak}
     if signal.tone is not None:
         return {"snr_db": emse / TONE_POWER}

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lmsnet.results.ledger import METRICS, WEIGHTS, Ledger
+from lmsnet.results.error_sums import METRICS, WEIGHTS, ErrorSums
 from lmsnet_node.arrays import Array, decibels, power
 from lmsnet_node.assembly import Assembly
 from lmsnet_node.runtime import files, tally
@@ -19,9 +19,9 @@ MOST_SYNTHETIC_ROUNDS = 200_000  # over all nodes
 MOST_TAPS = 512
 
 
-def persistence(plan: Plan, recording: list[Recorded]) -> Ledger:
+def persistence(plan: Plan, recording: list[Recorded]) -> ErrorSums:
     """The error of repeating the last reading, on the rows that methods are scored on."""
-    ledger, per_round = Ledger.of(plan), plan.run.samples_per_round
+    sums, per_round = ErrorSums.of(plan), plan.run.samples_per_round
     for node, source in enumerate(recording):
         possible = np.flatnonzero(source.possible[: (plan.run.rounds or 0) * per_round])
         places = np.flatnonzero(source.scored[possible])
@@ -31,11 +31,11 @@ def persistence(plan: Plan, recording: list[Recorded]) -> Ledger:
         rows = np.full((len(errors), len(files.COLUMNS)), np.nan)
         rows[:, : tally.MSE] = 0
         rows[:, tally.ROUND], rows[:, tally.SAMPLES], rows[:, tally.MSE] = steps // per_round, 1, errors
-        ledger.add(node, rows)
-    return ledger
+        sums.add(node, rows)
+    return sums
 
 
-def persistence_level(baseline: Ledger, measured: Ledger, nodes: list[int]) -> float | None:
+def persistence_level(baseline: ErrorSums, measured: ErrorSums, nodes: list[int]) -> float | None:
     """Over the rounds that these nodes really scored."""
     mse = METRICS.index("mse")
     sums, weights = baseline.curves[..., mse][:, nodes] * (measured.curves[WEIGHTS, nodes, :, mse] > 0)

@@ -1,22 +1,22 @@
 """What a reader should know besides the tables, in sentences."""
 
+from lmsnet.basics.text import counted
 from lmsnet.data.refusals import REFUSED, describe_refusals
-from lmsnet.results.course import FAILURES
-from lmsnet.results.result import MethodResult, Result
+from lmsnet.results.method_run import FAILURES
+from lmsnet.results.result import Analysis, MethodResult
 from lmsnet.results.summary import Summary
 from lmsnet.results.tables import level
-from lmsnet.text import counted
 from lmsnet_node.graph import label
 from lmsnet_node.settings.fault import SENSOR_FAULTS
 
 
-def findings(result: Result) -> list[str]:
+def findings(result: Analysis) -> list[str]:
     lines = []
     for name, method in result.items():
-        if method.course.status == "diverged":
+        if method.run.status == "diverged":
             lines.append(_divergence(method))
-        if method.course.remark:
-            lines.append(f"{name}: {method.course.remark}")
+        if method.run.remark:
+            lines.append(f"{name}: {method.run.remark}")
         lines += _cut_off(method) + _theory_findings(name, method.summary)
     if unsettled := [name for name, method in result.items() if method.is_still_falling]:
         lines.append(f"{', '.join(unsettled)}: still converging, so not steady; raise run.rounds or the step size.")
@@ -39,19 +39,21 @@ def _cut_off(method: MethodResult) -> list[str]:
 
 
 def _divergence(method: MethodResult) -> str:
-    fates, mu = method.course.fates, method.plan.method.mu
-    failed = sorted((fate.round, node) for node, fate in fates.items() if fate.status in FAILURES)
+    node_results, mu = method.run.node_results, method.plan.method.mu
+    failed = sorted(
+        (node_result.round, node) for node, node_result in node_results.items() if node_result.status in FAILURES
+    )
     round_, node = failed[0]
-    what = fates[node].reason
-    if fates[node].boots:
-        what += f" ({len(failed)} of {len(fates)} stopped, first {label(node)} in round {round_})"
+    what = node_results[node].reason
+    if node_results[node].boots:
+        what += f" ({len(failed)} of {len(node_results)} stopped, first {label(node)} in round {round_})"
     fix = f"lower mu (now {mu})" if mu else "raise forgetting, or lower the penalty"
     if any(fault.kind in ("noise", *SENSOR_FAULTS) for fault in method.plan.faults):
         fix += ", or weaken the faults"
     return f"{method.name} diverged: {what}; {fix}."
 
 
-def _sensor_findings(result: Result) -> list[str]:
+def _sensor_findings(result: Analysis) -> list[str]:
     """What the gate refused, or where no method has it, what it would have been wise to."""
     method = next((method for method in result.values() if method.plan.method.guard), result.first)
     lines = []
@@ -75,7 +77,7 @@ def _sensor_findings(result: Result) -> list[str]:
     return lines
 
 
-def theory_notes(result: Result) -> list[str]:
+def theory_notes(result: Analysis) -> list[str]:
     """Each once, with the methods that it is about."""
     about: dict[str, list[str]] = {}
     for name, method in result.items():

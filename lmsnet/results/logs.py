@@ -1,4 +1,4 @@
-"""Reads the measured course of a method from its nodes' logs, however they ended."""
+"""Reads the measured run of a method from its nodes' logs, however they ended."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from lmsnet.results.course import FAILURES, Course, NodeFate
-from lmsnet.results.ledger import Ledger
-from lmsnet.text import counted
+from lmsnet.basics.text import counted
+from lmsnet.results.error_sums import ErrorSums
+from lmsnet.results.method_run import FAILURES, MethodRun, NodeResult
 from lmsnet_deploy.folder import FAULTS, Job
 from lmsnet_node.arrays import Array
 from lmsnet_node.memory import from_json
@@ -20,12 +20,12 @@ BYTES_AT_ONCE, ROWS_AT_ONCE = 2**21, 2**15
 Tell = Callable[[str], None]
 
 
-def read_course(job: Job, plan: Plan, states: dict[int, str]) -> Course:
+def read_measured(job: Job, plan: Plan, states: dict[int, str]) -> MethodRun:
     """`states` says which members are "running" or "unreachable" now, which their logs cannot."""
     boots = {k: files.boots(job.member(k)) for k in plan.members}
     faults = [fault for fault in files.read_records(job.root / FAULTS) if fault["method"] == plan.method.name]
     reached = max((files.logged_rounds(boot) for of_member in boots.values() for boot in of_member), default=0)
-    ledger, fates, paces = Ledger.of(plan, reached), {}, []
+    sums, node_results, paces = ErrorSums.of(plan, reached), {}, []
     damage: list[str] = []
     for member, of_member in boots.items():
         restarts = (fault for fault in faults if fault["kind"] == "restart" and member_id(fault["node"]) == member)
@@ -35,15 +35,15 @@ def read_course(job: Job, plan: Plan, states: dict[int, str]) -> Course:
             for rows in filter(len, _read_rows(boot, damage.append)):
                 if restart:  # the keeper could only go by the others' logs, which lag
                     restart["round"], restart = int(max(restart["round"], rows[0, tally.ROUND])), None
-                ledger.add(member, rows[rows[:, tally.ROUND] >= done])  # after a resume, some rounds come twice
+                sums.add(member, rows[rows[:, tally.ROUND] >= done])  # after a resume, some rounds come twice
                 done = max(done, int(rows[-1, tally.ROUND]) + 1)
                 pace.add(rows)
             paces.append(pace)
-        fates[member] = _fate(job.member(member), done, states.get(member), damage.append)
+        node_results[member] = _node_result(job.member(member), done, states.get(member), damage.append)
     longest = max((pace.rounds for pace in paces), default=0)
     rates = [pace.rounds / pace.seconds for pace in paces if pace.seconds > 0 and pace.rounds > longest / 2]
     remark = "; ".join(damage[:5]).replace(f"{job.root}/", "") + ("." if damage else "")
-    return Course(ledger, fates, faults, rounds_per_s=float(np.median(rates)) if rates else None, remark=remark)
+    return MethodRun(sums, node_results, faults, rounds_per_s=float(np.median(rates)) if rates else None, remark=remark)
 
 
 class Pace:
@@ -89,17 +89,17 @@ def _numbers(lines: bytes) -> Array:
     return np.loadtxt(io.BytesIO(filled), delimiter=",", ndmin=2)
 
 
-def _fate(folder: Path, rounds_done: int, state: str | None, tell_damage: Tell) -> NodeFate:
+def _node_result(folder: Path, rounds_done: int, state: str | None, tell_damage: Tell) -> NodeResult:
     boots = files.boots(folder)
     if not boots:
-        return NodeFate(state or "not run", boots=0)
+        return NodeResult(state or "not run", boots=0)
     last = (files.read_records(boots[-1] / files.EVENTS, 2**18) or [{"event": ""}])[-1]
     if last["event"] in files.ENDINGS:
-        fate = NodeFate(last["event"], len(boots), last["round"], last.get("reason", ""))
+        node_result = NodeResult(last["event"], len(boots), last["round"], last.get("reason", ""))
     else:
-        fate = NodeFate(state or "killed", len(boots), rounds_done)
-    if fate.status not in FAILURES and (model := files.last_model(folder, tell_damage)):
+        node_result = NodeResult(state or "killed", len(boots), rounds_done)
+    if node_result.status not in FAILURES and (model := files.last_model(folder, tell_damage)):
         memory = model["memory"]
-        fate.weights, fate.dropped = model["weights"] and from_json(model["weights"]), model["dropped"]
-        fate.read_learner(from_json(memory.get("learner", memory)))
-    return fate
+        node_result.weights, node_result.dropped = model["weights"] and from_json(model["weights"]), model["dropped"]
+        node_result.read_learner(from_json(memory.get("learner", memory)))
+    return node_result

@@ -1,21 +1,21 @@
-"""A prediction in the shape of a measured course."""
+"""A prediction in the shape of a measured run."""
 
 import numpy as np
 
-from lmsnet.results.course import Course, NodeFate
-from lmsnet.results.ledger import Ledger
+from lmsnet.results.error_sums import ErrorSums
+from lmsnet.results.method_run import MethodRun, NodeResult
 from lmsnet.theory import matrices, steps
 from lmsnet.theory.prediction import NoTheory, Stretch, predict
 from lmsnet_node.runtime import files, tally
 from lmsnet_node.settings import Plan
 
 
-def predicted_course(plan: Plan, with_bounds: bool = False, with_best_step: bool = False) -> Course:
-    ledger, nodes = Ledger.of(plan), plan.layout.nodes
+def predicted_run(plan: Plan, with_bounds: bool = False, with_best_step: bool = False) -> MethodRun:
+    sums, nodes = ErrorSums.of(plan), plan.layout.nodes
     try:
         prediction = predict(plan)
     except NoTheory as reason:
-        return Course(ledger, {k: NodeFate("no theory", 0) for k in nodes}, remark=f"No theory applies: {reason}.")
+        return MethodRun(sums, {k: NodeResult("no theory", 0) for k in nodes}, remark=f"No theory applies: {reason}.")
     extras = prediction.extras
     if with_bounds and steps.has_step_theory(plan):
         extras["stability"] = steps.stability(plan)
@@ -23,17 +23,21 @@ def predicted_course(plan: Plan, with_bounds: bool = False, with_best_step: bool
         lacking = {"mu": None, "note": "only lms outside the convex ring has a theory of the best step"}
         extras["best_step"] = steps.best_step(plan) if steps.has_step_theory(plan) else lacking
     if not prediction.is_stable:
-        fates = {k: NodeFate("diverged", 0, reason="theory finds it unstable in the mean square") for k in nodes}
-        return Course(ledger, fates, extras=extras)
+        node_results = {
+            k: NodeResult("diverged", 0, reason="theory finds it unstable in the mean square") for k in nodes
+        }
+        return MethodRun(sums, node_results, extras=extras)
     for stretch in prediction.stretches:
-        _enter(ledger, plan, stretch)
+        _enter(sums, plan, stretch)
     gone = prediction.stretches[-1].absent if prediction.stretches else nodes
-    fates = {k: NodeFate("killed" if k in gone else "finished", 0, plan.run.training_rounds or 0) for k in nodes}
+    node_results = {
+        k: NodeResult("killed" if k in gone else "finished", 0, plan.run.training_rounds or 0) for k in nodes
+    }
     faults = [{"kind": f.kind, "node": f.node, "round": f.round} for f in plan.faults if f.kind in ("kill", "pause")]
-    return Course(ledger, fates, faults, remark=" ".join(dict.fromkeys(prediction.notes)), extras=extras)
+    return MethodRun(sums, node_results, faults, remark=" ".join(dict.fromkeys(prediction.notes)), extras=extras)
 
 
-def _enter(ledger: Ledger, plan: Plan, stretch: Stretch) -> None:
+def _enter(sums: ErrorSums, plan: Plan, stretch: Stretch) -> None:
     rows = np.zeros((stretch.stop - stretch.start, len(files.COLUMNS)))
     rows[:, tally.ROUND], rows[:, tally.SAMPLES] = np.arange(stretch.start, stretch.stop), 1
     held = np.minimum(np.arange(len(rows)), len(stretch.levels) - 1)
@@ -41,4 +45,4 @@ def _enter(ledger: Ledger, plan: Plan, stretch: Stretch) -> None:
         if node not in stretch.absent:
             rows[:, tally.EMSE :] = stretch.levels[held, :, node]
             rows[:, tally.MSE] = rows[:, tally.EMSE] + noise_var
-            ledger.add(node, rows)
+            sums.add(node, rows)

@@ -5,28 +5,25 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import inf
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 
 from lmsnet.results import baselines
-from lmsnet.results.course import Course
-from lmsnet.results.folder import Entry, RunFolder
-from lmsnet.results.inspection import reading
+from lmsnet.results.error_sums import METRICS, ErrorSums, plotted_width
 from lmsnet.results.instability import mark_unstable
-from lmsnet.results.ledger import METRICS, Ledger, plotted_width
-from lmsnet.results.logs import read_course
+from lmsnet.results.logs import read_measured
+from lmsnet.results.method_run import MethodRun
 from lmsnet.results.summary import summarise_method, summarise_run
+from lmsnet.store.folder import Entry, RunFolder
+from lmsnet.store.inspection import reading
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import require_choice
 from lmsnet_node.settings import Plan
 from lmsnet_node.settling import is_still_falling
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 MEASURED, SIMULATED, PREDICTED, REPLAYED = "measured", "simulated", "predicted", "replayed"
-MAIN_COURSE = {"run": MEASURED, "compare": MEASURED, "simulate": SIMULATED, "predict": PREDICTED, "replay": REPLAYED}
+MAIN_SOURCE = {"run": MEASURED, "compare": MEASURED, "simulate": SIMULATED, "predict": PREDICTED, "replay": REPLAYED}
 
 
 @dataclass
@@ -34,9 +31,9 @@ class MethodResult:
     """Curves are in linear units, one point per round, with NaN where there is no value."""
 
     entry: Entry
-    courses: dict[str, Course]
+    runs: dict[str, MethodRun]
     main: str
-    persistence: Ledger | None
+    persistence: ErrorSums | None
     fit: baselines.BatchFit | None
 
     @property
@@ -48,13 +45,13 @@ class MethodResult:
         return self.entry.plan
 
     @property
-    def course(self) -> Course:
-        return self.courses[self.main]
+    def run(self) -> MethodRun:
+        return self.runs[self.main]
 
     @property
     def rounds(self) -> Array:
         """Beyond two million node-rounds, a point is the mean of several rounds."""
-        return self.course.ledger.curve("mse", [])[0]
+        return self.run.sums.curve("mse", [])[0]
 
     @property
     def mse(self) -> Array:
@@ -71,42 +68,43 @@ class MethodResult:
     def curve(self, metric: str, node: int | None = None) -> Array:
         """Of one node, or the mean over all."""
         require_choice("metric", metric, METRICS)
-        return self.course.ledger.curve(metric, self.course.counted if node is None else [node])[1]
+        return self.run.sums.curve(metric, self.run.counted if node is None else [node])[1]
 
     @property
     def weights(self) -> Array:
         """(nodes, taps): each node's last, in raw units; NaN for a node that has none."""
         lacking = np.full(self.plan.model.taps, np.nan)
-        fates = (self.course.fates[node] for node in self.plan.layout.nodes)
-        return np.array([lacking if fate.weights is None else fate.weights for fate in fates])
+        node_results = (self.run.node_results[node] for node in self.plan.layout.nodes)
+        return np.array(
+            [lacking if node_result.weights is None else node_result.weights for node_result in node_results]
+        )
 
     @cached_property
     def is_still_falling(self) -> bool:
-        """Whether its steady rounds are not steady yet, by any course in which nothing is meant to change there."""
+        """Whether its steady rounds are not steady yet, by any run in which nothing is meant to change there."""
         plan = self.plan
         changes = [
             plan.signal.flip_at if plan.signal else None,
             *(at for f in plan.faults for at in (f.round, f.until)),
         ]
         return any(
-            is_still_falling(course.ledger.steady_totals(course.counted), inf if source == PREDICTED else course.trials)
-            for source, course in self.courses.items()
-            if max(filter(None, [*changes, *(f["round"] for f in course.faults)]), default=-1)
-            < course.ledger.steady_from
+            is_still_falling(run.sums.steady_totals(run.counted), inf if source == PREDICTED else run.trials)
+            for source, run in self.runs.items()
+            if max(filter(None, [*changes, *(f["round"] for f in run.faults)]), default=-1) < run.sums.steady_from
         )
 
     def plotted(self, source: str, metric: str) -> tuple[Array, Array]:
-        """A course's network-wide curve at the resolution of a figure."""
-        course = self.courses[source]
-        return course.ledger.curve(metric, course.counted, plotted_width(self.plan))
+        """A run's network-wide curve at the resolution of a figure."""
+        run = self.runs[source]
+        return run.sums.curve(metric, run.counted, plotted_width(self.plan))
 
     def band(self, metric: str) -> Array | None:
         """(2, points): the 95% confidence interval of the simulated mean."""
-        course = self.courses.get(SIMULATED)
-        if course is None or course.moments is None or course.trials < 3 or course.status != "ok":
+        run = self.runs.get(SIMULATED)
+        if run is None or run.moments is None or run.trials < 3 or run.status != "ok":
             return None
-        mean, square = course.moments[..., METRICS.index(metric)]
-        freedom = course.trials - 1
+        mean, square = run.moments[..., METRICS.index(metric)]
+        freedom = run.trials - 1
         student = 1.96 + 2.372 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3  # the series for t at 97.5%
         half = student * np.sqrt(np.maximum(square - mean**2, 0) / freedom)
         return np.array([np.maximum(mean - half, mean / 10), mean + half])
@@ -116,8 +114,8 @@ class MethodResult:
         return summarise_method(self, self.main)
 
 
-class Result(Mapping[str, MethodResult]):
-    """Methods by name."""
+class Analysis(Mapping[str, MethodResult]):
+    """The results of a run folder's methods, by name."""
 
     def __init__(self, folder: RunFolder, states: Mapping[str, dict[int, str]] | None = None) -> None:
         """`states` tells, per method, which members are running or out of reach just now."""
@@ -125,27 +123,27 @@ class Result(Mapping[str, MethodResult]):
         self.problem: dict[str, str] | None = None  # what ended the run early
         self.warnings: list[str] = []
         self._methods: dict[str, MethodResult] = {}
-        main, references = MAIN_COURSE[folder.kind], {}
+        main, references = MAIN_SOURCE[folder.kind], {}
         for entry in folder.entries:
-            plan, courses = entry.plan, {}
+            plan, runs = entry.plan, {}
             for source in (PREDICTED, SIMULATED, REPLAYED):
-                if (path := course_file(entry, source)).exists():
+                if (path := run_file(entry, source)).exists():
                     with reading(path):
-                        courses[source] = Course.read(path)
-            if main not in courses:  # also a simulation that was interrupted: it has no logs, so "not run"
+                        runs[source] = MethodRun.read(path)
+            if main not in runs:  # also a simulation that was interrupted: it has no logs, so "not run"
                 with reading(entry.job.path):
-                    courses[main] = read_course(entry.job, plan, (states or {}).get(entry.name, {}))
+                    runs[main] = read_measured(entry.job, plan, (states or {}).get(entry.name, {}))
             same_data = repr((entry.samples, plan.signal, plan.run, plan.faults, plan.method.guard, len(entry.sensors)))
             if same_data not in references:
                 recording = entry.recording()
                 naive = baselines.persistence(plan, recording) if recording else None
                 references[same_data] = naive, baselines.batch_fit(plan, recording)
-            method = self._methods[entry.name] = MethodResult(entry, courses, main, *references[same_data])
-            for course in courses.values():
-                mark_unstable(plan, course, method.fit)
+            method = self._methods[entry.name] = MethodResult(entry, runs, main, *references[same_data])
+            for run in runs.values():
+                mark_unstable(plan, run, method.fit)
 
     @classmethod
-    def load(cls, folder: str | Path) -> "Result":
+    def load(cls, folder: str | Path) -> Self:
         return cls(RunFolder(folder))
 
     def __getitem__(self, name: str) -> MethodResult:
@@ -176,13 +174,6 @@ class Result(Mapping[str, MethodResult]):
         signals = (method.plan.signal for method in self.values())
         return "msd" if all(signal and signal.kind == "identification" for signal in signals) else "mse"
 
-    def plot(self, ax: "Axes | None" = None, metric: str | None = None) -> "Axes":
-        """Draw the learning curves. Calls on one axis overlay theory, simulation and measurement."""
-        from lmsnet.report.curves import draw_on
 
-        require_choice("metric", metric or self.main_metric, METRICS)
-        return draw_on(ax, self, metric or self.main_metric)
-
-
-def course_file(entry: Entry, source: str) -> Path:
+def run_file(entry: Entry, source: str) -> Path:
     return entry.job.path / f"{source}.npz"

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from lmsnet.results import applications
 from lmsnet.results.baselines import persistence_level
-from lmsnet.results.course import FAILURES, Course
-from lmsnet.results.ledger import RECALL, STEADY, WHOLE
+from lmsnet.results.error_sums import RECALL, STEADY, WHOLE
+from lmsnet.results.method_run import FAILURES, MethodRun
 from lmsnet_node.assembly import Assembly
 from lmsnet_node.graph import COORDINATOR
 from lmsnet_node.memory import to_json
@@ -15,12 +15,12 @@ from lmsnet_node.settings import Plan
 from lmsnet_node.settings.method import RINGS, is_users
 
 if TYPE_CHECKING:
-    from lmsnet.results.result import MethodResult, Result
+    from lmsnet.results.result import Analysis, MethodResult
 
 Summary = dict[str, Any]
 
 
-def summarise_run(result: "Result") -> Summary:
+def summarise_run(result: "Analysis") -> Summary:
     manifest = result.run_folder.manifest
     methods = {name: method.summary for name, method in result.items()}
     summary = {"format": FORMAT, "kind": manifest["kind"], "folder": str(result.folder), "methods": methods}
@@ -38,22 +38,22 @@ def summarise_run(result: "Result") -> Summary:
 
 
 def summarise_method(method: "MethodResult", source: str) -> Summary:
-    plan, course = method.plan, method.courses[source]
-    ledger, is_theory = course.ledger, source == "predicted"
-    _, _, messages, size = (None if is_theory else round(total) for total in ledger.counts.sum(axis=0))
-    figures = {k: applications.node_figures(plan, course, method.fit, k) for k in course.counted if not is_theory}
+    plan, run = method.plan, method.runs[source]
+    sums, is_theory = run.sums, source == "predicted"
+    _, _, messages, size = (None if is_theory else round(total) for total in sums.counts.sum(axis=0))
+    figures = {k: applications.node_figures(plan, run, method.fit, k) for k in run.counted if not is_theory}
     summary: Summary = {
-        "status": course.status,
+        "status": run.status,
         "protocol": plan.method.protocol,
         "filter": plan.method.filter,
-        "rounds": max(fate.round for fate in course.fates.values()),
-        "trials": course.trials if source == "simulated" else None,
-        "rounds_per_s": course.rounds_per_s,
-        "longest_stall_s": round(float(ledger.stalls.max()), 4) if source in ("measured", "simulated") else None,
+        "rounds": max(node_result.round for node_result in run.node_results.values()),
+        "trials": run.trials if source == "simulated" else None,
+        "rounds_per_s": run.rounds_per_s,
+        "longest_stall_s": round(float(sums.stalls.max()), 4) if source in ("measured", "simulated") else None,
         "messages": messages,
         "bytes": size,
         "multiplications_per_sample": _multiplications(plan),
-        **_levels(method, course, course.counted),
+        **_levels(method, run, run.counted),
         "application": applications.in_units(list(figures.values())),
         "batch": method.fit
         and {
@@ -62,14 +62,14 @@ def summarise_method(method: "MethodResult", source: str) -> Summary:
             "weights": to_json(method.fit.weights),
         },
         "inputs": plan.model.inputs,
-        "note": course.remark or None,
-        **course.extras,
+        "note": run.remark or None,
+        **run.extras,
     }
-    nodes = {k: _node(method, course, k, figures.get(k)) for k in course.fates}
+    nodes = {k: _node(method, run, k, figures.get(k)) for k in run.node_results}
     if coordinator := nodes.pop(COORDINATOR, None):
         summary["coordinator"] = coordinator
     summary["nodes"] = {str(k): node for k, node in nodes.items()}
-    for other, theirs in method.courses.items():
+    for other, theirs in method.runs.items():
         if other != source:
             levels = _levels(method, theirs, theirs.counted)
             gaps = {key: summary[key] - levels[key] for key in STEADY_KEYS if None not in (summary[key], levels[key])}
@@ -77,39 +77,39 @@ def summarise_method(method: "MethodResult", source: str) -> Summary:
     return summary
 
 
-def _levels(method: "MethodResult", course: Course, nodes: list[int]) -> Summary:
-    ledger, steady = course.ledger, course.ledger.levels(nodes, STEADY)
+def _levels(method: "MethodResult", run: MethodRun, nodes: list[int]) -> Summary:
+    sums, steady = run.sums, run.sums.levels(nodes, STEADY)
     levels = dict(zip(STEADY_KEYS, steady, strict=True))
     if method.is_still_falling and method.plan.revision > 1:
         levels = dict.fromkeys(levels) | {key.replace("steady", "unsteady"): value for key, value in levels.items()}
     return {
-        "mse_db": ledger.levels(nodes, WHOLE)[0],
-        "persistence_mse_db": method.persistence and persistence_level(method.persistence, ledger, nodes),
+        "mse_db": sums.levels(nodes, WHOLE)[0],
+        "persistence_mse_db": method.persistence and persistence_level(method.persistence, sums, nodes),
         **levels,
-        "recall_mse_db": ledger.levels(nodes, RECALL)[0],
+        "recall_mse_db": sums.levels(nodes, RECALL)[0],
     }
 
 
-def _node(method: "MethodResult", course: Course, node: int, figures: dict[str, float] | None) -> Summary:
-    fate, entry = course.fates[node], method.entry
-    rounds, missed, _, _ = course.ledger.counts[node]
+def _node(method: "MethodResult", run: MethodRun, node: int, figures: dict[str, float] | None) -> Summary:
+    node_result, entry = run.node_results[node], method.entry
+    rounds, missed, _, _ = run.sums.counts[node]
     summary = {
         "name": "coordinator" if node == COORDINATOR else entry.sensors[node],
-        "status": fate.status,
-        "boots": fate.boots,
+        "status": node_result.status,
+        "boots": node_result.boots,
         "rounds": round(rounds),
         "missed": round(missed),
-        "refused_rows": round(fate.refused_rows),
-        **_levels(method, course, [node] if fate.status not in FAILURES else []),
-        "weights": None if fate.weights is None else to_json(fate.weights),
+        "refused_rows": round(node_result.refused_rows),
+        **_levels(method, run, [node] if node_result.status not in FAILURES else []),
+        "weights": None if node_result.weights is None else to_json(node_result.weights),
     }
-    is_cut_off = fate.status not in FAILURES and _heard_nobody(method.plan, node, rounds, missed)
+    is_cut_off = node_result.status not in FAILURES and _heard_nobody(method.plan, node, rounds, missed)
     optional = {
         "heard_nobody": is_cut_off or None,
-        "ended_in_round": fate.round if fate.status in (*FAILURES, "killed") else None,
-        "reason": fate.reason,
-        "dropped": {why: count for why, count in fate.dropped.items() if count},
-        "blend": None if is_cut_off and method.plan.revision > 1 else fate.blend,
+        "ended_in_round": node_result.round if node_result.status in (*FAILURES, "killed") else None,
+        "reason": node_result.reason,
+        "dropped": {why: count for why, count in node_result.dropped.items() if count},
+        "blend": None if is_cut_off and method.plan.revision > 1 else node_result.blend,
         "application": applications.in_units([figures or {}]),
         "data": entry.sensor_notes[node] if entry.sensor_notes and node != COORDINATOR else None,
     }

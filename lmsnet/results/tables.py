@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from lmsnet.results.applications import TITLES
-from lmsnet.results.result import MethodResult, Result
+from lmsnet.results.result import Analysis, MethodResult
 from lmsnet.results.summary import Summary
 
 ABSENT = "-"
@@ -54,7 +54,7 @@ def _tabulate(first: str, summaries: dict[str, Summary], columns: list[Column]) 
     return TextTable([first, *(column[0] for column in shown)], rows)
 
 
-def _error_columns(result: Result) -> list[Column]:
+def _error_columns(result: Analysis) -> list[Column]:
     is_recorded = any(method.persistence for method in result.values())
     steady: list[Column] = [(f"steady {m.upper()} dB", (f"steady_{m}_db",), level) for m in ("mse", "msd")]
     if result.run_folder.kind == "predict":
@@ -70,7 +70,7 @@ def _error_columns(result: Result) -> list[Column]:
     return [*whole, *steady, unsteady, ("recall MSE dB", ("recall_mse_db",), level), *own]
 
 
-def methods_table(result: Result) -> TextTable:
+def methods_table(result: Analysis) -> TextTable:
     summaries = {name: method.summary for name, method in result.items()}
     columns: list[Column] = [("status", ("status",), str), *_error_columns(result)]
     match result.run_folder.kind:
@@ -91,12 +91,12 @@ def methods_table(result: Result) -> TextTable:
             ]
     first = result.first
     if first.persistence and not result.run_folder.manifest["sweep"] and first.main != "predicted":
-        fullest = max(result.values(), key=lambda method: method.course.ledger.counts[method.course.counted, 0].sum())
+        fullest = max(result.values(), key=lambda method: method.run.sums.counts[method.run.counted, 0].sum())
         summaries["(persistence)"] = {"mse_db": fullest.summary["persistence_mse_db"], "status": "baseline"}
     return _tabulate("method", summaries, columns)
 
 
-def comparison_table(result: Result) -> TextTable:
+def comparison_table(result: Analysis) -> TextTable:
     """Steady figures of the main metric, and how far the measurement lies from the other two."""
     key = f"steady_{result.main_metric}_db"
     columns: list[Column] = [
@@ -114,7 +114,7 @@ def comparison_table(result: Result) -> TextTable:
     return _tabulate("method", {name: method.summary for name, method in result.items()}, columns)
 
 
-def nodes_table(result: Result, method: MethodResult) -> TextTable:
+def nodes_table(result: Analysis, method: MethodResult) -> TextTable:
     columns: list[Column] = [("sensor", ("name",), str)] if method.entry.samples else []
     columns += [
         ("status", ("status",), str),
@@ -134,7 +134,7 @@ def nodes_table(result: Result, method: MethodResult) -> TextTable:
     return _tabulate("node", method.summary["nodes"] | coordinator, columns)
 
 
-def data_table(result: Result) -> TextTable | None:
+def data_table(result: Analysis) -> TextTable | None:
     """The rows used and skipped, and how far each node leans on the shared model in the end."""
     blended = next((method for method in result.values() if method.plan.method.blend), result.first)
     if not blended.entry.sensor_notes:

@@ -27,7 +27,7 @@ from lmsnet_node.settings.fault import LINK_FAULTS, SENSOR_FAULTS
 from lmsnet_node.settings.method import RINGS, is_users
 from lmsnet_node.sources.samples import Source
 from lmsnet_node.sources.synthetic import Synthetic
-from lmsnet_node.streams import Chance
+from lmsnet_node.streams import Seeds
 
 
 @dataclass
@@ -36,10 +36,10 @@ class Assembly:
     code: Path | None = None  # where the user's own classes are
     trials: tuple[int, ...] = ()
     batch: int = 0
-    chance: Chance = field(init=False)
+    seeds: Seeds = field(init=False)
 
     def __post_init__(self) -> None:
-        self.chance = Chance(self.plan.run.seed, self.batch, self.trials)
+        self.seeds = Seeds(self.plan.run.seed, self.batch, self.trials)
 
     @property
     def trusted_rows(self) -> int:
@@ -59,11 +59,11 @@ class Assembly:
         assert self.plan.signal
         faults = [f for f in self.plan.faults if f.kind in SENSOR_FAULTS and f.target == node]
         per_round, guard = self.plan.run.samples_per_round, bool(self.plan.method.guard)
-        return Synthetic(self.plan.signal, node, self.chance, per_round, faults, guard)
+        return Synthetic(self.plan.signal, node, self.seeds, per_round, faults, guard)
 
     def channel(self, member: NodeId) -> Channel | None:
         faults = [fault for fault in self.plan.faults if fault.kind in LINK_FAULTS]
-        return Channel(member, faults, self.chance) if faults else None
+        return Channel(member, faults, self.seeds) if faults else None
 
     def algorithm(self, node: NodeId, learner: Learner) -> Algorithm:
         method, layout = self.plan.method, self.plan.layout
@@ -136,5 +136,5 @@ class Assembly:
         if name is None or taps is None:
             return None
         if name == "stochastic":
-            return partial.Stochastic(taps, self.chance.uniform("partial", node))
+            return partial.Stochastic(taps, self.seeds.uniform("partial", node))
         return {"periodic": partial.Periodic, "sequential": partial.Sequential, "mmax": partial.MMax}[name](taps)

@@ -7,15 +7,15 @@ import numpy as np
 Memory = dict[str, Any]
 
 
-class Remembering:
-    """Saves every attribute that is an array or is itself Remembering, and those named in `counters`."""
+class Checkpointed:
+    """Saves every attribute that is an array or is itself Checkpointed, and those named in `counters`."""
 
     counters: tuple[str, ...] = ()
 
     def save(self) -> Memory:
         memory: Memory = {}
         for name, value in vars(self).items():
-            if isinstance(value, Remembering):
+            if isinstance(value, Checkpointed):
                 memory[name] = value.save()
             elif isinstance(value, np.ndarray | np.generic) or name in self.counters:
                 memory[name] = np.array(value)
@@ -25,7 +25,7 @@ class Remembering:
         for name, value in memory.items():
             if not isinstance(value, dict):
                 setattr(self, name, int(value) if name in self.counters else value)
-            elif isinstance(part := getattr(self, name, None), Remembering):
+            elif isinstance(part := getattr(self, name, None), Checkpointed):
                 part.load(value)
 
 

@@ -51,7 +51,7 @@ class Stream:
 
 
 @dataclass(frozen=True)
-class Chance:
+class Seeds:
     """The origin of all randomness: a seed, a batch of trials, and that batch's leading axes."""
 
     seed: int

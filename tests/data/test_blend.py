@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from lmsnet.engines.batch import Batch
 from lmsnet.experiment.study import resolve
-from lmsnet.results.ledger import WHOLE
-from lmsnet.simulator.batch import Batch
+from lmsnet.results.error_sums import WHOLE
 from recordings import real_task
 from support import db
 
@@ -13,15 +13,15 @@ from support import db
 def blend_only(*faults):
     study = resolve(real_task("soft", {}, fault=faults))
     sources = [study.recording.guarded.source(k) for k in range(12)]
-    return study.recording, Batch(study.plans[-1], 0, 1, recording=sources).run().ledger
+    return study.recording, Batch(study.plans[-1], 0, 1, recording=sources).run().sums
 
 
 def test_where_sharing_hurts_the_blend_does_not():
-    _, ledger = blend_only()
-    assert ledger.levels(list(range(12)), WHOLE)[0] == pytest.approx(25.14, abs=0.1)
+    _, sums = blend_only()
+    assert sums.levels(list(range(12)), WHOLE)[0] == pytest.approx(25.14, abs=0.1)
 
 
 def test_the_blend_shields_the_others_from_a_stuck_sensor_which_is_named():
-    recording, ledger = blend_only({"kind": "stuck", "node": 0, "round": 5256, "value": 9999})
-    assert db(np.nanmean([ledger.curve("mse", [k])[1][5256:] for k in range(1, 12)])) == pytest.approx(25.12, abs=0.1)
+    recording, sums = blend_only({"kind": "stuck", "node": 0, "round": 5256, "value": 9999})
+    assert db(np.nanmean([sums.curve("mse", [k])[1][5256:] for k in range(1, 12)])) == pytest.approx(25.12, abs=0.1)
     assert [bool(notes["stuck"]) for notes in recording.sensor_notes()] == [True] + [False] * 11

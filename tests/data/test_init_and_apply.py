@@ -9,7 +9,8 @@ import pytest
 
 import lmsnet
 import recordings
-from lmsnet import examples, scaffold
+from lmsnet import examples
+from lmsnet.workflows import scaffold
 from support import cli, summary
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import lmsnet
+from lmsnet.engines.events import VirtualNetwork
 from lmsnet.experiment.study import resolve
-from lmsnet.simulator.network import VirtualNetwork
 from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.settings import Data
 from lmsnet_node.sources.lines import Lines

@@ -12,9 +12,10 @@ import pandas as pd
 import pytest
 
 import lmsnet
-from lmsnet import BadInput, scaffold
+from lmsnet import BadInput
 from lmsnet.cli.options import data_settings
 from lmsnet.experiment.study import resolve
+from lmsnet.workflows import scaffold
 from lmsnet_node import limits
 from support import cli
 

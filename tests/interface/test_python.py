@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 import lmsnet
 from lmsnet import examples
 from lmsnet.experiment.study import resolve
-from lmsnet.results.folder import RunFolder
+from lmsnet.store.folder import RunFolder
 from oracles import network
 from support import cli, s8, save, summary
 

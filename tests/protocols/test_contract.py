@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lmsnet
-from lmsnet.simulator.network import VirtualNetwork
+from lmsnet.engines.events import VirtualNetwork
 from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.settings.method import FILTERS
 from schedules import check_schedule

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import lmsnet
+from lmsnet.engines.events import VirtualNetwork
 from lmsnet.experiment.study import resolve
-from lmsnet.simulator.network import VirtualNetwork
 from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.protocols.channel import Channel
 from lmsnet_node.protocols.messages import STEPS_PER_ROUND
@@ -30,7 +30,7 @@ class EverySeventh(Channel):
 
 class Lossy(NetworkAssembly):
     def channel(self, member):
-        return EverySeventh(member, [], self.chance)
+        return EverySeventh(member, [], self.seeds)
 
 
 @pytest.mark.parametrize(

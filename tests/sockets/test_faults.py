@@ -39,7 +39,7 @@ def test_every_protocol_survives_a_kill_and_takes_the_node_back():
         assert column(method, "boots") == [2] + [1] * 7, name
         assert method.summary["longest_stall_s"] <= 0.3, name
         assert lost(method) == {0}, name
-        assert [fault["kind"] for fault in method.course.faults] == ["kill", "restart"]
+        assert [fault["kind"] for fault in method.run.faults] == ["kill", "restart"]
 
 
 @pytest.mark.parametrize("protocol", ["atc", "incremental", "dlms-bridge", "center"])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import lmsnet
-from lmsnet.results.ledger import plotted_width
+from lmsnet.results.error_sums import plotted_width
 from support import cli, free_ports, s8, save, summary
 
 SMALL = s8(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lmsnet.basics.validation import validate
 from lmsnet.data.sensors import select
 from lmsnet.data.sheets import Sheet
 from lmsnet.data.survey.columns import Columns, find_target, require_wide
@@ -14,7 +15,6 @@ from lmsnet.data.survey.layout import MANY_REPEATS, find_layout, repeat_share
 from lmsnet.data.survey.markers import find_markers
 from lmsnet.data.survey.time_columns import find_time
 from lmsnet.data.times import read_times
-from lmsnet.experiment.validation import validate
 from lmsnet_node.errors import require, setting
 from lmsnet_node.settings import Data
 from lmsnet_node.settings.data import WIDE_COLUMN

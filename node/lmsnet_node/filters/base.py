@@ -7,14 +7,14 @@ import numpy as np
 from lmsnet_node.arrays import Array, Shape, dot
 from lmsnet_node.errors import require
 from lmsnet_node.filters.partial import Selector
-from lmsnet_node.memory import Remembering
+from lmsnet_node.memory import Checkpointed
 
 
 def require_forgetting(forgetting: float) -> None:
     require(0 < forgetting <= 1, f"forgetting is {forgetting}; it must be above 0 and at most 1")
 
 
-class Filter(Remembering):
+class Filter(Checkpointed):
     """Learns d = u.w (no conjugate) from samples. A new filter overrides `adapt`.
 
     The *state* is one vector, which protocols send, average and hand back; for most filters it is w.

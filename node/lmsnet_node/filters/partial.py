@@ -8,11 +8,11 @@ import numpy as np
 
 from lmsnet_node.arrays import Array, power
 from lmsnet_node.errors import require_range
-from lmsnet_node.memory import Remembering
-from lmsnet_node.streams import Chance
+from lmsnet_node.memory import Checkpointed
+from lmsnet_node.streams import Seeds
 
 
-class Selector(Remembering):
+class Selector(Checkpointed):
     counters = ("t",)
 
     def __init__(self, updated_taps: int) -> None:
@@ -55,7 +55,7 @@ class Stochastic(Selector):
 
     def __init__(self, updated_taps: int, draws: Any = None) -> None:
         super().__init__(updated_taps)
-        self.draw = (Chance(seed=1).uniform("partial") if draws is None else draws).__getitem__
+        self.draw = (Seeds(seed=1).uniform("partial") if draws is None else draws).__getitem__
 
     def mask(self, u: Array, blocks: int) -> Any:
         chosen = np.floor(blocks * np.asarray(self.draw(self.t)))

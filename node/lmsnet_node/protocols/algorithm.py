@@ -4,7 +4,7 @@ from collections.abc import Collection, Generator, Sequence
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
-from lmsnet_node.memory import Remembering
+from lmsnet_node.memory import Checkpointed
 from lmsnet_node.protocols.learner import Learner
 from lmsnet_node.protocols.messages import Payload
 from lmsnet_node.protocols.neighbourhood import Neighbourhood
@@ -16,7 +16,7 @@ Heard = dict[NodeId, Payload]  # in the order of `expects`, so that arrival orde
 Round = Generator[Exchange, Heard, Array]
 
 
-class Algorithm(Remembering):
+class Algorithm(Checkpointed):
     is_replayable = False  # one exchange a round, and nothing else depends on timing
 
     def __init__(self, learner: Learner, neighbourhood: Neighbourhood) -> None:

@@ -8,14 +8,14 @@ from msgspec.structs import replace
 from lmsnet_node.graph import NodeId
 from lmsnet_node.protocols.messages import STEPS_PER_ROUND, Payload
 from lmsnet_node.settings import Fault
-from lmsnet_node.streams import BLOCK, Chance, Stream
+from lmsnet_node.streams import BLOCK, Seeds, Stream
 
 
 class Channel:
     """All links into one member."""
 
-    def __init__(self, receiver: NodeId, faults: Sequence[Fault], chance: Chance) -> None:
-        self._receiver, self._faults, self._chance = receiver, faults, chance
+    def __init__(self, receiver: NodeId, faults: Sequence[Fault], seeds: Seeds) -> None:
+        self._receiver, self._faults, self._seeds = receiver, faults, seeds
         self._by_sender: dict[NodeId, list[Fault]] = {}
         self._reached: dict[NodeId, tuple[int, int]] = {}  # each sender's boot and furthest round
         self._streams: dict[tuple[NodeId, int], Stream] = {}
@@ -50,9 +50,9 @@ class Channel:
         if key not in self._streams:
             name = fault.kind, self._receiver, *key
             if fault.kind == "loss" or data.vector is None:
-                self._streams[key] = self._chance.uniform(*name, per_trial=False)
+                self._streams[key] = self._seeds.uniform(*name, per_trial=False)
             else:
                 shape, is_complex = data.vector.shape, data.vector.dtype.kind == "c"
                 length = min(max(16_384 // prod(shape), 1), BLOCK)
-                self._streams[key] = self._chance.normal(*name, width=shape[-1:], length=length, complex_=is_complex)
+                self._streams[key] = self._seeds.normal(*name, width=shape[-1:], length=length, complex_=is_complex)
         return self._streams[key]

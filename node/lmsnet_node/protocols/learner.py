@@ -7,14 +7,14 @@ import numpy as np
 from lmsnet_node.arrays import Array, Shape, all_finite, dot, inner, power
 from lmsnet_node.errors import Diverged
 from lmsnet_node.filters import Filter
-from lmsnet_node.memory import Remembering
+from lmsnet_node.memory import Checkpointed
 from lmsnet_node.sources.samples import Samples
 
 RUNAWAY = 1e8  # squared error over the power of the data: 80 dB
 UNSTABLE_DB = 20  # the same for a steady error, judged when the run is over
 
 
-class Learner(Remembering):
+class Learner(Checkpointed):
     refused_rows: Any = 0.0  # of several trials, the mean
 
     def __init__(self, filter: Filter, shape: Shape, taps: int, dtype: type) -> None:

@@ -6,7 +6,7 @@ from math import inf
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
-from lmsnet_node.memory import Memory, Remembering
+from lmsnet_node.memory import Checkpointed, Memory
 from lmsnet_node.protocols.channel import Channel
 from lmsnet_node.protocols.learner import Learner
 from lmsnet_node.protocols.messages import FINISHED, STEPS_PER_ROUND, Outcome, Payload, Snapshot, message_bytes
@@ -37,7 +37,7 @@ class Member(Presence):
     `due_at` and `review_at`. It then records `events`, sends `outbox` (in that order) and takes `outcomes`.
     """
 
-    def __init__(self, parts: Parts, remembered: Remembering, startup_rounds: int, now: float) -> None:
+    def __init__(self, parts: Parts, remembered: Checkpointed, startup_rounds: int, now: float) -> None:
         super().__init__(parts.plan, parts.id, parts.boot, parts.channel, parts.learner.state.shape, now)
         self.learner, self.source, self.remembered = parts.learner, parts.source, remembered
         self.timetable = Timetable(parts.plan.run.rate_hz, startup_rounds)
@@ -57,13 +57,13 @@ class Member(Presence):
         """Set `snapshot` now, or else when the present round ends."""
         self._wants_snapshot = self.is_mid_round
         if not self.is_mid_round:
-            of_source = {SOURCE: self.source.save()} if isinstance(self.source, Remembering) else {}
+            of_source = {SOURCE: self.source.save()} if isinstance(self.source, Checkpointed) else {}
             self.snapshot = Snapshot(self.round, self.learner.model, self.remembered.save() | of_source)
 
     def resume(self, round_: int, memory: Memory) -> None:
         """Start from a saved model. Running neighbours will still override its round and shared state."""
         self.remembered.load(memory)
-        if isinstance(self.source, Remembering) and SOURCE in memory:
+        if isinstance(self.source, Checkpointed) and SOURCE in memory:
             self.source.load(memory[SOURCE])
         self.round, self.step = round_, round_ * STEPS_PER_ROUND - 1
 

@@ -8,7 +8,7 @@ from lmsnet_node.arrays import Array
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.protocols.messages import Facts
 from lmsnet_node.settings import Motion, Plan
-from lmsnet_node.streams import Chance
+from lmsnet_node.streams import Seeds
 
 ROUNDS_PER_MOVE = 10
 
@@ -58,7 +58,7 @@ class Neighbourhood:
 
 def positions(motion: Motion, nodes: int, seed: int, round_: int) -> Array:
     """(nodes, 2). Every node works out every path from the seed, so none waits for one out of range."""
-    x, y, turn = Chance(seed).generator("motion").random((3, nodes))
+    x, y, turn = Seeds(seed).generator("motion").random((3, nodes))
     heading = np.array([np.cos(2 * np.pi * turn), np.sin(2 * np.pi * turn)])
     unfolded = np.array([x, y]) + motion.speed * round_ * heading
     return (1 - abs(unfolded % 2 - 1)).T

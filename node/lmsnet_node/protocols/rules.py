@@ -7,7 +7,7 @@ import numpy as np
 
 from lmsnet_node.arrays import Array, inner, power
 from lmsnet_node.graph import NodeId
-from lmsnet_node.memory import Remembering
+from lmsnet_node.memory import Checkpointed
 from lmsnet_node.protocols.messages import Facts
 from lmsnet_node.protocols.neighbourhood import View
 from lmsnet_node.sources.samples import Samples
@@ -51,7 +51,7 @@ class Voice(NamedTuple):
     side: Any = None  # what that node's rule returned from `observe`
 
 
-class Rule(Remembering):
+class Rule(Checkpointed):
     """A rule that is asked in every round. A new rule overrides `weights`."""
 
     wants_weights = True  # if not, a voice's estimate is the shared state as it is, which costs nothing
@@ -68,7 +68,7 @@ class Rule(Remembering):
         """Forget whatever is tied to the neighbours' past."""
 
 
-class Flatness(Remembering):
+class Flatness(Checkpointed):
     """Finds a flat-lined sensor. Its errors vanish, so to a learnt rule it would look perfect."""
 
     SAMPLES = 4

@@ -42,7 +42,7 @@ class Ending(NamedTuple):
     reason: str = ""
 
 
-def live_once(
+def run_node(
     assembly: Assembly,
     node: NodeId,
     wiring: Wiring,

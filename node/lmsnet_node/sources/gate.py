@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from lmsnet_node.arrays import Array
-from lmsnet_node.memory import Remembering
+from lmsnet_node.memory import Checkpointed
 
 # A reading's verdict. An impossible reading is a wild one that cannot be a measurement, so it is not scored either.
 SOUND, STUCK, WILD, IMPOSSIBLE = range(4)
@@ -21,7 +21,7 @@ SHIFT_READINGS = 4
 STUCK_CHANCE = 1e-9
 
 
-class Gate(Remembering):
+class Gate(Checkpointed):
     """Judges readings of shape (steps, columns), where NaN is missing. Each column stands alone.
 
     A column has a centre, which follows its readings, and a reach, its largest recent distance from the centre.

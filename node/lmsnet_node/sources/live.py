@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput
-from lmsnet_node.memory import Memory, Remembering
+from lmsnet_node.memory import Checkpointed, Memory
 from lmsnet_node.settings import Data
 from lmsnet_node.settings.plan import LIVE_SAMPLES_PER_ROUND
 from lmsnet_node.sources.gate import IMPOSSIBLE, PRIMING_CHANGES, STUCK, WILD, Gate
@@ -19,7 +19,7 @@ from lmsnet_node.sources.recorded import Recorded
 from lmsnet_node.sources.samples import Samples
 
 
-class Live(Remembering):
+class Live(Checkpointed):
     """A round takes whatever has arrived, so a slow sensor holds nobody up. Memory is bounded by the queue."""
 
     def __init__(self, data: Data, guard: bool, warn: Callable[[str], None]) -> None:

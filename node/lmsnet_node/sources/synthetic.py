@@ -11,7 +11,7 @@ from lmsnet_node.settings import Fault, Signal
 from lmsnet_node.sources.gate import PRIMING_CHANGES, SOUND, Gate
 from lmsnet_node.sources.samples import Samples
 from lmsnet_node.sources.sensor_faults import distort
-from lmsnet_node.streams import BLOCK, Chance, Stream
+from lmsnet_node.streams import BLOCK, Seeds, Stream
 
 CHUNK_NUMBERS = 65_536  # small enough to stay in the processor's cache
 
@@ -21,11 +21,11 @@ Chunk = tuple[Array, Array, Array | None, Array | None]  # u, d, noise, truth: t
 class Scene:
     """One node's view of a signal. `make(start)` gives the `length` samples from `start`."""
 
-    def __init__(self, signal: Signal, node: int, chance: Chance, length: int, per_round: int) -> None:
-        self.signal, self.node, self.chance = signal, node, chance
+    def __init__(self, signal: Signal, node: int, seeds: Seeds, length: int, per_round: int) -> None:
+        self.signal, self.node, self.seeds = signal, node, seeds
         self.length, self.per_round, self.taps = length, per_round, signal.length
-        self._noise = chance.normal("noise", node, complex_=signal.is_complex)
-        self._impulses = chance.uniform("impulses", node)
+        self._noise = seeds.normal("noise", node, complex_=signal.is_complex)
+        self._impulses = seeds.uniform("impulses", node)
         self.prepare()
 
     def prepare(self) -> None:
@@ -43,7 +43,7 @@ class Scene:
 
     def snapshots(self, *key: object, width: int) -> Stream:
         complex_ = self.signal.is_complex
-        return self.chance.normal(*key, width=(width,), length=self.length, complex_=complex_)
+        return self.seeds.normal(*key, width=(width,), length=self.length, complex_=complex_)
 
 
 class Identification(Scene):
@@ -58,7 +58,7 @@ class Identification(Scene):
         if not signal.delay_line:
             self._input = self.snapshots("input", self.node, width=self.taps)
             return
-        self._input = self.chance.normal("input", self.node, complex_=signal.complex)
+        self._input = self.seeds.normal("input", self.node, complex_=signal.complex)
         if signal.input_ar:
             self._input = self._input.filtered(ar_response([signal.input_ar]) * (1 - signal.input_ar**2) ** 0.5)
 
@@ -69,7 +69,7 @@ class Identification(Scene):
         else:
             u = self._input.read(start, stop)
             u = u if (self._gain == 1).all() else u * self._gain
-        time = np.arange(start, stop).reshape(-1, *[1] * len(self.chance.shape))
+        time = np.arange(start, stop).reshape(-1, *[1] * len(self.seeds.shape))
         noise = self.noise(start, stop)
         if signal.tone is not None:
             noise = noise + np.sin(2 * np.pi * signal.tone * time)
@@ -95,7 +95,7 @@ class Equalisation(Scene):
 
     def prepare(self) -> None:
         channel = self.signal.vector("channel", self.node)
-        coins = self.chance.uniform("symbols", self.node)
+        coins = self.seeds.uniform("symbols", self.node)
         self._symbols = Stream(BLOCK, lambda index: np.where(coins.block(index) < 0.5, -1.0, 1.0))
         self._received = self._symbols.filtered(channel)
         self._delay = (self.taps + len(channel)) // 2 - 1 if self.signal.delay is None else self.signal.delay
@@ -112,7 +112,7 @@ class Prediction(Scene):
     def prepare(self) -> None:
         signal = self.signal
         response = np.convolve(ar_response(signal.ar), signal.vector("channel", self.node))
-        source = self.chance.normal("source", "shared" if signal.shared_source else self.node)
+        source = self.seeds.normal("source", "shared" if signal.shared_source else self.node)
         self._heard = source.filtered(response * signal.number("input_var", self.node) ** 0.5)
 
     def make(self, start: int) -> Chunk:
@@ -139,7 +139,7 @@ class Beamforming(Scene):
         return u, sources[..., 0], None, None
 
 
-SCENES: dict[str, Callable[[Signal, int, Chance, int, int], Scene]] = {
+SCENES: dict[str, Callable[[Signal, int, Seeds, int, int], Scene]] = {
     "identification": Identification,
     "equalisation": Equalisation,
     "prediction": Prediction,
@@ -157,14 +157,14 @@ class Synthetic:
         self,
         signal: Signal,
         node: int,
-        chance: Chance,
+        seeds: Seeds,
         per_round: int = 1,
         faults: Sequence[Fault] = (),
         guard: bool = False,
     ) -> None:
-        numbers_per_round = prod(chance.shape) * signal.length * per_round
+        numbers_per_round = prod(seeds.shape) * signal.length * per_round
         self._rounds = min(max(CHUNK_NUMBERS // numbers_per_round, 1), BLOCK)
-        self.scene = SCENES[signal.kind](signal, node, chance, self._rounds * per_round, per_round)
+        self.scene = SCENES[signal.kind](signal, node, seeds, self._rounds * per_round, per_round)
         self._faults, self._is_guarded = faults, guard and bool(faults or signal.impulse_rate)
         self._index = -1
         self._chunk: list[Samples] = []
@@ -181,7 +181,7 @@ class Synthetic:
         start = index * scene.length
         u, d, noise, truth = scene.make(start)
         for fault in self._faults:
-            clean, d = d, distort(d, start, scene.per_round, fault, scene.chance)
+            clean, d = d, distort(d, start, scene.per_round, fault, scene.seeds)
             noise = None if noise is None else noise + d - clean
         return u, d, noise, truth
 

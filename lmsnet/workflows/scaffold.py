@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import tomli_w
 
 from lmsnet import examples
-from lmsnet.text import counted
+from lmsnet.basics.text import counted
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.runtime.files import write_whole
 from lmsnet_node.settings.data import DEFAULT_LAGS, WIDE_COLUMN, Data
@@ -74,9 +74,9 @@ def from_files(
     patterns: Sequence[str], target: str | None, given: dict[str, Any], out: Path | None
 ) -> tuple[Path, str]:
     """Also returns what was found, in words. Nothing is written unless the files can be read."""
+    from lmsnet.basics.validation import validate
     from lmsnet.data.reading import as_recording, find_files, open_sheets
     from lmsnet.data.survey import survey
-    from lmsnet.experiment.validation import validate
 
     path = _destination(out, "experiment.toml")
     paths = [found.absolute() for found in find_files(patterns, Path())]

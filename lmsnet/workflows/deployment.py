@@ -5,8 +5,8 @@ from pathlib import Path
 
 import tomli_w
 
-from lmsnet.by_hand import Wishes, set_up
 from lmsnet.experiment.definition import Experiment
+from lmsnet.workflows.by_hand import NodeOptions, set_up
 from lmsnet_deploy.hosts import Host, Hosts
 from lmsnet_deploy.ssh import Ssh
 from lmsnet_deploy.units import unit
@@ -31,7 +31,7 @@ def write_units(
         nodes = hosts.default_nodes()
         require(nodes == list(range(len(nodes))), f"the hosts file places the nodes {nodes}; number them from 0")
         experiment = experiment.set("network.nodes", len(nodes))
-    plan = set_up(Wishes(0, {}, {"method": {}}, experiment, method, data="-" if reader else None)).plan
+    plan = set_up(NodeOptions(0, {}, {"method": {}}, experiment, method, data="-" if reader else None)).plan
     settings = {key: table for key, table in experiment.only([plan.method.title]).raw.items() if key != "fault"}
     placed = [(host, share) for host, share in zip(hosts.host, hosts.place(plan.members), strict=True) if share]
     addresses = {

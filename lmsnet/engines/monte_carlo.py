@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from lmsnet.results.course import Course
-from lmsnet.simulator.batch import Batch
+from lmsnet.engines.batch import Batch
+from lmsnet.results.method_run import MethodRun
 from lmsnet_node import limits
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.settings import Plan
@@ -45,8 +45,8 @@ def simulate_all(
     progress: Callable[[float], None] = lambda share: None,
     workers: int | None = None,
     scheduler: str | None = None,
-) -> Iterator[Course]:
-    """One course per task, in order. `progress` gets each further share of the whole."""
+) -> Iterator[MethodRun]:
+    """One run per task, in order. `progress` gets each further share of the whole."""
     groups = [
         [Batch(plan, index, size, code, recording) for index, size in enumerate(batch_sizes(plan))]
         for plan, code, recording in tasks
@@ -63,14 +63,14 @@ def simulate_all(
 @contextmanager
 def _results(
     batches: list[Batch], progress: Callable[[float], None], workers: int | None, scheduler: str | None
-) -> Iterator[Iterator[Course]]:
+) -> Iterator[Iterator[MethodRun]]:
     work = sum(len(b.plan.members) * (b.plan.run.rounds or 0) * (1 + b.trials / 100) for b in batches)
     if not scheduler and (workers == 1 or len(batches) == 1 or (work < WORTH_A_PROCESS and not workers)):
         yield (batch.run(progress) for batch in batches)
         return
     import joblib
 
-    def reported(results: Iterator[Course]) -> Iterator[Course]:
+    def reported(results: Iterator[MethodRun]) -> Iterator[MethodRun]:
         for result in results:
             progress(1.0)
             yield result

@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from lmsnet.engines.monte_carlo import require_bounded_time, simulate_all
+from lmsnet.engines.replay import REPLAYABLE, Replay, read_sessions
 from lmsnet.experiment.definition import Experiment
 from lmsnet.experiment.study import Study, resolve
-from lmsnet.progress import Progress
-from lmsnet.results.folder import NOT_OWN, RunFolder
-from lmsnet.results.predicted import predicted_course
-from lmsnet.results.publishing import publish
-from lmsnet.results.result import PREDICTED, REPLAYED, SIMULATED, Result, course_file
-from lmsnet.simulator.monte_carlo import require_bounded_time, simulate_all
-from lmsnet.simulator.replay import REPLAYABLE, Replay, read_stints
+from lmsnet.results.predicted import predicted_run
+from lmsnet.results.result import PREDICTED, REPLAYED, SIMULATED, run_file
+from lmsnet.store.folder import NOT_OWN, RunFolder
+from lmsnet.workflows.progress import Progress
+from lmsnet.workflows.publishing import Result, publish
 from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_deploy.folder import CONTROL
 from lmsnet_node import limits
@@ -50,7 +50,7 @@ class Task:
 
     def prepare_run(self, kind: str = "run", hosts_file: Path | None = None) -> RunFolder:
         require(sys.platform == "linux", f"{kind} needs Linux; on this machine, use simulate or predict")
-        from lmsnet.hosts_file import load_hosts, require_ready
+        from lmsnet.workflows.hosts_file import load_hosts, require_ready
 
         hosts = hosts_file and load_hosts(hosts_file)
         (study,) = self._studies(on_lan=bool(hosts))
@@ -89,12 +89,12 @@ class Task:
     def predict(self, sweep: tuple[str, list[Any]] | None = None, best_step: bool = False) -> Result:
         folder = RunFolder.create(self.out, "predict", self._studies(sweep), sweep)
         for entry in folder.entries:
-            predicted_course(entry.plan, True, best_step).write(course_file(entry, PREDICTED))
+            predicted_run(entry.plan, True, best_step).write(run_file(entry, PREDICTED))
         return publish(Result(folder), self.with_report)
 
 
 def attend(folder: RunFolder, progress: Progress, with_report: bool) -> Result:
-    from lmsnet.launch import Launch
+    from lmsnet.workflows.launch import Launch
 
     launch = Launch(folder, trust=True)
     with launch.attending():
@@ -121,13 +121,11 @@ def _simulate(
     tasks = [(entry.plan, code, entry.recording()) for entry in folder.entries]
     problem = None
     try:
-        for entry, course in zip(
-            folder.entries, simulate_all(tasks, progress.advance, workers, scheduler), strict=True
-        ):
-            course.write(course_file(entry, SIMULATED))
-            for node, fate in course.fates.items():
-                if fate.status == "crashed" and not problem:
-                    text = f"{entry.name}: {label(node)} crashed in round {fate.round}:\n{fate.reason}"
+        for entry, run in zip(folder.entries, simulate_all(tasks, progress.advance, workers, scheduler), strict=True):
+            run.write(run_file(entry, SIMULATED))
+            for node, node_result in run.node_results.items():
+                if node_result.status == "crashed" and not problem:
+                    text = f"{entry.name}: {label(node)} crashed in round {node_result.round}:\n{node_result.reason}"
                     problem = {"kind": "crashed", "text": text}
     except KeyboardInterrupt:
         return {"kind": "interrupted", "text": "stopped by Ctrl-C; methods that were complete are kept"}
@@ -139,14 +137,14 @@ def _simulate(
 def _predict_beside(folder: RunFolder, most_nodes: int = THEORY_BESIDE_UP_TO) -> None:
     for entry in folder.entries:
         if len(entry.sensors) <= most_nodes:
-            predicted_course(entry.plan).write(course_file(entry, PREDICTED))
+            predicted_run(entry.plan).write(run_file(entry, PREDICTED))
 
 
 def gather(folder: RunFolder, trust: bool) -> Result:
     """The result as it stands, with any logs that are still on hosts."""
     if not (folder.path / CONTROL).exists():
         return Result(folder)
-    from lmsnet.launch import Launch
+    from lmsnet.workflows.launch import Launch
 
     return Launch(folder, trust).gather()
 
@@ -162,7 +160,7 @@ def replay(
         require_choice("method", name, measured)
     chosen = []
     for name in names or measured:
-        protocol, status = measured[name].plan.method.protocol, measured[name].course.status
+        protocol, status = measured[name].plan.method.protocol, measured[name].run.status
         if protocol not in REPLAYABLE or status in ("not run", "running"):
             why = f"it is {status}" if protocol in REPLAYABLE else f"only {', '.join(REPLAYABLE)} can be replayed"
             progress.say(f"{name} is left out: {why}")
@@ -175,13 +173,13 @@ def replay(
         f"replaying {source.path} would run {', '.join(classes)}, and {NOT_OWN}. Read its {CODE}/ folder and "
         "its plans; if you trust them, add --trust",
     )
-    courses = []
+    runs = []
     for method in chosen:
         entry, plan = method.entry, method.plan
-        stints = [stint for node in plan.layout.nodes for stint in read_stints(node, entry.job.member(node))]
-        again = Replay(NetworkAssembly(plan, source.path / CODE), stints, dict(enumerate(entry.recording())))
-        courses.append(again.run(method.course))
+        sessions = [session for node in plan.layout.nodes for session in read_sessions(node, entry.job.member(node))]
+        again = Replay(NetworkAssembly(plan, source.path / CODE), sessions, dict(enumerate(entry.recording())))
+        runs.append(again.run(method.run))
     folder = source.derive(out, "replay", [method.name for method in chosen])
-    for entry, course in zip(folder.entries, courses, strict=True):
-        course.write(course_file(entry, REPLAYED))
+    for entry, run in zip(folder.entries, runs, strict=True):
+        run.write(run_file(entry, REPLAYED))
     return publish(Result(folder), with_report)

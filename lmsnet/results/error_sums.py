@@ -17,7 +17,7 @@ PLOTTED_POINTS = 250
 
 
 @dataclass
-class Ledger:
+class ErrorSums:
     """The last row of each array is the coordinator's, so that its id of -1 indexes it."""
 
     bounds: Array  # rounds per point, and the rounds at which steady state and recall begin
@@ -27,13 +27,13 @@ class Ledger:
     stalls: Array  # (members,)
 
     @classmethod
-    def of(cls, plan: Plan, reached: int | None = None) -> "Ledger":
+    def of(cls, plan: Plan, reached: int | None = None) -> "ErrorSums":
         """If the run ended early, the default start of the steady state is half-way to the round it `reached`."""
         steady_from = plan.steady_from or 0
         if reached and plan.run.steady_from is None:
             steady_from = min(steady_from, reached // 2)
         rounds, members = plan.run.rounds or 1, len(plan.layout.nodes) + 1
-        width = _ledger_width(plan)
+        width = _sums_width(plan)
         return cls(
             np.array([width, steady_from, plan.run.training_rounds]),
             np.zeros((2, members, -(-rounds // width), len(METRICS))),
@@ -62,7 +62,7 @@ class Ledger:
         self.counts[member] += len(rows), *rows[:, tally.MISSED : tally.SAMPLES].sum(axis=0)
         self.stalls[member] = max(self.stalls[member], rows[:, tally.WAIT].max(initial=0))
 
-    def merge(self, other: "Ledger", share: float) -> None:
+    def merge(self, other: "ErrorSums", share: float) -> None:
         """Average with another batch, which makes up `share` of all trials so far."""
         for name in ("curves", "windows", "counts"):
             setattr(self, name, (1 - share) * getattr(self, name) + share * getattr(other, name))
@@ -90,15 +90,15 @@ class Ledger:
         return {key.name: getattr(self, key.name) for key in fields(self)}
 
 
-def _ledger_width(plan: Plan) -> int:
-    """Rounds per point of a ledger's curves."""
+def _sums_width(plan: Plan) -> int:
+    """Rounds per point of a sums's curves."""
     return -(-(plan.run.rounds or 1) * (len(plan.layout.nodes) + 1) // MOST_CELLS)
 
 
 def plotted_width(plan: Plan) -> int:
-    """Rounds per point of a figure: a multiple of the ledger's own."""
+    """Rounds per point of a figure: a multiple of the sums's own."""
     rounds = plan.run.rounds or 1
-    width = _ledger_width(plan)
+    width = _sums_width(plan)
     return width * -(-rounds // (PLOTTED_POINTS * width))
 
 

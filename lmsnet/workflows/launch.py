@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 
-from lmsnet.progress import Progress
-from lmsnet.results.folder import MANIFEST, NOT_OWN, Entry, RunFolder
-from lmsnet.results.result import Result
-from lmsnet_deploy.crew import Crew
+from lmsnet.store.folder import MANIFEST, NOT_OWN, Entry, RunFolder
+from lmsnet.workflows.progress import Progress
+from lmsnet.workflows.publishing import Result
+from lmsnet_deploy.cluster import Cluster
 from lmsnet_deploy.folder import CONTROL
 from lmsnet_deploy.hosts import Host, Hosts
 from lmsnet_deploy.locks import hold, is_held
@@ -47,8 +47,8 @@ class Launch:
     def started(self) -> list[Entry]:
         return [entry for entry in self.folder.entries if entry.job.control.exists()]
 
-    def crew(self, entry: Entry) -> "closing[Crew]":
-        return closing(Crew(entry.job, self._lan))
+    def cluster(self, entry: Entry) -> "closing[Cluster]":
+        return closing(Cluster(entry.job, self._lan))
 
     def current(self) -> Entry:
         if started := self.started():
@@ -61,15 +61,15 @@ class Launch:
             if self._stop.exists():
                 break
             entry.job.control.mkdir(parents=True)
-            with self.crew(entry) as crew:
+            with self.cluster(entry) as cluster:
                 try:
-                    unreachable = crew.start()
+                    unreachable = cluster.start()
                     if unreachable and index == 0:
-                        crew.stop()
+                        cluster.stop()
                         return {"kind": "refused", "text": "\n".join(unreachable.values())}
-                    overview = crew.attend(partial(progress.show, entry), self._stop.exists)
+                    overview = cluster.attend(partial(progress.show, entry), self._stop.exists)
                 except KeyboardInterrupt:
-                    crew.stop()
+                    cluster.stop()
                     return {"kind": "interrupted", "text": "stopped by Ctrl-C; the figures cover the rounds so far"}
                 finally:
                     progress.clear()
@@ -77,24 +77,24 @@ class Launch:
                     return overview.problem | {"text": f"{entry.name}: {overview.problem['text']}"}
                 if not overview.members and overview.unreachable:
                     break
-                self._collect(entry, crew)
+                self._collect(entry, cluster)
         return None
 
     def request_stop(self) -> None:
         """Of this method and all that would follow."""
         entry = self.current()
         self._stop.touch()
-        with self.crew(entry) as crew:
-            crew.stop()
+        with self.cluster(entry) as cluster:
+            cluster.stop()
 
-    def _collect(self, entry: Entry, crew: Crew) -> tuple[dict[int, str], dict[str, str]]:
+    def _collect(self, entry: Entry, cluster: Cluster) -> tuple[dict[int, str], dict[str, str]]:
         """Returns the members that are still running or out of reach, and the hosts out of reach."""
         if (entry.job.control / COLLECTED).exists():
             return {}, {}
         if self.distrust:
             return dict.fromkeys(entry.plan.members, "unreachable"), {"": self.distrust}
-        overview = crew.look()
-        unreachable = overview.unreachable | crew.collect()
+        overview = cluster.look()
+        unreachable = overview.unreachable | cluster.collect()
         seen = {member["id"]: member["state"] for member in overview.members}
         states = {k: "running" for k, state in seen.items() if state in ("running", "paused")}
         states |= {k: "unreachable" for k in entry.plan.members if k not in seen and unreachable}
@@ -107,8 +107,8 @@ class Launch:
         states = {}
         unreachable: dict[str, str] = {}
         for entry in self.started():
-            with self.crew(entry) as crew:
-                states[entry.name], missing = self._collect(entry, crew)
+            with self.cluster(entry) as cluster:
+                states[entry.name], missing = self._collect(entry, cluster)
             unreachable |= missing
         result = Result(self.folder, states)
         later = f"its logs are still there, and `lmsnet report {self.folder.path}` will collect them"

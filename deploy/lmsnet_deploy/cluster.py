@@ -22,7 +22,7 @@ ALLOWED_STATES = {
 }
 
 
-class Crew:
+class Cluster:
     def __init__(self, job: Job, lan: Lan | None) -> None:
         self.job, self._lan = job, lan
         self._sites: list[Site] = lan.sites(job) if lan else [ThisMachine()]

@@ -17,8 +17,8 @@ import numpy as np
 import tomli_w
 
 from lmsnet.data.refusals import REFUSED, refusal_notes, refusals_csv
-from lmsnet.results.inspection import reading, require_self_contained
-from lmsnet.results.seal import SEAL, is_sealed, seal
+from lmsnet.store.inspection import reading, require_self_contained
+from lmsnet.store.seal import SEAL, is_sealed, seal
 from lmsnet_deploy.folder import CONTROL, FAULTS, PLAN, SAMPLES, Job
 from lmsnet_node import limits, plugins
 from lmsnet_node.errors import BadInput, require, require_range

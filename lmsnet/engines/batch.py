@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from lmsnet.results.course import KEPT_TRIALS, Course, NodeFate
-from lmsnet.results.ledger import Ledger, Spread
-from lmsnet.simulator.network import Process, VirtualNetwork
+from lmsnet.engines.events import Process, VirtualNetwork
+from lmsnet.results.error_sums import ErrorSums, Spread
+from lmsnet.results.method_run import KEPT_TRIALS, MethodRun, NodeResult
 from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
@@ -29,7 +29,7 @@ class Batch:
     code: Path | None = None
     recording: Sequence[Recorded] = ()
 
-    def run(self, progress: Callable[[float], None] | None = None) -> Course:
+    def run(self, progress: Callable[[float], None] | None = None) -> MethodRun:
         # Unless a fault is timed, the pace changes no number, and a slow one would cost heartbeats.
         plan = self.plan if self.plan.has_timed_faults else replace(self.plan, run=replace(self.plan.run, rate_hz=0))
         # A single trial has no leading axis, and so does the very arithmetic of a real node.
@@ -37,13 +37,13 @@ class Batch:
         meter = Meter(plan, self.trials, progress)
         network = VirtualNetwork(assembly, meter.drain, dict(enumerate(self.recording)))
         network.run()
-        fates = {k: _fate(process, self.trials) for k, process in network.processes.items()}
-        return Course(meter.ledger, fates, network.faults_done, self.trials, meter.spread.moments())
+        node_results = {k: _node_result(process, self.trials) for k, process in network.processes.items()}
+        return MethodRun(meter.sums, node_results, network.faults_done, self.trials, meter.spread.moments())
 
 
 class Meter:
     def __init__(self, plan: Plan, trials: int, progress: Callable[[float], None] | None) -> None:
-        self.ledger, self.spread = Ledger.of(plan), Spread(plan, trials)
+        self.sums, self.spread = ErrorSums.of(plan), Spread(plan, trials)
         self._progress = progress
         self._share = 1 / (len(plan.members) * (plan.run.rounds or 1))
         self._enough = min(max(MEASURED_AT_ONCE // (trials * plan.model.taps * plan.most_samples), 1), 256)
@@ -66,18 +66,18 @@ class Meter:
             if self._progress:
                 self._progress(len(outcomes) * self._share)
         if rows and (is_last or len(rows) * self._enough >= ROWS_AT_ONCE):
-            self.ledger.add(member.id, np.concatenate(rows))
+            self.sums.add(member.id, np.concatenate(rows))
             rows.clear()
 
 
-def _fate(process: Process, trials: int) -> NodeFate:
+def _node_result(process: Process, trials: int) -> NodeResult:
     if not hasattr(process, "member"):
-        return NodeFate(process.state if process.boots else "not run", process.boots, reason=process.reason)
+        return NodeResult(process.state if process.boots else "not run", process.boots, reason=process.reason)
     member = process.member
-    fate = NodeFate(process.state, process.boots, member.round, process.reason, dict(member.dropped))
+    node_result = NodeResult(process.state, process.boots, member.round, process.reason, dict(member.dropped))
     if process.state not in ("diverged", "crashed"):
-        fate.read_learner(member.learner.save())
+        node_result.read_learner(member.learner.save())
         if (model := member.learner.model) is not None:
             weights = model.reshape(trials, -1)
-            fate.weights, fate.by_trial = weights.mean(axis=0), weights[:KEPT_TRIALS]
-    return fate
+            node_result.weights, node_result.by_trial = weights.mean(axis=0), weights[:KEPT_TRIALS]
+    return node_result

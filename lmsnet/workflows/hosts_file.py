@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lmsnet.experiment.validation import read_toml, validate
+from lmsnet.basics.validation import read_toml, validate
 from lmsnet_deploy.checks import examine_all
 from lmsnet_deploy.hosts import Host, Hosts
 from lmsnet_node.errors import require

@@ -39,7 +39,7 @@ def parse_peers(text: str | None, own: NodeId) -> dict[NodeId, Address]:
 
 
 @dataclass
-class Wishes:
+class NodeOptions:
     """What was typed. `options` holds the keys of each table that have an option of their own."""
 
     member: NodeId
@@ -62,13 +62,13 @@ class Setup:
     remarks: list[str]
 
 
-def set_up(wishes: Wishes) -> Setup:
-    tables, folder = _tables(wishes)
-    data, recording = _read(wishes, tables.data, folder)
-    of_all = recording if recording and (len(recording.names) > 1 or not wishes.data) else None
+def set_up(typed_options: NodeOptions) -> Setup:
+    tables, folder = _tables(typed_options)
+    data, recording = _read(typed_options, tables.data, folder)
+    of_all = recording if recording and (len(recording.names) > 1 or not typed_options.data) else None
     if of_all:
-        require_range("--id, for these data,", wishes.member, -1, len(of_all.names) - 1)
-    sensor = max(wishes.member, 0) if of_all else 0
+        require_range("--id, for these data,", typed_options.member, -1, len(of_all.names) - 1)
+    sensor = max(typed_options.member, 0) if of_all else 0
 
     signal, remarks = None, []
     if recording:
@@ -80,56 +80,60 @@ def set_up(wishes: Wishes) -> Setup:
     else:
         model = Model.of(signal := tables.signal or Signal())
     method = tables.method[0].resolved(model.taps, bool(data), by_hand=True)
-    layout = _layout(wishes, tables, method, of_all, folder)
+    layout = _layout(typed_options, tables, method, of_all, folder)
     if signal:
         signal.check_nodes(max(layout.nodes) + 1, exactly=layout.whole)
 
-    run = _run(wishes, tables, method, recording)
+    run = _run(typed_options, tables, method, recording)
     if recording:
         # All nodes must come to the same scaling, so each sees the faults of every sensor that it has the data of.
-        sensors = {k: k for k in range(len(recording.names))} if of_all else {wishes.member: sensor}
+        sensors = {k: k for k in range(len(recording.names))} if of_all else {typed_options.member: sensor}
         recording = recording.with_faults(tables.fault, run, sensors).seen_by(method)
-        if wishes.member != COORDINATOR and (notes := refusal_notes(recording, sensor, recording.trained_steps(run))):
+        if typed_options.member != COORDINATOR and (
+            notes := refusal_notes(recording, sensor, recording.trained_steps(run))
+        ):
             remarks.append(f"not to be learnt: {describe_refusals(notes)}")
     if data and data.scales(method.filter):
         if recording and of_all:
             model = recording.standardized(run)
         else:
             remarks.append(f"{method.filter} runs on raw units here, since a common scaling needs all sensors' data")
-    follows_longest = bool(recording) and tables.run.rounds is None and not wishes.is_endless
-    follows_longest |= wishes.member == COORDINATOR and (tables.run.rounds is None or wishes.is_endless)
+    follows_longest = bool(recording) and tables.run.rounds is None and not typed_options.is_endless
+    follows_longest |= typed_options.member == COORDINATOR and (tables.run.rounds is None or typed_options.is_endless)
     draft = Plan(method, run, layout, model, signal, tables.fault, follows_longest)
     plan, more = soundness.completed(draft, folder, recording)
     require_known_options([method], folder)
     return Setup(plan, data, recording, sensor, folder, remarks + more)
 
 
-def _read(wishes: Wishes, data: Data | None, folder: Path) -> tuple[Data | None, "Recording | None"]:
-    require(data or not wishes.data, "--data needs --target COLUMN, the reading to predict")
-    if data is None or wishes.data == "-":
+def _read(typed_options: NodeOptions, data: Data | None, folder: Path) -> tuple[Data | None, "Recording | None"]:
+    require(data or not typed_options.data, "--data needs --target COLUMN, the reading to predict")
+    if data is None or typed_options.data == "-":
         return data, None
-    require(data.files or wishes.data, "--target needs --data FILE, or --data - for standard input")
+    require(data.files or typed_options.data, "--target needs --data FILE, or --data - for standard input")
     from lmsnet.data.reading import read_recording
 
-    data = replace(data, files=str(Path(wishes.data).absolute())) if wishes.data else data
+    data = replace(data, files=str(Path(typed_options.data).absolute())) if typed_options.data else data
     return data, read_recording(data, folder)
 
 
-def _tables(wishes: Wishes) -> tuple[Tables, Path]:
+def _tables(typed_options: NodeOptions) -> tuple[Tables, Path]:
     """With one method."""
-    options = {table: {k: v for k, v in keys.items() if v is not None} for table, keys in wishes.options.items()}
-    if not (wishes.experiment or wishes.settings):
-        require(not wishes.method, "--method picks a method of a file; add --experiment, or use --protocol")
+    options = {table: {k: v for k, v in keys.items() if v is not None} for table, keys in typed_options.options.items()}
+    if not (typed_options.experiment or typed_options.settings):
+        require(not typed_options.method, "--method picks a method of a file; add --experiment, or use --protocol")
         signal = Signal(**options["signal"]) if options["signal"] else None
         data = Data(**options["data"]) if options["data"] else None
         return Tables(run=Run(**options["run"]), signal=signal, data=data, method=[Method(**options["method"])]), Path()
 
     from lmsnet.experiment.definition import Experiment, parse_setting
 
-    experiment = wishes.experiment or Experiment()
-    experiment = experiment.only([wishes.method or _default_method(experiment, options["method"].get("protocol"))])
+    experiment = typed_options.experiment or Experiment()
+    experiment = experiment.only(
+        [typed_options.method or _default_method(experiment, options["method"].get("protocol"))]
+    )
     pairs = [(f"{table}.{key}", value) for table, keys in options.items() for key, value in keys.items()]
-    for key, value in [*pairs, *map(parse_setting, wishes.settings)]:
+    for key, value in [*pairs, *map(parse_setting, typed_options.settings)]:
         experiment = experiment.set(key, value)
     return experiment.tables(), experiment.folder
 
@@ -142,13 +146,15 @@ def _default_method(experiment: "Experiment", protocol: str | None) -> str:
     return (matching or sharing or [methods[0][0]])[0]
 
 
-def _layout(wishes: Wishes, tables: Tables, method: Method, recording: "Recording | None", folder: Path) -> Layout:
+def _layout(
+    typed_options: NodeOptions, tables: Tables, method: Method, recording: "Recording | None", folder: Path
+) -> Layout:
     """The experiment's network if it has one, else this member and its peers."""
-    member, listed = wishes.member, sorted(wishes.peers.keys() - {COORDINATOR})
+    member, listed = typed_options.member, sorted(typed_options.peers.keys() - {COORDINATOR})
     needs_graph = method.protocol == "dlms-bridge" or method.weights == "max-degree"
     # Live sensors cannot be counted from files, so a topology alone does not make a graph.
-    has_graph = tables.network.given().keys() - ({"topology"} if wishes.data == "-" else set())
-    if not (has_graph or (wishes.experiment and (needs_graph or not listed))):
+    has_graph = tables.network.given().keys() - ({"topology"} if typed_options.data == "-" else set())
+    if not (has_graph or (typed_options.experiment and (needs_graph or not listed))):
         wish = "dlms-bridge" if method.protocol == "dlms-bridge" else "max-degree"
         require(not needs_graph, f"{wish} needs the whole graph; describe it in a file, and pass --experiment")
         is_needless = method.protocol == "alone" or (method.protocol == "center" and member != COORDINATOR)
@@ -174,19 +180,19 @@ def _layout(wishes: Wishes, tables: Tables, method: Method, recording: "Recordin
     return layout
 
 
-def _run(wishes: Wishes, tables: Tables, method: Method, recording: "Recording | None") -> Run:
+def _run(typed_options: NodeOptions, tables: Tables, method: Method, recording: "Recording | None") -> Run:
     run, rounds = tables.run, tables.run.rounds
-    if wishes.is_endless:
+    if typed_options.is_endless:
         rounds = None
     elif recording:
         rounds = rounds or recording.rounds(run.samples_per_round)
-    elif wishes.experiment and not tables.data:
+    elif typed_options.experiment and not tables.data:
         rounds = rounds or DEFAULT_ROUNDS
     # An endless node needs a timetable, or it would fill a core and race ahead whenever it is alone.
-    would_race = wishes.member != COORDINATOR and (wishes.data == "-" or rounds is None)
+    would_race = typed_options.member != COORDINATOR and (typed_options.data == "-" or rounds is None)
     has_timed_fault = any(f.plays_out_in_seconds and f.applies_to(method.protocol) for f in tables.fault)
     is_timed = run.rate_hz is None and (would_race or has_timed_fault)
-    is_on_lan = not all(address.is_loopback for address in wishes.peers.values())
+    is_on_lan = not all(address.is_loopback for address in typed_options.peers.values())
     return replace(
         run,
         rounds=rounds,

@@ -8,12 +8,13 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from lmsnet.basics.text import cell_text
+from lmsnet.basics.validation import validate
 from lmsnet.data.reading import read_recording
 from lmsnet.data.recording import Recording
 from lmsnet.data.refusals import describe_refusals, refusal_notes
-from lmsnet.experiment.validation import validate
-from lmsnet.results.result import MethodResult, Result
-from lmsnet.text import cell_text
+from lmsnet.results.result import MethodResult
+from lmsnet.workflows.publishing import Result
 from lmsnet_node.arrays import Array, decibels, power
 from lmsnet_node.errors import require, require_choice
 from lmsnet_node.runtime.files import FORMAT

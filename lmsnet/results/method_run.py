@@ -1,4 +1,4 @@
-"""The course of one method: the same shape for a measurement, a simulation and a prediction."""
+"""What one method did: the same shape for a measurement, a simulation and a prediction."""
 
 import io
 import json
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lmsnet.results.ledger import Ledger
+from lmsnet.results.error_sums import ErrorSums
 from lmsnet_node.arrays import Array
 from lmsnet_node.filters.blend import saved_shares
 from lmsnet_node.graph import NodeId
@@ -20,7 +20,7 @@ FAILURES = ("crashed", "refused", "diverged")
 
 
 @dataclass
-class NodeFate:
+class NodeResult:
     status: str  # finished, stopped, killed, diverged, crashed, running, unreachable, not run
     boots: int = 1
     round: int = 0  # at which it ended
@@ -31,7 +31,7 @@ class NodeFate:
     weights: Array | None = None  # the last; of several trials, their mean
     by_trial: Array | None = None
 
-    def with_weights(self, weights: Array | None) -> "NodeFate":
+    def with_weights(self, weights: Array | None) -> "NodeResult":
         return replace(self, weights=weights, by_trial=None)
 
     def read_learner(self, learner: Memory) -> None:
@@ -42,9 +42,9 @@ class NodeFate:
 
 
 @dataclass
-class Course:
-    ledger: Ledger
-    fates: dict[NodeId, NodeFate]
+class MethodRun:
+    sums: ErrorSums
+    node_results: dict[NodeId, NodeResult]
     faults: list[dict[str, Any]] = field(default_factory=list)
     trials: int = 1
     moments: Array | None = None  # see Spread
@@ -54,7 +54,7 @@ class Course:
 
     @property
     def status(self) -> str:
-        states = {fate.status for fate in self.fates.values()}
+        states = {node_result.status for node_result in self.node_results.values()}
         for state, status in (("refused", "crashed"), *((s, s) for s in ("crashed", "diverged", "running"))):
             if state in states:
                 return status
@@ -65,42 +65,48 @@ class Course:
     @property
     def counted(self) -> list[NodeId]:
         """The nodes that global figures cover."""
-        return [k for k, fate in self.fates.items() if k >= 0 and fate.status not in FAILURES]
+        return [k for k, node_result in self.node_results.items() if k >= 0 and node_result.status not in FAILURES]
 
-    def merge(self, other: "Course") -> None:
+    def merge(self, other: "MethodRun") -> None:
         """Take in another batch of trials."""
         self.trials += other.trials
         share = other.trials / self.trials
-        self.ledger.merge(other.ledger, share)
+        self.sums.merge(other.sums, share)
         if self.moments is not None and other.moments is not None:
             self.moments = (1 - share) * self.moments + share * other.moments
-        for k, theirs in other.fates.items():
-            ours = self.fates[k]
+        for k, theirs in other.node_results.items():
+            ours = self.node_results[k]
             if theirs.status in FAILURES and ours.status not in FAILURES:
-                self.fates[k] = theirs
+                self.node_results[k] = theirs
             elif ours.weights is not None and theirs.weights is not None:
                 ours.weights = (1 - share) * ours.weights + share * theirs.weights
                 ours.refused_rows = (1 - share) * ours.refused_rows + share * theirs.refused_rows
 
     def write(self, path: Path) -> None:
         """An .npz of plain arrays, with the rest as JSON text in the entry "facts"."""
-        arrays = self.ledger.arrays() | ({} if self.moments is None else {"moments": self.moments})
-        fates = {}
-        for k, fate in self.fates.items():
-            fates[k] = {name: value for name, value in vars(fate).items() if not isinstance(value, np.ndarray)}
-            arrays |= {f"{name}:{k}": value for name, value in vars(fate).items() if name not in fates[k]}
-        facts = {name: getattr(self, name) for name in ("faults", "trials", "remark", "extras")} | {"fates": fates}
+        arrays = self.sums.arrays() | ({} if self.moments is None else {"moments": self.moments})
+        node_results = {}
+        for k, node_result in self.node_results.items():
+            node_results[k] = {
+                name: value for name, value in vars(node_result).items() if not isinstance(value, np.ndarray)
+            }
+            arrays |= {f"{name}:{k}": value for name, value in vars(node_result).items() if name not in node_results[k]}
+        facts = {name: getattr(self, name) for name in ("faults", "trials", "remark", "extras")} | {
+            "fates": node_results
+        }
         buffer = io.BytesIO()
         np.savez(buffer, facts=np.frombuffer(json.dumps(facts).encode(), np.uint8), allow_pickle=False, **arrays)
         write_whole(path, buffer.getvalue())
 
     @classmethod
-    def read(cls, path: Path) -> "Course":
+    def read(cls, path: Path) -> "MethodRun":
         with np.load(path, allow_pickle=False) as stored:
             facts = json.loads(stored["facts"].tobytes())
-            fates = {
-                int(k): NodeFate(**fate | {name: stored.get(f"{name}:{k}") for name in ("weights", "by_trial")})
-                for k, fate in facts.pop("fates").items()
+            node_results = {
+                int(k): NodeResult(
+                    **node_result | {name: stored.get(f"{name}:{k}") for name in ("weights", "by_trial")}
+                )
+                for k, node_result in facts.pop("fates").items()
             }
-            ledger = Ledger(**{key.name: stored[key.name] for key in fields(Ledger)})
-            return cls(ledger, fates, moments=stored.get("moments"), **facts)
+            sums = ErrorSums(**{key.name: stored[key.name] for key in fields(ErrorSums)})
+            return cls(sums, node_results, moments=stored.get("moments"), **facts)

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from lmsnet.results.folder import Entry
+    from lmsnet.store.folder import Entry
     from lmsnet_deploy.overview import Overview
 
 

@@ -48,7 +48,7 @@ class VirtualNetwork:
         sources: Mapping[NodeId, Source] | None = None,
         latency: Callable[[], float] | None = None,
     ) -> None:
-        """`drain` is shown a member whenever it has outcomes, and is told if this is its last chance."""
+        """`drain` is shown a member whenever it has outcomes, and is told if this is its last seeds."""
         self._assembly, self._drain, self._sources, self._latency = assembly, drain, sources or {}, latency
         plan = assembly.plan
         faults = sorted((f for f in plan.faults if f.kind in PROCESS_FAULTS), key=lambda fault: fault.round)

@@ -1,0 +1,1 @@
+"""Wording and validation, which every other layer may use."""

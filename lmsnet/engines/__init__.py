@@ -1,0 +1,1 @@
+"""The simulators: they drive the protocols' own code with no sockets."""

@@ -1,1 +1,0 @@
-"""The second driver of the protocols: a network in virtual time."""

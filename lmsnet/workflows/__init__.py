@@ -1,0 +1,1 @@
+"""The commands' work, shared by the command line and the Python API."""
