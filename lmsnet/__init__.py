@@ -23,7 +23,7 @@ if TYPE_CHECKING:
         Sequential,
         Stochastic,
     )
-    from lmsnet_node.protocols.rules import Rule, Voice
+    from lmsnet_node.rules.users import Rule, Voice
 
 __all__ = [
     "CG",
@@ -56,7 +56,7 @@ __all__ = [
 _HOMES = (
     "lmsnet_node.errors",
     "lmsnet_node.filters",
-    "lmsnet_node.protocols.rules",
+    "lmsnet_node.rules.users",
     "lmsnet.api",
     "lmsnet.results.result",
 )

@@ -51,16 +51,14 @@ def play_schedule(protocol, seed):
     plan, dice = random_plan(protocol, seed)
     events, by_boot = defaultdict(list), defaultdict(list)
 
-    def drain(member, is_last):
-        by_boot[member] += member.outcomes
-        for kind, round_, details in member.events:
-            shown = [value for key, value in details.items() if key not in ("memory", "boot")]
-            events[member.id].append(
-                " ".join(map(str, [round_, kind, *(list(x) if isinstance(x, dict) else x for x in shown)]))
-            )
-        member.outcomes, member.events = [], []
+    def watch(member, poll):
+        by_boot[member] += poll.rounds
+        for event in poll.events:
+            shown = [value for key, value in vars(event).items() if key not in ("round", "memory", "boot")]
+            words = [event.round, event.name, *(list(value) if isinstance(value, dict) else value for value in shown)]
+            events[member.id].append(" ".join(map(str, words)))
 
-    network = VirtualNetwork(NetworkAssembly(plan), drain, latency=lambda: dice.expovariate(500))
+    network = VirtualNetwork(NetworkAssembly(plan), watch, latency=lambda: dice.expovariate(500))
     network.run(until=200, starts={member: dice.choice([0, 0, 0.5, 3]) for member in plan.members})
     rounds = {k: [done for member, done in by_boot.items() if member.id == k] for k in plan.members}
     return network, events, rounds

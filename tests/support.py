@@ -14,14 +14,15 @@ import tomli_w
 
 import lmsnet
 from lmsnet.experiment.study import resolve
+from lmsnet_node import protocols
 
 ROOT = Path(__file__).parent.parent
 
 S8_EDGES = [[k, (k + 1) % 8] for k in range(8)] + [[0, 2], [0, 4], [1, 5]]
 S8_NOISE = [0.01, 0.02, 0.05, 0.1, 0.01, 0.2, 0.03, 0.5]
 W16 = [0.01, 0.02, -0.04, -0.08, 0.15, -0.3, 0.45, 0.6, 0.6, 0.45, -0.3, 0.15, -0.08, -0.04, 0.02, 0.01]
-COOPERATING = ["atc", "cta", "incremental", "convex", "dlms", "dlms-bridge", "center"]
-PROTOCOLS = ["alone", *COOPERATING]
+PROTOCOLS = list(protocols.PROTOCOLS)  # so that a new one is held to the contract
+COOPERATING = [name for name in PROTOCOLS if name != "alone"]
 
 
 def need(condition, reason):

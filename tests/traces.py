@@ -18,7 +18,7 @@ def trace(protocol, seed):
         str(k): {
             "events": "; ".join(events[k]),
             "rounds": crc32(
-                repr([(r.round, r.missed, r.messages, r.bytes) for boot in rounds[k] for r in boot]).encode()
+                repr([(r.round, int(r.missed), r.messages, r.bytes) for boot in rounds[k] for r in boot]).encode()
             ),
             "weights": process.member.learner.weights.tolist(),
         }

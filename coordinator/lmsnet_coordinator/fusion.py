@@ -2,54 +2,53 @@
 
 import numpy as np
 
+from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
-from lmsnet_node.protocols.algorithm import Algorithm, Round
+from lmsnet_node.protocols.base import Protocol, Round
 from lmsnet_node.protocols.center import unpack_samples
+from lmsnet_node.protocols.exchange import Share
 from lmsnet_node.protocols.learner import Learner
-from lmsnet_node.protocols.messages import Payload
-from lmsnet_node.protocols.neighbourhood import Neighbourhood
+from lmsnet_node.protocols.node_view import NodeView
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.samples import Samples
 
 
-class Fusion(Algorithm):
+class Fusion(Protocol):
     """w += sum_k p_k (step_k(w) - w), with a filter per sensor. For LMS this is block LMS at mu p_k.
 
     p_k is 1 / N, or proportional to 1 / noise variance. A silent sensor's part of the step is left out.
     """
 
-    def __init__(
-        self, learner: Learner, neighbourhood: Neighbourhood, plan: Plan, by_sensor: dict[NodeId, Learner]
-    ) -> None:
-        super().__init__(learner, neighbourhood)
+    most_exchanges, is_replayable = 2, False
+
+    def __init__(self, plan: Plan, by_sensor: dict[NodeId, Learner]) -> None:
         self._taps, self._most_samples = plan.model.taps, plan.most_samples
         self._steps = 0 if plan.model.live else plan.run.samples_per_round
-        self._is_weighted = plan.method.weights == "relative-variance"
-        self._by_sensor = by_sensor
-        for sensor, sensors_learner in by_sensor.items():
-            setattr(self, f"sensor_{sensor}", sensors_learner)  # so that it is saved with the model
+        self._is_weighted = plan.method.rule_class.needs_variances
+        self._learners = list(by_sensor.values())
 
-    def fits(self, data: Payload) -> bool:
-        if data.vector is not None or data.side is None:
-            return False
-        count, rest = divmod(data.side.shape[-1], self._taps + 1)
+    def accepts(self, side: Array, node: NodeView) -> bool:
+        count, rest = divmod(side.shape[-1], self._taps + 1)
         return rest == 0 and count <= self._most_samples
 
-    def round(self, number: int, samples: Samples) -> Round:
-        view = self.neighbourhood.at(number)
-        heard = yield (), view.peers
-        trust = {k: 1 / facts.noise_var if self._is_weighted else 1.0 for k, facts in view.others.items()}
-        total = sum(trust.values())
-        w = fused = self.learner.state
-        for sensor, data in heard.items():
-            assert data.side is not None
-            learner = self._by_sensor[sensor]
-            learner.state = w
-            learner.learn(unpack_samples(data.side, self._taps, self._steps))
-            fused = fused + trust[sensor] / total * (learner.state - w)
-        self.learner.state = fused
-        yield [(view.peers, fused, None)], ()
-        return samples.d
+    def round(self, node: NodeView) -> Round:
+        heard = yield Share(to=False)
+        variances = node.links.others.noise_var.ravel()
+        trust = 1 / variances if self._is_weighted else np.ones(node.degree)
+        lost, fused = ~heard.arrived.reshape(node.degree, -1), node.w
+        by_sensor = zip(self._learners, heard.sides, (trust / trust.sum()).tolist(), lost.mean(axis=1), strict=True)
+        for link, (learner, packed, share, lost_share) in enumerate(by_sensor):
+            if lost_share == 1:
+                continue
+            samples, learner.state = unpack_samples(packed, self._taps, self._steps), node.w
+            if lost_share:  # in some of the simulator's trials
+                samples.absent = np.broadcast_to(lost[link], samples.d.shape)
+            learner.learn(samples)
+            fused = fused + share * (learner.state - node.w)
+        node.score()
+        node.offer(fused)
+        yield Share(fused, expects=False)
+        return fused
 
 
 class NoSamples:

@@ -11,6 +11,8 @@ from click import option
 from lmsnet.cli import options
 from lmsnet.cli.console import print_json, say
 from lmsnet_node.errors import BadInput, require, require_range
+from lmsnet_node.filters import FILTERS
+from lmsnet_node.protocols import COORDINATED, DEFAULT, PROTOCOLS
 
 if TYPE_CHECKING:
     from lmsnet.experiment.definition import Experiment
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 
 peers_option = option("--peers", metavar="ID[=HOST[:PORT]],...", help="Default: this machine, port 5600 + id.")
 of_plan = options.together(
-    option("--filter", metavar="NAME", help="lms, nlms, huber, rls, cg, moment-rls or module:Class."),
+    option("--filter", metavar="NAME", help=f"{', '.join(FILTERS)} or module:Class."),
     option("--weights", metavar="RULE", help="The combination rule."),
     option("--mu", type=float, help="The step size."),
     option("--taps", type=int, help="Of the synthetic signal."),
@@ -44,7 +46,7 @@ of_process = options.together(
 @click.command("start")
 @option("--id", "node", type=int, required=True, help="This node's id.")
 @peers_option
-@option("--protocol", metavar="NAME", help="atc (default), cta, alone, incremental, convex, dlms, dlms-bridge, center.")
+@option("--protocol", metavar="NAME", help=f"{', '.join(PROTOCOLS)}. Default: {DEFAULT}.")
 @option("--coordinator", metavar="HOST[:PORT]", help="For --protocol center. Default port: 5599.")
 @option("--data", metavar="FILE", help="A recording, or - for live CSV lines on standard input.")
 @of_plan
@@ -62,8 +64,8 @@ def start_node(node: int, peers: str | None, protocol: str | None, coordinator: 
     )
     addresses = parse_peers(peers, node)
     if coordinator:
-        require(protocol in (None, "center"), f"--coordinator goes with --protocol center, not {protocol}")
-        addresses[COORDINATOR], protocol = Address.parse(coordinator, COORDINATOR), "center"
+        require(protocol in (None, COORDINATED), f"--coordinator goes with --protocol {COORDINATED}, not {protocol}")
+        addresses[COORDINATOR], protocol = Address.parse(coordinator, COORDINATOR), COORDINATED
     _start(_node_options(node, addresses, protocol, typed), **typed)
 
 
@@ -77,7 +79,7 @@ def start_coordinator(peers: str | None, **typed: Any) -> None:
     from lmsnet.workflows.by_hand import parse_peers
     from lmsnet_node.graph import COORDINATOR
 
-    _start(_node_options(COORDINATOR, parse_peers(peers, COORDINATOR), "center", typed), predictions=False, **typed)
+    _start(_node_options(COORDINATOR, parse_peers(peers, COORDINATOR), COORDINATED, typed), predictions=False, **typed)
 
 
 def _load(name: str | None) -> "Experiment | None":

@@ -7,15 +7,17 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from lmsnet.basics.text import counted
 from lmsnet.cli.console import CLEAR_LINE, has_lost_output, say
-from lmsnet_node.arrays import Array, decibels
+from lmsnet_node.arrays import Array, power
+from lmsnet_node.divergence import ENDED_UNSTABLE, ends_unstable
 from lmsnet_node.graph import COORDINATOR, NodeId, label
+from lmsnet_node.member.events import Event, GaveUpOn, Joined, NeighboursChanged, Started, Warned
 from lmsnet_node.memory import to_json
-from lmsnet_node.protocols.learner import UNSTABLE_DB
-from lmsnet_node.protocols.messages import Event, Outcome
+from lmsnet_node.protocols.participant import RoundDone
 from lmsnet_node.runtime import files, tally
 from lmsnet_node.runtime.addresses import Wiring
 from lmsnet_node.runtime.agent import Observer
@@ -24,6 +26,7 @@ from lmsnet_node.settings import Plan
 from lmsnet_node.sources.live import Live
 
 FIRST_LINE_S, RAREST_LINE_S = 0.5, 60.0
+POWER_ROUNDS = 1000
 
 
 class Monitor(Observer):
@@ -37,36 +40,40 @@ class Monitor(Observer):
         self._levels: list[float | None] = [None] * 3
         self._started_at, self._line_at = time.monotonic(), 0.0
         self._refused_rows = 0
+        self._target_powers: list[float] = []  # of the first rounds
 
     def saw_event(self, event: Event) -> None:
-        details = event.details
-        match event.kind:
-            case "started":
+        match event:
+            case Started():
                 method, peers = self._plan.method, _names(list(self._wiring.peers))
                 waiting = f"; waiting for {peers}" if peers else ""
                 job = f"{method.protocol} with {method.filter}"
                 say(f"{label(self._member)} runs {job} on {self._wiring.listen}{waiting}")
-            case "neighbours":
-                self._alive = details["alive"]
-                for peer in details["lost"]:
+            case NeighboursChanged():
+                self._alive = event.alive
+                for peer in event.lost:
                     consequence = "; learning alone until it returns" if peer == COORDINATOR else ""
                     say(f"round {event.round:,}: {label(peer)} is silent{consequence}")
                 for peer in self._lost.intersection(self._alive):
                     say(f"round {event.round:,}: {label(peer)} is back")
-                self._lost = self._lost.union(details["lost"]).difference(self._alive)
-            case "absent":
-                self._lost.update(details["peers"])
-                say(f"no answer from {_names(details['peers'])}; going on without, until that changes")
-            case "joined" if event.round:
+                self._lost = self._lost.union(event.lost).difference(self._alive)
+            case GaveUpOn():
+                self._lost.update(event.peers)
+                say(f"no answer from {_names(event.peers)}; going on without, until that changes")
+            case Joined() if event.round:
                 say(f"joined at round {event.round:,}")
-            case "warning":
-                say(f"warning: {details['text']}")
+            case Warned():
+                say(f"warning: {event.text}")
 
-    def saw_rounds(self, outcomes: Sequence[Outcome], rows: Array) -> None:
+    def saw_rounds(self, rounds: Sequence[RoundDone], rows: Array) -> None:
         self._tally.add(rows)
-        self._refused_rows += sum(int(o.samples.refused.sum()) for o in outcomes if o.samples.refused is not None)
+        first = rounds[: POWER_ROUNDS - len(self._target_powers)] if self._plan.signal else ()
+        self._target_powers += [power(done.samples.d).mean() for done in first if len(done.samples.d)]
+        self._refused_rows += sum(
+            int(done.samples.refused.sum()) for done in rounds if done.samples.refused is not None
+        )
         if self.wants_each_round:
-            self._print_predictions(outcomes)
+            self._print_predictions(rounds)
         self._recent = self._recent + tally.sums(rows)
         if (now := time.monotonic()) < self._line_at:
             return
@@ -77,7 +84,7 @@ class Monitor(Observer):
             for name, db in zip(("MSE", "", "MSD"), self._levels, strict=True)
             if name and db is not None
         ]
-        line = "  ".join([f"round {outcomes[-1].round + 1:,}", *errors, f"neighbours {_names(self._alive) or 'none'}"])
+        line = "  ".join([f"round {rounds[-1].round + 1:,}", *errors, f"neighbours {_names(self._alive) or 'none'}"])
         if sys.stderr.isatty():
             self._line_at = now + 0.2
             with suppress(OSError):
@@ -88,8 +95,8 @@ class Monitor(Observer):
             self._line_at = now + min(max((now - self._started_at) / 10, FIRST_LINE_S), RAREST_LINE_S)
             say(line)
 
-    def _print_predictions(self, outcomes: Sequence[Outcome]) -> None:
-        sys.stdout.writelines(json.dumps(line) + "\n" for outcome in outcomes for line in _predictions(outcome))
+    def _print_predictions(self, rounds: Sequence[RoundDone]) -> None:
+        sys.stdout.writelines(json.dumps(line) + "\n" for done in rounds for line in _predictions(done))
         sys.stdout.flush()
 
     def has_had_enough(self) -> bool:
@@ -97,12 +104,9 @@ class Monitor(Observer):
         return has_lost_output() or bool(self._live and self._live.has_ended and not self._plan.run.rounds)
 
     def judged(self, ending: Ending) -> Ending:
-        """A step just past the bound may not run away before the node ends. It is still no result."""
-        signal, msd_db = self._plan.signal, self._tally.steady_levels()[-1]
-        if signal and msd_db is not None and not self._plan.faults and ending.kind in ("finished", "stopped"):
-            start_db = decibels((signal.vector("truth", self._member) ** 2).sum())
-            if start_db is not None and msd_db > start_db + UNSTABLE_DB:
-                return Ending("diverged", ending.round, f"its steady MSD is over {UNSTABLE_DB} dB above its start")
+        steady_db, data = self._tally.steady_levels()[0], fmean(self._target_powers or [0.0])
+        if ending.kind in ("finished", "stopped") and ends_unstable(self._plan, steady_db, data):
+            return Ending("diverged", ending.round, ENDED_UNSTABLE)
         return ending
 
     def entry(self, ending: Ending, folder: Path, sensor: str | None) -> dict[str, Any]:
@@ -135,10 +139,10 @@ class Monitor(Observer):
         return f"{label(self._member)} {ending}{''.join(levels)}; its files are in {folder}"
 
 
-def _predictions(outcome: Outcome) -> Iterator[dict[str, Any]]:
-    samples = outcome.samples
-    for row, (d, e) in enumerate(zip(samples.d, outcome.errors, strict=True)):
-        line = {"round": outcome.round, "target": to_json(d), "prediction": to_json(d - e), "error": to_json(e)}
+def _predictions(done: RoundDone) -> Iterator[dict[str, Any]]:
+    samples = done.samples
+    for row, (d, e) in enumerate(zip(samples.d, done.errors, strict=True)):
+        line = {"round": done.round, "target": to_json(d), "prediction": to_json(d - e), "error": to_json(e)}
         if samples.refused is not None and samples.predictions is not None and samples.refused[row]:
             line |= {"prediction": to_json(samples.predictions[row]), "refused": True}
         yield line

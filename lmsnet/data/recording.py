@@ -11,12 +11,11 @@ import numpy as np
 
 from lmsnet_node.arrays import Array, power
 from lmsnet_node.errors import require
+from lmsnet_node.faults.kinds import SensorFault, distort
 from lmsnet_node.graph import NodeId
 from lmsnet_node.settings import Fault, Method, Model, Run
-from lmsnet_node.settings.fault import SENSOR_FAULTS
 from lmsnet_node.sources.gate import SOUND, judge_recording
 from lmsnet_node.sources.recorded import Recorded
-from lmsnet_node.sources.sensor_faults import distort
 from lmsnet_node.streams import Seeds
 
 if TYPE_CHECKING:
@@ -87,7 +86,7 @@ class Recording:
         """`sensors` gives each node's place in this recording. Faults of other nodes do nothing."""
         recording = self
         for fault in faults:
-            if fault.kind in SENSOR_FAULTS and fault.target is not None and fault.target in sensors:
+            if fault.is_a(SensorFault) and fault.target is not None and fault.target in sensors:
                 recording = recording._with_fault(fault, run, sensors[fault.target])
         return recording
 

@@ -1,24 +1,31 @@
-"""One batch of trials, carried through the virtual network as a leading array axis."""
+"""One batch of trials, carried through an engine as a leading array axis."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from lmsnet.engines.arrays import ArrayEngine
 from lmsnet.engines.events import Process, VirtualNetwork
-from lmsnet.results.error_sums import ErrorSums, Spread
+from lmsnet.engines.meter import Meter
 from lmsnet.results.method_run import KEPT_TRIALS, MethodRun, NodeResult
 from lmsnet_coordinator.assembly import NetworkAssembly
-from lmsnet_node.arrays import Array
+from lmsnet_node.errors import Diverged
 from lmsnet_node.graph import NodeId
-from lmsnet_node.metrics import as_rows, measure
-from lmsnet_node.protocols.member import Member
+from lmsnet_node.member.events import Poll
+from lmsnet_node.member.member import Member
+from lmsnet_node.protocols.learner import Learner
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.recorded import Recorded
+from lmsnet_node.streams import BLOCK
 
-MEASURED_AT_ONCE = 65_536  # numbers
-ROWS_AT_ONCE = 4096
+CROWD, CROWDED_BLOCK = 64, 16  # nodes beyond which several trials draw this few rounds ahead, to save memory
+
+
+def block_length(plan: Plan, trials: int) -> int:
+    return CROWDED_BLOCK if trials > 1 and len(plan.members) > CROWD else BLOCK
 
 
 @dataclass(frozen=True)
@@ -29,55 +36,63 @@ class Batch:
     code: Path | None = None
     recording: Sequence[Recorded] = ()
 
-    def run(self, progress: Callable[[float], None] | None = None) -> MethodRun:
+    def run(self, progress: Callable[[float], None] = lambda share: None) -> MethodRun:
+        """In arrays, unless a member comes or goes. One that diverges or crashes goes too, so then it starts anew."""
+        if not self.plan.has_timed_faults:
+            meter = Meter(self.plan, self.trials, progress)
+            try:
+                return self.in_arrays(meter)
+            except Exception as error:
+                if not (isinstance(error, Diverged) or self.plan.method.users_classes):
+                    raise
+            progress(-meter.reported)
+        return self.by_events(Meter(self.plan, self.trials, progress))
+
+    def in_arrays(self, meter: Meter, grouped: bool | None = None) -> MethodRun:
+        engine = ArrayEngine(self._assembly(self.plan), self.recording, grouped)
+        engine.run(meter)
+        results: dict[NodeId, NodeResult] = {}
+        for seat in engine.seats:
+            finished = NodeResult("finished", 1, self.plan.run.rounds or 0)
+            results.update(
+                zip(seat.nodes, self._with_models(finished, seat.participant.learner, len(seat.nodes)), strict=True)
+            )
+        return self._method_run(meter, {member: results[member] for member in self.plan.members}, [])
+
+    def by_events(self, meter: Meter) -> MethodRun:
+        def watch(member: Member, poll: Poll) -> None:
+            for done in poll.rounds:
+                meter.gauge([member.id], member.learner.filter).add(done)
+
         # Unless a fault is timed, the pace changes no number, and a slow one would cost heartbeats.
         plan = self.plan if self.plan.has_timed_faults else replace(self.plan, run=replace(self.plan.run, rate_hz=0))
-        # A single trial has no leading axis, and so does the very arithmetic of a real node.
-        assembly = NetworkAssembly(plan, self.code, (self.trials,) if self.trials > 1 else (), self.index)
-        meter = Meter(plan, self.trials, progress)
-        network = VirtualNetwork(assembly, meter.drain, dict(enumerate(self.recording)))
+        network = VirtualNetwork(self._assembly(plan), watch, dict(enumerate(self.recording)))
         network.run()
-        node_results = {k: _node_result(process, self.trials) for k, process in network.processes.items()}
-        return MethodRun(meter.sums, node_results, network.faults_done, self.trials, meter.spread.moments())
+        results = {k: self._of_process(process) for k, process in network.processes.items()}
+        return self._method_run(meter, results, network.faults_done)
 
+    def _assembly(self, plan: Plan) -> NetworkAssembly:
+        shape = (self.trials,) if self.trials > 1 else ()
+        return NetworkAssembly(plan, self.code, shape, self.index, block_length(plan, self.trials))
 
-class Meter:
-    def __init__(self, plan: Plan, trials: int, progress: Callable[[float], None] | None) -> None:
-        self.sums, self.spread = ErrorSums.of(plan), Spread(plan, trials)
-        self._progress = progress
-        self._share = 1 / (len(plan.members) * (plan.run.rounds or 1))
-        self._enough = min(max(MEASURED_AT_ONCE // (trials * plan.model.taps * plan.most_samples), 1), 256)
-        self._done = dict.fromkeys(plan.members, 0)  # after a resume, some rounds come twice
-        self._rows: dict[NodeId, list[Array]] = {member: [] for member in plan.members}
+    def _method_run(self, meter: Meter, results: dict[NodeId, NodeResult], faults: list[dict[str, Any]]) -> MethodRun:
+        meter.finish()
+        return MethodRun(meter.sums, results, faults, self.trials, meter.spread.moments())
 
-    def drain(self, member: Member, is_last: bool) -> None:
-        if len(member.outcomes) < self._enough and not is_last:
-            return
-        outcomes = [outcome for outcome in member.outcomes if outcome.round >= self._done[member.id]]
-        member.outcomes, member.events = [], []
-        rows = self._rows[member.id]
-        if outcomes:
-            self._done[member.id] = outcomes[-1].round + 1
-            counts, *by_trial = measure(outcomes, member.learner.filter)
-            errors = np.stack(by_trial, axis=1).reshape(len(outcomes), 3, -1)
-            rows.append(as_rows(outcomes, [counts, *errors.mean(axis=2).T]))
-            if member.id >= 0:
-                self.spread.add(rows[-1][:, 0], errors)
-            if self._progress:
-                self._progress(len(outcomes) * self._share)
-        if rows and (is_last or len(rows) * self._enough >= ROWS_AT_ONCE):
-            self.sums.add(member.id, np.concatenate(rows))
-            rows.clear()
+    def _of_process(self, process: Process) -> NodeResult:
+        if not hasattr(process, "member"):
+            return NodeResult(process.state if process.boots else "not run", process.boots, reason=process.reason)
+        member = process.member
+        result = NodeResult(process.state, process.boots, member.position.round, process.reason, dict(member.dropped))
+        return result if process.state in ("diverged", "crashed") else self._with_models(result, member.learner, 1)[0]
 
-
-def _node_result(process: Process, trials: int) -> NodeResult:
-    if not hasattr(process, "member"):
-        return NodeResult(process.state if process.boots else "not run", process.boots, reason=process.reason)
-    member = process.member
-    node_result = NodeResult(process.state, process.boots, member.round, process.reason, dict(member.dropped))
-    if process.state not in ("diverged", "crashed"):
-        node_result.read_learner(member.learner.save())
-        if (model := member.learner.model) is not None:
-            weights = model.reshape(trials, -1)
-            node_result.weights, node_result.by_trial = weights.mean(axis=0), weights[:KEPT_TRIALS]
-    return node_result
+    def _with_models(self, common: NodeResult, learner: Learner, nodes: int) -> list[NodeResult]:
+        """A result for each of the learner's nodes."""
+        results = [replace(common) for _ in range(nodes)]
+        memory, weights = learner.save(), learner.weights.reshape(nodes, self.trials, -1)
+        has_model = np.any(learner.state.reshape(nodes, -1), axis=1)
+        for at, result in enumerate(results):
+            result.read_learner(memory, slice(at * self.trials, (at + 1) * self.trials))
+            if has_model[at]:
+                result.weights, result.by_trial = weights[at].mean(axis=0), weights[at, :KEPT_TRIALS]
+        return results

@@ -1,4 +1,4 @@
-"""A network in virtual time. It treats members as the ZeroMQ agent and the operating system would."""
+"""The event engine: a network in virtual time. It treats members as the ZeroMQ agent and the operating system would."""
 
 import heapq
 import traceback
@@ -12,11 +12,12 @@ import numpy as np
 
 from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.errors import Diverged
+from lmsnet_node.faults.kinds import Kill, ProcessFault
 from lmsnet_node.graph import NodeId, as_written
-from lmsnet_node.protocols.member import Member
-from lmsnet_node.protocols.messages import Message, Snapshot
+from lmsnet_node.member.events import Envelope, Poll, Snapshot
+from lmsnet_node.member.member import Member
+from lmsnet_node.member.messages import Message
 from lmsnet_node.settings import Fault
-from lmsnet_node.settings.fault import PROCESS_FAULTS
 from lmsnet_node.sources.samples import Source
 
 LATENCY_S = 1e-4
@@ -36,6 +37,7 @@ class Process:
     saved: Snapshot | None = None
     save_at: float = inf
     backlog: list[Message] = field(default_factory=list)
+    unsent: list[Envelope] = field(default_factory=list)  # when it was frozen
     links: dict[NodeId, bool] = field(default_factory=dict)  # those it has dialled: is each open?
     pauses: int = 0
 
@@ -44,14 +46,14 @@ class VirtualNetwork:
     def __init__(
         self,
         assembly: NetworkAssembly,
-        drain: Callable[[Member, bool], None],
+        watch: Callable[[Member, Poll], None],
         sources: Mapping[NodeId, Source] | None = None,
         latency: Callable[[], float] | None = None,
     ) -> None:
-        """`drain` is shown a member whenever it has outcomes, and is told if this is its last seeds."""
-        self._assembly, self._drain, self._sources, self._latency = assembly, drain, sources or {}, latency
+        """`watch` is shown every poll that has events or rounds."""
+        self._assembly, self._watch, self._sources, self._latency = assembly, watch, sources or {}, latency
         plan = assembly.plan
-        faults = sorted((f for f in plan.faults if f.kind in PROCESS_FAULTS), key=lambda fault: fault.round)
+        faults = sorted((f for f in plan.faults if f.is_a(ProcessFault)), key=lambda fault: fault.round)
         self.processes = {k: Process(k, [f for f in faults if f.target == k]) for k in plan.members}
         self.faults_done: list[dict[str, Any]] = []
         self.now = 0.0
@@ -89,7 +91,7 @@ class VirtualNetwork:
         if process.saved:
             process.member.resume(process.saved.round, process.saved.memory)
         process.state, process.links, process.timer_at = "running", {}, inf
-        process.save_at = self.now if any(fault.kind == "kill" for fault in process.faults) else inf
+        process.save_at = self.now if any(fault.is_a(Kill) for fault in process.faults) else inf
         self._reconnect(process)
         self._step(process)
 
@@ -98,7 +100,7 @@ class VirtualNetwork:
         try:
             if message is not None:
                 member.receive(message, self.now)
-            member.advance(self.now)
+            poll = member.poll(self.now)
         except Diverged as error:
             process.reason = str(error)
             self._end(process, "diverged")
@@ -107,23 +109,25 @@ class VirtualNetwork:
             process.reason, self._has_crashed = traceback.format_exc(), True
             self._end(process, "crashed")
             return
-        if member.outcomes:
-            self._drain(member, False)
-            if self.now >= process.save_at:
-                process.save_at = self.now + self._assembly.plan.save_every_s
-                member.request_snapshot()
-        if process.faults and member.round >= process.faults[0].round:
+        if poll.rounds or poll.events:
+            self._watch(member, poll)
+            process.saved = poll.snapshot or process.saved
+        if member.position.has_learnt and self.now >= process.save_at:
+            process.save_at = self.now + self._assembly.plan.save_every_s
+            process.saved = member.snapshot() or process.saved
+        if process.faults and member.position.round >= process.faults[0].round:
+            process.unsent += poll.sends
             self._strike(process, process.faults.pop(0))
             return
-        for to, outgoing in member.outbox:
+        sends, process.unsent = [*process.unsent, *poll.sends], []
+        for to, outgoing in sends:
             for peer in to:
                 self._send(process, peer, outgoing)
-        member.outbox.clear()
-        if member.done:
+        if poll.is_done:
             self._end(process, "finished")
-        elif (wake_at := min(member.due_at, member.review_at)) < process.timer_at:
+        elif poll.wake_at < process.timer_at:
             # Work takes time, or a node that waits for nobody would finish in an instant.
-            process.timer_at = max(wake_at, self.now + LATENCY_S)
+            process.timer_at = max(poll.wake_at, self.now + LATENCY_S)
             self.at(process.timer_at, self._on_timer, process)
 
     def _on_timer(self, process: Process) -> None:
@@ -173,20 +177,19 @@ class VirtualNetwork:
                 self.at(self.now + CONNECT_S / 2, self._set_link, other, process.id, False)
 
     def _end(self, process: Process, state: str) -> None:
-        process.state, process.backlog = state, []
-        process.saved = process.member.snapshot or process.saved
-        self._drain(process.member, True)
+        process.state, process.backlog, process.unsent = state, [], []
+        self._watch(process.member, process.member.last_words())
         self._disconnect(process)
 
     def _strike(self, process: Process, fault: Fault) -> None:
-        self._record(fault.kind, process)
-        if fault.kind == "kill":
+        self._record(fault.kind, process, is_struck=True)
+        if fault.is_a(Kill):
             self._end(process, "killed")
         else:
             process.state, process.pauses = "paused", process.pauses + 1
             self.at(self.now + HEARTBEAT_TIMEOUT_S, self._time_out_links, process, process.pauses)
         if fault.lasts_s is not None:
-            revive = self._boot if fault.kind == "kill" else self._thaw
+            revive = self._boot if fault.is_a(Kill) else self._thaw
             self.at(self.now + max(fault.lasts_s, CONNECT_S), revive, process)
 
     def _time_out_links(self, process: Process, pause: int) -> None:
@@ -204,7 +207,7 @@ class VirtualNetwork:
         for message in backlog:
             self._deliver(process, process.boots, message)
 
-    def _record(self, kind: str, process: Process) -> None:
-        witnesses = [process] if kind in PROCESS_FAULTS else [p for p in self.processes.values() if p.boots]
-        reached = max(witness.member.round for witness in witnesses)
+    def _record(self, kind: str, process: Process, is_struck: bool = False) -> None:
+        witnesses = [process] if is_struck else [p for p in self.processes.values() if p.boots]
+        reached = max(witness.member.position.round for witness in witnesses)
         self.faults_done.append({"kind": kind, "node": as_written(process.id), "round": reached})

@@ -4,12 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from lmsnet.engines.batch import Batch
+from lmsnet.engines.batch import Batch, block_length
 from lmsnet.results.method_run import MethodRun
 from lmsnet_node import limits
 from lmsnet_node.errors import BadInput, require
+from lmsnet_node.faults.kinds import Loss
 from lmsnet_node.settings import Plan
+from lmsnet_node.settings.method import is_users
 from lmsnet_node.sources.recorded import Recorded
+from lmsnet_node.streams import BLOCK
 
 LARGEST_BATCH = 1000
 NUMBERS_PER_BATCH = 35_000_000  # 280 MB
@@ -20,9 +23,14 @@ SimulationInput = tuple[Plan, Path | None, list[Recorded]]  # with its code fold
 
 def batch_sizes(plan: Plan) -> list[int]:
     """From the experiment alone, never from the number of workers."""
-    taps, trials = plan.model.taps, plan.run.trials
-    per_node = 1500 + 12 * taps * plan.most_samples + (0 if plan.method.has_step else 16 * taps**2)
-    fitting = NUMBERS_PER_BATCH // (len(plan.members) * per_node + 8 * taps * len(plan.layout.edges))
+    taps, trials, method = plan.model.taps, plan.run.trials, plan.method
+    if is_users(method.weights) and any(fault.is_a(Loss) for fault in plan.faults):
+        return [1] * trials  # a user's rule is told who was heard, and each trial hears others
+    block = block_length(plan, trials)
+    drawn_ahead = 1500 if block == BLOCK else block * (taps + 6) * plan.most_samples
+    per_node = drawn_ahead + 12 * taps * plan.most_samples + 16 * taps**2 * method.filter_class.keeps_a_matrix
+    per_link = 8 * taps + (block // 2 if any(fault.is_a(Loss) for fault in plan.faults) else 0)
+    fitting = NUMBERS_PER_BATCH // (len(plan.members) * per_node + per_link * len(plan.layout.edges))
     batches = -(-trials // (plan.run.trials_per_batch or min(max(fitting, 1), LARGEST_BATCH)))
     return [trials // batches + (index < trials % batches) for index in range(batches)]
 

@@ -13,9 +13,10 @@ from lmsnet import examples
 from lmsnet.basics.validation import keys_of, read_toml, validate
 from lmsnet.experiment.tables import TABLES, Tables
 from lmsnet_node.errors import BadInput, require, suggest
-from lmsnet_node.settings.method import PROTOCOLS, is_users
+from lmsnet_node.protocols import BASELINE, DEFAULT, PROTOCOLS
+from lmsnet_node.settings.method import further_keys, is_users
 
-DEFAULT_METHODS = ({"protocol": "alone"}, {"protocol": "atc"})
+DEFAULT_METHODS = ({"protocol": BASELINE}, {"protocol": DEFAULT})
 LISTS = ("method", "fault")
 BY_COLUMN = ("inputs", "valid", "where")  # keys of [data]
 
@@ -44,7 +45,9 @@ class Experiment:
         return experiment
 
     def tables(self) -> Tables:
-        return validate(Tables, self.raw, self.origin, TABLES)
+        methods = self.raw.get("method")
+        raw = self.raw | {"method": list(map(_with_options, methods))} if isinstance(methods, list) else self.raw
+        return validate(Tables, raw, self.origin, TABLES)
 
     def set(self, key: str, value: Any) -> "Experiment":
         """A copy with one key changed: "rounds", "run.rounds", "mu" (every method), "atc.mu" or "fault.0.rate"."""
@@ -71,7 +74,7 @@ class Experiment:
         names: list[str] = []
         given = [method.get("name") for method in self._methods()]
         for name, method in zip(given, self._methods(), strict=True):
-            base = method.get("protocol", "atc")
+            base = method.get("protocol", DEFAULT)
             numbered = (f"{base}-{n}" if n > 1 else base for n in range(1, len(given) + 2))
             names.append(name or next(free for free in numbered if free not in given and free not in names))
         return names
@@ -95,6 +98,7 @@ class Experiment:
         scope, _, name = key.rpartition(".")
         if not scope:
             homes = [table for table, kind in TABLES.items() if name in keys_of(kind)]
+            homes += ["method"] * (name in further_keys())
             every_key = [known for kind in TABLES.values() for known in keys_of(kind)]
             require(homes, f"there is no key {name!r} to set; {suggest(name, every_key)}")
             require(len(homes) == 1, f"{name} could be {' or '.join(f'{h}.{name}' for h in homes)}; say which")
@@ -124,6 +128,14 @@ class Experiment:
         if not all(isinstance(method.setdefault("options", {}), dict) for method in own):
             self.tables()  # which explains it
         return [method["options"] for method in own]
+
+
+def _with_options(method: Any) -> Any:
+    """A method's table, with the keys that only some class declares among its options."""
+    if not isinstance(method, dict) or not isinstance(options := method.get("options", {}), dict):
+        return method
+    further = {key: value for key, value in method.items() if key in further_keys()}
+    return {key: value for key, value in method.items() if key not in further} | {"options": options | further}
 
 
 def _in_full(key: str, value: Any) -> str:

@@ -5,18 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from lmsnet.data.recording import Recording
-from lmsnet.experiment import soundness
 from lmsnet.experiment.definition import Experiment
+from lmsnet.experiment.resolver import Resolver, paced
 from lmsnet.experiment.tables import Tables
 from lmsnet.experiment.topology import build_layout, find_places
 from lmsnet_node import limits, plugins
 from lmsnet_node.arrays import Array
+from lmsnet_node.catalog import settings_of
 from lmsnet_node.errors import BadInput, require, require_range
-from lmsnet_node.graph import COORDINATOR, label
-from lmsnet_node.settings import Fault, Layout, Method, Model, Plan, Run, Signal
-from lmsnet_node.settings.fault import SENSOR_FAULTS
-from lmsnet_node.settings.method import FILTER_KEYS
-from lmsnet_node.settings.run import DEFAULT_RATE_HZ, DEFAULT_ROUNDS, LAN_TIMEOUT_S, TIMEOUT_S
+from lmsnet_node.protocols import BASELINE
+from lmsnet_node.settings import Layout, Method, Model, Plan, Run, Signal
+from lmsnet_node.settings.method import further_keys, is_users
+from lmsnet_node.settings.run import DEFAULT_ROUNDS
 
 DEFAULT_NODES = 8
 
@@ -68,14 +68,17 @@ def _resolve(experiment: Experiment, tables: Tables, recording: Recording | None
         recording = recording.with_faults(tables.fault, run, {node: node for node in layout.nodes})
     study = Study(experiment, tables, names, places, recording, remarks=list(recording.remarks if recording else ()))
 
+    model = recording.model if recording else Model.of(signal or Signal())
+    resolver = Resolver(tables, experiment.folder, run, layout, model, signal, recording)
     for method in _methods(experiment, bool(recording)):
         try:
-            _add_plan(study, method, run, layout, signal)
+            plan, remarks = resolver.plan(method.resolved(model.taps, bool(recording)))
         except BadInput as error:
             raise BadInput(f"method {method.title!r}: {error}") from None
+        study.plans.append(plan)
+        study.remarks += [f"{method.name}: {remark}" for remark in remarks]
     plugins.require_known_options(tables.method, experiment.folder)
-    for number, fault in enumerate(tables.fault, 1):
-        _check_fault(study, f"[[fault]] {number}", fault, run)
+    study.remarks += resolver.check_faults(study.plans)
     return study
 
 
@@ -108,53 +111,17 @@ def _resolve_run(tables: Tables, layout: Layout, recording: Recording | None, on
     )
     is_timed = any(fault.plays_out_in_seconds for fault in tables.fault)
     crowding = max(1.0, nodes / 64, len(layout.edges) / 400)  # a crowd on one machine needs more patience
-    return replace(
-        run,
-        rounds=rounds,
-        trials=1 if recording else run.trials,
-        rate_hz=DEFAULT_RATE_HZ if run.rate_hz is None and is_timed else run.rate_hz,
-        timeout_s=run.timeout_s or (LAN_TIMEOUT_S if on_lan else round(crowding * TIMEOUT_S, 1)),
-    )
+    return paced(replace(run, rounds=rounds, trials=1 if recording else run.trials), is_timed, on_lan, crowding)
 
 
 def _methods(experiment: Experiment, recorded: bool) -> list[Method]:
     names = experiment.method_names()
     methods = [replace(m, name=name) for m, name in zip(experiment.tables().method, names, strict=True)]
-    if not recorded or any(method.protocol_name == "alone" for method in methods):
+    if not recorded or not all(method.co_operates for method in methods):
         return methods
     # Only the same filter, going alone, shows whether co-operation paid.
     first = methods[0].resolved(taps=limits.MATRIX_TAPS, recorded=True) if not methods[0].filter else methods[0]
-    keys = ("filter", "guard", *FILTER_KEYS.get(first.filter or "", ("mu", "options")))
-    alike = {key: getattr(first, key) for key in keys if key != "blend"}
-    return [Method("alone" if "alone" not in names else "going alone", "alone", **alike), *methods]
-
-
-def _add_plan(study: Study, method: Method, run: Run, layout: Layout, signal: Signal | None) -> None:
-    recording, tables = study.recording, study.tables
-    model = recording.model if recording else Model.of(signal or Signal())
-    method = method.resolved(model.taps, bool(recording))
-    recording = recording and recording.seen_by(method)
-    if recording and tables.data and tables.data.scales(method.filter):
-        model = recording.standardized(run)
-    draft = Plan(method, run, layout, model, signal, tables.fault)
-    plan, remarks = soundness.completed(draft, study.experiment.folder, recording)
-    study.plans.append(plan)
-    study.remarks += [f"{method.name}: {remark}" for remark in remarks]
-
-
-def _check_fault(study: Study, place: str, fault: Fault, run: Run) -> None:
-    for member in sorted(fault.members()):
-        if member != COORDINATOR:
-            require_range(f"{place}: node", member, 0, len(study.names) - 1)
-    if COORDINATOR in fault.members():
-        require(fault.kind not in SENSOR_FAULTS, f"{place}: the coordinator has no sensor; name a node")
-        if not any(plan.method.protocol == "center" for plan in study.plans):
-            study.remarks.append(f"{place} has no effect: no method here has a coordinator")
-        return
-    for a, b in fault.pairs():
-        require(
-            b in study.plans[0].layout.graph[a] or any(b in plan.peers(a) for plan in study.plans),
-            f"{place}: there is no link between {label(a)} and {label(b)}; name two neighbours",
-        )
-    if fault.round >= (run.rounds or 0):
-        study.remarks.append(f"{place} has no effect: the run ends before round {fault.round}")
+    keys = {"filter", "guard", "updated_taps", *settings_of(first.filter_class)} & {*vars(first)}
+    alike = {key: getattr(first, key) for key in keys | {"mu"} if key != "mu" or first.has_step}
+    options = {key: value for key, value in first.options.items() if is_users(first.filter) or key in further_keys()}
+    return [Method(BASELINE if BASELINE not in names else "going alone", BASELINE, **alike, options=options), *methods]

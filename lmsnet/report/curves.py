@@ -13,7 +13,7 @@ from matplotlib.patches import Patch
 from lmsnet.report.style import FAULT, INK, MUTED, WIDE, Chart, add_legend, colours, in_db, new_figure, short
 from lmsnet.results.error_sums import METRICS, plotted_width
 from lmsnet.results.result import MEASURED, PREDICTED, REPLAYED, SIMULATED, Analysis, MethodResult
-from lmsnet_node.settings.fault import PROCESS_FAULTS
+from lmsnet_node.faults.kinds import ProcessFault
 
 LOOKS: dict[str, dict[str, Any]] = {
     MEASURED: {"linewidth": 1.1},
@@ -50,7 +50,7 @@ def _fault_marks(method: MethodResult) -> list[tuple[int, str]]:
     plan = method.plan
     marks = [(fault["round"], f"{fault['kind']} {fault['node']}") for fault in method.run.faults]
     for fault in plan.faults:
-        if fault.kind not in PROCESS_FAULTS and (fault.round or fault.until):
+        if not fault.is_a(ProcessFault) and (fault.round or fault.until):
             marks.append((fault.round, fault.kind if fault.node is None else f"{fault.kind} {fault.node}"))
             marks += [(fault.until, f"{fault.kind} ends")] if fault.until else []
     for round_, word in ((plan.signal and plan.signal.flip_at, "flip"), (plan.run.recall_from, "recall")):
@@ -61,7 +61,7 @@ def _fault_marks(method: MethodResult) -> list[tuple[int, str]]:
 def _common_marks(methods: list[MethodResult], rounds: int) -> list[tuple[int, str]]:
     """Methods meet one fault in slightly different rounds, and it is marked once. Lone nodes share no round."""
     marks: list[tuple[int, str]] = []
-    for method in sorted(methods, key=lambda method: method.plan.method.protocol == "alone"):
+    for method in sorted(methods, key=lambda method: not method.plan.method.co_operates):
         marks += [
             (round_, word)
             for round_, word in _fault_marks(method)

@@ -26,7 +26,7 @@ MOST_SPELT_OUT = 12
 
 
 def network(result: Analysis) -> Chart:
-    method = next((m for m in result.values() if m.plan.method.protocol != "alone"), result.first)
+    method = next((m for m in result.values() if m.plan.method.co_operates), result.first)
     layout, names = method.plan.layout, method.entry.sensors
     where, edges = _places(method), layout.edges
     struck = {fault["node"] for other in result.values() for fault in other.run.faults} & set(layout.nodes)

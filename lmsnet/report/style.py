@@ -88,7 +88,7 @@ def new_figure(size: tuple[float, float]) -> Figure:
 
 def colours(result: Analysis) -> dict[str, Any]:
     """Going alone is always grey."""
-    alone = [name for name, method in result.items() if method.plan.method.protocol == "alone"]
+    alone = [name for name, method in result.items() if not method.plan.method.co_operates]
     grey = alone if len(alone) == 1 < len(result) else []
     others = [name for name in result if name not in grey]
     palette: Any = (

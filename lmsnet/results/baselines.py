@@ -9,9 +9,9 @@ import numpy as np
 from lmsnet.results.error_sums import METRICS, WEIGHTS, ErrorSums
 from lmsnet_node.arrays import Array, decibels, power
 from lmsnet_node.assembly import Assembly
+from lmsnet_node.faults.kinds import SensorFault
 from lmsnet_node.runtime import files, tally
 from lmsnet_node.settings import Plan
-from lmsnet_node.settings.fault import SENSOR_FAULTS
 from lmsnet_node.sources.recorded import Recorded
 
 LARGEST_FIT = 2e9  # multiplications; a longer synthetic signal is cut short
@@ -78,7 +78,7 @@ def _synthetic_rounds(plan: Plan) -> int:
 
 def _changes_over_time(plan: Plan) -> bool:
     is_fixed = plan.signal and plan.signal.flip_at is None and not plan.signal.drift_var
-    return not is_fixed or any(fault.kind in SENSOR_FAULTS and (fault.round or fault.until) for fault in plan.faults)
+    return not is_fixed or any(fault.is_a(SensorFault) and (fault.round or fault.until) for fault in plan.faults)
 
 
 def _synthetic_rows(plan: Plan) -> list[Iterable[Array]]:

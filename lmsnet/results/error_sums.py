@@ -50,22 +50,33 @@ class ErrorSums:
     def steady_from(self) -> int:
         return int(self.bounds[1])
 
-    def add(self, member: NodeId, rows: Array) -> None:
-        """`rows` are as in rounds.csv."""
+    def add(self, members: NodeId | list[NodeId], rows: Array) -> None:
+        """`rows` are as in rounds.csv. Those of several members are stacked, and cover the same rounds."""
+        ids, rows = np.atleast_1d(members), rows if rows.ndim == 3 else rows[None]
+        if not rows.size:
+            return
+        if (np.diff(rows[0, :, tally.ROUND]) < 0).any():
+            rows = rows[:, rows[0, :, tally.ROUND].argsort()]
         width, steady_from, recall_from = self.bounds
-        rounds, weights = rows[:, tally.ROUND].astype(np.int64), tally.weights(rows)
-        np.add.at(self.curves[SUMS, member], rounds // width, np.nan_to_num(rows[:, tally.MSE :]) * weights)
-        np.add.at(self.curves[WEIGHTS, member], rounds // width, weights)
-        is_recall = rounds >= recall_from
-        for window, chosen in zip(WINDOWS, (slice(None), (rounds >= steady_from) & ~is_recall, is_recall), strict=True):
-            self.windows[member, window] += tally.sums(rows[chosen])
-        self.counts[member] += len(rows), *rows[:, tally.MISSED : tally.SAMPLES].sum(axis=0)
-        self.stalls[member] = max(self.stalls[member], rows[:, tally.WAIT].max(initial=0))
+        rounds, weights = rows[0, :, tally.ROUND].astype(np.int64), tally.weights(rows)
+        totals = np.array([np.where(weights > 0, rows[..., tally.MSE :], 0) * weights, weights])
+        starts = np.flatnonzero(np.diff(rounds // width, prepend=-1))
+        by_point = totals if len(starts) == len(rounds) else np.add.reduceat(totals, starts, axis=2)
+        self.curves[:, ids[:, None], rounds[starts] // width] += by_point
+        steady, recall = rounds.searchsorted([steady_from, recall_from])
+        for window, chosen in zip(WINDOWS, (slice(None), slice(steady, recall), slice(recall, None)), strict=True):
+            self.windows[ids, window] += totals[:, :, chosen].sum(axis=2).swapaxes(0, 1)
+        self.counts[ids, 0] += len(rounds)
+        self.counts[ids, 1:] += rows[..., tally.MISSED : tally.SAMPLES].sum(axis=1)
+        self.stalls[ids] = np.maximum(self.stalls[ids], rows[..., tally.WAIT].max(axis=1))
 
     def merge(self, other: "ErrorSums", share: float) -> None:
         """Average with another batch, which makes up `share` of all trials so far."""
         for name in ("curves", "windows", "counts"):
-            setattr(self, name, (1 - share) * getattr(self, name) + share * getattr(other, name))
+            ours, theirs = getattr(self, name), getattr(other, name)
+            ours *= 1 - share
+            for row, more in zip(ours, theirs, strict=True):  # a piece at a time, to save memory
+                row += share * more
         self.stalls = np.maximum(self.stalls, other.stalls)
 
     def levels(self, nodes: list[NodeId], window: int) -> list[float | None]:
@@ -111,10 +122,10 @@ class Spread:
         self._sums, self._counts = np.zeros((points, len(METRICS), trials)), np.zeros(points)
 
     def add(self, rounds: Array, errors: Array) -> None:
-        """`errors` is (rounds, metrics, trials), for one node."""
-        for point, row in zip((rounds.astype(int) // self._width).tolist(), errors, strict=True):
+        """`errors` is (rounds, metrics, nodes, trials)."""
+        for point, row in zip((rounds.astype(int) // self._width).tolist(), errors.sum(axis=2), strict=True):
             self._sums[point] += row
-            self._counts[point] += 1
+            self._counts[point] += errors.shape[2]
 
     def moments(self) -> Array:
         """(2, points, metrics): the mean over trials of the curve and of its square."""

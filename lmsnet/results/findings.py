@@ -7,7 +7,6 @@ from lmsnet.results.result import Analysis, MethodResult
 from lmsnet.results.summary import Summary
 from lmsnet.results.tables import level
 from lmsnet_node.graph import label
-from lmsnet_node.settings.fault import SENSOR_FAULTS
 
 
 def findings(result: Analysis) -> list[str]:
@@ -48,7 +47,7 @@ def _divergence(method: MethodResult) -> str:
     if node_results[node].boots:
         what += f" ({len(failed)} of {len(node_results)} stopped, first {label(node)} in round {round_})"
     fix = f"lower mu (now {mu})" if mu else "raise forgetting, or lower the penalty"
-    if any(fault.kind in ("noise", *SENSOR_FAULTS) for fault in method.plan.faults):
+    if method.plan.has_distorting_faults:
         fix += ", or weaken the faults"
     return f"{method.name} diverged: {what}; {fix}."
 

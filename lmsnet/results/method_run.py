@@ -34,11 +34,13 @@ class NodeResult:
     def with_weights(self, weights: Array | None) -> "NodeResult":
         return replace(self, weights=weights, by_trial=None)
 
-    def read_learner(self, learner: Memory) -> None:
+    def read_learner(self, learner: Memory, lanes: slice = slice(None)) -> None:
         """Take from a saved learner how many rows it refused, and how far it leans on each model."""
-        self.refused_rows = float(learner.get("refused_rows", 0))
+        refused = np.asarray(learner.get("refused_rows", 0.0))
+        self.refused_rows = float(refused[lanes].mean() if refused.ndim else refused)
         if "scores" in (blend := learner.get("filter", {})) and "own_counts_from" in blend:
-            self.blend = dict(zip(("shared", "own", "persistence"), saved_shares(blend).tolist(), strict=False))
+            shares = np.atleast_2d(saved_shares(blend))[lanes][0].tolist()
+            self.blend = dict(zip(("shared", "own", "persistence"), shares, strict=False))
 
 
 @dataclass

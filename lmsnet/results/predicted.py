@@ -6,6 +6,7 @@ from lmsnet.results.error_sums import ErrorSums
 from lmsnet.results.method_run import MethodRun, NodeResult
 from lmsnet.theory import matrices, steps
 from lmsnet.theory.prediction import NoTheory, Stretch, predict
+from lmsnet_node.faults.kinds import ProcessFault
 from lmsnet_node.runtime import files, tally
 from lmsnet_node.settings import Plan
 
@@ -33,7 +34,7 @@ def predicted_run(plan: Plan, with_bounds: bool = False, with_best_step: bool = 
     node_results = {
         k: NodeResult("killed" if k in gone else "finished", 0, plan.run.training_rounds or 0) for k in nodes
     }
-    faults = [{"kind": f.kind, "node": f.node, "round": f.round} for f in plan.faults if f.kind in ("kill", "pause")]
+    faults = [{"kind": f.kind, "node": f.node, "round": f.round} for f in plan.faults if f.is_a(ProcessFault)]
     return MethodRun(sums, node_results, faults, remark=" ".join(dict.fromkeys(prediction.notes)), extras=extras)
 
 

@@ -12,7 +12,7 @@ from lmsnet_node.memory import to_json
 from lmsnet_node.runtime.files import FORMAT
 from lmsnet_node.runtime.tally import STEADY_KEYS
 from lmsnet_node.settings import Plan
-from lmsnet_node.settings.method import RINGS, is_users
+from lmsnet_node.settings.method import is_users
 
 if TYPE_CHECKING:
     from lmsnet.results.result import Analysis, MethodResult
@@ -117,7 +117,7 @@ def _node(method: "MethodResult", run: MethodRun, node: int, figures: dict[str, 
 
 
 def _heard_nobody(plan: Plan, node: int, rounds: float, missed: float) -> bool:
-    expected = 1 if plan.method.protocol in RINGS else len(plan.peers(node))  # in each round
+    expected = len(plan.senders(node))  # in each round
     trained = min(rounds, plan.run.training_rounds or rounds)
     # The first of a ring starts from its predecessor's zeros, and a node's last bridge may be elected a round late.
     return bool(plan.peers(node) and missed > 0 and missed >= expected * (trained - 1))
@@ -127,5 +127,5 @@ def _multiplications(plan: Plan) -> float | None:
     """Opening a run folder must not run the code in it, so a user's filter is not asked."""
     if is_users(plan.method.filter):
         return None
-    count = Assembly(plan).learner(plan.layout.nodes[0]).filter.multiplications(plan.model.taps)
+    count = Assembly(plan).learner(plan.layout.nodes[:1]).filter.multiplications(plan.model.taps)
     return count and count * (4 if plan.model.complex else 1)

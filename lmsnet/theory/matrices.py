@@ -14,6 +14,7 @@ def _in_proportion(scores: Array) -> Array:
 
 
 # From who is near whom (itself included), the count of those, and the noise variances.
+DIFFUSION, DLMS = ("atc", "cta"), ("dlms", "dlms-bridge")
 RULES: dict[str, Callable[[Array, Array, Array], Array]] = {
     "uniform": lambda near, n, v: _in_proportion(near),
     "relative-degree": lambda near, n, v: _in_proportion(near * n),

@@ -10,11 +10,11 @@ import numpy as np
 
 from lmsnet.theory import closed_forms, matrices
 from lmsnet.theory.covariance import Conditions, Dynamics, Levels, dynamics
+from lmsnet.theory.matrices import DIFFUSION, DLMS
 from lmsnet_node.arrays import Array, decibels
+from lmsnet_node.faults.kinds import ProcessFault
 from lmsnet_node.graph import NodeId
 from lmsnet_node.settings import Fault, Plan
-from lmsnet_node.settings.fault import PROCESS_FAULTS
-from lmsnet_node.settings.method import DIFFUSION, DLMS, FIXED_RULES
 from lmsnet_node.settings.run import DEFAULT_RATE_HZ
 
 COVERED = ("alone", "atc", "cta", "incremental", "convex", "dlms", "dlms-bridge", "center")
@@ -73,9 +73,9 @@ def _require_theory(plan: Plan) -> None:
         "the target flips its sign": signal.flip_at is not None,
         "the nodes have different targets": not signal.has_one_truth,
         f"the filter is {method.filter}": method.filter != "lms" and not is_tracker,
-        f"{method.filter} has it only when going alone": is_tracker and method.protocol != "alone",
+        f"{method.filter} has it only when going alone": is_tracker and method.co_operates,
         f"the updates are {method.partial}": method.partial and not (is_tracker and method.partial == "mmax"),
-        f"the weights ({method.weights}) change with the data": method.weights not in (None, *FIXED_RULES),
+        f"the weights ({method.weights}) change with the data": not method.rule_class.is_fixed,
         f"the weights are {method.weights}": method.weights not in (None, *matrices.RULES),
         f"the protocol is {method.protocol}": method.protocol not in COVERED,
         "the mix is adaptive": method.protocol == "convex" and method.mix is None,
@@ -84,8 +84,8 @@ def _require_theory(plan: Plan) -> None:
     }
     for fault in plan.faults:
         is_about_links = fault.kind in ("cut", "loss", "noise")
-        is_covered = fault.kind in PROCESS_FAULTS or (fault.kind == "noise" and method.protocol != "center")
-        harmless = is_about_links and (method.protocol == "alone" or fault.rate == 0 or fault.var == 0)
+        is_covered = fault.is_a(ProcessFault) or (fault.kind == "noise" and method.protocol != "center")
+        harmless = is_about_links and (not method.co_operates or fault.rate == 0 or fault.var == 0)
         if not (is_covered or harmless):
             obstacles[f"there is a {fault.kind} fault"] = True
     for obstacle, applies in obstacles.items():
@@ -106,9 +106,9 @@ def stretches_of(plan: Plan) -> Iterator[tuple[int, int, Conditions]]:
     def skips_rounds(fault: Fault) -> bool:
         """A short freeze is waited out, and a node on its own takes up where it left off."""
         is_waited_out = fault.kind == "pause" and (fault.for_s or inf) < plan.run.silence_s
-        return fault.lasts_s is None or not (is_waited_out or plan.method.protocol == "alone")
+        return fault.lasts_s is None or not (is_waited_out or not plan.method.co_operates)
 
-    faults = [f for f in plan.faults if f.kind == "noise" or (f.kind in PROCESS_FAULTS and skips_rounds(f))]
+    faults = [f for f in plan.faults if f.kind == "noise" or (f.is_a(ProcessFault) and skips_rounds(f))]
     cuts = {int(min(at, rounds)) for fault in faults for at in (fault.round, end(fault))}
     for start, stop in pairwise(sorted({0, rounds} | cuts)):
         active = [fault for fault in faults if fault.round <= start < end(fault)]
@@ -202,7 +202,7 @@ def _tracking(plan: Plan) -> Prediction:
     signal, method = plan.signal, plan.method
     assert signal
     taps, is_white = signal.length, not (signal.tap_var or signal.input_ar)
-    if method.forgetting == 1 or any(fault.kind in PROCESS_FAULTS for fault in plan.faults):
+    if method.forgetting == 1 or any(fault.is_a(ProcessFault) for fault in plan.faults):
         raise NoTheory(f"{method.filter} has it only with forgetting below 1 and no process faults")
     if method.partial and (method.updated_taps or 0) < taps and (signal.complex or not is_white):
         raise NoTheory("mmax has it only for real white input")

@@ -11,7 +11,6 @@ from lmsnet.theory.covariance import Dynamics, dynamics
 from lmsnet.theory.prediction import stretches_of
 from lmsnet_node.arrays import decibels
 from lmsnet_node.settings import Plan
-from lmsnet_node.settings.method import DLMS
 
 AFFORDABLE_FLOPS = 2e8  # per round; a search solves some twenty times, in a few seconds
 GOLDEN = (5**0.5 - 1) / 2
@@ -46,7 +45,10 @@ def stability(plan: Plan) -> dict[str, float | None]:
     method, power = plan.method, matrices.largest_input_power(plan)
     bounds: dict[str, float | None] = {"mu_mean": None, "mu_mean_square": None}
     ceiling = 4 * len(plan.layout.nodes) / power
-    if method.protocol in DLMS and (spread := np.linalg.eigvalsh(matrices.consensus_laplacian(plan)).max()) > 0:
+    if (
+        method.protocol in matrices.DLMS
+        and (spread := np.linalg.eigvalsh(matrices.consensus_laplacian(plan)).max()) > 0
+    ):
         bounds["penalty"] = float(f"{(4 / method.effective_mu - 2 * power) / (3 * spread):.4g}")
     with np.errstate(all="ignore"):
         cost = sum(system.flops_per_round for system in _at(plan, method.effective_mu))

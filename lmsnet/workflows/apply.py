@@ -32,7 +32,7 @@ class Predictor:
         require(trained, f"{result.folder} holds no learnt weights; apply needs a run or a simulation")
         if name:
             require_choice("method", name, trained)
-        ranked = sorted(trained.values(), key=lambda method: method.plan.method.protocol == "alone")
+        ranked = sorted(trained.values(), key=lambda method: not method.plan.method.co_operates)
         self.method: MethodResult = trained[name] if name else ranked[0]
         signal = self.method.plan.signal
         data = _signal_columns(signal) if signal else Data(**result.run_folder.manifest["data"])
@@ -51,7 +51,7 @@ class Predictor:
         weights, names = self.method.weights, self.method.entry.sensors
         is_known = np.isfinite(weights.sum(axis=1))
         if self.method.plan.revision == 1 and (
-            self.method.plan.method.blend or self.method.plan.method.protocol == "alone"
+            self.method.plan.method.blend or not self.method.plan.method.co_operates
         ):
             is_known &= [node["mse_db"] is not None for node in self.method.summary["nodes"].values()]
         nodes = {str(k): k for k in range(len(names))} if chosen else {}

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lmsnet.data.refusals import describe_refusals, refusal_notes
-from lmsnet.experiment import soundness
+from lmsnet.experiment.resolver import Resolver, faults_of, paced
 from lmsnet.experiment.tables import Tables
 from lmsnet_node.errors import BadInput, require, require_range
 from lmsnet_node.graph import COORDINATOR, NodeId, label
 from lmsnet_node.plugins import require_known_options
+from lmsnet_node.protocols.base import Reach
 from lmsnet_node.runtime.addresses import Address
 from lmsnet_node.settings import Data, Layout, Method, Model, Plan, Run, Signal
-from lmsnet_node.settings.method import RINGS
-from lmsnet_node.settings.run import DEFAULT_RATE_HZ, DEFAULT_ROUNDS, LAN_TIMEOUT_S, TIMEOUT_S
+from lmsnet_node.settings.run import DEFAULT_ROUNDS
 
 if TYPE_CHECKING:
     from lmsnet.data.recording import Recording
@@ -62,13 +62,13 @@ class Setup:
     remarks: list[str]
 
 
-def set_up(typed_options: NodeOptions) -> Setup:
-    tables, folder = _tables(typed_options)
-    data, recording = _read(typed_options, tables.data, folder)
-    of_all = recording if recording and (len(recording.names) > 1 or not typed_options.data) else None
+def set_up(typed: NodeOptions) -> Setup:
+    tables, folder = _tables(typed)
+    data, recording = _read(typed, tables.data, folder)
+    of_all = recording if recording and (len(recording.names) > 1 or not typed.data) else None
     if of_all:
-        require_range("--id, for these data,", typed_options.member, -1, len(of_all.names) - 1)
-    sensor = max(typed_options.member, 0) if of_all else 0
+        require_range("--id, for these data,", typed.member, -1, len(of_all.names) - 1)
+    sensor = max(typed.member, 0) if of_all else 0
 
     signal, remarks = None, []
     if recording:
@@ -80,60 +80,52 @@ def set_up(typed_options: NodeOptions) -> Setup:
     else:
         model = Model.of(signal := tables.signal or Signal())
     method = tables.method[0].resolved(model.taps, bool(data), by_hand=True)
-    layout = _layout(typed_options, tables, method, of_all, folder)
+    layout = _layout(typed, tables, method, of_all, folder)
     if signal:
         signal.check_nodes(max(layout.nodes) + 1, exactly=layout.whole)
 
-    run = _run(typed_options, tables, method, recording)
+    run = _run(typed, tables, method, recording)
     if recording:
         # All nodes must come to the same scaling, so each sees the faults of every sensor that it has the data of.
-        sensors = {k: k for k in range(len(recording.names))} if of_all else {typed_options.member: sensor}
+        sensors = {k: k for k in range(len(recording.names))} if of_all else {typed.member: sensor}
         recording = recording.with_faults(tables.fault, run, sensors).seen_by(method)
-        if typed_options.member != COORDINATOR and (
-            notes := refusal_notes(recording, sensor, recording.trained_steps(run))
-        ):
+        if typed.member != COORDINATOR and (notes := refusal_notes(recording, sensor, recording.trained_steps(run))):
             remarks.append(f"not to be learnt: {describe_refusals(notes)}")
-    if data and data.scales(method.filter):
-        if recording and of_all:
-            model = recording.standardized(run)
-        else:
-            remarks.append(f"{method.filter} runs on raw units here, since a common scaling needs all sensors' data")
-    follows_longest = bool(recording) and tables.run.rounds is None and not typed_options.is_endless
-    follows_longest |= typed_options.member == COORDINATOR and (tables.run.rounds is None or typed_options.is_endless)
-    draft = Plan(method, run, layout, model, signal, tables.fault, follows_longest)
-    plan, more = soundness.completed(draft, folder, recording)
+    follows_longest = bool(recording) and tables.run.rounds is None and not typed.is_endless
+    follows_longest |= typed.member == COORDINATOR and (tables.run.rounds is None or typed.is_endless)
+    resolver = Resolver(tables, folder, run, layout, model, signal, recording, has_all_data=bool(of_all))
+    plan, more = resolver.plan(method)
     require_known_options([method], folder)
-    return Setup(plan, data, recording, sensor, folder, remarks + more)
+    remarks += more + resolver.check_faults([plan], has_all_methods=False)
+    return Setup(replace(plan, follows_longest=follows_longest), data, recording, sensor, folder, remarks)
 
 
-def _read(typed_options: NodeOptions, data: Data | None, folder: Path) -> tuple[Data | None, "Recording | None"]:
-    require(data or not typed_options.data, "--data needs --target COLUMN, the reading to predict")
-    if data is None or typed_options.data == "-":
+def _read(typed: NodeOptions, data: Data | None, folder: Path) -> tuple[Data | None, "Recording | None"]:
+    require(data or not typed.data, "--data needs --target COLUMN, the reading to predict")
+    if data is None or typed.data == "-":
         return data, None
-    require(data.files or typed_options.data, "--target needs --data FILE, or --data - for standard input")
+    require(data.files or typed.data, "--target needs --data FILE, or --data - for standard input")
     from lmsnet.data.reading import read_recording
 
-    data = replace(data, files=str(Path(typed_options.data).absolute())) if typed_options.data else data
+    data = replace(data, files=str(Path(typed.data).absolute())) if typed.data else data
     return data, read_recording(data, folder)
 
 
-def _tables(typed_options: NodeOptions) -> tuple[Tables, Path]:
+def _tables(typed: NodeOptions) -> tuple[Tables, Path]:
     """With one method."""
-    options = {table: {k: v for k, v in keys.items() if v is not None} for table, keys in typed_options.options.items()}
-    if not (typed_options.experiment or typed_options.settings):
-        require(not typed_options.method, "--method picks a method of a file; add --experiment, or use --protocol")
+    options = {table: {k: v for k, v in keys.items() if v is not None} for table, keys in typed.options.items()}
+    if not (typed.experiment or typed.settings):
+        require(not typed.method, "--method picks a method of a file; add --experiment, or use --protocol")
         signal = Signal(**options["signal"]) if options["signal"] else None
         data = Data(**options["data"]) if options["data"] else None
         return Tables(run=Run(**options["run"]), signal=signal, data=data, method=[Method(**options["method"])]), Path()
 
     from lmsnet.experiment.definition import Experiment, parse_setting
 
-    experiment = typed_options.experiment or Experiment()
-    experiment = experiment.only(
-        [typed_options.method or _default_method(experiment, options["method"].get("protocol"))]
-    )
+    experiment = typed.experiment or Experiment()
+    experiment = experiment.only([typed.method or _default_method(experiment, options["method"].get("protocol"))])
     pairs = [(f"{table}.{key}", value) for table, keys in options.items() for key, value in keys.items()]
-    for key, value in [*pairs, *map(parse_setting, typed_options.settings)]:
+    for key, value in [*pairs, *map(parse_setting, typed.settings)]:
         experiment = experiment.set(key, value)
     return experiment.tables(), experiment.folder
 
@@ -142,22 +134,21 @@ def _default_method(experiment: "Experiment", protocol: str | None) -> str:
     """The first with this protocol, or else the first that co-operates, or else the first."""
     methods = list(zip(experiment.method_names(), experiment.tables().method, strict=True))
     matching = [name for name, method in methods if method.protocol_name == protocol]
-    sharing = [name for name, method in methods if method.protocol_name != "alone"]
+    sharing = [name for name, method in methods if method.co_operates]
     return (matching or sharing or [methods[0][0]])[0]
 
 
-def _layout(
-    typed_options: NodeOptions, tables: Tables, method: Method, recording: "Recording | None", folder: Path
-) -> Layout:
+def _layout(typed: NodeOptions, tables: Tables, method: Method, recording: "Recording | None", folder: Path) -> Layout:
     """The experiment's network if it has one, else this member and its peers."""
-    member, listed = typed_options.member, sorted(typed_options.peers.keys() - {COORDINATOR})
-    needs_graph = method.protocol == "dlms-bridge" or method.weights == "max-degree"
+    member, listed = typed.member, sorted(typed.peers.keys() - {COORDINATOR})
+    protocol = method.protocol_class
+    needs_graph = protocol.needs_whole_graph or method.rule_class.needs_whole_graph
     # Live sensors cannot be counted from files, so a topology alone does not make a graph.
-    has_graph = tables.network.given().keys() - ({"topology"} if typed_options.data == "-" else set())
-    if not (has_graph or (typed_options.experiment and (needs_graph or not listed))):
-        wish = "dlms-bridge" if method.protocol == "dlms-bridge" else "max-degree"
+    has_graph = tables.network.given().keys() - ({"topology"} if typed.data == "-" else set())
+    if not (has_graph or (typed.experiment and (needs_graph or not listed))):
+        wish = method.protocol if protocol.needs_whole_graph else method.weights
         require(not needs_graph, f"{wish} needs the whole graph; describe it in a file, and pass --experiment")
-        is_needless = method.protocol == "alone" or (method.protocol == "center" and member != COORDINATOR)
+        is_needless = not method.co_operates or (method.has_coordinator and member != COORDINATOR)
         require(listed or is_needless, "--peers is missing; list the neighbours' ids, as in --peers 2,4")
         if member == COORDINATOR:
             return Layout(listed, [], whole=False)
@@ -171,32 +162,26 @@ def _layout(
     layout = build_layout(tables.network, names, tables.run.seed, places)
     for node in (member, *listed):
         require(node < len(names), f"the experiment has the nodes 0 to {len(names) - 1}, and no node {node}")
-    is_all = method.protocol in RINGS or member == COORDINATOR
+    is_all = protocol.reach is Reach.RING or member == COORDINATOR
     needed = [k for k in layout.nodes if k != member] if is_all else layout.graph[member]
-    if listed and method.protocol != "alone" and not set(needed) <= set(listed):
+    if listed and method.co_operates and not set(needed) <= set(listed):
         raise BadInput(
             f"in the experiment, {label(member)} is linked to {needed}, but --peers lists {listed}; list them all"
         )
     return layout
 
 
-def _run(typed_options: NodeOptions, tables: Tables, method: Method, recording: "Recording | None") -> Run:
+def _run(typed: NodeOptions, tables: Tables, method: Method, recording: "Recording | None") -> Run:
     run, rounds = tables.run, tables.run.rounds
-    if typed_options.is_endless:
+    if typed.is_endless:
         rounds = None
     elif recording:
         rounds = rounds or recording.rounds(run.samples_per_round)
-    elif typed_options.experiment and not tables.data:
+    elif typed.experiment and not tables.data:
         rounds = rounds or DEFAULT_ROUNDS
     # An endless node needs a timetable, or it would fill a core and race ahead whenever it is alone.
-    would_race = typed_options.member != COORDINATOR and (typed_options.data == "-" or rounds is None)
-    has_timed_fault = any(f.plays_out_in_seconds and f.applies_to(method.protocol) for f in tables.fault)
-    is_timed = run.rate_hz is None and (would_race or has_timed_fault)
-    is_on_lan = not all(address.is_loopback for address in typed_options.peers.values())
-    return replace(
-        run,
-        rounds=rounds,
-        rate_hz=DEFAULT_RATE_HZ if is_timed else run.rate_hz,
-        timeout_s=run.timeout_s or (LAN_TIMEOUT_S if is_on_lan else TIMEOUT_S),
-        log_limit_mb=run.log_limit_mb or (LOG_LIMIT_MB if rounds is None else None),
-    )
+    would_race = typed.member != COORDINATOR and (typed.data == "-" or rounds is None)
+    has_timed_fault = any(fault.plays_out_in_seconds for fault in faults_of(method, tables.fault))
+    is_on_lan = not all(address.is_loopback for address in typed.peers.values())
+    run = replace(run, rounds=rounds, log_limit_mb=run.log_limit_mb or (LOG_LIMIT_MB if rounds is None else None))
+    return paced(run, would_race or has_timed_fault, is_on_lan)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lmsnet.engines.monte_carlo import require_bounded_time, simulate_all
-from lmsnet.engines.replay import REPLAYABLE, Replay, read_sessions
+from lmsnet.engines.replay import Replay, read_sessions
 from lmsnet.experiment.definition import Experiment
 from lmsnet.experiment.study import Study, resolve
 from lmsnet.results.predicted import predicted_run
@@ -24,6 +24,7 @@ from lmsnet_node import limits
 from lmsnet_node.errors import require, require_choice, require_range
 from lmsnet_node.graph import label
 from lmsnet_node.plugins import CODE
+from lmsnet_node.protocols import PROTOCOLS
 
 MOST_SWEEP_VALUES = 200
 THEORY_BESIDE_UP_TO = 128  # nodes; beyond that it takes long enough to be asked for
@@ -158,11 +159,11 @@ def replay(
         progress.say(warning)
     for name in names:
         require_choice("method", name, measured)
-    chosen = []
+    chosen, replayable = [], [name for name, protocol in PROTOCOLS.items() if protocol.is_replayable]
     for name in names or measured:
         protocol, status = measured[name].plan.method.protocol, measured[name].run.status
-        if protocol not in REPLAYABLE or status in ("not run", "running"):
-            why = f"it is {status}" if protocol in REPLAYABLE else f"only {', '.join(REPLAYABLE)} can be replayed"
+        if protocol not in replayable or status in ("not run", "running"):
+            why = f"it is {status}" if protocol in replayable else f"only {', '.join(replayable)} can be replayed"
             progress.say(f"{name} is left out: {why}")
         else:
             chosen.append(measured[name])

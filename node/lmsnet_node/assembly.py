@@ -1,140 +1,113 @@
-"""Turns a plan into a node's state machine. A new filter or protocol is named here."""
+"""Turns a plan into the objects that carry it out."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 
-from lmsnet_node import plugins
-from lmsnet_node.filters import CG, LMS, NLMS, RLS, Filter, Huber, MomentRLS, partial
+from lmsnet_node import catalog, plugins
+from lmsnet_node.arrays import Array, Shape
+from lmsnet_node.faults.channel import Channel
+from lmsnet_node.faults.kinds import LinkFault, SensorFault
+from lmsnet_node.filters import Filter, MomentRLS
 from lmsnet_node.filters.blend import Blend
 from lmsnet_node.filters.moment_rls import TRUSTED_ROWS
+from lmsnet_node.filters.partial import SELECTORS, Selector
 from lmsnet_node.filters.scaled import Scaled
 from lmsnet_node.filters.users import UsersFilter
 from lmsnet_node.graph import NodeId
-from lmsnet_node.protocols.algorithm import Algorithm, Alone
-from lmsnet_node.protocols.center import CenterSensor
-from lmsnet_node.protocols.channel import Channel
-from lmsnet_node.protocols.diffusion import AdaptThenCombine, CombineThenAdapt
-from lmsnet_node.protocols.dlms import Bridged, BridgeFree
-from lmsnet_node.protocols.election import Election
+from lmsnet_node.member.member import Member
+from lmsnet_node.protocols.base import Protocol
 from lmsnet_node.protocols.learner import Learner
-from lmsnet_node.protocols.lockstep import LockStep
-from lmsnet_node.protocols.member import Member, Parts
 from lmsnet_node.protocols.neighbourhood import Neighbourhood
-from lmsnet_node.protocols.ring import Ring, convex_mixer, take_token
-from lmsnet_node.protocols.rules import AdaptiveDistance, AdaptiveHastings, Rule
+from lmsnet_node.protocols.participant import Participant
+from lmsnet_node.rules.base import Weighting
+from lmsnet_node.rules.users import Rule, UsersRule
 from lmsnet_node.settings import Plan
-from lmsnet_node.settings.fault import LINK_FAULTS, SENSOR_FAULTS
-from lmsnet_node.settings.method import RINGS, is_users
+from lmsnet_node.settings.method import is_users
 from lmsnet_node.sources.samples import Source
 from lmsnet_node.sources.synthetic import Synthetic
-from lmsnet_node.streams import Seeds
+from lmsnet_node.streams import BLOCK, Seeds, Stream
 
 
 @dataclass
 class Assembly:
+    """Its methods that take `nodes` build for one node, or for a group whose nodes are lanes of one array."""
+
     plan: Plan
     code: Path | None = None  # where the user's own classes are
-    trials: tuple[int, ...] = ()
+    trials: Shape = ()  # one trial has no axis, and so does the very arithmetic of a real node
     batch: int = 0
-    seeds: Seeds = field(init=False)
+    block: int = BLOCK
 
-    def __post_init__(self) -> None:
-        self.seeds = Seeds(self.plan.run.seed, self.batch, self.trials)
+    @cached_property
+    def seeds(self) -> Seeds:
+        return Seeds(self.plan.run.seed, self.batch, self.trials, self.block)
 
     @property
     def trusted_rows(self) -> int:
         return TRUSTED_ROWS if self.plan.revision > 1 else 0
 
+    def shape(self, nodes: Sequence[NodeId]) -> Shape:
+        """Of the leading axes."""
+        return self.trials if len(nodes) == 1 else (len(nodes) * (self.trials or (1,))[0],)
+
     def member(self, node: NodeId, boot: int, now: float, source: Source | None = None) -> Member:
         """`source` holds recorded or live samples; a synthetic signal needs none."""
-        method = self.plan.method
-        source = source or self.synthetic(node)
-        parts = Parts(self.plan, node, boot, self.learner(node), source, self.channel(node))
-        if method.protocol in RINGS:
-            mixer = convex_mixer(method.mix, method.mix_gain) if method.protocol == "convex" else take_token
-            return Ring(parts, mixer, now)
-        return LockStep(parts, self.algorithm(node, parts.learner), now)
+        return Member(self.plan, node, boot, self.participant([node]), source or self.source(node), now)
+
+    def source(self, node: NodeId) -> Source:
+        return self.synthetic(node)
 
     def synthetic(self, node: NodeId) -> Synthetic:
         assert self.plan.signal
-        faults = [f for f in self.plan.faults if f.kind in SENSOR_FAULTS and f.target == node]
+        faults = [fault for fault in self.plan.faults if fault.is_a(SensorFault) and fault.target == node]
         per_round, guard = self.plan.run.samples_per_round, bool(self.plan.method.guard)
         return Synthetic(self.plan.signal, node, self.seeds, per_round, faults, guard)
 
-    def channel(self, member: NodeId) -> Channel | None:
-        faults = [fault for fault in self.plan.faults if fault.kind in LINK_FAULTS]
-        return Channel(member, faults, self.seeds) if faults else None
-
-    def algorithm(self, node: NodeId, learner: Learner) -> Algorithm:
-        method, layout = self.plan.method, self.plan.layout
-        near = Neighbourhood(self.plan, node)
-        match method.protocol:
-            case "atc":
-                return AdaptThenCombine(learner, near, self.rule())
-            case "cta":
-                return CombineThenAdapt(learner, near, self.rule())
-            case "dlms" if layout.whole and not layout.motion:
-                return BridgeFree(learner, near, lambda degree: method.pull(layout.largest_degree))
-            case "dlms":
-                return BridgeFree(learner, near, method.pull)
-            case "dlms-bridge":
-                election = Election(node, layout.graph, method.bridges or ())
-                return Bridged(learner, near, method.pull(layout.largest_degree), election)
-            case "center":
-                return CenterSensor(learner, near)
-            case "alone":
-                return Alone(learner, near)
-        raise NotImplementedError(f"Assembly.algorithm has no case for {method.protocol}")
-
-    def rule(self) -> str | Rule:
+    def participant(self, nodes: Sequence[NodeId]) -> Participant:
         method = self.plan.method
-        name = method.weights or "metropolis"
-        if is_users(name):
-            return plugins.instantiate(name, Rule, self.code, method.options)
-        learnt = {"adaptive": AdaptiveHastings, "adaptive-distance": AdaptiveDistance}
-        return learnt[name](method.flat_below) if name in learnt else name
+        protocol = catalog.build(method.protocol_class, method.settings() | {"plan": self.plan})
+        return self._at_work(protocol, self.learner(nodes), nodes)
 
-    def learner(self, node: NodeId, blended: bool = True) -> Learner:
+    def _at_work(self, protocol: Protocol, learner: Learner, nodes: Sequence[NodeId]) -> Participant:
+        neighbourhood = Neighbourhood(self.plan, nodes, self.shape(nodes))
+        return Participant(protocol, learner, self.rule(learner.filter), neighbourhood, partial(self.channel, nodes))
+
+    def channel(self, receivers: Sequence[NodeId], senders: Array) -> Channel | None:
+        plan = self.plan
+        faults = [fault for fault in plan.faults if fault.is_a(LinkFault)]
+        return Channel(senders, receivers, faults, self.seeds, plan.steps_per_round, self.shape(receivers)) or None
+
+    def rule(self, filter_: Filter) -> Weighting:
+        method = self.plan.method
+        if method.weights and is_users(method.weights):
+            return UsersRule(plugins.instantiate(method.weights, Rule, self.code, method.options), filter_.as_estimate)
+        return catalog.build(method.rule_class, method.settings())
+
+    def learner(self, nodes: Sequence[NodeId], blended: bool = True) -> Learner:
         method, model = self.plan.method, self.plan.model
-        filter_ = self.filter(node)
+        filter_ = self.filter(nodes)
         if model.offsets and model.spreads:
             filter_ = Scaled(filter_, model.offsets, model.spreads)
         if method.blend and blended:
             own = MomentRLS(method.forgetting, model.intercept, self.trusted_rows)
             filter_ = Blend(filter_, own, model.persistence, self.trusted_rows)
-        return Learner(filter_, self.trials, model.taps, model.dtype)
+        return Learner(filter_, self.shape(nodes), model.taps, model.dtype, len(nodes))
 
-    def filter(self, node: NodeId) -> Filter:
+    def filter(self, nodes: Sequence[NodeId]) -> Filter:
         method, model = self.plan.method, self.plan.model
-        share = self.ring_share(node) if method.protocol == "incremental" else 1.0
-        mu, selector = method.effective_mu * share, self.selector(node)
-        match method.filter:
-            case "lms":
-                return LMS(mu, selector)
-            case "nlms":
-                return NLMS(mu, method.eps, selector)
-            case "huber":
-                return Huber(mu, method.threshold, selector)
-            case "rls":
-                return RLS(method.forgetting, method.delta, selector)
-            case "cg":
-                return CG(method.forgetting, method.eta, method.delta, selector)
-            case "moment-rls":
-                return MomentRLS(method.forgetting**share, model.intercept, self.trusted_rows)
-        offered = {"mu": mu, "forgetting": method.forgetting, "taps": model.taps}
-        return UsersFilter(plugins.instantiate(method.filter or "", Filter, self.code, offered | method.options))
+        share = method.protocol_class.step_share(self.plan, nodes[0])
+        if method.filter and is_users(method.filter):
+            offered = {"mu": method.effective_mu * share, "forgetting": method.forgetting, "taps": model.taps}
+            return UsersFilter(plugins.instantiate(method.filter, Filter, self.code, offered | method.options))
+        of_data = {"taps": model.taps, "intercept": model.intercept, "kept_rows": self.trusted_rows}
+        settings = method.settings() | of_data | {"partial": self.selector(nodes)}
+        return catalog.build(method.filter_class, method.filter_class.with_step_share(settings, share))
 
-    def ring_share(self, node: NodeId) -> float:
-        """This node's part of a lap's step, so that one mu means one convergence rate in every protocol."""
-        nodes = self.plan.layout.nodes
-        if self.plan.method.weights == "uniform":
-            return 1 / len(nodes)
-        return 1 / self.plan.noise_var(node) / sum(1 / self.plan.noise_var(k) for k in nodes)
-
-    def selector(self, node: NodeId) -> partial.Selector | None:
-        name, taps = self.plan.method.partial, self.plan.method.updated_taps
-        if name is None or taps is None:
+    def selector(self, nodes: Sequence[NodeId]) -> Selector | None:
+        method = self.plan.method
+        if method.partial is None:
             return None
-        if name == "stochastic":
-            return partial.Stochastic(taps, self.seeds.uniform("partial", node))
-        return {"periodic": partial.Periodic, "sequential": partial.Sequential, "mmax": partial.MMax}[name](taps)
+        draws = Stream.joined([self.seeds.uniform("partial", node) for node in nodes])
+        return catalog.build(SELECTORS[method.partial], {"updated_taps": method.updated_taps, "draws": draws})

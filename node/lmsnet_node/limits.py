@@ -9,6 +9,7 @@ MATRIX_TAPS = 512  # rls, cg and moment-rls keep a taps-by-taps matrix
 SAMPLES_PER_ROUND = 65_536
 NUMBERS_PER_ROUND = 2**24  # taps x samples_per_round
 ROUNDS = 2**46  # of an endless node: two years at a million a second
+EXCHANGES = 4096  # in one round
 SECONDS = 30_000_000  # of a fault, or of a round: about a year
 VIRTUAL_HEARTBEATS = 100_000_000  # in one simulation
 MAGNITUDE = 1e60  # of a variance or a step, and its inverse

@@ -24,7 +24,7 @@ class Checkpointed:
     def load(self, memory: Memory) -> None:
         for name, value in memory.items():
             if not isinstance(value, dict):
-                setattr(self, name, int(value) if name in self.counters else value)
+                setattr(self, name, int(value) if name in self.counters and not value.ndim else value)
             elif isinstance(part := getattr(self, name, None), Checkpointed):
                 part.load(value)
 

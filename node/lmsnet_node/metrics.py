@@ -9,7 +9,7 @@ import numpy as np
 
 from lmsnet_node.arrays import Array, inner, power
 from lmsnet_node.filters import Filter
-from lmsnet_node.protocols.messages import Outcome
+from lmsnet_node.protocols.participant import RoundDone
 
 _bookkeeping = attrgetter("round", "time_s", "wait_s", "missed", "messages", "bytes")
 
@@ -23,31 +23,40 @@ class Metrics(NamedTuple):
     msd: Array
 
 
-def measure(outcomes: Sequence[Outcome], filter_: Filter) -> Metrics:
-    errors = [o.errors if o.samples.scored is None else o.errors[o.samples.scored] for o in outcomes]
+def measure(rounds: Sequence[RoundDone], filter_: Filter) -> Metrics:
+    if (scored := rounds[0].samples.scored) is not None and scored.ndim > 1:
+        return _of_recorded_lanes(rounds)
+    errors = [done.errors if done.samples.scored is None else done.errors[done.samples.scored] for done in rounds]
     counts = np.fromiter(map(len, errors), int)
     joined = np.concatenate(errors)
     mse = _mean_by_round(power(joined), counts)
-    if outcomes[0].samples.truth is None:
+    if rounds[0].samples.truth is None:
         unknown = np.full(mse.shape, np.nan)
         return Metrics(counts, mse, unknown, unknown)
-    excess = joined - np.concatenate([outcome.samples.noise for outcome in outcomes])
-    return Metrics(counts, mse, _mean_by_round(power(excess), counts), _squared_deviations(outcomes, filter_))
+    excess = joined - np.concatenate([done.samples.noise for done in rounds])
+    return Metrics(counts, mse, _mean_by_round(power(excess), counts), _squared_deviations(rounds, filter_))
 
 
-def as_rows(outcomes: Sequence[Outcome], metrics: Iterable[Array]) -> Array:
-    """The columns of rounds.csv: each outcome's bookkeeping, then its metrics."""
-    bookkeeping = np.fromiter(chain.from_iterable(map(_bookkeeping, outcomes)), float).reshape(len(outcomes), -1)
+def _of_recorded_lanes(rounds: Sequence[RoundDone]) -> Metrics:
+    """Each lane has one row in a round, which may not count."""
+    scored = np.concatenate([done.samples.scored for done in rounds])
+    mse = np.where(scored, power(np.concatenate([done.errors for done in rounds])), np.nan)
+    return Metrics(scored, mse, np.nan * mse, np.nan * mse)
+
+
+def as_rows(rounds: Sequence[RoundDone], metrics: Iterable[Array]) -> Array:
+    """The columns of rounds.csv: each round's bookkeeping, then its metrics."""
+    bookkeeping = np.fromiter(chain.from_iterable(map(_bookkeeping, rounds)), float).reshape(len(rounds), -1)
     return np.column_stack([bookkeeping, *metrics])
 
 
-def _squared_deviations(outcomes: Sequence[Outcome], filter_: Filter) -> Array:
-    if outcomes[0].state.ndim > 1:  # one round of many trials already fills the processor's cache
-        gaps = (filter_.weights(outcome.state) - outcome.samples.truth for outcome in outcomes)
+def _squared_deviations(rounds: Sequence[RoundDone], filter_: Filter) -> Array:
+    if rounds[0].state.ndim > 1:  # one round of many trials already fills the processor's cache
+        gaps = (filter_.weights(done.state) - done.samples.truth for done in rounds)
         return np.array([inner(gap, gap) for gap in gaps])
-    truths = [outcome.samples.truth for outcome in outcomes]
+    truths = [done.samples.truth for done in rounds]
     truth = truths[0] if truths[0] is truths[-1] else np.array(truths)
-    gap = filter_.weights(np.array([outcome.state for outcome in outcomes])) - truth
+    gap = filter_.weights(np.array([done.state for done in rounds])) - truth
     return inner(gap, gap)
 
 

@@ -4,12 +4,13 @@ import importlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from lmsnet_node import catalog
 from lmsnet_node.errors import BadInput, require, suggest
-from lmsnet_node.settings.method import Method
+from lmsnet_node.settings.method import Method, further_keys
 
 CODE = "code"  # a run folder's copies of the user's files
 T = TypeVar("T")
@@ -35,27 +36,21 @@ def instantiate(name: str, base: type[T], folder: Path | None, offered: dict[str
     cls = _find_class(name, folder)
     if not issubclass(cls, base):
         cls = type(cls.__name__, (cls, base), {})  # a plain class gets the defaults of the interface
-    return cls(**{key: offered[key] for key in _taken_by(cls, offered)})
+    return catalog.build(cls, offered)
 
 
 def require_known_options(methods: Sequence[Method], folder: Path | None) -> None:
     """A misspelt option would leave its default in force without a word. One meant for another method is fine."""
-    options = [key for method in methods for key in method.options]
+    options = [key for method in methods for key in method.options if key not in further_keys()]
     names = {name for method in methods for name in method.users_classes}
     try:
         classes = [_find_class(name, folder) for name in sorted(names)] if options else []
     except Exception:
         return  # the node that loads the class reports this, with its traceback
-    taken = {key for cls in classes for key in _taken_by(cls, options)}
-    named = [key for cls in classes for key in inspect.signature(cls).parameters]
+    taken = {key for cls in classes for key in options if catalog.takes(cls, key)}
+    named = [key for cls in classes for key in catalog.settings_of(cls)]
     for key in options:
         require(key in taken, f"options has {key!r}, which no constructor takes; {suggest(key, named)}")
-
-
-def _taken_by(cls: type, keys: Iterable[str]) -> list[str]:
-    parameters = inspect.signature(cls).parameters
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    return [key for key in keys if key in parameters or takes_any]
 
 
 def _find_class(name: str, folder: Path | None) -> Any:

@@ -1,6 +1,6 @@
 """Endless random sequences that can be read at any position, so that a restarted node can seek."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from zlib import crc32
 
@@ -16,7 +16,7 @@ class Stream:
 
     def __init__(self, length: int, make_block: Callable[[int], Array]) -> None:
         self.length = length
-        self._make_block = make_block
+        self.make_block = make_block
         self._blocks: dict[int, Array] = {}
 
     def block(self, index: int) -> Array:
@@ -25,17 +25,26 @@ class Stream:
         if index not in self._blocks:
             # Reading moves forward, so only the block before can be wanted again.
             self._blocks = {i: block for i, block in self._blocks.items() if i == index - 1}
-            self._blocks[index] = self._make_block(index)
+            self._blocks[index] = self.make_block(index)
         return self._blocks[index]
 
     def __getitem__(self, position: int) -> Array:
         return self.block(position // self.length)[position % self.length]
 
     def read(self, start: int, stop: int) -> Array:
+        if start >= 0 and start % self.length == 0 and stop == start + self.length:
+            return self.make_block(start // self.length)  # which is not kept, as its reader has all of it
         first, last = start // self.length, (stop - 1) // self.length
         blocks = [self.block(index) for index in range(first, last + 1)]
         joined = blocks[0] if first == last else np.concatenate(blocks)
         return joined[start - first * self.length : stop - first * self.length]
+
+    @classmethod
+    def joined(cls, streams: Sequence["Stream"]) -> "Stream":
+        """One number for each lane of a group, from its nodes' streams of one for each trial."""
+        if len(streams) == 1:
+            return streams[0]
+        return cls(streams[0].length, lambda index: np.column_stack([each.make_block(index) for each in streams]))
 
     def filtered(self, response: Array) -> "Stream":
         """This stream through an FIR filter."""
@@ -57,13 +66,15 @@ class Seeds:
     seed: int
     batch: int = 0
     shape: Shape = ()
+    block: int = BLOCK  # the most positions that a stream makes at once; other blocks give other numbers
 
     def generator(self, *key: object) -> np.random.Generator:
         words = [crc32(str(part).encode()) for part in key]
         return np.random.Generator(np.random.SFC64([self.seed, self.batch, *words]))
 
-    def normal(self, *key: object, width: Shape = (), length: int = BLOCK, complex_: bool = False) -> Stream:
+    def normal(self, *key: object, width: Shape = (), length: int = 0, complex_: bool = False) -> Stream:
         """Unit-variance Gaussian numbers, circular if complex."""
+        length = length or self.block
         size = (length, *width, *self.shape)
 
         def make_block(index: int) -> Array:
@@ -73,6 +84,5 @@ class Seeds:
 
         return Stream(length, make_block)
 
-    def uniform(self, *key: object, per_trial: bool = True) -> Stream:
-        size = (BLOCK, *self.shape) if per_trial else (BLOCK,)
-        return Stream(BLOCK, lambda index: self.generator(*key, index).random(size))
+    def uniform(self, *key: object) -> Stream:
+        return Stream(self.block, lambda index: self.generator(*key, index).random((self.block, *self.shape)))

@@ -32,8 +32,8 @@ class Fed(Live):
         return super().take(round_)
 
 
-def scored(outcome):
-    return outcome.errors if outcome.samples.scored is None else outcome.errors[outcome.samples.scored]
+def scored(done):
+    return done.errors if done.samples.scored is None else done.errors[done.samples.scored]
 
 
 def test_slow_live_sensors_predict_like_the_recorded_run():
@@ -44,12 +44,11 @@ def test_slow_live_sensors_predict_like_the_recorded_run():
     plan = replace(plan, run=run, model=replace(plan.model, live=True))
     errors = []
 
-    def drain(member, is_last):
-        errors.extend(e for outcome in member.outcomes for e in scored(outcome))
-        member.outcomes = []
+    def watch(member, poll):
+        errors.extend(e for done in poll.rounds for e in scored(done))
 
     sources = {k: Fed(study.tables.data, sensor, offset=9 * k) for k, sensor in enumerate(columns)}
-    VirtualNetwork(NetworkAssembly(plan), drain, sources).run()
+    VirtualNetwork(NetworkAssembly(plan), watch, sources).run()
     assert len(errors) == sum(
         study.recording.source(k).complete[: HOURS - 24].sum() - 1
         for k in range(22)

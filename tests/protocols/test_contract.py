@@ -6,7 +6,8 @@ import pytest
 import lmsnet
 from lmsnet.engines.events import VirtualNetwork
 from lmsnet_coordinator.assembly import NetworkAssembly
-from lmsnet_node.settings.method import FILTERS
+from lmsnet_node.filters import FILTERS
+from lmsnet_node.protocols import PROTOCOLS as CLASSES
 from schedules import check_schedule
 from support import COOPERATING, PROTOCOLS, db, plan_of, s8
 
@@ -28,7 +29,7 @@ def of_nodes(result, key):
 @pytest.mark.parametrize("name", FILTERS)
 def test_every_filter_works_or_is_refused_with_the_reason(protocol, name):
     method = {"filter": name} | ({"mu": 0.05} if name in ("lms", "huber") else {})
-    if name == "moment-rls" and protocol in ("convex", "dlms", "dlms-bridge"):
+    if FILTERS[name].shares_moments and not CLASSES[protocol].carries_moments:
         with pytest.raises(lmsnet.BadInput, match="shares moments"):
             simulate(protocol, method=method)
     else:
@@ -46,7 +47,19 @@ def test_the_seed_alone_fixes_the_result(protocol):
     assert (first.weights != other.weights).all()
 
 
-@pytest.mark.parametrize(("protocol", "per_round"), list(zip(PROTOCOLS, [0, 22, 22, 8, 8, 22, 20, 16], strict=True)))
+@pytest.mark.parametrize(
+    ("protocol", "per_round"),
+    {
+        "alone": 0,
+        "atc": 22,
+        "cta": 22,
+        "incremental": 8,
+        "convex": 8,
+        "dlms": 22,
+        "dlms-bridge": 20,
+        "center": 16,
+    }.items(),
+)
 def test_messages_are_counted(protocol, per_round):
     summary = simulate(protocol, rounds=40).summary
     assert summary["messages"] == 40 * per_round
@@ -141,7 +154,7 @@ def test_groups_that_started_minutes_apart_merge_without_a_long_wait(protocol):
         lmsnet.Experiment(run=run, network={"topology": "line", "nodes": 5}, method=[{"protocol": protocol}])
     )
     waits = []
-    network = VirtualNetwork(NetworkAssembly(plan), lambda member, _: waits.append(member.outcomes[-1].wait_s))
+    network = VirtualNetwork(NetworkAssembly(plan), lambda _, poll: waits.extend(done.wait_s for done in poll.rounds))
     network.run(starts={0: 0, 1: 110, 2: 100, 3: 100, 4: 100})
     assert {process.state for process in network.processes.values()} == {"finished"}
     assert (max(waits) < 0.5, network.now < 160) == (True, True)

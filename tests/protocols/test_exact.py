@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import lmsnet
+from lmsnet.engines.arrays import ArrayEngine
 from lmsnet.engines.events import VirtualNetwork
+from lmsnet.engines.meter import Meter
 from lmsnet.experiment.study import resolve
 from lmsnet_coordinator.assembly import NetworkAssembly
-from lmsnet_node.protocols.channel import Channel
-from lmsnet_node.protocols.messages import STEPS_PER_ROUND
 from oracles import local, network
 from support import PROTOCOLS, S8_EDGES, S8_NOISE, exact_samples, plan_of, s8, s8_adjacency
 
@@ -23,14 +23,17 @@ def final_weights(assembly, sources=None, starts=None):
     return np.array([virtual.processes[k].member.learner.weights for k in assembly.plan.layout.nodes])
 
 
-class EverySeventh(Channel):
-    def carry(self, data):
-        return None if (data.step // STEPS_PER_ROUND + 2 * self._receiver + 3 * data.sender) % 7 == 0 else data
+class EverySeventh:
+    def __init__(self, receivers, senders):
+        self.offsets = (2 * np.array(receivers) + 3 * senders).reshape(len(senders), *[-1] * (len(receivers) > 1), 1)
+
+    def carry(self, vectors, round_, exchange):
+        return vectors, (round_ + self.offsets) % 7 != 0
 
 
 class Lossy(NetworkAssembly):
-    def channel(self, member):
-        return EverySeventh(member, [], self.seeds)
+    def channel(self, receivers, senders):
+        return EverySeventh(receivers, senders)
 
 
 @pytest.mark.parametrize(
@@ -43,6 +46,10 @@ def test_exact_vectors_with_loss(protocol, expected):
     study = resolve(experiment, exact_samples())
     sources = {k: study.recording.source(k) for k in range(8)}
     assert final_weights(Lossy(study.plans[-1]), sources)[3, 0] == pytest.approx(expected, abs=1e-10)
+    engine = ArrayEngine(Lossy(study.plans[-1]), list(sources.values()), grouped=True)
+    engine.run(Meter(study.plans[-1], 1, lambda share: None))
+    seat = next(seat for seat in engine.seats if 3 in seat.nodes)
+    assert seat.participant.learner.weights[seat.nodes.index(3), 0] == pytest.approx(expected, abs=1e-10)
 
 
 def samples_of(plan):

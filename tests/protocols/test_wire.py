@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.errors import BadInput
-from lmsnet_node.protocols.lockstep import WINDOW
-from lmsnet_node.protocols.messages import Facts, Payload, Phase, Status
+from lmsnet_node.member.messages import Payload, Status
+from lmsnet_node.member.position import Phase
+from lmsnet_node.protocols.neighbourhood import Facts
 from lmsnet_node.runtime.wire import Rejected, Wire
 from support import PROTOCOLS, plan_of, s8
 
@@ -104,17 +105,16 @@ def test_messages_of_any_shape_cannot_break_a_member(role, messages):
     shape = member.learner.state.shape
     for message in messages:
         member.receive(message, 0.0)
-        member.advance(0.0)
+        member.poll(0.0)
     assert member.learner.state.shape == shape
 
 
 def test_a_flood_of_early_messages_takes_bounded_memory():
     member = greeted("atc", 0)
-    member.advance(0.0)
+    member.poll(0.0)
     for step in range(10, 20_000, 2):
         member.receive(replace(DATA, step=step), 0.0)
-    assert len(member.peers[1].inbox) <= WINDOW
-    assert member.dropped["early"] + member.dropped["foreign"] > 9000  # some are beyond the run
+    assert member.dropped["early"] + member.dropped["foreign"] >= 9995 - 128  # some are beyond the run
 
 
 def test_a_step_beyond_any_run_is_junk():
@@ -129,7 +129,7 @@ def test_a_peer_that_is_past_the_end_does_not_finish_a_node(protocol):
     member.receive(Payload(7, 5, 2**40, np.zeros(4)), 0.0)
     member.receive(Status(7, 5, -1, Phase.RUNNING, 0, 9, 0, Facts(2, 0.5), settings, notes=(2**61, 1, 0)), 0.0)
     for now in range(5):
-        member.advance(now / 2)
-    assert (member.round < 100, member.dropped["foreign"]) == (True, 1)
+        member.poll(now / 2)
+    assert (member.position.round < 100, member.dropped["foreign"]) == (True, 1)
     with pytest.raises(BadInput, match="this node ends at 4,000"):
         greeted(protocol, 0).receive(Status(7, 5, 2**40, Phase.RUNNING, 0, 9, 0, Facts(2, 0.5), settings), 0.0)

@@ -1,5 +1,6 @@
 """Local adaptive filters. They touch no socket, file, clock or global random state."""
 
+from lmsnet_node.catalog import Catalog
 from lmsnet_node.filters.base import Filter
 from lmsnet_node.filters.cg import CG
 from lmsnet_node.filters.lms import LMS, NLMS, Huber
@@ -8,8 +9,21 @@ from lmsnet_node.filters.partial import MMax, Periodic, Sequential, Stochastic
 from lmsnet_node.filters.rls import RLS
 from lmsnet_node.filters.standalone import Adaptive
 
+FILTERS = Catalog[Filter](
+    __name__,
+    {
+        "lms": "lms:LMS",
+        "nlms": "lms:NLMS",
+        "huber": "lms:Huber",
+        "rls": "rls:RLS",
+        "cg": "cg:CG",
+        "moment-rls": "moment_rls:MomentRLS",
+    },
+)
+
 __all__ = [
     "CG",
+    "FILTERS",
     "LMS",
     "NLMS",
     "RLS",

@@ -1,6 +1,6 @@
 """The interface between filters and protocols."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -8,6 +8,9 @@ from lmsnet_node.arrays import Array, Shape, dot
 from lmsnet_node.errors import require
 from lmsnet_node.filters.partial import Selector
 from lmsnet_node.memory import Checkpointed
+
+if TYPE_CHECKING:
+    from lmsnet_node.settings import Method
 
 
 def require_forgetting(forgetting: float) -> None:
@@ -18,10 +21,13 @@ class Filter(Checkpointed):
     """Learns d = u.w (no conjugate) from samples. A new filter overrides `adapt`.
 
     The *state* is one vector, which protocols send, average and hand back; for most filters it is w.
-    Arrays kept as attributes stay private, and are saved with the model.
+    Arrays kept as attributes stay private, and are saved with the model. Its settings are the arguments of
+    its constructor; `taps` and `intercept` come from the data.
     """
 
     can_run_away = True  # if not, a huge error is the data's doing, and no reason to stop
+    shares_moments = False  # its state is no weight vector; it then needs no scaling, and may be blended
+    keeps_a_matrix = False  # of taps by taps
 
     def adapt(self, w: Array, u: Array, d: Any) -> tuple[Array, Any]:
         """Return the new state and the a-priori error, leaving w as it is. w, u: (..., taps); d: (...)."""
@@ -45,8 +51,8 @@ class Filter(Checkpointed):
         """The weights that any node's state stands for, in the filter's own units."""
         return self.weights(state)
 
-    def idle(self, state: Array, steps: int) -> Array:
-        """Let time steps pass that had no sample."""
+    def idle(self, state: Array, steps: Any) -> Array:
+        """Let time steps pass that had no sample. `steps` is a number, or (...)."""
         return state
 
     def joined_late(self) -> None:
@@ -55,6 +61,24 @@ class Filter(Checkpointed):
     def multiplications(self, taps: int) -> float | None:
         """Real multiplications per real sample, if known."""
         return None
+
+    def state_for(self, weights: Array) -> Array:
+        """The state that stands for these weights, if the state is a weight vector."""
+        return weights
+
+    @classmethod
+    def check(cls, method: "Method", taps: int) -> None:
+        """Raise BadInput if a method's settings do not suit this filter, beyond what the constructor checks."""
+
+    @classmethod
+    def remarks(cls, method: "Method", taps: int) -> list[str]:
+        """What the user should know about those settings."""
+        return []
+
+    @classmethod
+    def with_step_share(cls, settings: dict[str, Any], share: float) -> dict[str, Any]:
+        """The settings of a node that takes only this part of each step, as on a ring."""
+        return settings | {"mu": settings["mu"] * share} if settings.get("mu") else settings
 
 
 class TapFilter(Filter):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lmsnet_node.arrays import Array, Shape, power
+from lmsnet_node.arrays import Array, Shape, dot, power, scale
 from lmsnet_node.filters.base import Filter
 from lmsnet_node.memory import Memory
 
@@ -15,18 +15,18 @@ SHARED, OWN, PERSISTENCE = range(3)
 
 
 def saved_shares(memory: Memory) -> Array:
-    """Those of a blend's weights, from the blend as it is saved."""
-    if memory["rows"] < memory.get("trusted_rows", 0):
-        return np.eye(len(memory["scores"]))[SHARED]
-    return _shares(memory["scores"], memory["rows"] >= memory["own_counts_from"])
+    """(..., models): those of a blend's weights, from the blend as it is saved."""
+    scores, rows = memory["scores"], np.asarray(memory["rows"])
+    is_too_early = (rows < memory.get("trusted_rows", 0))[..., None]
+    return np.where(is_too_early, np.eye(scores.shape[-1])[SHARED], _shares(scores, rows, memory["own_counts_from"]))
 
 
-def _shares(scores: Array, own_counts: bool) -> Array:
-    scores = scores + 1e-300  # equal shares while all are 0
-    if not own_counts:
+def _shares(scores: Array, rows: Any, own_counts_from: int) -> Array:
+    scores = scores.T + 1e-300  # equal shares while all are 0
+    if own_counts_from and rows < own_counts_from:
         scores[OWN] = np.inf
-    merit = (scores.min() / scores) ** SHARPNESS
-    return merit / merit.sum()
+    merit = (scores.min(axis=0) / scores) ** SHARPNESS
+    return (merit / merit.sum(axis=0)).T
 
 
 class Blend(Filter):
@@ -34,7 +34,7 @@ class Blend(Filter):
 
     Each has a score S = 0.99 S + e^2, and a weight proportional to S^-4. The mix is still one linear
     model. Until the node has had `trusted_rows`, its scores are luck, so the weights that it saves are the shared
-    model's. Only recordings are blended, so there is no axis of trials.
+    model's. Only a single node ever joins late.
     """
 
     can_run_away = False
@@ -42,10 +42,11 @@ class Blend(Filter):
 
     def __init__(self, shared: Filter, own: Filter, persistence: int | None, trusted_rows: int) -> None:
         self.shared, self.own, self.persistence, self.trusted_rows = shared, own, persistence, trusted_rows
-        self.scores = np.zeros(2 if persistence is None else 3)
-        self.rows = self.own_counts_from = 0
+        self.own_counts_from = 0
 
     def start(self, shape: Shape, taps: int, dtype: type) -> Array:
+        self.scores = np.zeros((*shape, 2 if self.persistence is None else 3))
+        self.rows: Any = np.zeros(shape, int) if shape else 0
         self.own_state = self.own.start(shape, taps, dtype)
         return self.shared.start(shape, taps, dtype)
 
@@ -54,27 +55,27 @@ class Blend(Filter):
             self.own_counts_from = CATCH_UP_ROWS
 
     def adapt(self, w: Array, u: Array, d: Any) -> tuple[Array, Any]:
-        mix = _shares(self.scores, own_counts=self.rows >= self.own_counts_from)
+        mix = _shares(self.scores, self.rows, self.own_counts_from)
         state, shared_error = self.shared.adapt(w, u, d)
         self.own_state, own_error = self.own.adapt(self.own_state, u, d)
-        naive = [] if self.persistence is None else [d - u[self.persistence]]
-        errors = np.array([shared_error, own_error, *naive])
-        if self.rows:  # no model can have predicted the first row
-            self.scores = SCORE_FORGETTING * self.scores + power(errors)
-        if self.rows < self.own_counts_from:
+        naive = [] if self.persistence is None else [d - u.T[self.persistence]]
+        errors = np.array([shared_error, own_error, *naive]).T
+        # No model can have predicted the first row.
+        self.scores = SCORE_FORGETTING * self.scores + scale(power(errors), self.rows > 0)
+        if self.own_counts_from and self.rows < self.own_counts_from:
             self.scores[OWN] = self.scores[SHARED]  # its early errors are not held against it
-        self.rows += 1
-        return state, mix.dot(errors)
+        self.rows = self.rows + 1
+        return state, dot(mix, errors)
 
-    def idle(self, state: Array, steps: int) -> Array:
+    def idle(self, state: Array, steps: Any) -> Array:
         self.own_state = self.own.idle(self.own_state, steps)
         return self.shared.idle(state, steps)
 
     def weights(self, state: Array) -> Array:
-        mix = saved_shares(vars(self))
-        w = mix[SHARED] * self.shared.weights(state) + mix[OWN] * self.own.weights(self.own_state)
+        mix = saved_shares(vars(self)).T
+        w = scale(self.shared.weights(state), mix[SHARED]) + scale(self.own.weights(self.own_state), mix[OWN])
         if self.persistence is not None:
-            w[self.persistence] += mix[PERSISTENCE]
+            w[..., self.persistence] += mix[PERSISTENCE]
         return w
 
     def as_estimate(self, state: Array) -> Array:

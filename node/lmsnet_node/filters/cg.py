@@ -1,18 +1,22 @@
 """Xie and Bose's online conjugate gradient filter."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lmsnet_node.arrays import Array, Shape, inner, matvec, outer, scale
-from lmsnet_node.errors import require_positive
+from lmsnet_node.errors import require, require_positive
 from lmsnet_node.filters.base import TapFilter, require_forgetting
+from lmsnet_node.filters.matrix import MatrixFilter
 from lmsnet_node.filters.partial import Selector
+
+if TYPE_CHECKING:
+    from lmsnet_node.settings import Method
 
 TINY = 1e-200
 
 
-class CG(TapFilter):
+class CG(TapFilter, MatrixFilter):
     """One Polak-Ribiere step per sample on the running normal equations R w = b, with residual g.
 
     When a protocol moves w, g and p are left alone: correcting them would pull the node back to its
@@ -27,6 +31,14 @@ class CG(TapFilter):
         require_positive("eta", eta)
         require_positive("delta", delta)
         self.forgetting, self.eta, self.delta = forgetting, eta, delta
+
+    @classmethod
+    def check(cls, method: "Method", taps: int) -> None:
+        super().check(method, taps)
+        require(
+            method.forgetting - 0.5 <= method.eta <= method.forgetting,
+            f"eta is {method.eta}; cg needs it between forgetting - 0.5 and forgetting ({method.forgetting})",
+        )
 
     def start(self, shape: Shape, taps: int, dtype: type) -> Array:
         w = super().start(shape, taps, dtype)

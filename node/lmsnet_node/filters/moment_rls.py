@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from lmsnet_node.arrays import Array, Shape, dot, outer, power, scale
-from lmsnet_node.filters.base import Filter, require_forgetting
+from lmsnet_node.filters.base import require_forgetting
+from lmsnet_node.filters.matrix import MatrixFilter
 
 TINY = 1e-140
 RIDGE = 0.01
@@ -18,7 +19,7 @@ TRUSTED_ROWS = 50  # a model of fewer is not to be relied on
 COUNT, MOMENTS, ERROR_SUM, ERROR_COUNT = 0, slice(-2), -2, -1
 
 
-class MomentRLS(Filter):
+class MomentRLS(MatrixFilter):
     """G = forgetting G + q conj(x) x^T, with x = [1, u, d]. It needs no step size and no scaling.
 
     The slopes solve (C_uu + ridge / n diag C_uu) w = C_ud, with the covariance C and the count n from G.
@@ -26,13 +27,17 @@ class MomentRLS(Filter):
     With `intercept`, u[0] must be 1. Steps without a sample forget too, but only down to `kept_rows`.
     """
 
-    can_run_away = False
+    can_run_away, shares_moments = False, True
 
     def __init__(self, forgetting: float = 0.99, intercept: bool = False, kept_rows: float = TRUSTED_ROWS) -> None:
         require_forgetting(forgetting)
         self.forgetting, self.intercept = forgetting, intercept
         self._kept_rows = kept_rows if forgetting == 1 else min(kept_rows, 0.5 / (1 - forgetting))
         self._solved: tuple[Array, Array] | None = None
+
+    @classmethod
+    def with_step_share(cls, settings: dict[str, Any], share: float) -> dict[str, Any]:
+        return settings | {"forgetting": settings["forgetting"] ** share}
 
     def start(self, shape: Shape, taps: int, dtype: type) -> Array:
         self._side = taps + (1 if self.intercept else 2)
@@ -56,9 +61,9 @@ class MomentRLS(Filter):
         state.T[ERROR_COUNT] += judged
         return state, e
 
-    def idle(self, state: Array, steps: int) -> Array:
+    def idle(self, state: Array, steps: Any) -> Array:
         to_the_floor = self._kept_rows / np.maximum(state[..., :1].real, TINY)
-        return np.minimum(np.maximum(self.forgetting**steps, to_the_floor), 1.0) * state
+        return np.minimum(np.maximum(self.forgetting ** np.asarray(steps)[..., None], to_the_floor), 1.0) * state
 
     def weights(self, state: Array) -> Array:
         if self._solved is None or self._solved[0] is not state:

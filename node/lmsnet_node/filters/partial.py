@@ -90,3 +90,8 @@ class MMax(Selector):
             self._order = sorted((-value, tap - self.t) for tap, value in enumerate(powers))
         self._powers = powers
         return [self.t + negated_time for _, negated_time in self._order[: self.updated_taps]]
+
+
+SELECTORS: dict[str, type[Selector]] = {
+    kind.__name__.lower(): kind for kind in (Periodic, Sequential, Stochastic, MMax)
+}

@@ -7,13 +7,14 @@ import numpy as np
 from lmsnet_node.arrays import Array, Shape, inner, matvec, outer, scale
 from lmsnet_node.errors import require_positive
 from lmsnet_node.filters.base import TapFilter, require_forgetting
+from lmsnet_node.filters.matrix import MatrixFilter
 from lmsnet_node.filters.partial import Selector
 
 BLOCK = 48
 WORST_CONDITION = 1e8  # beyond it, a block would lose digits that single steps keep
 
 
-class RLS(TapFilter):
+class RLS(TapFilter, MatrixFilter):
     """z = Q x;  s = f + x^H z;  w += z e / s;  Q = (Q - z z^H / s) / f, from Q = I / delta.
 
     f is the forgetting factor, or 1 while tr Q is over twice its start: input that leaves some

@@ -38,8 +38,7 @@ class Scaled(Wrapper):
         w[..., 0] += d_offset - dot(w, u_offset)
         return w
 
-    def z_scored(self, weights: Array) -> Array:
-        """The inner filter's weights that stand for these."""
+    def state_for(self, weights: Array) -> Array:
         (u_offset, u_spread), (d_offset, d_spread) = self._inputs, self._target
         w = weights.copy()
         w[..., 0] -= d_offset - dot(weights, u_offset)

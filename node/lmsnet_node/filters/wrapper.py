@@ -1,5 +1,7 @@
 """The base of filters that are built round another."""
 
+from typing import Any
+
 from lmsnet_node.arrays import Array, Shape
 from lmsnet_node.filters.base import Filter
 
@@ -14,7 +16,7 @@ class Wrapper(Filter):
     def weights(self, state: Array) -> Array:
         return self.inner.weights(state)
 
-    def idle(self, state: Array, steps: int) -> Array:
+    def idle(self, state: Array, steps: Any) -> Array:
         return self.inner.idle(state, steps)
 
     def as_estimate(self, state: Array) -> Array:

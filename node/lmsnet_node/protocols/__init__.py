@@ -1,5 +1,22 @@
-"""Protocols as state machines: messages, samples and the time go in; messages and events come out.
+"""Protocols: what is computed in a round. They touch no socket, file, clock or global random state.
 
-They touch no socket, file, clock or global random state, so that the ZeroMQ agent and the
-virtual-time network run the very same code.
+So the sockets and both simulators run the very same code. base.py says how to write one.
 """
+
+from lmsnet_node.catalog import Catalog
+from lmsnet_node.protocols.base import Protocol
+
+PROTOCOLS = Catalog[Protocol](
+    __name__,
+    {
+        "alone": "alone:Alone",
+        "atc": "diffusion:AdaptThenCombine",
+        "cta": "diffusion:CombineThenAdapt",
+        "incremental": "ring:Incremental",
+        "convex": "ring:Convex",
+        "dlms": "dlms:BridgeFree",
+        "dlms-bridge": "dlms:Bridged",
+        "center": "center:CenterSensor",
+    },
+)
+DEFAULT, BASELINE, COORDINATED = "atc", "alone", "center"

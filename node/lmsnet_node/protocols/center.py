@@ -3,27 +3,27 @@
 import numpy as np
 
 from lmsnet_node.arrays import Array
-from lmsnet_node.graph import COORDINATOR
-from lmsnet_node.protocols.algorithm import Algorithm, Round
+from lmsnet_node.protocols.base import Protocol, Reach, Round
+from lmsnet_node.protocols.exchange import Share
+from lmsnet_node.protocols.node_view import NodeView
 from lmsnet_node.sources.samples import Samples
 
 
-class CenterSensor(Algorithm):
+class CenterSensor(Protocol):
     """Sends its samples and adopts the reply. Its own step stands whenever no reply comes."""
 
-    def round(self, number: int, samples: Samples) -> Round:
-        yield [((COORDINATOR,), None, pack_samples(samples))], ()
-        errors = self.learner.learn(samples)
-        heard = yield (), (COORDINATOR,)
-        for reply in heard.values():
-            assert reply.vector is not None
-            self.learner.state = reply.vector
-        return errors
+    reach, most_exchanges, carries_moments, is_replayable = Reach.COORDINATOR, 2, True, False
+    default_rule, only_rules = "uniform", ("uniform", "relative-variance")
+
+    def round(self, node: NodeView) -> Round:
+        yield Share(side=pack_samples(node.u, node.d), expects=False)
+        heard = yield Share(node.adapt(node.w), to=False)
+        return heard.received[0]
 
 
-def pack_samples(samples: Samples) -> Array:
+def pack_samples(u: Array, d: Array) -> Array:
     """(..., count * (taps + 1)): each sample's u, then its d."""
-    rows = np.concatenate([samples.u, samples.d[..., None]], axis=-1)
+    rows = np.concatenate([u, d[..., None]], axis=-1)
     return np.moveaxis(rows, 0, -2).reshape(*rows.shape[1:-1], len(rows) * rows.shape[-1])
 
 
@@ -31,4 +31,4 @@ def unpack_samples(packed: Array, taps: int, steps: int) -> Samples:
     """`steps` is how many time steps the round spans."""
     count = packed.shape[-1] // (taps + 1)
     rows = np.moveaxis(packed.reshape(*packed.shape[:-1], count, taps + 1), -2, 0)
-    return Samples(rows[..., :-1], rows[..., -1], gaps=max(steps - count, 0))
+    return Samples(rows[..., :-1], rows[..., -1], gaps=steps - count if steps > count else None)

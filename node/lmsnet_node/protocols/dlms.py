@@ -4,89 +4,102 @@ The multipliers of a link must cancel, or the consensus point is biased for good
 not inferred from symmetry, and one is zeroed whenever its message is missed. `pull` is mu * c.
 """
 
-from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lmsnet_node.arrays import Array
-from lmsnet_node.graph import NodeId
-from lmsnet_node.protocols.algorithm import Algorithm, Round
+from lmsnet_node.errors import require, require_range
+from lmsnet_node.graph import NodeId, bridges_are_valid, choose_bridges
+from lmsnet_node.protocols.base import Protocol, Round
 from lmsnet_node.protocols.election import Election
-from lmsnet_node.protocols.learner import Learner
-from lmsnet_node.protocols.messages import Payload
-from lmsnet_node.protocols.neighbourhood import Neighbourhood
-from lmsnet_node.sources.samples import Samples
+from lmsnet_node.protocols.exchange import Share
+from lmsnet_node.protocols.node_view import NodeView
+
+if TYPE_CHECKING:
+    from lmsnet_node.settings import Plan
 
 
-class BridgeFree(Algorithm):
+class BridgeFree(Protocol):
     """gap = w_k - w_l;  y_kl = (y_kl - y_lk) / 2 + gap;  w_k = step(w_k) - pull sum_l (y_kl + gap)."""
 
-    is_replayable = True
+    most_exchanges, default_rule = 1, None
 
-    def __init__(self, learner: Learner, neighbourhood: Neighbourhood, pull: Callable[[int], float]) -> None:
-        """`pull` takes the larger degree at a link's ends, which both ends know."""
-        super().__init__(learner, neighbourhood)
-        self._pull = pull
-        self.restart()
+    def __init__(self, plan: "Plan") -> None:
+        self.method, layout = plan.method, plan.layout
+        self.fixed_pull = self.method.pull(layout.largest_degree) if layout.whole and not layout.motion else None
 
-    def restart(self) -> None:
-        self._y: dict[NodeId, Array] = {}
+    def start(self, node: NodeView) -> None:
+        self.y = np.zeros((node.degree, *node.w.shape), node.w.dtype)
 
-    def fits(self, data: Payload) -> bool:
-        *trials, taps = self.learner.state.shape
-        return data.side is None and data.vector is not None and data.vector.shape == (*trials, 2 * taps)
-
-    def round(self, number: int, samples: Samples) -> Round:
-        view, w = self.neighbourhood.at(number), self.learner.state
-        taps, zero = w.shape[-1], np.zeros_like(w)
-        sends = [((k,), np.concatenate([w, self._y.get(k, zero)], axis=-1), None) for k in view.peers]
-        heard = yield sends, view.peers
-
-        y, force = {}, zero
-        for k, data in heard.items():
-            assert data.vector is not None
-            gap = w - data.vector[..., :taps]
-            y[k] = (self._y.get(k, zero) - data.vector[..., taps:]) / 2 + gap
-            force = force + self._pull(max(view.own.degree, view.others[k].degree)) * (y[k] + gap)
-        self._y = y
-        errors = self.learner.learn(samples)
-        self.learner.state = self.learner.state - force
-        return errors
+    def round(self, node: NodeView) -> Round:
+        heard = yield Share(node.w, per_link=self.y)
+        gap = node.w - heard.values
+        self.y = heard.arrived * ((self.y - heard.per_link) / 2 + gap)
+        # Where the largest degree is not known, both ends of a link at least know the larger of theirs.
+        pull = self.fixed_pull or self.method.pull(np.maximum(node.links.own.degree, node.links.others.degree))
+        return node.adapt(node.w) - (pull * (self.y + gap)).sum(0)
 
 
-class Bridged(Algorithm):
-    """gap = w_k - z_b;  y_kb += gap;  w_k = step(w_k) - pull sum_b (y_kb + gap);  z_b = mean(w_k + y_kb)."""
+class Bridged(Protocol):
+    """gap = w_k - z_b;  y_kb += gap;  w_k = step(w_k) - pull sum_b (y_kb + gap);  z_b = mean(w_k + y_kb).
 
-    def __init__(self, learner: Learner, neighbourhood: Neighbourhood, pull: float, election: Election) -> None:
-        super().__init__(learner, neighbourhood)
-        self._pull, self._election = pull, election
-        self.restart()
+    b runs over the bridges among a node and its neighbours, and the mean over a bridge and its neighbours.
+    """
 
-    def restart(self) -> None:
-        self._y: dict[NodeId, Array] = {}
-        self._z: list[Array] = []  # empty until this node has served a round as a bridge
+    most_exchanges, default_rule, needs_whole_graph, is_replayable = 2, None, True, False
+
+    def __init__(self, plan: "Plan", bridges: list[int]) -> None:
+        self.pull, self.graph, self.planned = plan.method.pull(plan.layout.largest_degree), plan.layout.graph, bridges
+        self.election: Election | None = None
+
+    def start(self, node: NodeView) -> None:
+        # Only a single node ever hears gossip. For a group, any member's election gives the planned bridges.
+        self.election = self.election or Election(int(node.id.flat[0]), self.graph, self.planned)
+        self.elected: frozenset[NodeId] | None = None
+        self.y: Any = 0.0
+        self.own_y: Any = 0.0
+        self.z: Any = 0.0
+        self.has_z: Any = False
+
+    def round(self, node: NodeView) -> Round:
+        is_bridge, to_bridges = self._roles(node)
+        z = np.where(self.has_z, self.z, node.w)
+        heard = yield Share(z, to=is_bridge, expects=to_bridges)
+
+        gaps, own_gap = heard.arrived * (node.w - heard.values), is_bridge * (node.w - z)
+        self.y, self.own_y = heard.arrived * self.y + gaps, is_bridge * self.own_y + own_gap
+        w = node.adapt(node.w) - self.pull * ((self.y + gaps).sum(0) + self.own_y + own_gap)
+        node.offer(w)
+        heard = yield Share(per_link=w + self.y, to=to_bridges, expects=is_bridge)
+
+        self.z, self.has_z = (heard.per_link.sum(0) + w + self.own_y) / (heard.arrived.sum(0) + 1), is_bridge
+        return w
+
+    def _roles(self, node: NodeView) -> list[Any]:
+        """Whether the node is a bridge, and which of its neighbours are."""
+        assert self.election
+        if (elected := self.election.bridges()) is not self.elected:
+            self.elected, self.roles = elected, [np.isin(ids, list(elected)) for ids in (node.id, node.neighbours)]
+        return self.roles
 
     def gossip(self, silent: frozenset[NodeId]) -> tuple[int, ...]:
-        return self._election.report(silent)
+        assert self.election
+        return self.election.report(silent)
 
     def hear_gossip(self, notes: tuple[int, ...]) -> bool:
-        return self._election.merge(notes)
+        assert self.election
+        return self.election.merge(notes)
 
-    def round(self, number: int, samples: Samples) -> Round:
-        me, peers, w = self._election.node, self.neighbourhood.at(number).peers, self.learner.state
-        elected = self._election.bridges()
-        bridges = [k for k in peers if k in elected]
-        group = peers if me in elected else ()
-        own_z = self._z[0] if self._z else w
-        heard = yield [(group, own_z, None)], bridges
-
-        z = {k: data.vector for k, data in heard.items()} | ({me: own_z} if me in elected else {})
-        gaps = {b: w - z_b for b, z_b in z.items()}
-        self._y = {b: self._y.get(b, 0.0) + gap for b, gap in gaps.items()}
-        errors = self.learner.learn(samples)
-        w = self.learner.state = self.learner.state - self._pull * sum(self._y[b] + gaps[b] for b in gaps)
-        heard = yield [((b,), w + self._y.get(b, 0.0), None) for b in bridges], group
-
-        reports = [data.vector for data in heard.values() if data.vector is not None]
-        self._z = [(sum(reports) + w + self._y[me]) / (len(reports) + 1)] if me in elected else []
-        return errors
+    @classmethod
+    def completed(cls, plan: "Plan") -> "Plan":
+        graph, given = plan.layout.graph, plan.method.bridges
+        for bridge in given or ():
+            require_range("an entry of bridges", bridge, 0, len(graph) - 1)
+        if given is not None:
+            require(
+                bridges_are_valid(graph, given),
+                f"bridges is {given}, but their groups must cover every node and overlap in one chain; "
+                f"{choose_bridges(graph)} would do",
+            )
+        return replace(plan, method=replace(plan.method, bridges=sorted(set(given or choose_bridges(graph)))))

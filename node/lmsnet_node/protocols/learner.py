@@ -4,23 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from lmsnet_node.arrays import Array, Shape, all_finite, dot, inner, power
+from lmsnet_node.arrays import Array, Shape, all_finite, dot
+from lmsnet_node.divergence import RunawayWatch
 from lmsnet_node.errors import Diverged
 from lmsnet_node.filters import Filter
-from lmsnet_node.memory import Checkpointed
+from lmsnet_node.memory import Checkpointed, Memory
 from lmsnet_node.sources.samples import Samples
-
-RUNAWAY = 1e8  # squared error over the power of the data: 80 dB
-UNSTABLE_DB = 20  # the same for a steady error, judged when the run is over
 
 
 class Learner(Checkpointed):
-    refused_rows: Any = 0.0  # of several trials, the mean
+    """`shape` is () on a sensor. In the simulator it may be one axis of *lanes*: each trial of each of `nodes`."""
 
-    def __init__(self, filter: Filter, shape: Shape, taps: int, dtype: type) -> None:
+    refused_rows: Any = 0.0  # of each lane
+
+    def __init__(self, filter: Filter, shape: Shape, taps: int, dtype: type, nodes: int = 1) -> None:
         self.filter = filter
         self.state = filter.start(shape, taps, dtype)
-        self._tolerated = 0.0 if filter.can_run_away else np.finfo(float).max
+        self._watch = RunawayWatch(filter.can_run_away, nodes)
 
     @property
     def weights(self) -> Array:
@@ -31,38 +31,43 @@ class Learner(Checkpointed):
         """The weights, unless nothing has been learnt or heard."""
         return self.weights if self.state.any() else None
 
-    def screen(self, samples: Samples) -> Samples:
-        """Predict and count the refused rows, and return the others. `samples.with_refused` joins their errors."""
-        assert samples.refused is not None
-        samples.predictions = dot(samples.u, self.weights)
-        self.refused_rows += samples.refused.sum(axis=0).mean()
-        return samples.admitted()
+    def note_refusals(self, samples: Samples) -> None:
+        """Counts the refused rows, and predicts them."""
+        if samples.refused is not None:
+            samples.predictions = dot(samples.u, self.weights)
+            self.refused_rows = self.refused_rows + samples.refused.sum(axis=0, dtype=float)
 
     def learn(self, samples: Samples) -> Array:
-        """Take the local steps of one round, and return their a-priori errors."""
-        if samples.refused is not None:
-            return samples.with_refused(self.learn(self.screen(samples)))
-        u, d = samples.u, samples.d
-        state = self.filter.idle(self.state, samples.gaps) if samples.gaps else self.state
+        """Takes the local steps of one round, and returns their a-priori errors. No row may be refused."""
+        u, d, gaps = samples.u, samples.d, samples.gaps
+        state = self.state if gaps is None else self.filter.idle(self.state, gaps)
         try:
-            if d.shape == (1,):  # the usual round of a real node, for which arrays are all overhead
+            if d.shape == (1,):  # the usual round of a sensor, for which arrays are all overhead
                 state, error = self.filter.adapt(state, u[0], d[0])
                 errors, energy = np.array((error,)), abs(error * error)
             else:
-                state, errors = self.filter.adapt_many(state, u, d)
+                is_whole = samples.absent is None
+                state, errors = self.filter.adapt_many(state, u, d) if is_whole else self._adapt_some(state, samples)
                 energy = np.vdot(errors, errors).real
         except (np.linalg.LinAlgError, OverflowError):
             raise Diverged("its numbers overflowed") from None
-        if not energy <= self._tolerated:
-            # Measuring the data only now keeps the usual round cheap.
-            data = float(power(d).sum() + inner(u, u).sum())
-            self._tolerated = max(self._tolerated, RUNAWAY * data)
-            if not energy <= self._tolerated:
-                raise Diverged("its error grew 80 dB beyond the data")
+        if not energy <= self._watch.tolerated:
+            self._watch.judge(errors, u, d)
         if not all_finite(state):
             raise Diverged("its estimate is no longer finite")
         self.state = state
         return errors
+
+    def _adapt_some(self, state: Array, samples: Samples) -> tuple[Array, Array]:
+        """All lanes take each step. Those that have no such sample are then put back as they were."""
+        assert samples.absent is not None
+        errors = np.empty(samples.d.shape, state.dtype)
+        for row, absent in enumerate(samples.absent):
+            before = self.filter.save()
+            moved, error = self.filter.adapt(state, samples.u[row], samples.d[row])
+            self.filter.load(_put_back(absent, before, self.filter.save()))
+            state, errors[row] = np.where(absent[:, None], state, moved), np.where(absent, 0, error)
+        return state, errors
 
     def score(self, samples: Samples) -> Array:
         """The errors of the present weights, which stay as they are."""
@@ -71,3 +76,15 @@ class Learner(Checkpointed):
     def join(self, states: list[Array]) -> None:
         self.state = np.mean(states, axis=0)
         self.filter.joined_late()
+
+
+def _put_back(lanes: Array, before: Memory, after: Memory) -> Memory:
+    """Those parts of a memory that have an entry per lane, with these lanes as they were before."""
+    kept: Memory = {}
+    for name in before.keys() & after.keys():
+        if isinstance(part := after[name], dict):
+            kept[name] = _put_back(lanes, before[name], part)
+        elif part.shape[:1] == lanes.shape and part.shape == before[name].shape:
+            part[lanes] = before[name][lanes]
+            kept[name] = part
+    return kept

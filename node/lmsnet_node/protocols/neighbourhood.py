@@ -1,62 +1,103 @@
-"""Who a node's neighbours are in a round, and what is known about them."""
+"""The links of a node, or of several that have equally many, and what is known about their ends."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import replace
 
-from lmsnet_node.arrays import Array
+from lmsnet_node.arrays import Array, Shape
 from lmsnet_node.graph import COORDINATOR, NodeId
-from lmsnet_node.protocols.messages import Facts
-from lmsnet_node.settings import Motion, Plan
 from lmsnet_node.streams import Seeds
+
+if TYPE_CHECKING:
+    from lmsnet_node.settings import Motion, Plan
 
 ROUNDS_PER_MOVE = 10
 
 
-class View(Struct, frozen=True):
-    peers: tuple[NodeId, ...]
+class Facts(NamedTuple):
+    """What combination rules need to know about a node: numbers, or arrays of them."""
+
+    degree: Any
+    noise_var: Any
+
+
+class Links(Struct, frozen=True, eq=False):
+    """What concerns the node broadcasts to (..., 1), and what concerns its neighbours to (links, ..., 1)."""
+
+    id: Array
+    neighbours: Array
     own: Facts
-    others: dict[NodeId, Facts]
+    others: Facts
     largest_degree: int
+    every: Array  # true for each link
+    in_range: Array | None  # on a mobile network, where any two nodes may meet
+
+    @property
+    def usable(self) -> Array:
+        return self.every if self.in_range is None else self.in_range
 
 
 class Neighbourhood:
     """`at` returns the same object until something changes, so that callers can cache on it."""
 
-    def __init__(self, plan: Plan, node: NodeId) -> None:
-        self._plan, self._node = plan, node
-        self._move = -1
-        peers = plan.peers(node)
-        own = Facts(len(peers), plan.noise_var(node))
-        if plan.layout.whole and COORDINATOR not in peers:
-            others = {k: Facts(len(plan.layout.graph[k]), plan.noise_var(k)) for k in peers}
-        else:
-            others = dict.fromkeys(peers, own)  # until they greet
-        self._view = View(tuple(peers), own, others, plan.layout.largest_degree)
-        self._motion = plan.layout.motion if plan.method.protocol not in ("alone", "center") else None
+    def __init__(self, plan: "Plan", nodes: Sequence[NodeId], shape: Shape) -> None:
+        """`shape` is that of the leading axes, in which each of `nodes` has equally many lanes."""
+        self._plan, self._nodes, self._shape, self._move = plan, np.array(nodes), shape, -1
+        self.senders = np.array([plan.senders(node) for node in nodes], int).T  # (links, nodes)
+        self._motion = plan.layout.motion if plan.follows_graph else None
+        self._own = Facts(len(self.senders), plan.noise_var(nodes[0]))
+        self._greeted: dict[NodeId, Facts] = {}
+        self._links = self._linked(None)
 
     def learn(self, peer: NodeId, facts: Facts) -> None:
-        if not self._plan.layout.whole and self._view.others[peer] != facts:
-            self._view = replace(self._view, others=self._view.others | {peer: facts})
+        """A node that does not know the whole graph goes by what its neighbours say of themselves."""
+        if not self._plan.layout.whole and self._greeted.get(peer, self._own) != facts:
+            self._greeted[peer] = facts
+            self._links = self._linked(None)
 
-    def at(self, round_: int) -> View:
+    def at(self, round_: int) -> Links:
         if self._motion and round_ // ROUNDS_PER_MOVE != self._move:
-            self._move = round_ // ROUNDS_PER_MOVE
-            self._view = self._in_range(self._motion, self._move * ROUNDS_PER_MOVE)
-        return self._view
+            self._move, plan = round_ // ROUNDS_PER_MOVE, self._plan
+            where = positions(self._motion, len(plan.layout.nodes), plan.run.seed, self._move * ROUNDS_PER_MOVE)
+            near = np.linalg.norm(where[:, None] - where, axis=-1) <= self._motion.radius
+            np.fill_diagonal(near, False)
+            self._links = self._linked(near)
+        return self._links
 
-    def _in_range(self, motion: Motion, round_: int) -> View:
-        plan = self._plan
-        where = positions(motion, len(plan.layout.nodes), plan.run.seed, round_)
-        near = np.linalg.norm(where[:, None] - where, axis=-1) <= motion.radius
-        np.fill_diagonal(near, False)
-        degrees = near.sum(axis=1).tolist()
-        peers = tuple(np.flatnonzero(near[self._node]).tolist())
-        facts = {k: Facts(degrees[k], plan.noise_var(k)) for k in (self._node, *peers)}
-        return View(peers, facts.pop(self._node), facts, max(degrees))
+    def _linked(self, near: Array | None) -> Links:
+        """`near` tells which nodes are in range of each other, if they move."""
+        plan, nodes, senders = self._plan, self._nodes, self.senders
+        degrees = None if near is None else near.sum(axis=1)
+
+        def facts(node: NodeId) -> Facts:
+            if not plan.layout.whole or node == COORDINATOR:
+                return self._greeted.get(node, self._own)
+            return Facts(len(plan.layout.graph[node]) if degrees is None else degrees[node], plan.noise_var(node))
+
+        def of_all(ids: Array) -> Facts:
+            table = np.array([facts(node) for node in ids.ravel().tolist()], float).reshape(*ids.shape, 2)
+            return Facts(self._by_lane(table[..., 0]), self._by_lane(table[..., 1]))
+
+        return Links(
+            self._by_lane(nodes),
+            self._by_lane(senders),
+            of_all(nodes),
+            of_all(senders),
+            plan.layout.largest_degree if degrees is None else int(degrees.max()),
+            np.ones((len(senders), *[1] * len(self._shape), 1), bool),
+            None if near is None else self._by_lane(near[senders, nodes]),
+        )
+
+    def _by_lane(self, by_node: Array) -> Array:
+        """From (any, nodes) to what broadcasts to (any, ..., 1)."""
+        if len(self._nodes) == 1:
+            return by_node.reshape(*by_node.shape, *[1] * len(self._shape))
+        return by_node.repeat(self._shape[0] // len(self._nodes), axis=-1)[..., None]
 
 
-def positions(motion: Motion, nodes: int, seed: int, round_: int) -> Array:
+def positions(motion: "Motion", nodes: int, seed: int, round_: int) -> Array:
     """(nodes, 2). Every node works out every path from the seed, so none waits for one out of range."""
     x, y, turn = Seeds(seed).generator("motion").random((3, nodes))
     heading = np.array([np.cos(2 * np.pi * turn), np.sin(2 * np.pi * turn)])

@@ -2,15 +2,19 @@
 
 import os
 import signal
+from collections import Counter
 from collections.abc import Sequence
 from math import inf
 from time import monotonic
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput
+from lmsnet_node.faults.kinds import KINDS, ProcessFault
 from lmsnet_node.graph import label
-from lmsnet_node.protocols.member import Member
-from lmsnet_node.protocols.messages import Event, Outcome, Payload, Status
+from lmsnet_node.member.events import Event, FaultInjected, Poll, Snapshot, Warned
+from lmsnet_node.member.member import Member
+from lmsnet_node.member.messages import Payload, Status
+from lmsnet_node.protocols.participant import RoundDone
 from lmsnet_node.runtime.links import Links
 from lmsnet_node.runtime.recorder import Recorder
 from lmsnet_node.runtime.wire import Rejected, Wire
@@ -29,7 +33,7 @@ class Observer:
     def saw_event(self, event: Event) -> None:
         pass
 
-    def saw_rounds(self, outcomes: Sequence[Outcome], rows: Array) -> None:
+    def saw_rounds(self, rounds: Sequence[RoundDone], rows: Array) -> None:
         pass
 
     def has_had_enough(self) -> bool:
@@ -48,6 +52,9 @@ class Agent:
         self._flush_round = self._round_at_chores = 0
         self._stop_by = inf
         self._warned: set[int | str] = set()  # of these peers and host names
+        self._rejected: Counter[str] = Counter()  # frames, by the reason
+        self._unlogged: list[RoundDone] = []
+        self._unsaved: Snapshot | None = None
 
     def stop(self, *_: object) -> None:
         """Stop between two rounds if that comes soon, so that the last model is saved. Safe in a handler."""
@@ -57,109 +64,116 @@ class Agent:
         """Returns "finished" or "stopped"."""
         try:
             self._loop()
-        except BadInput:
-            for to, message in self._member.outbox:  # the other side should learn of the disagreement too
-                for peer in to:
+        except Exception as error:
+            self._keep(last := self._member.last_words())
+            for to, message in last.sends if isinstance(error, BadInput) else ():
+                for peer in to:  # the other side should learn of the disagreement too
                     self._links.send_last(peer, self._wire.encode(message))
             raise
         finally:
-            self._record_events()
             self._flush()
-        self._member.request_snapshot()
+        self._unsaved = self._member.snapshot() or self._unsaved
         self._save()
-        return "finished" if self._member.round >= self._member.rounds else "stopped"
+        position = self._member.position
+        return "finished" if position.round >= position.rounds else "stopped"
+
+    def record(self, event: Event) -> None:
+        self._recorder.event(event)
+        self._observer.saw_event(event)
 
     def _loop(self) -> None:
-        member, links, wire = self._member, self._links, self._wire
+        member, position, links, wire = self._member, self._member.position, self._links, self._wire
         now = chores_done_at = monotonic()
-        while not member.done:
-            frame = links.receive(member.due_at - now)
+        poll = Poll(wake_at=now)
+        while not poll.is_done:
+            frame = links.receive(poll.wake_at - now)
             now, message = monotonic(), None
             if frame is not None:
                 try:
                     message = wire.decode(frame)
                 except Rejected as reason:
-                    member.dropped[str(reason)] += 1
+                    self._rejected[str(reason)] += 1
                 else:
-                    if message.sender not in member.peers and isinstance(message, Status):
+                    if type(message) is Status and not member.lists(message.sender):
                         links.meet(message.sender, message.address)
                     member.receive(message, now)
             if now >= chores_done_at + links.next_tick_s or (frame is None and self._observer.wants_each_round):
                 chores_done_at = now
                 if not self._chores(now, isinstance(message, Payload)):
+                    self._keep(member.last_words())
                     return
-            member.advance(now)
-            if member.events:
-                self._record_events()  # first, so that replay can account for whatever is sent
-            if self._faults and member.round >= self._faults[0][1].round:
-                self._suffer(*self._faults.pop(0))
-            if member.outbox:
-                for to, message in member.outbox:
-                    frame = wire.encode(message)
-                    for peer in to:
-                        links.send(peer, frame)
-                member.outbox.clear()
-            if member.round >= self._flush_round:
+            poll = member.poll(now)
+            if poll.rounds or poll.events:
+                self._keep(poll)
+            if self._faults and position.round >= self._faults[0][1].round:
+                self._inject_fault(*self._faults.pop(0))
+            for to, message in poll.sends:
+                frame = wire.encode(message)
+                for peer in to:
+                    links.send(peer, frame)
+            if position.round >= self._flush_round:
                 self._flush()
+
+    def _keep(self, poll: Poll) -> None:
+        for event in poll.events:
+            self.record(event)
+        self._unlogged += poll.rounds
+        self._unsaved = poll.snapshot or self._unsaved
 
     def _chores(self, now: float, has_payload: bool) -> bool:
         """Returns whether to go on."""
-        member = self._member
-        is_flowing = has_payload and member.round > self._round_at_chores  # heartbeats also come during a stall
-        self._round_at_chores = member.round
+        member, position = self._member, self._member.position
+        is_flowing = has_payload and position.round > self._round_at_chores  # heartbeats also come during a stall
+        self._round_at_chores = position.round
         for peer, is_open in self._links.changes(now, is_flowing):
             member.link_changed(peer, is_open)
         self._report_wrong_keys(now)
         for host, text in self._links.names.failures.items():
-            if host not in self._warned:
-                self._warned.add(host)
-                member.tell("warning", text=f"{text}. This node keeps looking")
+            self._warn_once(host, f"{text}. This node keeps looking")
         if now >= self._flush_at or self._observer.wants_each_round:
             self._flush()
-        if member.snapshot:
+        if self._unsaved:
             self._save()
             if self._stop_by < inf:
                 return False
         if self._observer.has_had_enough():
             self.stop()
-        if member.has_learnt and (now >= self._save_at or self._stop_by < inf):
-            self._save_at = inf
-            member.request_snapshot()
-        return self._stop_by == inf or (member.is_mid_round and now < self._stop_by)
+        if position.has_learnt and (now >= self._save_at or self._stop_by < inf):
+            self._save_at, self._unsaved = inf, member.snapshot()
+        return self._stop_by == inf or (position.is_mid_round and now < self._stop_by)
 
     def _report_wrong_keys(self, now: float) -> None:
-        member = self._member
         for peer, since in self._links.mistrusted.items():
             if now - since > 1 and peer not in self._warned:  # the other side needs a moment to notice too
                 text = f"{label(peer)} does not accept this node's key; give both the same --key file"
-                if not member.has_learnt and not any(other.alive for other in member.peers.values()):
+                if not self._member.position.has_learnt and not self._member.hears_anyone:
                     raise BadInput(text)
-                self._warned.add(peer)
-                member.tell("warning", text=text)
+                self._warn_once(peer, text)
 
-    def _record_events(self) -> None:
-        events, self._member.events = self._member.events, []
-        for event in events:
-            self._recorder.event(event)
-            self._observer.saw_event(event)
+    def _warn_once(self, about: int | str, text: str) -> None:
+        if about not in self._warned:
+            self._warned.add(about)
+            self.record(Warned(self._member.position.round, text))
 
     def _flush(self) -> None:
         self._flush_at = monotonic() + FLUSH_S - self._links.tick_s
-        self._flush_round = (self._member.round // FLUSH_ROUNDS + 1) * FLUSH_ROUNDS
-        outcomes, self._member.outcomes = self._member.outcomes, []
-        if outcomes:
-            self._observer.saw_rounds(outcomes, self._recorder.rounds(outcomes, self._member.learner.filter))
+        self._flush_round = (self._member.position.round // FLUSH_ROUNDS + 1) * FLUSH_ROUNDS
+        rounds, self._unlogged = self._unlogged, []
+        if rounds:
+            self._observer.saw_rounds(rounds, self._recorder.rounds(rounds, self._member.learner.filter))
 
     def _save(self) -> None:
-        snapshot, self._member.snapshot = self._member.snapshot, None
-        if snapshot and self._member.has_learnt:
+        snapshot, self._unsaved = self._unsaved, None
+        if snapshot and self._member.position.has_learnt:
             self._flush()  # a resumed node must leave no hole in the log
             began = monotonic()
-            self._recorder.model(snapshot, self._member.dropped)
+            self._recorder.model(snapshot, self._member.dropped + self._rejected)
             self._save_at = began + max(self._recorder.save_every_s, min((monotonic() - began) / SAVING_SHARE, 60))
 
-    def _suffer(self, index: int, fault: Fault) -> None:
+    def _inject_fault(self, index: int, fault: Fault) -> None:
         """The process signals itself, which is the only way to hit an exact round."""
+        kind = KINDS[fault.kind]
+        assert issubclass(kind, ProcessFault)
         self._flush()
-        self._recorder.event(Event("fault", self._member.round, {"index": index, "kind": fault.kind}))
-        os.kill(os.getpid(), signal.SIGKILL if fault.kind == "kill" else signal.SIGSTOP)
+        self._recorder.event(FaultInjected(self._member.position.round, index, fault.kind))
+        os.kill(os.getpid(), signal.Signals[kind.signal])

@@ -15,11 +15,12 @@ import numpy as np
 
 from lmsnet_node.assembly import Assembly
 from lmsnet_node.errors import BadInput, Diverged, require
-from lmsnet_node.filters.scaled import Scaled
+from lmsnet_node.faults.kinds import ProcessFault
 from lmsnet_node.graph import NodeId
+from lmsnet_node.member.events import Started, Warned
+from lmsnet_node.member.member import Member
 from lmsnet_node.memory import from_json
-from lmsnet_node.protocols.member import Member
-from lmsnet_node.protocols.messages import Event
+from lmsnet_node.protocols.base import Reach
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.addresses import Wiring
 from lmsnet_node.runtime.agent import Agent, Observer
@@ -28,8 +29,6 @@ from lmsnet_node.runtime.links import Links
 from lmsnet_node.runtime.recorder import Recorder
 from lmsnet_node.runtime.wire import Wire
 from lmsnet_node.settings import Fault, Plan
-from lmsnet_node.settings.fault import PROCESS_FAULTS
-from lmsnet_node.settings.method import RINGS
 from lmsnet_node.sources.samples import Source
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -61,7 +60,7 @@ def run_node(
     if saved:
         _require_same_model(saved, plan, folder)
     faults = _faults_to_come(plan, node, folder if resume else None)
-    links_at_once = min(len(wiring.peers), 16 if plan.method.protocol in RINGS else len(wiring.peers))
+    links_at_once = min(len(wiring.peers), 16 if plan.reach is Reach.RING else len(wiring.peers))
     allow_descriptors(32 + links_at_once * (5 if wiring.by_hand else 3))  # two connections, a socket, and its monitor
     with closing(Links(wiring, plan.largest_message_bytes, plan.run.silence_s)) as links:
         boot_folder = files.new_boot(folder)
@@ -73,13 +72,13 @@ def run_node(
             reason = ""
             try:
                 member = assembly.member(node, secrets.randbelow(2**31) + 1, monotonic(), source)
-                member.tell("started", pid=os.getpid(), listen=str(wiring.listen))
-                for text in warnings:
-                    member.tell("warning", text=text)
                 if saved:
                     _resume(member, saved, plan)
                 wire = Wire(plan.model.dtype, wiring.reply_address if wiring.by_hand else "")
                 agent = Agent(member, links, wire, recorder, observer or Observer(), faults)
+                agent.record(Started(0, os.getpid(), str(wiring.listen)))
+                for text in warnings:
+                    agent.record(Warned(0, text))
                 for number in (signal.SIGINT, signal.SIGTERM):
                     signal.signal(number, agent.stop)
                 kind = agent.run()
@@ -93,8 +92,8 @@ def run_node(
                 kind, reason = "crashed", traceback.format_exc()
                 with suppress(OSError), (boot_folder / files.STDERR).open("a") as log:
                     log.write(reason)
-            ending = Ending(kind, member.round if member else 0, reason)
-            recorder.event(Event(kind, ending.round, {"reason": reason} if reason else {}))
+            ending = Ending(kind, member.position.round if member else 0, reason)
+            recorder.ending(*ending)
             return ending
 
 
@@ -110,16 +109,15 @@ def _require_same_model(saved: files.Record, plan: Plan, folder: Path) -> None:
 
 def _resume(member: Member, saved: files.Record, plan: Plan) -> None:
     """The scaling follows the rounds that are trained on, so it may have changed. The weights in raw units hold."""
-    member.resume(saved["round"], from_json(saved["memory"]))
-    learner = member.learner
+    weights = None
     if saved["settings"]["scaling"] != plan.agreement()["scaling"] and saved["weights"] is not None:
         weights = from_json(saved["weights"])
-        require(weights.shape == learner.state.shape, "the saved model has another scaling; drop --resume")
-        learner.state = learner.filter.z_scored(weights) if isinstance(learner.filter, Scaled) else weights
+        require(weights.shape == member.learner.state.shape, "the saved model has another scaling; drop --resume")
+    member.resume(saved["round"], from_json(saved["memory"]), weights)
 
 
 def _faults_to_come(plan: Plan, node: NodeId, earlier_lives: Path | None) -> dict[int, Fault]:
-    faults = {i: f for i, f in enumerate(plan.faults) if f.kind in PROCESS_FAULTS and f.target == node}
+    faults = {i: f for i, f in enumerate(plan.faults) if f.is_a(ProcessFault) and f.target == node}
     for boot in files.boots(earlier_lives) if earlier_lives and faults else ():
         for event in files.read_records(boot / files.EVENTS):
             if event["event"] == "fault":

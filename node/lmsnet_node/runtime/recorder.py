@@ -6,14 +6,16 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.filters import Filter
+from lmsnet_node.member.events import Event, Snapshot
 from lmsnet_node.memory import to_json
 from lmsnet_node.metrics import as_rows, measure
-from lmsnet_node.protocols.messages import Event, Outcome, Snapshot
+from lmsnet_node.protocols.participant import RoundDone
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.tally import MISSED, MSE, ROUND, STRETCHES, TIME, Tally
 from lmsnet_node.settings import Plan
@@ -31,14 +33,20 @@ class Recorder:
         self._digest_path, self._digest = boot_folder / files.DIGEST, ""
 
     def event(self, event: Event) -> None:
-        record = {"event": event.kind, "round": event.round, "time": round(time.time(), 3), **event.details}
+        self._note(event.name, **vars(event))
+
+    def ending(self, kind: str, round_: int, reason: str) -> None:
+        self._note(kind, round=round_, **{"reason": reason} if reason else {})
+
+    def _note(self, name: str, **fields: Any) -> None:
+        record = {"event": name, "round": fields["round"], "time": round(time.time(), 3), **fields}
         if record.get("memory"):
             record["memory"] = to_json(record["memory"])
         self._events.append(json.dumps(record) + "\n")
 
-    def rounds(self, outcomes: Sequence[Outcome], filter_: Filter) -> Array:
+    def rounds(self, rounds: Sequence[RoundDone], filter_: Filter) -> Array:
         """Returns the rows, in the order of `files.COLUMNS`."""
-        rows = as_rows(outcomes, measure(outcomes, filter_))
+        rows = as_rows(rounds, measure(rounds, filter_))
         rows[:, TIME] -= self._started_at
         self._rounds.append(_as_csv(rows), before_moving=self._write_digest)
         if self._tally:

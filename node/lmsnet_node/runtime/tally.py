@@ -79,7 +79,9 @@ class Tally:
 
 def weights(rows: Array) -> Array:
     """What each row counts for in the means of MSE, EMSE and MSD."""
-    return np.isfinite(rows[:, MSE:]) * np.column_stack([rows[:, SAMPLES], rows[:, SAMPLES], np.ones(len(rows))])
+    counted = np.isfinite(rows[..., MSE:]).astype(float)
+    counted[..., : MSD - MSE] *= rows[..., SAMPLES, None]
+    return counted
 
 
 def sums(rows: Array) -> Array:

@@ -7,11 +7,13 @@ from msgspec import DecodeError, Meta, Struct, msgpack
 
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array
-from lmsnet_node.protocols.messages import STEPS_PER_ROUND, Facts, Message, Payload, Phase, Status
+from lmsnet_node.member.messages import Message, Payload, Status
+from lmsnet_node.member.position import Phase
+from lmsnet_node.protocols.neighbourhood import Facts
 
 VERSION = 1
 LARGEST = 2**62
-LAST_STEP = limits.ROUNDS * STEPS_PER_ROUND
+LAST_STEP = limits.ROUNDS * limits.EXCHANGES
 _ARRAY_OF_SIX = 0x96  # how a payload starts
 # A double's last byte is its sign and the top of its exponent. ASCII here means a size below 1e150, so neither
 # NaN, nor infinity, nor a square that overflows. Testing bytes is several times cheaper than asking numpy.
@@ -26,7 +28,7 @@ class _Frame(Struct, array_like=True, gc=False, forbid_unknown_fields=True):
     version: int
     sender: Id
     boot: Annotated[int, Meta(gt=0, lt=LARGEST)]
-    step: Annotated[int, Meta(ge=-2, le=LAST_STEP)]
+    step: Annotated[int, Meta(ge=-limits.EXCHANGES, le=LAST_STEP)]
 
 
 class _PayloadFrame(_Frame):

@@ -87,10 +87,6 @@ class Data(Table):
         keys = [column_key(column) for column in self.used_columns()]
         return [(keys.index(column_key(column)), lag) for column, lag in self.lagged()]
 
-    def scales(self, filter_: str | None) -> bool:
-        """Whether this filter is to run on a common scaling."""
-        return self.standardize and filter_ != "moment-rls"
-
     def valid_range(self, column: str) -> list[float]:
         spans = {column_key(name): span for name, span in self.valid.items()}
         return spans.get(column_key(column), [float("-inf"), float("inf")])

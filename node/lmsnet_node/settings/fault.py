@@ -4,24 +4,9 @@ from dataclasses import dataclass
 
 from lmsnet_node import limits
 from lmsnet_node.errors import require, require_choice, require_moderate, require_range
+from lmsnet_node.faults.kinds import KINDS, Kind
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.settings.table import Table
-
-PROCESS_FAULTS = ("kill", "pause")
-LINK_FAULTS = ("cut", "loss", "noise")
-SENSOR_FAULTS = ("stuck", "spike", "noisy")
-
-# kind: (keys it needs, keys it may have)
-KEYS = {
-    "kill": (["node"], ["restart_after_s"]),
-    "pause": (["node"], ["for_s"]),
-    "cut": (["links"], ["until", "one_way"]),
-    "loss": (["rate"], ["links", "until", "one_way"]),
-    "noise": (["var"], ["links", "until", "one_way"]),
-    "stuck": (["node"], ["until", "value"]),
-    "spike": (["node", "value"], ["until", "rate"]),
-    "noisy": (["node", "var"], ["until"]),
-}
 
 
 def member_id(name: int | str) -> NodeId:
@@ -47,8 +32,8 @@ class Fault(Table):
     value: float | None = None
 
     def __post_init__(self) -> None:
-        require_choice("kind", self.kind, KEYS)
-        needed, optional = KEYS[self.kind]
+        require_choice("kind", self.kind, KINDS)
+        needed, optional = KINDS[self.kind].needs, KINDS[self.kind].may_have
         self.allow_only(["kind", "round", *needed, *optional], f"a {self.kind} fault")
         for key in needed:
             require(getattr(self, key) not in (None, []), f"a {self.kind} fault needs the key {key}")
@@ -70,7 +55,7 @@ class Fault(Table):
     @property
     def lasts_s(self) -> float | None:
         """How long a killed or paused process stays so. None is for good."""
-        return self.restart_after_s if self.kind == "kill" else self.for_s
+        return self.for_s if self.restart_after_s is None else self.restart_after_s
 
     def pairs(self) -> list[tuple[NodeId, NodeId]]:
         return [(member_id(a), member_id(b)) for a, b in self.links or []]
@@ -83,13 +68,16 @@ class Fault(Table):
         pairs = self.pairs()
         return not pairs or (sender, receiver) in pairs or (not self.one_way and (receiver, sender) in pairs)
 
+    def is_a(self, *kinds: type[Kind]) -> bool:
+        return issubclass(KINDS[self.kind], kinds)
+
     @property
     def plays_out_in_seconds(self) -> bool:
-        """Such a fault needs rounds that follow a timetable."""
-        return self.kind in (*PROCESS_FAULTS, "cut")
+        return KINDS[self.kind].plays_out_in_seconds
 
-    def applies_to(self, protocol: str | None) -> bool:
-        return protocol == "center" or COORDINATOR not in self.members()
+    @property
+    def distorts(self) -> bool:
+        return KINDS[self.kind].distorts
 
     def is_active(self, round_: int) -> bool:
         return self.round <= round_ and (self.until is None or round_ < self.until)

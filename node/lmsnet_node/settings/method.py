@@ -1,48 +1,28 @@
 """A [[method]] table: a protocol, a filter and their settings, and which of them go together."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields, replace
+from functools import cache
 from typing import Any
 
+import msgspec
+
 from lmsnet_node import limits
-from lmsnet_node.errors import require, require_choice, require_moderate, require_positive, require_range
+from lmsnet_node.catalog import settings_of
+from lmsnet_node.errors import BadInput, require, require_choice, require_moderate, require_positive, require_range
+from lmsnet_node.filters import FILTERS, Filter
+from lmsnet_node.filters.partial import SELECTORS
+from lmsnet_node.protocols import DEFAULT, PROTOCOLS
+from lmsnet_node.protocols.base import Protocol, Reach
+from lmsnet_node.rules import RULES
+from lmsnet_node.rules.base import Weighting
 from lmsnet_node.settings.table import Table
 
-DIFFUSION = ("atc", "cta")
-RINGS = ("incremental", "convex")
-DLMS = ("dlms", "dlms-bridge")
-PROTOCOLS = ("alone", *DIFFUSION, *RINGS, *DLMS, "center")
-
-STEP_FILTERS = ("lms", "nlms", "huber")
-MATRIX_FILTERS = ("rls", "cg", "moment-rls")
-FILTERS = (*STEP_FILTERS, *MATRIX_FILTERS)
-PARTIAL_UPDATES = ("periodic", "sequential", "stochastic", "mmax")
-
-FIXED_RULES = ("metropolis", "uniform", "max-degree", "relative-degree", "relative-variance", "hastings")
-LEARNT_RULES = ("adaptive", "adaptive-distance")
-VARIANCE_RULES = ("relative-variance", "hastings")
-
-_PARTIAL = ("partial", "updated_taps")
-FILTER_KEYS = {
-    "lms": ("mu", *_PARTIAL),
-    "nlms": ("mu", "eps", *_PARTIAL),
-    "huber": ("mu", "threshold", *_PARTIAL),
-    "rls": ("forgetting", "delta", *_PARTIAL),
-    "cg": ("forgetting", "delta", "eta", *_PARTIAL),
-    "moment-rls": ("forgetting", "blend"),
-}
-PROTOCOL_KEYS = {
-    "alone": (),
-    "atc": ("weights", "flat_below"),
-    "cta": ("weights",),
-    "incremental": ("weights",),
-    "convex": ("mix", "mix_gain"),
-    "dlms": ("penalty",),
-    "dlms-bridge": ("penalty", "bridges"),
-    "center": ("weights",),
-}
+DEFAULT_MU = 0.01
+SUPPLIED = ("plan", "taps", "intercept", "kept_rows")  # to constructors, and so no keys
 # Keys that mean something to some filter or protocol are let through for the others, so that one
 # `--set mu=0.02` serves a whole experiment. These few would hide a real mistake.
-STRICT_KEYS = ("partial", "updated_taps", "mix", "mix_gain", "bridges", "options")
+STRICT_KEYS = ("partial", "updated_taps", "mix", "mix_gain", "bridges")
 
 
 def is_users(name: str | None) -> bool:
@@ -71,16 +51,16 @@ class Method(Table):
     flat_below: float = 1e-12
     blend: bool | None = None
     guard: bool | None = None
-    options: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)  # for a user's class, and any of `further_keys`
 
     def __post_init__(self) -> None:
         require_choice("protocol", self.protocol_name, PROTOCOLS)
         if self.filter is not None and not is_users(self.filter):
             require_choice("filter", self.filter, FILTERS)
         if self.weights is not None and not is_users(self.weights):
-            require_choice("weights", self.weights, FIXED_RULES + LEARNT_RULES)
+            require_choice("weights", self.weights, RULES)
         if self.partial is not None:
-            require_choice("partial", self.partial, PARTIAL_UPDATES)
+            require_choice("partial", self.partial, SELECTORS)
         for key in ("mu", "penalty", "mix_gain", "eps", "delta", "eta", "threshold", "forgetting"):
             require_positive(key, getattr(self, key))
             require_moderate(key, getattr(self, key), 1e10 * limits.MAGNITUDE)  # room to search for the best step
@@ -94,7 +74,7 @@ class Method(Table):
 
     @property
     def protocol_name(self) -> str:
-        return self.protocol or (self.name if self.name in PROTOCOLS else "atc")
+        return self.protocol or (self.name if self.name and self.name in PROTOCOLS else DEFAULT)
 
     @property
     def title(self) -> str:
@@ -104,102 +84,135 @@ class Method(Table):
     def users_classes(self) -> list[str]:
         return [name for name in (self.filter, self.weights) if name and is_users(name)]
 
+    # A user's class is not loaded just to describe it, so it has the description of its base class.
+
     @property
-    def effective_mu(self) -> float:
-        return self.mu or (0.5 if self.filter == "nlms" else 0.01)
+    def protocol_class(self) -> type[Protocol]:
+        return PROTOCOLS[self.protocol_name]
+
+    @property
+    def filter_class(self) -> type[Filter]:
+        return FILTERS.get(self.filter or "", Filter)
+
+    @property
+    def rule_class(self) -> type[Weighting]:
+        return RULES.get(self.weights or "uniform", Weighting)
+
+    @property
+    def co_operates(self) -> bool:
+        return self.protocol_class.reach is not Reach.NOBODY
+
+    @property
+    def has_coordinator(self) -> bool:
+        return self.protocol_class.reach is Reach.COORDINATOR
 
     @property
     def has_step(self) -> bool:
-        return self.filter not in MATRIX_FILTERS
+        return self.filter not in FILTERS or "mu" in settings_of(self.filter_class)
 
-    def pull(self, degree: int) -> float:
+    @property
+    def effective_mu(self) -> float:
+        default = getattr(settings_of(self.filter_class).get("mu"), "default", None)
+        return self.mu or (default if isinstance(default, float) else DEFAULT_MU)
+
+    def pull(self, degree: Any) -> Any:
         """mu * c of D-LMS, given the largest degree."""
         if self.penalty is None:
-            return (0.5 if self.has_step else 0.1) / max(degree, 1)
+            return (0.5 if self.has_step else 0.1) / (degree + (degree == 0))
         return self.penalty * (self.effective_mu if self.has_step else 1.0)
+
+    def settings(self) -> dict[str, Any]:
+        """What the built-in classes' constructors may take."""
+        keys = {key.name: getattr(self, key.name) for key in fields(self)}
+        return keys | {key: value for key, value in self.options.items() if key in further_keys()}
 
     def resolved(self, taps: int, recorded: bool, by_hand: bool = False) -> "Method":
         """Fill in the defaults that depend on the data, and refuse what is unsound."""
-        protocol = self.protocol_name
-        carries_moments = protocol not in (*DLMS, "convex") and self.weights != "adaptive-distance"
-        filter_ = self.filter or ("lms" if not recorded else "moment-rls" if carries_moments else "nlms")
-        blends = recorded and filter_ == "moment-rls" and protocol != "alone"
+        protocol = self.protocol_class
+        method = replace(self, name=self.title, protocol=self.protocol_name)
+        method = replace(method, weights=protocol.default_rule and (self.weights or protocol.default_rule))
+        carries_moments = protocol.carries_moments and not method.rule_class.needs_weights
+        method = replace(
+            method, filter=self.filter or ("lms" if not recorded else "moment-rls" if carries_moments else "nlms")
+        )
+        blends = recorded and method.filter_class.shares_moments and self.co_operates
         require(blends or not self.blend, "blend needs recorded data, moment-rls and a co-operating protocol")
         require(
-            filter_ != "moment-rls" or self.filter or self.mu is None,
+            method.has_step or self.filter or self.mu is None,
             'mu has no effect on moment-rls, the default for recorded data; add filter = "nlms" or remove mu',
         )
-        rule = "metropolis" if protocol in DIFFUSION else "uniform"
+        require(
+            carries_moments or not method.filter_class.shares_moments,
+            f"{method.filter} shares moments, and {method.weights or method.protocol} works on distances between "
+            f"weight vectors; use nlms or rls, or share moments by {protocols_that('carries_moments')}",
+        )
         method = replace(
-            self,
-            name=self.title,
-            protocol=protocol,
-            filter=filter_,
-            weights=(self.weights or rule) if "weights" in PROTOCOL_KEYS[protocol] else None,
+            method,
+            mu=method.effective_mu if method.has_step else None,
             blend=(self.blend is not False) if blends else None,
             guard=(recorded or by_hand) if self.guard is None else self.guard,
-        )
-        method = replace(method, mu=method.effective_mu if method.has_step else None)
-        require(
-            filter_ != "moment-rls" or carries_moments,
-            f"moment-rls shares moments, and {self.weights or protocol} works on distances between weight "
-            "vectors; use nlms or rls, or share moments by atc, cta, incremental or center",
+            options=dict(method._checked_options()),
         )
         method._check_keys()
-        method._check_filter(taps)
+        require_range("updated_taps", self.updated_taps, 1, taps)
+        method.filter_class.check(method, taps)
         method._check_weights(recorded)
+        protocol.check(method)
         return method
 
+    def _checked_options(self) -> Iterator[tuple[str, Any]]:
+        """Each of `further_keys` gets the type that its constructor declares."""
+        declared = {
+            **settings_of(self.rule_class),
+            **settings_of(self.protocol_class),
+            **settings_of(self.filter_class),
+        }
+        for key, value in self.options.items():
+            if key in further_keys() and key in declared:
+                kind = Any if declared[key].annotation is declared[key].empty else declared[key].annotation
+                try:
+                    yield key, msgspec.convert(value, kind)
+                except msgspec.ValidationError as error:
+                    raise BadInput(f"{key} is {value!r}; {str(error).replace('Expected', 'it must be')}") from None
+            elif self.users_classes:
+                yield key, value
+            else:
+                require(
+                    key in further_keys(), f"options does not apply to {self.protocol} with {self.filter}; remove it"
+                )
+
     def _check_keys(self) -> None:
-        used = (*FILTER_KEYS.get(self.filter or "", ()), *PROTOCOL_KEYS[self.protocol_name])
-        if self.users_classes:
-            used += ("options",)
+        used = [*settings_of(self.filter_class), *settings_of(self.protocol_class)]
+        used += ["updated_taps"] * ("partial" in used)
         ignorable = [key for key in self.given() if key not in STRICT_KEYS]
         self.allow_only([*used, *ignorable], f"{self.protocol} with {self.filter}")
 
-    def _check_filter(self, taps: int) -> None:
-        require(self.filter != "nlms" or self.effective_mu < 2, f"mu is {self.mu}; nlms needs 0 < mu < 2, try 0.5")
-        require_range("updated_taps", self.updated_taps, 1, taps)
-        if self.has_step:
-            return
-        require(
-            taps <= limits.MATRIX_TAPS, f"{self.filter} takes at most {limits.MATRIX_TAPS} taps, not {taps}; use nlms"
-        )
-        require(
-            self.partial not in ("sequential", "stochastic"),
-            f"{self.partial} updates make {self.filter} burst on coloured input; use periodic or mmax",
-        )
-        require(
-            self.filter != "cg" or self.forgetting - 0.5 <= self.eta <= self.forgetting,
-            f"eta is {self.eta}; cg needs it between forgetting - 0.5 and forgetting ({self.forgetting})",
-        )
-        require(
-            self.mmax_strain(taps) <= 0.4 + 1e-9,
-            f"mmax {self.filter} diverges unless (1 - forgetting) * taps / updated_taps is at most 0.4; "
-            f"it is {self.mmax_strain(taps):.2g}, so raise forgetting or updated_taps",
-        )
-
-    def mmax_strain(self, taps: int) -> float:
-        """The quantity that decides whether MMax RLS and CG stay stable; 0 for other methods."""
-        if self.has_step or self.partial != "mmax" or not self.updated_taps or self.updated_taps == taps:
-            return 0.0
-        return (1 - self.forgetting) * taps / self.updated_taps
-
     def _check_weights(self, recorded: bool) -> None:
+        protocol, rule = self.protocol_class, self.rule_class
         require(
-            not (recorded and self.weights in VARIANCE_RULES),
+            not (recorded and rule.needs_variances),
             f"{self.weights} weights need known noise variances, which recorded data lacks; "
             'atc can learn them with weights = "adaptive"',
         )
         require(
-            self.protocol == "atc" or self.weights not in LEARNT_RULES,
-            f"{self.weights} weights judge a step that has just been taken, so they need atc",
+            protocol.observes_its_step or not rule.needs_step,
+            f"{self.weights} weights judge a step that has just been taken, "
+            f"so they need {protocols_that('observes_its_step')}",
         )
         require(
-            self.protocol in DIFFUSION or self.weights in (None, "uniform", "relative-variance"),
-            f"weights is {self.weights!r}; {self.protocol} takes uniform or relative-variance",
+            not protocol.only_rules or self.weights in protocol.only_rules,
+            f"weights is {self.weights!r}; {self.protocol} takes {' or '.join(protocol.only_rules)}",
         )
-        require(
-            self.protocol != "incremental" or self.weights == "uniform" or self.has_step,
-            f"the ring weights a node through its step, and {self.filter} has none; use uniform weights",
-        )
+
+
+def protocols_that(trait: str) -> str:
+    """The co-operating ones, for a message."""
+    *others, last = (name for name, cls in PROTOCOLS.items() if getattr(cls, trait) and cls.reach is not Reach.NOBODY)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+@cache
+def further_keys() -> frozenset[str]:
+    """The keys that only some built-in class's constructor declares. A plan keeps them among its options."""
+    classes: list[type] = [*FILTERS.values(), *PROTOCOLS.values(), *RULES.values()]
+    return frozenset(key for cls in classes for key in settings_of(cls)) - {*SUPPLIED, *Method.__dataclass_fields__}

@@ -6,8 +6,9 @@ from typing import Any
 from zlib import crc32
 
 from lmsnet_node.graph import COORDINATOR, NodeId
+from lmsnet_node.protocols.base import Reach
 from lmsnet_node.settings.fault import Fault
-from lmsnet_node.settings.method import RINGS, Method
+from lmsnet_node.settings.method import Method
 from lmsnet_node.settings.run import Run
 from lmsnet_node.settings.signal import Signal
 
@@ -90,20 +91,41 @@ class Plan:
     revision: int = REVISION
 
     @property
+    def reach(self) -> Reach:
+        return self.method.protocol_class.reach
+
+    @property
+    def follows_graph(self) -> bool:
+        return self.reach is Reach.GRAPH
+
+    @property
+    def steps_per_round(self) -> int:
+        """Messages are numbered round * steps_per_round + exchange."""
+        return max(self.method.protocol_class.most_exchanges, 2)
+
+    @property
     def members(self) -> list[NodeId]:
         """Every process: the nodes, and the coordinator if there is one."""
-        return self.layout.nodes + ([COORDINATOR] if self.method.protocol == "center" else [])
+        return self.layout.nodes + [COORDINATOR] * self.method.has_coordinator
 
     def peers(self, member: NodeId) -> list[NodeId]:
         """Whom this member may talk to."""
-        protocol = self.method.protocol
-        if protocol == "alone":
-            return []
-        if protocol == "center" and member != COORDINATOR:
-            return [COORDINATOR]
-        if protocol in (*RINGS, "center"):
+        if self.reach is Reach.RING or member == COORDINATOR:
             return [node for node in self.layout.nodes if node != member]
-        return self.layout.graph[member]
+        return self.layout.graph[member] if self.follows_graph else [COORDINATOR] * self.method.has_coordinator
+
+    def senders(self, member: NodeId) -> list[NodeId]:
+        """Whom it hears while nothing fails. One that is alone on a ring follows itself."""
+        nodes = self.layout.nodes
+        return [nodes[nodes.index(member) - 1]] if self.reach is Reach.RING else self.peers(member)
+
+    @cached_property
+    def shares(self) -> dict[NodeId, float]:
+        """Each node's part of one common step: equal, or in proportion to 1 / noise variance."""
+        is_weighted = self.method.rule_class.needs_variances
+        trust = {node: 1 / self.noise_var(node) if is_weighted else 1.0 for node in self.layout.nodes}
+        total = sum(trust.values())
+        return {node: each / total for node, each in trust.items()}
 
     def noise_var(self, member: NodeId) -> float:
         return self.signal.number("noise_var", member) if self.signal and member != COORDINATOR else 1.0
@@ -116,8 +138,8 @@ class Plan:
     def largest_message_bytes(self) -> int:
         """An upper bound on one message."""
         width = self.model.taps + 2
-        state = width**2 + 2 if self.method.filter == "moment-rls" else 2 * width
-        samples = self.most_samples * width if self.method.protocol == "center" else 0
+        state = width**2 + 2 if self.method.filter_class.shares_moments else 2 * width
+        samples = self.most_samples * width if self.method.has_coordinator else 0
         gossip = 3 * (len(self.layout.nodes) + 2 * len(self.layout.edges))
         return 8192 + 16 * max(state, samples) + 8 * gossip
 
@@ -137,9 +159,9 @@ class Plan:
             "time grid": model.grid,
             "scaling": model.offsets and [f"{x:.6g}" for x in (*model.offsets, *(model.spreads or []))],
             "penalty": method.penalty and f"{method.penalty} at mu {method.mu}",
-            "mu": method.mu if method.protocol == "center" else None,  # only the coordinator's would count
+            "mu": method.mu if method.has_coordinator else None,  # only the coordinator's would count
             "bridges": method.bridges,
-            "ring": self.layout.nodes if method.protocol in RINGS else None,
+            "ring": self.layout.nodes if self.reach is Reach.RING else None,
         }
         return {key: _brief(str(value)) for key, value in settings.items()}
 
@@ -155,6 +177,10 @@ class Plan:
     @property
     def has_timed_faults(self) -> bool:
         return any(fault.plays_out_in_seconds for fault in self.faults)
+
+    @property
+    def has_distorting_faults(self) -> bool:
+        return any(fault.distorts for fault in self.faults)
 
     def for_restart(self) -> "Plan":
         """Whoever is still running answers a restarted node at once, so it need not wait long."""

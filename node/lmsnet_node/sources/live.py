@@ -81,7 +81,7 @@ class Live(Checkpointed):
             return self._nothing
         piece = Recorded(window, self._model, done, verdicts, self._is_start)
         self._is_start &= not piece.admitted.any()
-        return replace(piece.take(0), gaps=0)  # a live filter forgets per sample
+        return replace(piece.take(0), gaps=None)  # a live filter forgets per sample
 
     def _judge(self, readings: Array) -> Array:
         """The verdicts on earlier readings and on these. The first few are judged again as more come."""

@@ -88,7 +88,7 @@ class Recorded:
             d[complete],
             refused=refused if refused.any() else None,
             scored=self.scored[steps][complete],
-            gaps=gaps,
+            gaps=gaps or None,
         )
 
     @classmethod

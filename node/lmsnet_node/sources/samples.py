@@ -1,6 +1,6 @@
 """What a source hands to a node in one round."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from msgspec import Struct
@@ -14,16 +14,19 @@ class Samples(Struct, gc=False):
     noise: Array | None = None  # d - u.truth, where it is known
     truth: Array | None = None  # at the end of the round
     refused: Array | None = None  # like d: the rows that the gate keeps from being learnt, if there are any
-    scored: Array | None = None  # (count,): the rows that count in the figures, if not all do
-    gaps: int = 0  # time steps that passed without a sample
+    absent: Array | None = None  # like d, with lanes only: the rows that a lane does not have; their numbers are zeros
+    scored: Array | None = None  # like d: the rows that count in the figures, if not all do
+    gaps: Any = None  # time steps that passed without a sample, if any did: a number, or one for each lane
     predictions: Array | None = None  # like d, if any row is refused: beside a wild d, the error has lost them
 
     def admitted(self) -> "Samples":
-        """Without the refused rows. Trials differ in those, so there they become zeros, which teach nothing."""
-        assert self.refused is not None
+        """Without the refused rows. Lanes differ in those, so there they become absent."""
+        if self.refused is None:
+            return self
         if self.refused.ndim == 1:
             return Samples(self.u[~self.refused], self.d[~self.refused], gaps=self.gaps)
-        return Samples(np.where(self.refused[..., None], 0, self.u), np.where(self.refused, 0, self.d), gaps=self.gaps)
+        u, d = np.where(self.refused[..., None], 0, self.u), np.where(self.refused, 0, self.d)
+        return Samples(u, d, absent=self.refused if self.absent is None else self.absent | self.refused, gaps=self.gaps)
 
     def with_refused(self, errors: Array) -> Array:
         """The errors of all rows, given those of the admitted ones."""

@@ -7,11 +7,11 @@ from math import prod
 import numpy as np
 
 from lmsnet_node.arrays import Array, delay_line, dot
+from lmsnet_node.faults.kinds import distort
 from lmsnet_node.settings import Fault, Signal
 from lmsnet_node.sources.gate import PRIMING_CHANGES, SOUND, Gate
 from lmsnet_node.sources.samples import Samples
-from lmsnet_node.sources.sensor_faults import distort
-from lmsnet_node.streams import BLOCK, Seeds, Stream
+from lmsnet_node.streams import Seeds, Stream
 
 CHUNK_NUMBERS = 65_536  # small enough to stay in the processor's cache
 
@@ -96,7 +96,7 @@ class Equalisation(Scene):
     def prepare(self) -> None:
         channel = self.signal.vector("channel", self.node)
         coins = self.seeds.uniform("symbols", self.node)
-        self._symbols = Stream(BLOCK, lambda index: np.where(coins.block(index) < 0.5, -1.0, 1.0))
+        self._symbols = Stream(coins.length, lambda index: np.where(coins.block(index) < 0.5, -1.0, 1.0))
         self._received = self._symbols.filtered(channel)
         self._delay = (self.taps + len(channel)) // 2 - 1 if self.signal.delay is None else self.signal.delay
 
@@ -163,16 +163,19 @@ class Synthetic:
         guard: bool = False,
     ) -> None:
         numbers_per_round = prod(seeds.shape) * signal.length * per_round
-        self._rounds = min(max(CHUNK_NUMBERS // numbers_per_round, 1), BLOCK)
-        self.scene = SCENES[signal.kind](signal, node, seeds, self._rounds * per_round, per_round)
+        self.rounds = min(max(CHUNK_NUMBERS // numbers_per_round, 1), seeds.block)  # of a chunk
+        self.scene = SCENES[signal.kind](signal, node, seeds, self.rounds * per_round, per_round)
         self._faults, self._is_guarded = faults, guard and bool(faults or signal.impulse_rate)
-        self._index = -1
+        self._index, self._judged = -1, 0
         self._chunk: list[Samples] = []
 
     def take(self, round_: int) -> Samples:
-        index, offset = divmod(round_, self._rounds)
+        index, offset = divmod(round_, self.rounds)
         if index != self._index:
-            self._index, self._chunk = index, self._cut(index)
+            self._index, self._chunk = (
+                index,
+                cut_into_rounds(self.rounds, chunk := self.sensed(index), self.refused(index, chunk[1])),
+            )
         return self._chunk[offset]
 
     def sensed(self, index: int) -> Chunk:
@@ -185,35 +188,37 @@ class Synthetic:
             noise = None if noise is None else noise + d - clean
         return u, d, noise, truth
 
-    def _cut(self, index: int) -> list[Samples]:
-        u, d, noise, truth = self.sensed(index)
-        count = self.scene.per_round
-        by_round = (self._rounds, count, *d.shape[1:])
-        refused = self._refused(index, d).reshape(by_round) if self._is_guarded else None
-        return list(
-            map(
-                Samples,
-                u.reshape(*by_round, u.shape[-1]),
-                d.reshape(by_round),
-                repeat(None) if noise is None else noise.reshape(by_round),
-                repeat(truth) if truth is None or truth.ndim == 1 else truth[count - 1 :: count],
-                repeat(None) if refused is None else (rows if rows.any() else None for rows in refused),
-            )
-        )
-
-    def _refused(self, index: int, d: Array) -> Array:
-        """After a seek the gate is shown all that came before, so that a restart changes no verdict."""
+    def refused(self, index: int, d: Array) -> Array | None:
+        """Which of a chunk's targets. After a seek the gate sees all before, so that a restart changes no verdict."""
+        if not self._is_guarded:
+            return None
 
         def targets(chunk: int) -> Array:
             return (d if chunk == index else self.sensed(chunk)[1]).reshape(len(d), -1)  # a column per trial
 
-        judged = self._index + 1
+        judged, self._judged = self._judged, index + 1
         if not 0 < judged <= index:
             first = np.concatenate([targets(chunk) for chunk in range(-(-PRIMING_CHANGES // len(d)))])
             self._gate, judged = Gate(first, targets=first.shape[1]), 0
         for chunk in range(judged, index):
             self._gate.judge(targets(chunk))
-        return self._gate.judge(targets(index)) != SOUND
+        return (self._gate.judge(targets(index)) != SOUND).reshape(d.shape)
+
+
+def cut_into_rounds(rounds: int, chunk: Chunk, refused: Array | None) -> list[Samples]:
+    u, d, noise, truth = chunk
+    count = len(d) // rounds
+    by_round = (rounds, count, *d.shape[1:])
+    return list(
+        map(
+            Samples,
+            u.reshape(*by_round, u.shape[-1]),
+            d.reshape(by_round),
+            repeat(None) if noise is None else noise.reshape(by_round),
+            repeat(truth) if truth is None or truth.ndim == 1 else truth[count - 1 :: count],
+            repeat(None) if refused is None else (rows if rows.any() else None for rows in refused.reshape(by_round)),
+        )
+    )
 
 
 def ar_response(coefficients: Sequence[float]) -> Array:

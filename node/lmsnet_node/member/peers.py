@@ -6,7 +6,8 @@ from math import inf
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
-from lmsnet_node.protocols.messages import GREETING, RUNNING, Payload, Phase
+from lmsnet_node.member.messages import Payload
+from lmsnet_node.member.position import GREETING, RUNNING, Phase
 
 NO_STEP = -(2**31)
 
@@ -33,7 +34,7 @@ class Peer:
         if self.boot:
             self.earlier_boots.append(self.boot)
         self.boot, self.step, self.phase = boot, NO_STEP, GREETING
-        self.closed, self.offer = False, None
+        self.alive, self.closed, self.offer = False, False, None
         self.inbox.clear()
 
     @property

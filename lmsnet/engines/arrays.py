@@ -1,0 +1,70 @@
+"""The array engine: all nodes take each round together, with no clock. It serves while no member comes or goes."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from lmsnet.engines import groups
+from lmsnet.engines.lanes import RecordedLanes, SyntheticLanes
+from lmsnet.engines.meter import Meter
+from lmsnet.engines.seat import Seat, exchange_by_mail
+from lmsnet_node.assembly import Assembly
+from lmsnet_node.graph import COORDINATOR, NodeId
+from lmsnet_node.protocols.base import Reach
+from lmsnet_node.protocols.participant import Token
+from lmsnet_node.sources.recorded import Recorded
+from lmsnet_node.sources.samples import Source
+
+
+class ArrayEngine:
+    def __init__(self, assembly: Assembly, recording: Sequence[Recorded] = (), grouped: bool | None = None) -> None:
+        """By default nodes form groups where that is quicker."""
+        self._assembly, self._recording, plan = assembly, recording, assembly.plan
+        alike = groups.alike(assembly) if groups.can_be_grouped(assembly) else []
+        self.is_grouped = bool(alike) and (groups.is_worth_grouping(assembly, alike) if grouped is None else grouped)
+        parts = alike if self.is_grouped else [[member] for member in plan.members]
+        self.seats = [Seat(nodes, assembly.participant(nodes), self._source(nodes)) for nodes in parts]
+        if self.is_grouped:
+            self._exchange = groups.Board(self.seats, prod(assembly.trials)).exchange
+        else:
+            self._exchange, by_id = exchange_by_mail, dict(zip(plan.members, self.seats, strict=True))
+            for seat in self.seats:
+                seat.senders = {k: by_id[k] for k in seat.participant.peers}
+
+    def _source(self, nodes: Sequence[NodeId]) -> Source:
+        if self._recording and COORDINATOR not in nodes:
+            return self._recording[nodes[0]] if len(nodes) == 1 else RecordedLanes([self._recording[k] for k in nodes])
+        if len(nodes) == 1:
+            return self._assembly.source(nodes[0])
+        return SyntheticLanes([self._assembly.synthetic(node) for node in nodes])
+
+    def run(self, meter: Meter) -> None:
+        """Raises Diverged as soon as any node does."""
+        plan, seats = self._assembly.plan, self.seats
+        play = self._lap if plan.reach is Reach.RING else self._round
+        gauges = [meter.gauge(seat.nodes, seat.participant.learner.filter) for seat in seats]
+        with np.errstate(all="ignore"):
+            for round_ in range(plan.run.training_rounds or 0):
+                play(round_)
+                for seat, gauge in zip(seats, gauges, strict=True):
+                    gauge.add(seat.participant.end())
+            for round_ in range(plan.run.training_rounds or 0, plan.run.rounds or 0):
+                for seat, gauge in zip(seats, gauges, strict=True):
+                    gauge.add(seat.participant.recall(round_, seat.source.take(round_)))
+
+    def _round(self, round_: int) -> None:
+        for seat in self.seats:
+            seat.begin(round_)
+        while sharing := [seat for seat in self.seats if seat.participant.share]:
+            if len(sharing) < len(self.seats):
+                raise TypeError("a protocol must make equally many exchanges on every node")
+            self._exchange(sharing)
+
+    def _lap(self, lap: int) -> None:
+        before, has_peers = self.seats[-1], len(self.seats) > 1
+        for seat in self.seats:
+            sender = before.nodes[0]
+            token = Token(sender, lap - (sender > seat.nodes[0]), before.participant.learner.state)
+            seat.participant.visit(lap, seat.source.take(lap), token if has_peers else None, False, has_peers)
+            before = seat

@@ -1,0 +1,83 @@
+"""Nodes of one degree as lanes of one array. No slot is padding, so a protocol cannot tell them from a sensor."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from lmsnet.engines.seat import Seat
+from lmsnet_node.arrays import Array
+from lmsnet_node.assembly import Assembly
+from lmsnet_node.graph import NodeId
+from lmsnet_node.protocols.base import Reach
+
+GROUP_NUMBERS = 2**17  # in all of a group's messages, so that they stay in the processor's cache
+NODE_NUMBERS = 2048  # a node with more has little to gain from company
+SMALLEST_MEAN = 4  # nodes per group; below it, single nodes are as quick
+
+
+def can_be_grouped(assembly: Assembly) -> bool:
+    """Whether a group would give each node the numbers that it gets alone."""
+    plan, method = assembly.plan, assembly.plan.method
+    if plan.reach not in (Reach.GRAPH, Reach.NOBODY) or method.users_classes:
+        return False
+    # A lane can skip its one sample of a round, unless something counts samples for all lanes at once.
+    can_skip = plan.run.samples_per_round == 1 and method.partial is None and method.rule_class.is_fixed
+    return can_skip or (plan.signal is not None and not method.guard)
+
+
+def is_worth_grouping(assembly: Assembly, groups: list[list[NodeId]]) -> bool:
+    plan, trials = assembly.plan, prod(assembly.trials)
+    solves_blocks = trials == 1 and plan.run.samples_per_round >= 8  # as only a single node can
+    smallest = SMALLEST_MEAN * (plan.run.samples_per_round if solves_blocks else 1)
+    return trials * plan.model.taps <= NODE_NUMBERS and len(plan.layout.nodes) >= smallest * len(groups)
+
+
+def alike(assembly: Assembly) -> list[list[NodeId]]:
+    plan, by_degree = assembly.plan, defaultdict(list)
+    for node in plan.layout.nodes:
+        by_degree[len(plan.peers(node))].append(node)
+    per_node = prod(assembly.trials) * plan.model.taps ** (2 if plan.method.filter_class.keeps_a_matrix else 1)
+    groups = []
+    for degree, nodes in by_degree.items():
+        pieces = -(-len(nodes) // max(GROUP_NUMBERS // (per_node * (degree + 1)), 2 * SMALLEST_MEAN))
+        groups += [piece.tolist() for piece in np.array_split(nodes, pieces)]
+    return groups
+
+
+class Board:
+    """Lays all groups' shares side by side, and hands each group those of its neighbours."""
+
+    def __init__(self, seats: Sequence[Seat], trials: int) -> None:
+        self._trials = trials
+        senders = [seat.participant.neighbourhood.senders.tolist() for seat in seats]
+        links = [
+            [list(zip(row, seat.nodes, strict=True)) for row in rows] for seat, rows in zip(seats, senders, strict=True)
+        ]
+        place = {node: at for at, node in enumerate(node for seat in seats for node in seat.nodes)}
+        # What a node shares for its link from l goes to l.
+        link_place = {link: at for at, link in enumerate(link for rows in links for row in rows for link in row)}
+        self._by_node = [np.array([[place[k] for k in row] for row in rows], int) for rows in senders]
+        self._by_link = [np.array([[link_place[k, l] for l, k in row] for row in rows], int) for rows in links]  # noqa: E741
+
+    def exchange(self, seats: Sequence[Seat]) -> None:
+        shares = [seat.participant.share for seat in seats if seat.participant.share]
+        values = self._gather([share.value for share in shares], self._by_node, seats)
+        per_link = self._gather([share.per_link for share in shares], self._by_link, seats)
+        sides = self._gather([share.side for share in shares], self._by_node, seats)
+        for seat, value, own, side in zip(seats, values, per_link, sides, strict=True):
+            seat.participant.count_sent()
+            vectors = value if own is None else own if value is None else np.concatenate([value, own], axis=-1)
+            seat.participant.hear_stacked(vectors, side, None)
+
+    def _gather(self, parts: list[Array], places: list[Array], seats: Sequence[Seat]) -> Sequence[Array | None]:
+        """For each seat, (links, ..., any). In memory the lanes run fastest if they did so in `parts`."""
+        if parts[0] is None:
+            return [None] * len(parts)
+        width, axis = parts[0].shape[-1], int(parts[0].ndim == 2 and not parts[0].flags.c_contiguous)
+        rows = [p.T.reshape(width, -1, self._trials) if axis else p.reshape(-1, self._trials, width) for p in parts]
+        board = rows[0] if len(rows) == 1 else np.concatenate(rows, axis)
+        taken = (board.take(at.ravel(), axis) for at in places)
+        shapes = ((len(at), *seat.participant.node.w.shape[:-1], width) for at, seat in zip(places, seats, strict=True))
+        return [(x.transpose(1, 2, 0) if axis else x).reshape(shape) for x, shape in zip(taken, shapes, strict=True)]

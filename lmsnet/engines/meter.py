@@ -1,0 +1,91 @@
+"""Sums up the simulator's rounds as they are done, a cache-full at a time."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from lmsnet.results.error_sums import ErrorSums, Spread
+from lmsnet_node.arrays import Array
+from lmsnet_node.filters import Filter
+from lmsnet_node.graph import COORDINATOR, NodeId
+from lmsnet_node.metrics import measure
+from lmsnet_node.protocols.participant import RoundDone
+from lmsnet_node.runtime import files, tally
+from lmsnet_node.settings import Plan
+
+MEASURED_AT_ONCE = 65_536  # numbers
+MOST_KEPT_ROWS = 50_000  # of all nodes together
+
+
+class Meter:
+    def __init__(self, plan: Plan, trials: int, progress: Callable[[float], None], reached: int | None = None) -> None:
+        self.sums, self.spread = ErrorSums.of(plan, reached), Spread(plan, trials)
+        self.plan, self.trials, self._progress = plan, trials, progress
+        self.reported = 0.0  # the share of the whole
+        self._gauges: dict[NodeId, Gauge] = {}
+
+    def gauge(self, nodes: Sequence[NodeId], filter_: Filter) -> "Gauge":
+        if nodes[0] not in self._gauges:
+            self._gauges[nodes[0]] = Gauge(self, nodes, filter_)
+        return self._gauges[nodes[0]]
+
+    def report(self, node_rounds: int) -> None:
+        share = node_rounds / (len(self.plan.members) * (self.plan.run.rounds or 1))
+        self.reported += share
+        self._progress(share)
+
+    def finish(self) -> None:
+        with np.errstate(all="ignore"):
+            for gauge in self._gauges.values():
+                gauge.flush(is_last=True)
+
+
+class Gauge:
+    """A meter's input for one node or group."""
+
+    def __init__(self, meter: Meter, nodes: Sequence[NodeId], filter_: Filter) -> None:
+        self._meter, self._nodes, self._filter, plan = meter, list(nodes), filter_, meter.plan
+        numbers = len(nodes) * meter.trials * plan.model.taps * plan.most_samples
+        self._enough, self._kept_rounds = (
+            min(max(MEASURED_AT_ONCE // numbers, 1), 256),
+            MOST_KEPT_ROWS // len(plan.members),
+        )
+        self._next_round = 0
+        self._rounds: list[RoundDone] = []
+        self._rows: list[Array] = []
+
+    def add(self, done: RoundDone) -> None:
+        if done.round >= self._next_round:  # after a resume, some rounds come twice
+            self._next_round = done.round + 1
+            self._rounds.append(done)
+            if len(self._rounds) >= self._enough:
+                self.flush()
+
+    def flush(self, is_last: bool = False) -> None:
+        if self._rounds:
+            self._rows.append(self._measured(self._rounds))
+            self._meter.report(len(self._nodes) * len(self._rounds))
+            self._rounds = []
+        if self._rows and (is_last or len(self._rows) * self._enough >= self._kept_rounds):
+            self._meter.sums.add(self._nodes, np.concatenate(self._rows, axis=1))
+            self._rows = []
+
+    def _measured(self, rounds: list[RoundDone]) -> Array:
+        """(nodes, rounds, columns), as in rounds.csv, in the mean over trials."""
+        counts, *by_lane = measure(rounds, self._filter)
+        errors = np.stack(by_lane, axis=1).reshape(len(rounds), len(by_lane), len(self._nodes), -1)
+        rows = np.empty((len(files.COLUMNS), len(rounds), len(self._nodes)))
+        rows[: tally.MISSED] = np.array([(done.round, done.time_s, done.wait_s) for done in rounds]).T[..., None]
+        if len(self._nodes) == 1:
+            rows[tally.MISSED : tally.SAMPLES, :, 0] = np.array([(r.missed, r.messages, r.bytes) for r in rounds]).T
+        else:
+            for at, done in enumerate(rounds):
+                rows[tally.MISSED, at], rows[tally.MESSAGES, at], rows[tally.BYTES, at] = (
+                    done.missed,
+                    done.messages,
+                    done.bytes,
+                )
+        rows[tally.SAMPLES], rows[tally.MSE :] = counts.reshape(len(rounds), -1), errors.mean(axis=3).swapaxes(0, 1)
+        if COORDINATOR not in self._nodes:
+            self._meter.spread.add(rows[tally.ROUND, :, 0], errors)
+        return rows.T

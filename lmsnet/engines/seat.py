@@ -1,0 +1,36 @@
+"""A participant with its samples, as the array engine and replay hold it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from lmsnet_node.graph import NodeId
+from lmsnet_node.protocols.participant import Participant, Send
+from lmsnet_node.sources.samples import Source
+
+
+@dataclass(eq=False, slots=True)
+class Seat:
+    """One node, or a group. Only single nodes exchange by mail."""
+
+    nodes: Sequence[NodeId]
+    participant: Participant
+    source: Source
+    senders: dict[NodeId, "Seat"] = field(default_factory=dict)  # whose mail it gets
+    mail: dict[NodeId, Send] = field(default_factory=dict)  # what it has sent in this exchange, by receiver
+
+    def begin(self, round_: int) -> None:
+        self.participant.begin(round_, self.source.take(round_))
+
+    def post(self) -> None:
+        self.mail = {peer: send for send in self.participant.sends() for peer in send.to}
+
+    def collect(self) -> None:
+        node = self.nodes[0]
+        self.participant.hear({k: seat.mail[node] for k, seat in self.senders.items() if node in seat.mail})
+
+
+def exchange_by_mail(seats: Iterable[Seat]) -> None:
+    for seat in seats:
+        seat.post()
+    for seat in seats:
+        seat.collect()

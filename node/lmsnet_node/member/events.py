@@ -1,0 +1,132 @@
+"""What befalls a member. The recorder, the terminal and the simulator all read these."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import inf
+from typing import ClassVar, NamedTuple
+
+from msgspec import Struct
+
+from lmsnet_node.arrays import Array
+from lmsnet_node.graph import NodeId
+from lmsnet_node.member.messages import Message
+from lmsnet_node.memory import Memory
+from lmsnet_node.protocols.participant import RoundDone
+
+
+@dataclass
+class Event:
+    """In events.jsonl it is its `name` and its fields."""
+
+    name: ClassVar[str]
+    round: int
+
+
+@dataclass
+class Started(Event):
+    name = "started"
+    pid: int
+    listen: str
+
+
+@dataclass
+class NeighboursChanged(Event):
+    name = "neighbours"
+    alive: list[NodeId]
+    lost: list[NodeId]
+
+
+@dataclass
+class GaveUpOn(Event):
+    """It starts without these peers."""
+
+    name = "absent"
+    peers: list[NodeId]
+
+
+@dataclass
+class Joined(Event):
+    name = "joined"
+
+
+@dataclass
+class JoinedLockStep(Joined):
+    """With all that replay needs to go on from here."""
+
+    boot: int
+    memory: Memory | None
+
+
+@dataclass
+class LeftBehind(Event):
+    name = "left behind"
+
+
+@dataclass
+class Hearing(Event):
+    """From here on, these boots' messages have come, though scripted loss may still take them."""
+
+    name = "hearing"
+    boots: dict[NodeId, int]
+
+
+@dataclass
+class HearingMidRound(Hearing):
+    exchange: int
+
+
+@dataclass
+class SuccessorChosen(Event):
+    name = "successor"
+    node: NodeId
+
+
+@dataclass
+class Warned(Event):
+    name = "warning"
+    text: str
+
+
+@dataclass
+class FaultInjected(Event):
+    name = "fault"
+    index: int
+    kind: str
+
+
+class Snapshot(NamedTuple):
+    """A member between two rounds."""
+
+    round: int  # the next one
+    weights: Array | None  # None if nothing has been learnt or heard
+    memory: Memory
+
+
+Envelope = tuple[Sequence[NodeId], Message]
+
+
+class Poll(Struct, gc=False):
+    """What a member has done. Record `events` before `sends` go out, so that replay can account for those."""
+
+    events: Sequence[Event] = ()
+    sends: Sequence[Envelope] = ()
+    rounds: Sequence[RoundDone] = ()
+    snapshot: Snapshot | None = None
+    wake_at: float = inf  # when to poll again, if nothing arrives before
+    is_done: bool = False
+
+
+@dataclass(slots=True)
+class Output:
+    """Where a member's parts gather the next Poll."""
+
+    events: list[Event] = field(default_factory=list)
+    sends: list[Envelope] = field(default_factory=list)
+    rounds: list[RoundDone] = field(default_factory=list)
+    snapshot: Snapshot | None = None
+    is_done: bool = False
+
+    def take(self, wake_at: float) -> Poll:
+        poll = Poll(self.events, self.sends, self.rounds, self.snapshot, wake_at, self.is_done)
+        self.events, self.sends, self.rounds, self.snapshot = [], [], [], None
+        return poll

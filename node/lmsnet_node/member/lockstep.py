@@ -1,0 +1,216 @@
+"""Lock-step rounds, through silence, restarts and rejoining.
+
+- When nothing fails, the numbers equal the textbook recursion, whatever the order of arrival.
+- A node waits for a neighbour only while that one is alive and behind, so waiting cannot form a cycle.
+- There is no global barrier: a node greets until all neighbours answer, or `start_timeout_s` passes.
+- A restarted node listens first, then joins at its lowest live neighbour's round with the mean of their shared
+  states. A node that all its neighbours have left behind rejoins likewise. Otherwise no node jumps ahead.
+- A node with no sample still combines and relays.
+- What replay needs and cannot derive is an event, which is written before the next message is sent.
+"""
+
+from collections.abc import Iterable, Sequence
+from math import inf
+
+from lmsnet_node.arrays import Array
+from lmsnet_node.graph import COORDINATOR, NodeId
+from lmsnet_node.member.events import GaveUpOn, Hearing, HearingMidRound, JoinedLockStep, LeftBehind
+from lmsnet_node.member.messages import Payload, Status
+from lmsnet_node.member.peers import Peer
+from lmsnet_node.member.position import ENDLESS, FINISHED, GREETING, RUNNING
+from lmsnet_node.member.rounds import Rounds
+from lmsnet_node.settings import Plan
+
+LONGEST_LAG = 64  # rounds; a longer one is jumped, not worked off
+
+
+class LockStep:
+    def __init__(self, plan: Plan, rounds: Rounds, now: float) -> None:
+        self._rounds, self._participant, self._timetable = rounds, rounds.participant, rounds.timetable
+        self._membership = membership = rounds.membership
+        self._own, self._peers, self._output = membership.position, membership.peers, membership.output
+        self._window = LONGEST_LAG * plan.steps_per_round
+        self._expected: Sequence[NodeId] | None = None  # in the present exchange, if one is under way
+        self._awaited: set[NodeId] = set()  # those of them that may still send
+        self._began_at = now
+        self._heard_boots: dict[NodeId, int] = {}
+        self._notes: tuple[int, ...] = ()  # the protocol's gossip, which has spread by the round `_settled_after`
+        self._diameter, self._settled_after = plan.layout.diameter, -1
+        self._joins_at = self._joined_at = inf
+        self._is_catching_up = self._was_outrun = False
+        # A coordinator with no count of its own has nothing to do while no sensor runs.
+        self._only_serves = plan.follows_longest and membership.id == COORDINATOR
+
+    # What arrives.
+
+    def on_payload(self, peer: Peer, payload: Payload, now: float) -> None:
+        step, lead = payload.step, payload.step - self._own.step
+        if lead < 0 or (lead == 0 and self._expected is None):
+            self._membership.dropped["stale"] += step < peer.step  # a resend of its newest message is no fault
+        elif len(peer.inbox) < self._window or self._make_room(peer):
+            peer.inbox[step] = payload
+        if step > peer.step:
+            peer.step = step
+        if lead >= 0:
+            self._awaited.discard(peer.id)
+            if lead > self._window and not self._is_catching_up:
+                self._membership.review_soon()
+
+    def _make_room(self, peer: Peer) -> bool:
+        """The oldest message goes, unless it is still to be used."""
+        oldest = next(iter(peer.inbox))
+        if self._own.phase is GREETING or oldest < self._own.step:
+            del peer.inbox[oldest]
+            return True
+        self._membership.dropped["early"] += 1
+        return False
+
+    def on_status(self, peer: Peer, status: Status, now: float) -> None:
+        self._participant.neighbourhood.learn(peer.id, status.facts)
+        if self._participant.protocol.hear_gossip(status.notes) or peer.step > self._own.step + self._window:
+            self._membership.review_soon()
+        if peer.step >= self._own.step:
+            self._awaited.discard(peer.id)
+        if self._own.phase is GREETING and peer.hears_us and status.offer is not None:
+            peer.offer = status.offer
+
+    # A review.
+
+    def audience(self, now: float) -> Iterable[Peer]:
+        return self._peers.values()
+
+    def misses(self, peer: Peer) -> bool:
+        return True
+
+    def extras(self, peer: Peer) -> tuple[Array | None, tuple[int, ...]]:
+        has_offer = peer.alive and peer.phase is GREETING and self._own.phase is not GREETING and self._own.round
+        return (self._participant.learner.state if has_offer else None), self._notes
+
+    def reconsider(self, now: float) -> float:
+        own = self._own
+        self._awaited = {k for k in self._awaited if self._peers[k].is_running}
+        if own.phase is not RUNNING or own.round >= own.training_rounds:
+            return inf
+        if self._must_rejoin(now):
+            self._output.events.append(LeftBehind(own.round))
+            own.fall_behind()
+            self._expected, self._awaited, self._joins_at = None, set(), inf
+            self._membership.greet_anew(now)
+            return inf
+        silent = frozenset(k for k, p in self._peers.items() if not p.alive or (own.round and p.phase is GREETING))
+        if (notes := self._participant.protocol.gossip(silent)) != self._notes:
+            self._notes, self._settled_after = notes, own.round + self._diameter + 1
+            self._membership.announce(self._peers.values())
+        return inf
+
+    def _must_rejoin(self, now: float) -> bool:
+        """Notes how this node stands to the neighbours that it really hears.
+
+        It must rejoin if they are all far ahead, as after a freeze. Or if it is outrun: one has a head start that the
+        timetable would never let this node work off.
+        """
+        own, woke_at = self._own, self._membership.woke_at
+        near = (self._peers[k] for k in self._participant.in_range(own.round))
+        leads = [peer.step - own.step for peer in near if peer.is_running and peer.heard_at != woke_at]
+        if not leads:
+            return False
+        # Neighbours move on while a node joins. That lag is worked off, or it would join for ever.
+        self._is_catching_up &= min(leads) > own.stride and woke_at < self._joined_at
+        not_due_for_long = self._timetable.due(own.round + max(leads) // own.stride - LONGEST_LAG) > now
+        is_paced_by_others = self._only_serves and own.rounds == ENDLESS
+        self._was_outrun = max(leads) > self._window and (not_due_for_long or is_paced_by_others)
+        return (self._was_outrun or min(leads) > self._window) and not self._is_catching_up
+
+    # Rounds.
+
+    def work(self, now: float) -> float:
+        if self._awaited:
+            return inf
+        own = self._own
+        if self._expected is not None:
+            self._participant.hear(self._collect(self._expected))
+            self._go_on(now)
+            if self._expected is not None:
+                return inf if self._awaited else now
+        if own.phase is GREETING:
+            return self._greet(now)
+        if own.round >= own.training_rounds:
+            return self._rounds.after_training(self, now)
+        if own.round == 0 and any(p.alive and p.phase is GREETING for p in self._peers.values()):
+            return inf  # it is waiting for a neighbour of its own
+        if self._only_serves and not any(p.is_running or p.phase is FINISHED for p in self._peers.values()):
+            return inf
+        if now < (due := self._timetable.due(own.round)):
+            return due
+        self._began_at = now
+        self._participant.begin(own.round, self._rounds.source.take(own.round))
+        self._go_on(now)
+        return inf if self._awaited else now
+
+    def _go_on(self, now: float) -> None:
+        """Opens the next exchange, or else ends the round."""
+        own, participant = self._own, self._participant
+        if participant.share is None:
+            self._expected, woke_at = None, self._membership.woke_at  # its own downtime is no wait for others
+            since = self._began_at if self._began_at > woke_at else woke_at
+            self._rounds.end(participant.end(now, self._timetable.waited(own.round, since, now)))
+            return
+        own.next_exchange()
+        for send in participant.sends():
+            self._rounds.send(send.to, send.vector, send.side)
+        if own.round <= self._settled_after:  # while gossip spreads, a neighbour may await what is not coming
+            self._membership.announce(self._peers.values())
+        self._expected = participant.expected()
+        for k in self._expected:
+            peer = self._peers[k]
+            if peer.step < own.step and peer.alive and peer.phase is RUNNING:
+                self._awaited.add(k)
+
+    def _collect(self, expected: Sequence[NodeId]) -> dict[NodeId, Payload]:
+        payloads, boots, step = {}, {}, self._own.step
+        for k in expected:
+            if payload := self._peers[k].inbox.pop(step, None):
+                payloads[k], boots[k] = payload, payload.boot
+        if boots != self._heard_boots and self._participant.protocol.is_replayable:
+            self._heard_boots, (round_, exchange) = boots, divmod(step, self._own.stride)
+            self._output.events.append(HearingMidRound(round_, boots, exchange) if exchange else Hearing(round_, boots))
+        return payloads
+
+    # Joining.
+
+    def _greet(self, now: float) -> float:
+        """Start once all neighbours have answered. Join those under way, if any, after a short listen."""
+        membership, peers = self._membership, self._peers.values()
+        under_way = [p for p in peers if p.alive and p.phase is not GREETING and p.step >= self._own.stride]
+        if any(p.offer is not None for p in under_way):
+            self._joins_at = min(self._joins_at, now + membership.beat_s)
+        elif under_way:
+            self._joins_at = min(self._joins_at, now + membership.timeout_s)  # they may not hear us at all
+        deadline = min(self._joins_at, membership.gives_up_at)
+        have_answered = all(p.hears_us for p in peers) and all(p.offer is not None for p in under_way)
+        if not have_answered and now < deadline:
+            return deadline
+        self._join(self._round_to_join(under_way), now)
+        self._is_catching_up = bool(under_way)
+        return now
+
+    def _round_to_join(self, under_way: list[Peer]) -> int:
+        own, steps = self._own, [peer.step + 1 for peer in under_way]
+        if not steps:
+            return own.round
+        steps = [step for step in steps if step > max(steps) - self._window] if self._was_outrun else steps
+        lowest = min(min(steps) // own.stride, own.rounds)
+        return max(lowest, own.round) if own.has_learnt else lowest  # no round is done twice
+
+    def _join(self, round_: int, now: float) -> None:
+        participant, peers = self._participant, self._peers.values()
+        if offers := [p.offer for p in peers if p.alive and p.offer is not None]:
+            participant.learner.join(offers)
+        if absent := [p.id for p in peers if not p.alive]:
+            self._output.events.append(GaveUpOn(round_, absent))
+        self._own.join(round_)
+        self._joined_at, self._heard_boots = now, {}
+        participant.restart()
+        self._timetable.admit(round_, now)
+        self._output.events.append(JoinedLockStep(round_, self._own.boot, participant.save() if round_ else None))
+        self._membership.announce(peers)

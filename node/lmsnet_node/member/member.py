@@ -1,0 +1,85 @@
+"""A node or the coordinator, as a driver sees it."""
+
+from collections import Counter
+from math import inf
+
+from lmsnet_node.arrays import Array
+from lmsnet_node.graph import NodeId
+from lmsnet_node.member.events import Output, Poll, Snapshot
+from lmsnet_node.member.lockstep import LockStep
+from lmsnet_node.member.membership import Membership
+from lmsnet_node.member.messages import Message, Payload
+from lmsnet_node.member.position import Position
+from lmsnet_node.member.rounds import Rounds, Schedule
+from lmsnet_node.member.token import TokenRing
+from lmsnet_node.memory import Memory
+from lmsnet_node.protocols.base import Reach
+from lmsnet_node.protocols.participant import Participant
+from lmsnet_node.settings import Plan
+from lmsnet_node.sources.samples import Source
+
+
+class Member:
+    """A driver calls `receive` and `link_changed` as things happen, and `poll` after each and at `wake_at`.
+
+    It may read `position` and `learner`, and never writes to them.
+    """
+
+    def __init__(
+        self, plan: Plan, id_: NodeId, boot: int, participant: Participant, source: Source, now: float
+    ) -> None:
+        self.id, self.position, self.learner = id_, Position(plan, boot), participant.learner
+        self._output = Output()
+        self._membership = Membership(plan, id_, self.position, self._output, self.learner.state.shape, now)
+        self._rounds = Rounds(plan, self._membership, participant, source)
+        self._schedule: Schedule = (TokenRing if plan.reach is Reach.RING else LockStep)(plan, self._rounds, now)
+
+    def receive(self, message: Message, now: float) -> None:
+        """Raises BadInput if a peer disagrees with a member that has not learnt anything yet."""
+        if isinstance(message, Payload):
+            if peer := self._membership.on_payload(message, now):
+                self._schedule.on_payload(peer, message, now)
+        elif peer := self._membership.on_status(message, now):
+            self._schedule.on_status(peer, message, now)
+
+    def link_changed(self, peer: NodeId, is_open: bool) -> None:
+        self._membership.on_link_changed(peer, is_open)
+
+    def poll(self, now: float) -> Poll:
+        """Makes what progress is possible, at most one round. Raises Diverged."""
+        membership = self._membership
+        if now >= membership.review_at:
+            membership.review(self._schedule, now)
+            if now < membership.quiet_until:
+                return self._output.take(membership.quiet_until)
+        due_at = self._schedule.work(now)
+        if membership.review_at == -inf:
+            membership.review(self._schedule, now)
+            due_at = now
+        return self._output.take(due_at if due_at < membership.review_at else membership.review_at)
+
+    def last_words(self) -> Poll:
+        """What is left to record and to send after an exception."""
+        return self._output.take(inf)
+
+    def snapshot(self) -> Snapshot | None:
+        """None in the middle of a round. The poll that ends that round then brings it."""
+        return self._rounds.snapshot()
+
+    def resume(self, round_: int, memory: Memory, weights: Array | None = None) -> None:
+        """Starts from a saved model, or with `weights` in its place. Running peers will still override both."""
+        self._rounds.resume(round_, memory)
+        if weights is not None:
+            self.learner.state = self.learner.filter.state_for(weights)
+
+    def lists(self, peer: NodeId) -> bool:
+        return peer in self._membership.peers
+
+    @property
+    def hears_anyone(self) -> bool:
+        return any(peer.alive for peer in self._membership.peers.values())
+
+    @property
+    def dropped(self) -> Counter[str]:
+        """Messages that were of no use, by the reason."""
+        return self._membership.dropped + Counter(misshapen=self._rounds.participant.misshapen)

@@ -1,0 +1,221 @@
+"""Who is there: greetings, heartbeats, and judging silence.
+
+- Time out on silence, never on a round: deadlines for rounds drop live neighbours. A closed connection counts as
+  silence at once. A member that was itself frozen restarts its timers on waking.
+- The greeting carries the settings that must agree, and a mismatch is named.
+- Clocks are never compared.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from math import inf
+from typing import Protocol
+
+from lmsnet_node import limits
+from lmsnet_node.arrays import Array, Shape
+from lmsnet_node.errors import BadInput, require
+from lmsnet_node.faults.channel import Cuts
+from lmsnet_node.faults.kinds import Cut
+from lmsnet_node.graph import NodeId, label
+from lmsnet_node.member.events import NeighboursChanged, Output, Warned
+from lmsnet_node.member.messages import Payload, Status
+from lmsnet_node.member.peers import Peer
+from lmsnet_node.member.position import FINISHED, GREETING, Position
+from lmsnet_node.member.terms import NOT_LISTED, OVERRUN, Terms
+from lmsnet_node.settings import Plan
+
+
+class Watcher(Protocol):
+    """What a review asks of the schedule."""
+
+    def reconsider(self, now: float) -> float:
+        """React to who is alive. Returns when to look again."""
+
+    def audience(self, now: float) -> Iterable[Peer]:
+        """Who gets heartbeats."""
+
+    def extras(self, peer: Peer) -> tuple[Array | None, tuple[int, ...]]:
+        """The offer and the notes of a status."""
+
+    def misses(self, peer: Peer) -> bool:
+        """Whether this peer's silence is a loss."""
+
+
+class Membership:
+    def __init__(self, plan: Plan, id_: NodeId, position: Position, output: Output, shape: Shape, now: float) -> None:
+        """`shape` is that of the shared state."""
+        self.id, self.position, self.output = id_, position, output
+        self.peers = {peer: Peer(peer) for peer in plan.peers(id_)}
+        self.dropped: Counter[str] = Counter()
+        self.timeout_s, self.beat_s = plan.run.silence_s, plan.run.silence_s / 4
+        self.review_at = now  # -inf is at once, even if the present poll has had its review
+        self.gives_up_at = now + plan.run.start_timeout_s  # on peers that have not answered
+        self.woke_at = -inf  # from its last freeze
+        self.quiet_until = -inf  # after that, it only reads its backlog
+        self._ignores_closing_until = -inf
+        self._reviewed_at = self._beat_at = now
+        self._step_at_beat = position.step
+        self._known_alive: list[NodeId] = []
+        self._strangers: set[NodeId] = set()
+        self._terms, self._shape = Terms(plan, id_, position), shape
+        cuts = [fault for fault in plan.faults if fault.is_a(Cut)]
+        self._cuts = Cuts(id_, cuts) if cuts else None
+
+    def review_soon(self) -> None:
+        self.review_at = -inf
+
+    def announce(self, audience: Iterable[Peer]) -> None:
+        """Has these peers told of a change without waiting for the next heartbeat."""
+        for peer in audience:
+            peer.owed_status = True
+        self.review_soon()
+
+    def greet_anew(self, now: float) -> None:
+        self.gives_up_at = now + self.timeout_s
+        for peer in self.peers.values():
+            peer.hears_us, peer.offer, peer.last_sent = False, None, None
+        self.announce(self.peers.values())
+
+    # What arrives. A message's peer is returned if the schedule is to see it too.
+
+    def on_payload(self, payload: Payload, now: float) -> Peer | None:
+        peer, own = self.peers.get(payload.sender), self.position
+        if peer is None:
+            self.dropped["foreign"] += 1
+        elif self._cuts and self._cuts.blocks(peer.id, payload.boot, max(payload.step, 0) // own.stride):
+            pass
+        elif payload.boot != peer.boot:
+            self.dropped["stale"] += 1
+        elif payload.step > (own.rounds + OVERRUN) * own.stride:
+            self.dropped["foreign"] += own.round < own.training_rounds
+        else:
+            peer.heard_at = now
+            if not peer.alive:
+                self._revive(peer)
+            return peer
+        return None
+
+    def on_status(self, status: Status, now: float) -> Peer | None:
+        peer, own = self.peers.get(status.sender), self.position
+        its_round = own.round if status.phase is GREETING else max(status.step, 0) // own.stride
+        if peer is None:
+            self._turn_away(status)
+        elif self._cuts and self._cuts.blocks(peer.id, status.boot, its_round):
+            pass
+        elif complaint := self._terms.complaint(status):
+            self._refuse(peer, status, complaint, now)
+        elif status.offer is not None and status.offer.shape != self._shape:
+            self.dropped["misshapen"] += 1
+        elif status.boot != peer.boot and status.boot in peer.earlier_boots and peer.alive:
+            self.dropped["stale"] += 1
+        else:
+            self._update(peer, status, now)
+            return peer
+        return None
+
+    def on_link_changed(self, peer_id: NodeId, is_open: bool) -> None:
+        if peer := self.peers.get(peer_id):
+            peer.closed, peer.owed_status = not is_open, is_open
+            self.review_soon()
+
+    def _update(self, peer: Peer, status: Status, now: float) -> None:
+        if status.boot != peer.boot:
+            peer.reboot(status.boot)
+        hears_us = status.heard == self.position.boot
+        if not peer.alive:
+            self._revive(peer)
+        if not hears_us or hears_us != peer.hears_us or status.phase != peer.phase:
+            peer.owed_status |= not hears_us
+            self.review_soon()
+        peer.heard_at, peer.hears_us, peer.phase = now, hears_us, status.phase
+        peer.step = max(peer.step, status.step)
+        if self.position.phase is not FINISHED and self._terms.runs_longer(status):
+            self.position.extend(status.rounds)
+
+    def _revive(self, peer: Peer) -> None:
+        if not peer.closed:
+            peer.alive = peer.owed_status = True
+            self.review_soon()
+
+    def _refuse(self, peer: Peer, status: Status, complaint: str, now: float) -> None:
+        """A newcomer stops at a disagreement. One that is already learning must not be stopped by it."""
+        self.dropped["foreign"] += 1
+        if now - peer.refused_at > self.beat_s:
+            peer.refused_at = now
+            self._send_status(peer, None, ())
+        if not self.position.has_learnt:
+            raise BadInput(complaint)
+        if peer.refused_boot != status.boot:
+            peer.refused_boot = status.boot
+            self.output.events.append(Warned(self.position.round, complaint))
+
+    def _turn_away(self, status: Status) -> None:
+        self.dropped["foreign"] += 1
+        name = label(status.sender)
+        if status.heard == NOT_LISTED:
+            require(self.position.has_learnt, f"{name} answered at an address given for another node; correct --peers")
+            return
+        self.output.sends.append(((status.sender,), self._terms.status(status.sender, NOT_LISTED)))
+        if status.sender not in self._strangers and len(self._strangers) < limits.STRANGERS:
+            self._strangers.add(status.sender)
+            text = f"{name} lists this node, which does not list {name}; ignoring it"
+            self.output.events.append(Warned(self.position.round, text))
+
+    def _send_status(self, peer: Peer, offer: Array | None, notes: tuple[int, ...]) -> None:
+        status = self._terms.status(peer.id, peer.boot if peer.alive else 0)
+        self.output.sends.append(((peer.id,), status._replace(offer=offer, notes=notes)))
+
+    # Judging silence, and speaking.
+
+    def review(self, schedule: Watcher, now: float) -> None:
+        if now - self._reviewed_at > 2 * self.beat_s:
+            self._wake(now)
+        self._reviewed_at = now
+        if now < self.quiet_until:
+            self.review_soon()
+            return
+        expires_at = self._expire(schedule, now)
+        look_again_at = schedule.reconsider(now)
+        own, is_beat = self.position, now >= self._beat_at
+        is_stuck = is_beat and own.step == self._step_at_beat
+        if is_beat:
+            self._beat_at, self._step_at_beat = now + self.beat_s, own.step
+        for peer in schedule.audience(now):
+            if (is_stuck or peer.owed_status) and peer.last_sent and peer.step < peer.last_sent.step + own.stride:
+                self.output.sends.append(((peer.id,), peer.last_sent))
+            if is_beat or peer.owed_status:
+                peer.owed_status = False
+                self._send_status(peer, *schedule.extras(peer))
+        self.review_at = min(self._beat_at, expires_at, look_again_at)
+
+    def _wake(self, now: float) -> None:
+        """This process did not run for a while, so the others' silence proves nothing."""
+        for peer in self.peers.values():
+            if peer.alive:
+                peer.heard_at = now
+        self.gives_up_at += now - self._reviewed_at
+        self.woke_at = now
+        if now - self._reviewed_at > self.timeout_s:
+            # They have gone on without us. Read the backlog before speaking, or they would wait again.
+            self.quiet_until = now + self.beat_s / 2
+            self._ignores_closing_until = now + self.timeout_s
+
+    def _expire(self, schedule: Watcher, now: float) -> float:
+        """Returns when the next peer would expire."""
+        trusts_closing = now >= self._ignores_closing_until
+        alive, expires_at = [], inf
+        for peer in self.peers.values():
+            if not peer.alive:
+                continue
+            if now >= peer.heard_at + self.timeout_s or (peer.closed and trusts_closing):
+                peer.alive = peer.hears_us = False
+                peer.owed_status = True
+            else:
+                alive.append(peer.id)
+                expires_at = min(expires_at, peer.heard_at + self.timeout_s)
+        if alive != self._known_alive and self.position.phase is not FINISHED:
+            gone = (self.peers[k] for k in self._known_alive if k not in alive)
+            lost = [peer.id for peer in gone if peer.phase is not FINISHED and schedule.misses(peer)]
+            self.output.events.append(NeighboursChanged(self.position.round, alive, lost))
+        self._known_alive = alive
+        return expires_at

@@ -1,0 +1,42 @@
+"""What two members must agree on before they work together."""
+
+from lmsnet_node.graph import NodeId, label
+from lmsnet_node.member.messages import Status
+from lmsnet_node.member.position import ENDLESS, Position
+from lmsnet_node.protocols.neighbourhood import Facts
+from lmsnet_node.settings import Plan
+
+NOT_LISTED = -1
+OVERRUN = 64  # rounds by which a peer with a longer run may be past the end of this one
+
+
+class Terms:
+    """States this member's side in a greeting, and judges a peer's."""
+
+    def __init__(self, plan: Plan, id_: NodeId, position: Position) -> None:
+        self._id, self._position, self._follows_longest = id_, position, plan.follows_longest
+        self._facts, self._settings = Facts(len(plan.peers(id_)), plan.noise_var(id_)), plan.agreement()
+
+    def status(self, to: NodeId, heard: int) -> Status:
+        own = self._position
+        rounds = 0 if own.rounds == ENDLESS else own.rounds
+        return Status(self._id, own.boot, own.step, own.phase, to, heard, rounds, self._facts, self._settings)
+
+    def complaint(self, status: Status) -> str | None:
+        name, own = label(status.sender), self._position
+        if status.to != self._id:
+            return f"{name} takes this address for {label(status.to)}'s; correct its --peers"
+        if status.heard == NOT_LISTED:
+            return f"{name} does not list {label(self._id)}; peers must list each other in --peers"
+        for key, ours in self._settings.items() if status.settings != self._settings else ():
+            if (theirs := status.settings.get(key)) != ours:
+                return f"{name} has {key} = {theirs}, this node has {ours}; start both with the same"
+        reached, end = status.step // own.stride, max(own.rounds, self._follows_longest * status.rounds)
+        if reached > end + OVERRUN and own.round < own.training_rounds:
+            return f"{name} is in round {reached:,}, and this node ends at {end:,}; raise --rounds, or give 0"
+        return None
+
+    def runs_longer(self, status: Status) -> bool:
+        """Whether this member is to go on for as long as that peer does."""
+        own = self._position.rounds
+        return self._follows_longest and status.rounds > (0 if own == ENDLESS else own)

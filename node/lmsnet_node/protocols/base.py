@@ -1,0 +1,77 @@
+"""What a protocol is: one round from one node's point of view, and a description of itself."""
+
+from collections.abc import Generator
+from enum import Enum
+from typing import TYPE_CHECKING
+
+from lmsnet_node.arrays import Array
+from lmsnet_node.graph import NodeId
+from lmsnet_node.protocols.exchange import Heard, Share
+from lmsnet_node.protocols.node_view import NodeView
+
+if TYPE_CHECKING:
+    from lmsnet_node.settings import Method, Plan
+
+Round = Generator[Share, Heard, Array]
+
+
+class Reach(Enum):
+    """Whom a node has links to."""
+
+    NOBODY = "nobody"
+    GRAPH = "its neighbours in the network"
+    RING = "the node before it by id; what a round returns travels on to the next"
+    COORDINATOR = "the coordinator"
+
+
+class Protocol:
+    """A new protocol overrides `round`, and those of the attributes below that do not hold for it.
+
+    Its settings are the arguments of its constructor. One called `plan` gets the whole plan.
+    Arrays have leading axes `...`: none on a sensor, and one of nodes and trials in the simulator. So reduce over
+    the last axis only, choose with np.where and not with `if`, and never change an array in place.
+    """
+
+    reach = Reach.GRAPH
+    most_exchanges = 64  # in one round
+    default_rule: str | None = "metropolis"  # of `weights`, by which `heard.mix` goes; None if it has no use for any
+    only_rules: tuple[str, ...] = ()  # if not every rule will do
+    observes_its_step = False  # it shares `node.observe()`, which learnt rules need
+    carries_moments = False  # it only averages states or passes them on, so they need not be weight vectors
+    needs_whole_graph = False  # and one that stays as it is
+    is_replayable = True  # nothing but the messages that it hears depends on timing
+
+    def start(self, node: NodeView) -> None:
+        """Set up whatever is tied to the neighbours' past. It is called again whenever the node rejoins."""
+
+    def round(self, node: NodeView) -> Round:
+        """Yield a Share for each exchange, and get back what was Heard in it. Return the new `node.w`."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method round(self, node)")
+
+    # Few protocols need any of the rest.
+
+    @classmethod
+    def check(cls, method: "Method") -> None:
+        """Raise BadInput if this protocol cannot work with the method's other settings."""
+
+    @classmethod
+    def completed(cls, plan: "Plan") -> "Plan":
+        """The plan with those defaults filled in that depend on the graph."""
+        return plan
+
+    @classmethod
+    def step_share(cls, plan: "Plan", node: NodeId) -> float:
+        """The part of the method's step that this node's filter takes."""
+        return 1.0
+
+    def accepts(self, side: Array, node: NodeView) -> bool:
+        """Whether a neighbour's `side` has the shape that this protocol sends."""
+        return side.shape == (*node.w.shape[:-1], 1)
+
+    def gossip(self, silent: frozenset[NodeId]) -> tuple[int, ...]:
+        """What to tell the neighbours in heartbeats, given which of them are silent."""
+        return ()
+
+    def hear_gossip(self, notes: tuple[int, ...]) -> bool:
+        """Return whether there was any news."""
+        return False

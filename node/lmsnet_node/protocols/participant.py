@@ -1,0 +1,276 @@
+"""A protocol at work on one node, or on a group of nodes. Every driver plays its rounds through this."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
+from typing import TYPE_CHECKING, Any
+from typing import Protocol as Interface
+
+import numpy as np
+from msgspec import Struct
+
+from lmsnet_node.arrays import Array, stack
+from lmsnet_node.faults.channel import Channel
+from lmsnet_node.graph import NodeId
+from lmsnet_node.memory import Checkpointed
+from lmsnet_node.protocols.base import Protocol, Round
+from lmsnet_node.protocols.exchange import Heard, Share
+from lmsnet_node.protocols.learner import Learner
+from lmsnet_node.protocols.neighbourhood import Neighbourhood
+from lmsnet_node.protocols.node_view import NodeView
+from lmsnet_node.sources.samples import Samples
+
+if TYPE_CHECKING:
+    from lmsnet_node.rules.base import Weighting
+
+HEADER_BYTES = 20  # what a message typically adds to its numbers on the wire
+
+
+class Message(Interface):
+    vector: Any  # a Share's `value`, then its `per_link` for this link
+    side: Any
+
+
+class Send(Struct, gc=False):
+    to: Sequence[NodeId]
+    vector: Array | None
+    side: Array | None
+
+
+class RoundDone(Struct, gc=False):
+    """One completed round. For a group, the three counts have an entry per node."""
+
+    round: int
+    time_s: float
+    wait_s: float
+    missed: Any
+    messages: Any  # resends and heartbeats are not counted, so that methods compare alike on any network
+    bytes: Any
+    samples: Samples
+    errors: Array
+    state: Array
+
+
+class Participant(Checkpointed):
+    """`begin` a round. While there is a `share`, send it, and `hear` or `hear_stacked` what comes. Then `end`."""
+
+    _rest: Round
+    _samples: Samples
+
+    def __init__(
+        self,
+        protocol: Protocol,
+        learner: Learner,
+        rule: "Weighting",
+        neighbourhood: Neighbourhood,
+        channel_from: Callable[[Array], Channel | None],
+    ) -> None:
+        """`channel_from` gives the faults on the links from some senders, which are (links, nodes)."""
+        self.protocol, self.learner, self.rule, self.neighbourhood = protocol, learner, rule, neighbourhood
+        self._channel_from, self._channel = channel_from, channel_from(neighbourhood.senders)
+        self._ring_channels: dict[NodeId, Channel | None] = {}
+        self._nodes = neighbourhood.senders.shape[1]
+        self.peers: tuple[NodeId, ...] = tuple(neighbourhood.senders[:, 0].tolist())  # of a single node
+        self.node = NodeView(learner, rule, neighbourhood.at(0))
+        self.share: Share | None = None
+        self.exchange = self.misshapen = 0
+        self._counts: list[Any] = []  # missed, messages, bytes
+        rule.link(self.node.links)
+        self.restart()
+
+    def restart(self) -> None:
+        """Forgets whatever is tied to the neighbours' past."""
+        self.share, self.node.w = None, self.learner.state
+        self.rule.restart()
+        self.protocol.start(self.node)
+
+    def begin(self, round_: int, samples: Samples) -> None:
+        node = self.node
+        if (links := self.neighbourhood.at(round_)) is not node.links:
+            node.links = links
+            self.rule.link(links)
+        node.begin(round_, samples)
+        self._samples, self._rest, self.exchange, self._counts = samples, self.protocol.round(node), -1, [0, 0, 0]
+        self._go_on(None)
+
+    def end(self, time_s: float = 0.0, wait_s: float = 0.0) -> RoundDone:
+        node, (missed, messages, size) = self.node, self._counts
+        assert node.errors is not None
+        return RoundDone(
+            node.round, time_s, wait_s, missed, messages, size, self._samples, node.errors, self.learner.state
+        )
+
+    def recall(self, round_: int, samples: Samples, time_s: float = 0.0) -> RoundDone:
+        """A round with frozen weights and no messages."""
+        return RoundDone(round_, time_s, 0.0, 0, 0, 0, samples, self.learner.score(samples), self.learner.state)
+
+    def _go_on(self, heard: Any) -> None:
+        try:
+            self.share = self._rest.send(heard)
+        except StopIteration as end:
+            if self.node.errors is None:
+                self.node.score()
+            self.share, self.learner.state = None, end.value
+            if getattr(end.value, "shape", None) != self.node.w.shape:
+                raise TypeError(
+                    f"{self._name}.round must return the new node.w, of shape {self.node.w.shape}"
+                ) from None
+            return
+        self.exchange += 1
+        if self.exchange == self.protocol.most_exchanges:
+            raise TypeError(f"{self._name} makes more than {self.exchange} exchanges; raise its most_exchanges")
+
+    @property
+    def _name(self) -> str:
+        return type(self.protocol).__name__
+
+    # A single node, message by message.
+
+    def sends(self) -> list[Send]:
+        """The messages of `share`. Call it once for each, since it also counts them."""
+        share = self.share
+        assert share
+        to = self.peers if share.to is True and self.node.links.in_range is None else self._among(share.to)
+        self._counts[1] += len(to)
+        self._counts[2] += len(to) * message_bytes(share)
+        if share.per_link is None:
+            return [Send(to, share.value, share.side)]
+        vectors = dict(zip(self.peers, _side_by_side(share.value, share.per_link), strict=True))
+        return [Send((peer,), vectors[peer], share.side) for peer in to]
+
+    def expected(self) -> Sequence[NodeId]:
+        share = self.share
+        assert share
+        return self.peers if share.expects is True and self.node.links.in_range is None else self._among(share.expects)
+
+    def in_range(self, round_: int) -> Sequence[NodeId]:
+        near = self.neighbourhood.at(round_).in_range
+        return self.peers if near is None else list(compress(self.peers, near.flat))
+
+    def _among(self, mask: Any) -> list[NodeId]:
+        """The peers in range that a mask of links marks."""
+        return list(compress(self.peers, (mask & self.node.links.usable).flat))
+
+    def hear(self, messages: Mapping[NodeId, Message]) -> None:
+        """By sender. They are used in the order of the ids, so that the order of arrival cannot alter a bit."""
+        share = self.share
+        assert share
+        own = share.value
+        if self._channel is None and share.per_link is None and share.side is None and own is not None:
+            values = []  # the usual exchange, in which every neighbour's value has come, needs no copy
+            for peer in self.peers:
+                message = messages.get(peer)
+                if message is None or message.side is not None or message.vector is None:
+                    break
+                if message.vector.shape != own.shape:
+                    break
+                values.append(message.vector)
+            else:
+                self._go_on(Heard(own, values, self.rule))
+                return
+        self.hear_stacked(*self._stacked(share, [messages.get(peer) for peer in self.peers]))
+
+    def _stacked(self, share: Share, messages: Sequence[Message | None]) -> tuple[Array | None, Any, Array]:
+        """Their vectors and sides, and which have come. One of the wrong shape has not."""
+        shape = (*self.node.w.shape[:-1], _width(share.value) + _width(share.per_link))
+        fitting = [message if message and self._fits(message, share, shape) else None for message in messages]
+        self.misshapen += sum(map(bool, messages)) - sum(map(bool, fitting))
+        came = np.array(list(map(bool, fitting)), bool).reshape(self.node.links.every.shape)
+        sides = [message and message.side for message in fitting]
+        if not shape[-1]:
+            return None, sides, came
+        nothing = np.zeros(shape, self.node.w.dtype)
+        return stack([m.vector if m else nothing for m in fitting]) if fitting else nothing[None][:0], sides, came
+
+    def _fits(self, message: Message, share: Share, shape: tuple[int, ...]) -> bool:
+        if message.side is None:
+            return share.side is None and message.vector is not None and message.vector.shape == shape and shape[-1] > 0
+        is_right = not shape[-1] if message.vector is None else message.vector.shape == shape
+        return is_right and self.protocol.accepts(message.side, self.node)
+
+    def visit(self, lap: int, samples: Samples, token: "Token | None", is_joining: bool, passes_on: bool) -> bool:
+        """A whole round on a ring, where any member may turn out to be the one before. Returns whether it joined."""
+        self.begin(lap, samples)
+        assert self.share
+        if token and token.sender not in self._ring_channels:
+            self._ring_channels[token.sender] = self._channel_from(np.array([[token.sender]]))
+        channel = self._ring_channels[token.sender] if token else None
+        if token and not channel and token.vector.shape == self.node.w.shape:
+            heard = Heard(self.node.w, [token.vector], self.rule)
+        else:
+            heard = self._heard(*self._stacked(self.share, [token]), channel, token.lap if token else lap)
+        has_joined = is_joining and bool(heard.arrived.any())
+        if has_joined:
+            self.learner.join([heard.received[0]])
+            self.node.w = self.learner.state
+        is_alone = self.peers[0] == self.node.id.item()
+        self._counts = [0 if is_alone else self._counts[0], int(passes_on), passes_on * message_bytes(self.share)]
+        self._go_on(heard)
+        return has_joined
+
+    # Any number of nodes, in arrays.
+
+    def count_sent(self) -> None:
+        """For a driver that takes `share` as it is."""
+        assert self.share
+        copies = self._per_node(self.share.to & self.node.links.usable)
+        self._counts[1] += copies
+        self._counts[2] += copies * message_bytes(self.share)
+
+    def hear_stacked(self, vectors: Array | None, sides: Any, came: Array | None) -> None:
+        """`vectors` is (links, ..., any), and `came` marks those that were sent, unless all were."""
+        self._go_on(self._heard(vectors, sides, came, self._channel, self.node.round))
+
+    def _heard(self, vectors: Any, sides: Any, came: Array | None, channel: Channel | None, round_: int) -> Heard:
+        share, links = self.share, self.node.links
+        assert share
+        expected = None if share.expects is True and links.in_range is None else share.expects & links.usable
+        if channel and (expected is None or expected.any()):
+            vectors, passed = channel.carry(vectors, round_, self.exchange)
+            came = _both(came, passed)
+        if came is not None:
+            self._counts[0] += self._per_node(_both(~came, expected))
+        arrived, width = _both(came, expected), _width(share.value)
+        values = vectors[..., :width] if width else []
+        per_link = None if share.per_link is None else vectors[..., width:]
+        if arrived is not None:
+            values = np.where(arrived, values, share.value) if width else values
+            per_link = None if per_link is None else arrived * per_link
+        return Heard(share.value, values, self.rule, arrived, per_link, sides)
+
+    def _per_node(self, mask: Any) -> Any:
+        """How many links it marks, in the mean over trials."""
+        if self._nodes == 1 or mask.shape[-2] == 1:
+            return np.count_nonzero(mask) * len(mask) / max(mask.size, 1)
+        return mask.reshape(len(mask), self._nodes, -1).sum((0, 2)) * (self._nodes / mask.shape[-2])
+
+
+class Token(Struct, gc=False):
+    """What a ring's member returned from one of its rounds."""
+
+    sender: NodeId
+    lap: int
+    vector: Any
+    side: Any = None
+
+
+def message_bytes(share: Share) -> int:
+    """The size of one trial's message."""
+    size = HEADER_BYTES
+    for part in (share.value, share.per_link, share.side):
+        if part is not None:
+            size += part.shape[-1] * part.itemsize
+    return size
+
+
+def _width(part: Array | None) -> int:
+    return 0 if part is None else part.shape[-1]
+
+
+def _both(mask: Array | None, other: Array | None) -> Array | None:
+    return other if mask is None else mask if other is None else mask & other
+
+
+def _side_by_side(value: Array | None, per_link: Array) -> Array:
+    if value is None:
+        return per_link
+    return np.concatenate([np.broadcast_to(value, (len(per_link), *value.shape)), per_link], axis=-1)

@@ -1,0 +1,18 @@
+"""Combination rules: the weight that a node gives to each neighbour. The rest stays with the node."""
+
+from lmsnet_node.catalog import Catalog
+from lmsnet_node.rules.base import Weighting
+
+RULES = Catalog[Weighting](
+    __name__,
+    {
+        "metropolis": "fixed:Metropolis",
+        "uniform": "fixed:Uniform",
+        "max-degree": "fixed:MaxDegree",
+        "relative-degree": "fixed:RelativeDegree",
+        "relative-variance": "fixed:RelativeVariance",
+        "hastings": "fixed:Hastings",
+        "adaptive": "learnt:AdaptiveHastings",
+        "adaptive-distance": "learnt:AdaptiveDistance",
+    },
+)

@@ -1,0 +1,90 @@
+"""Rules that depend on the graph and on declared noise variances alone."""
+
+from typing import Any
+
+import numpy as np
+
+from lmsnet_node.arrays import Array, weighted_sum
+from lmsnet_node.protocols.exchange import Heard
+from lmsnet_node.protocols.neighbourhood import Facts, Links
+from lmsnet_node.rules.base import Weighting
+
+
+class Fixed(Weighting):
+    """A new one overrides `weights`."""
+
+    is_fixed = True
+
+    def weights(self, links: Links) -> Any:
+        """Broadcasts to (links, ..., 1)."""
+        raise NotImplementedError
+
+    def link(self, links: Links) -> None:
+        super().link(links)
+        theirs = self.weights(links) * links.usable
+        own = 1 - theirs.sum(0)
+        self._weights = own, theirs, np.append(own, theirs)  # in a tuple, as they are not to be saved
+
+    def weigh(self, heard: Heard) -> Array:
+        return self._weights[1]
+
+    def mix(self, heard: Heard) -> Array:
+        """A node's own value stands in for what did not come, so the weights need no change."""
+        own, theirs, row = self._weights
+        if type(heard.received) is list:
+            return weighted_sum(row, [heard.own, *heard.received])
+        mixed = np.einsum("k...,k...->...", theirs, heard.values)
+        mixed += own * heard.own
+        return mixed
+
+
+class Metropolis(Fixed):
+    """1 / (1 + the larger degree)."""
+
+    def weights(self, links: Links) -> Any:
+        return 1 / (np.maximum(links.own.degree, links.others.degree) + 1)
+
+
+class MaxDegree(Fixed):
+    """1 / (1 + the largest degree of all)."""
+
+    needs_whole_graph = True
+
+    def weights(self, links: Links) -> Any:
+        return 1 / (links.largest_degree + 1)
+
+
+class Hastings(Fixed):
+    """v_k / max((1 + degree_k) v_k, (1 + degree_l) v_l), for noise variances v."""
+
+    needs_variances = True
+
+    def weights(self, links: Links) -> Any:
+        return hastings(links.own, links.others)
+
+
+class Uniform(Fixed):
+    """Equal shares. Its subclasses give shares in proportion to a score."""
+
+    def score(self, node: Facts) -> Array:
+        return np.ones_like(node.degree)
+
+    def weights(self, links: Links) -> Any:
+        theirs = self.score(links.others) * links.usable
+        return theirs / (self.score(links.own) + theirs.sum(0))
+
+
+class RelativeDegree(Uniform):
+    def score(self, node: Facts) -> Array:
+        return node.degree + 1
+
+
+class RelativeVariance(Uniform):
+    needs_variances = True
+
+    def score(self, node: Facts) -> Array:
+        return 1 / node.noise_var
+
+
+def hastings(own: Facts, other: Facts) -> Array:
+    return own.noise_var / np.maximum((own.degree + 1) * own.noise_var, (other.degree + 1) * other.noise_var)
