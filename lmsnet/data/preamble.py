@@ -40,9 +40,11 @@ class Split:
         widths = Counter(map(len, sample))
         self.width = max(widths, key=lambda width: (widths[width], width), default=1)
         self._enough = Counter(map(_filled, sample)).most_common(1)[0][0] - 1 if sample else 0  # an index has no name
-        merits = [self._merit(row, wanted) for row in self.rows[:ROWS_ABOVE_HEADER]] or [(0, False)]
-        self.at = merits.index(max(merits))  # of the header
-        self.named = merits[self.at][0]
+        self.at, best = 0, (0, False)  # of the header
+        for at, row in enumerate(self.rows[:ROWS_ABOVE_HEADER]):
+            if best < (len(wanted), True) and (merit := self._merit(row, wanted)) > best:
+                self.at, best = at, merit
+        self.named = best[0]
         is_wide = len(self.rows) > self.at and len(self.rows[self.at]) > 1
         self.is_table = is_wide and sum(len(row) > 1 for row in sample) > 0.6 * len(sample)
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -72,9 +73,12 @@ def _read(sheet: Sheet, data: Data) -> Times | Stamps:
         return _from_number(sheet, names[0], data)
     date, clock = _date_text(sheet, names, data, written)
     if clock and _is_numeric(sheet.text(clock[0])):
+        seconds = _clock_seconds(sheet, clock, data)
+        if iso := stamps.iso_times(date):
+            require_times(sheet, written, seconds)
+            return replace(iso, values=iso.values + seconds)
         days = Stamps(sheet, date, bool(data.time_zone))
-        days.clocks = days.clocks + _clock_seconds(sheet, clock, data)
-        days.text = written
+        days.clocks, days.text = days.clocks + seconds, written
         return days
     text = _joined([date, *map(sheet.text, clock)])
     return stamps.iso_times(text) or Stamps(sheet, text, bool(data.time_zone))

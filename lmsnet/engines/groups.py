@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -71,10 +72,10 @@ class Board:
             vectors = value if own is None else own if value is None else np.concatenate([value, own], axis=-1)
             seat.participant.hear_stacked(vectors, side, None)
 
-    def _gather(self, parts: list[Array], places: list[Array], seats: Sequence[Seat]) -> Sequence[Array | None]:
+    def _gather(self, parts: list[Any], places: list[Array], seats: Sequence[Seat]) -> Sequence[Array | None]:
         """For each seat, (links, ..., any). In memory the lanes run fastest if they did so in `parts`."""
         if parts[0] is None:
-            return [None] * len(parts)
+            return parts
         width, axis = parts[0].shape[-1], int(parts[0].ndim == 2 and not parts[0].flags.c_contiguous)
         rows = [p.T.reshape(width, -1, self._trials) if axis else p.reshape(-1, self._trials, width) for p in parts]
         board = rows[0] if len(rows) == 1 else np.concatenate(rows, axis)

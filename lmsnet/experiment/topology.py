@@ -11,6 +11,7 @@ from lmsnet.experiment.tables import Network
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, require, require_range, suggest
+from lmsnet_node.graph import diameter
 from lmsnet_node.settings import Layout, Motion
 from lmsnet_node.streams import Seeds
 
@@ -36,7 +37,7 @@ def build_layout(network: Network, names: Sequence[str], seed: int, places: Arra
     edges = sorted(sorted(map(int, edge)) for edge in graph.edges)
     if network.topology == "mobile":
         return Layout(list(range(count)), edges, motion=Motion(network.speed, network.radius))
-    return Layout(list(range(count)), edges, diameter=nx.diameter(graph, usebounds=True) if edges else 0)
+    return Layout(list(range(count)), edges, diameter=diameter(graph.adj))
 
 
 def _listed(network: Network, names: Sequence[str]) -> nx.Graph:

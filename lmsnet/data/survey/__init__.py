@@ -58,6 +58,7 @@ def survey(sheets: dict[str, Sheet], target: str | None, given: dict[str, Any]) 
     spare = [] if data.wide else [n for n in columns.others([data.target_column, data.sensor or ""]) if n in readings]
     if "missing" not in given:
         table["missing"] = find_markers(list(sheets.values()), data, spare)
-    if alike := [name for name in spare if not data.sensor and columns.are_alike([data.target_column, name])]:
+    is_one_series = len(sheets) == 1 and not data.sensor
+    if alike := [name for name in spare if is_one_series and columns.are_alike([data.target_column, name])]:
         remarks.append(f"if other columns, such as {alike[0]}, are sensors too, use {setting('wide', True)}")
     return Survey({key: value for key, value in table.items() if value} | given, spare, remarks)

@@ -35,6 +35,9 @@ class Filter(Checkpointed):
 
     def adapt_many(self, w: Array, u: Array, d: Array) -> tuple[Array, Array]:
         """The same for samples stacked along axis 0."""
+        if len(d) == 1:
+            w, error = self.adapt(w, u[0], d[0])
+            return w, np.asarray(error, w.dtype)[None]
         errors = np.empty(d.shape, w.dtype)
         for t in range(len(d)):
             w, errors[t] = self.adapt(w, u[t], d[t])

@@ -56,8 +56,7 @@ class Blend(Filter):
 
     def adapt(self, w: Array, u: Array, d: Any) -> tuple[Array, Any]:
         mix = _shares(self.scores, self.rows, self.own_counts_from)
-        state, shared_error = self.shared.adapt(w, u, d)
-        self.own_state, own_error = self.own.adapt(self.own_state, u, d)
+        state, self.own_state, shared_error, own_error = self._adapt_both(w, u, d)
         naive = [] if self.persistence is None else [d - u.T[self.persistence]]
         errors = np.array([shared_error, own_error, *naive]).T
         # No model can have predicted the first row.
@@ -66,6 +65,14 @@ class Blend(Filter):
             self.scores[OWN] = self.scores[SHARED]  # its early errors are not held against it
         self.rows = self.rows + 1
         return state, dot(mix, errors)
+
+    def _adapt_both(self, w: Array, u: Array, d: Any) -> tuple[Array, Array, Any, Any]:
+        """With lanes, the two models are lanes of one call, which halves the overhead. No ring has lanes."""
+        if w.ndim == 1:
+            (state, shared_error), (own, own_error) = self.shared.adapt(w, u, d), self.own.adapt(self.own_state, u, d)
+            return state, own, shared_error, own_error
+        states, errors = self.own.adapt(*map(np.concatenate, ((w, self.own_state), (u, u), (d, d))))
+        return states[: len(w)], states[len(w) :], errors[: len(w)], errors[len(w) :]
 
     def idle(self, state: Array, steps: Any) -> Array:
         self.own_state = self.own.idle(self.own_state, steps)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lmsnet_node.arrays import Array, Shape, dot, outer, power, scale
+from lmsnet_node.arrays import Array, Shape, dot, power
 from lmsnet_node.filters.base import require_forgetting
 from lmsnet_node.filters.matrix import MatrixFilter
 
@@ -41,25 +41,27 @@ class MomentRLS(MatrixFilter):
 
     def start(self, shape: Shape, taps: int, dtype: type) -> Array:
         self._side = taps + (1 if self.intercept else 2)
-        return np.zeros((*shape, self._side**2 + 2), dtype)
+        self._diagonal = np.diag_indices(self._side - 2)
+        return np.zeros((*shape, self._side**2 + 2), dtype, order="F")
 
     def adapt(self, w: Array, u: Array, d: Any) -> tuple[Array, Any]:
         """`w` is the state, not the weights."""
         e = d - dot(u, self.weights(w))
-        sums = w.real.T  # indexing this gives plain numbers when there is one trial, which is much faster
-        n, error_sum, error_count, size = sums[COUNT], sums[ERROR_SUM], sums[ERROR_COUNT], abs(e) + TINY
+        # Transposed, any lanes come last. They then broadcast by themselves, and make numpy's inner loops long.
+        sums, size = w.real.T, abs(e.T) + TINY
+        n, error_sum, error_count = sums[COUNT], sums[ERROR_SUM], sums[ERROR_COUNT]
         limit = HUBER_DEVIATIONS * (abs(error_sum) / (abs(error_count) + TINY)) ** 0.5
         is_too_early = (n < ROWS_TO_DISTRUST) | (error_count == 0)
         q = np.minimum(limit / size + is_too_early, 1.0)  # 1 while it is too early
 
-        x = np.empty((*u.shape[:-1], self._side), w.dtype)
-        x[..., 0], x[..., -1 - u.shape[-1] : -1], x[..., -1] = 1, u, d
-        state = self.forgetting * w
-        state[..., MOMENTS] += (scale(x.conj(), q)[..., :, None] * x[..., None, :]).reshape(*u.shape[:-1], -1)
+        x = np.empty((self._side, *n.shape), w.dtype)
+        x[0], x[-1 - u.shape[-1] : -1], x[-1] = 1, u.T, np.asarray(d).T
+        state = self.forgetting * w.T
+        state[MOMENTS] += ((x.conj() * q)[:, None] * x).reshape(-1, *n.shape)
         judged = 1.0 * (n >= ROWS_TO_JUDGE_ERRORS)
-        state.T[ERROR_SUM] += judged * (q * size) ** 2
-        state.T[ERROR_COUNT] += judged
-        return state, e
+        state[ERROR_SUM] += judged * (q * size) ** 2
+        state[ERROR_COUNT] += judged
+        return state.T, e
 
     def idle(self, state: Array, steps: Any) -> Array:
         to_the_floor = self._kept_rows / np.maximum(state[..., :1].real, TINY)
@@ -67,28 +69,28 @@ class MomentRLS(MatrixFilter):
 
     def weights(self, state: Array) -> Array:
         if self._solved is None or self._solved[0] is not state:
-            self._solved = state, self._solve(state)
+            self._solved = state, self._solve(state.T).T
         return self._solved[1]
 
     def _solve(self, state: Array) -> Array:
-        n = np.maximum(state[..., :1].real, TINY)
-        moments = (state[..., MOMENTS] / n).reshape(*state.shape[:-1], self._side, self._side)
-        mean, covariance = moments[..., 0, 1:], moments[..., 1:, 1:]
+        """`state` and the result are transposed."""
+        n = np.maximum(state[COUNT].real, TINY)
+        moments = (state[MOMENTS] / n).reshape(self._side, self._side, *n.shape)
+        mean, covariance = moments[0, 1:], moments[1:-1, 1:]
         if self.intercept:
-            covariance = covariance - outer(mean.conj())
-        variance = covariance.diagonal(0, -2, -1)[..., :-1].real
-        varies = variance > CONSTANT_BELOW * power(mean[..., :-1])
+            covariance = covariance - mean[:-1, None].conj() * mean
+        variance = covariance[self._diagonal].real
+        varies = variance > CONSTANT_BELOW * power(mean[:-1])
 
         # In units of each input's deviation the system is well scaled; constant inputs get slope 0.
         unit = varies * (abs(variance) + TINY) ** -0.5
-        rows = covariance[..., :-1, :] * unit[..., :, None]
-        system = rows[..., :-1] * unit[..., None, :]
-        np.einsum("...ii->...i", system)[...] = 1 + RIDGE / n
-        slopes = unit * np.linalg.solve(system, rows[..., -1:])[..., 0]
+        rows = covariance * unit[:, None]
+        system = rows[:, :-1] * unit
+        system[self._diagonal] = 1 + RIDGE / n
+        slopes = unit * np.linalg.solve(system.T.mT, rows[:, -1].T[..., None])[..., 0].T
         if not self.intercept:
             return slopes
-        level = mean[..., -1:] - dot(slopes, mean[..., :-1])[..., None]
-        return np.concatenate([level, slopes], axis=-1)
+        return np.concatenate([mean[-1:] - (slopes * mean[:-1]).sum(axis=0), slopes])
 
     def multiplications(self, taps: int) -> float:
         """Forgetting, the outer product, the covariance and its scaling, then an LU solve."""

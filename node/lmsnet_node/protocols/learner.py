@@ -1,5 +1,6 @@
 """A filter together with the state that protocols share."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from lmsnet_node.arrays import Array, Shape, all_finite, dot
 from lmsnet_node.divergence import RunawayWatch
 from lmsnet_node.errors import Diverged
 from lmsnet_node.filters import Filter
-from lmsnet_node.memory import Checkpointed, Memory
+from lmsnet_node.memory import Checkpointed
 from lmsnet_node.sources.samples import Samples
 
 
@@ -63,10 +64,12 @@ class Learner(Checkpointed):
         assert samples.absent is not None
         errors = np.empty(samples.d.shape, state.dtype)
         for row, absent in enumerate(samples.absent):
-            before = self.filter.save()
+            before = [(owner, name, part.copy()) for owner, name, part in _by_lane(self.filter, len(absent))]
             moved, error = self.filter.adapt(state, samples.u[row], samples.d[row])
-            self.filter.load(_put_back(absent, before, self.filter.save()))
-            state, errors[row] = np.where(absent[:, None], state, moved), np.where(absent, 0, error)
+            for owner, name, part in before:
+                if np.shape(after := getattr(owner, name)) == part.shape:
+                    setattr(owner, name, np.where(absent, part.T, after.T).T)
+            state, errors[row] = np.where(absent, state.T, moved.T).T, np.where(absent, 0, error)
         return state, errors
 
     def score(self, samples: Samples) -> Array:
@@ -78,13 +81,10 @@ class Learner(Checkpointed):
         self.filter.joined_late()
 
 
-def _put_back(lanes: Array, before: Memory, after: Memory) -> Memory:
-    """Those parts of a memory that have an entry per lane, with these lanes as they were before."""
-    kept: Memory = {}
-    for name in before.keys() & after.keys():
-        if isinstance(part := after[name], dict):
-            kept[name] = _put_back(lanes, before[name], part)
-        elif part.shape[:1] == lanes.shape and part.shape == before[name].shape:
-            part[lanes] = before[name][lanes]
-            kept[name] = part
-    return kept
+def _by_lane(owner: Checkpointed, lanes: int) -> Iterator[tuple[Checkpointed, str, Array]]:
+    """Each array that has an entry per lane, with its owner and its name."""
+    for name, part in vars(owner).items():
+        if isinstance(part, Checkpointed):
+            yield from _by_lane(part, lanes)
+        elif isinstance(part, np.ndarray) and part.shape[:1] == (lanes,):
+            yield owner, name, part

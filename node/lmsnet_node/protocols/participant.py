@@ -212,7 +212,8 @@ class Participant(Checkpointed):
     def count_sent(self) -> None:
         """For a driver that takes `share` as it is."""
         assert self.share
-        copies = self._per_node(self.share.to & self.node.links.usable)
+        to, links = self.share.to, self.node.links
+        copies = len(self.peers) if to is True and links.in_range is None else self._per_node(to & links.usable)
         self._counts[1] += copies
         self._counts[2] += copies * message_bytes(self.share)
 
