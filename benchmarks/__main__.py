@@ -4,12 +4,17 @@ import sys
 
 
 def main() -> None:
-    from benchmarks import computing, reading, sockets  # not at the top: the bare ring's processes import this file
+    from benchmarks import (  # not at the top: the bare ring's processes import this file
+        computing,
+        reading,
+        release,
+        sockets,
+    )
 
     measures = (sockets.ring, sockets.scale, sockets.crowd, sockets.startup, sockets.memory, sockets.audio)
-    measures += (computing.filters, computing.monte_carlo, computing.growth, reading.reading)
+    measures += (computing.filters, computing.monte_carlo, computing.growth, reading.reading, release.release)
     by_name = {measure.__name__: measure for measure in measures}
-    parser = argparse.ArgumentParser("scripts/bench", description="Run on an idle machine. All take about 12 minutes.")
+    parser = argparse.ArgumentParser("scripts/bench", description="Run on an idle machine. All take about 20 minutes.")
     parser.add_argument("names", nargs="*", metavar="MEASURE", help=", ".join(by_name))
     names = parser.parse_args().names or list(by_name)
     if unknown := set(names) - set(by_name):

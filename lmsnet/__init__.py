@@ -66,6 +66,9 @@ def __getattr__(name: str) -> Any:
     for home in _HOMES if name in __all__ else ():
         if hasattr(module := import_module(home), name):
             return getattr(module, name)
+    filters = import_module("lmsnet_node.filters").FILTERS.values() if name[:1].isupper() else ()
+    for cls in (cls for cls in filters if cls.__name__ == name):
+        return cls
     raise AttributeError(f"module 'lmsnet' has no attribute {name!r}")
 
 

@@ -67,11 +67,10 @@ def play_schedule(protocol, seed):
 def check_schedule(protocol, seed):
     """Raises AssertionError if the run hangs, repeats a round within a boot, or loses its estimate."""
     network, _, rounds = play_schedule(protocol, seed)
-    faults = random_plan(protocol, seed)[0].faults
     assert network.now < 200, "it hung"
     for process in network.processes.values():
         assert process.state not in ("crashed", "diverged"), process.reason
-        is_gone_for_good = any(fault.target == process.id and fault.lasts_s is None for fault in faults)
+        is_gone_for_good = any(fault.target == process.id and fault.lasts_s is None for fault in network.plan.faults)
         assert process.state == "finished" or is_gone_for_good, f"{process.id} is {process.state}"
     boots = [boot for of_member in rounds.values() for boot in of_member]
     for boot in boots:

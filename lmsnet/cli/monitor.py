@@ -4,14 +4,15 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
 from lmsnet.basics.text import counted
 from lmsnet.cli.console import CLEAR_LINE, has_lost_output, say
+from lmsnet.results.summary_types import Levels, NodeSummary
 from lmsnet_node.arrays import Array, power
 from lmsnet_node.divergence import ENDED_UNSTABLE, ends_unstable
 from lmsnet_node.graph import COORDINATOR, NodeId, label
@@ -109,7 +110,7 @@ class Monitor(Observer):
             return Ending("diverged", ending.round, ENDED_UNSTABLE)
         return ending
 
-    def entry(self, ending: Ending, folder: Path, sensor: str | None) -> dict[str, Any]:
+    def entry(self, ending: Ending, folder: Path, sensor: str | None) -> NodeSummary:
         """This member's entry of a summary."""
         is_sound = ending.kind in ("finished", "stopped")
         model = files.last_model(folder) if is_sound and self._tally.rounds else None
@@ -122,12 +123,12 @@ class Monitor(Observer):
             "missed": self._tally.missed,
             "refused_rows": self._refused_rows,
             "longest_stall_s": round(float(self._tally.longest_stall_s), 4),
-            **{name: value if is_sound else None for name, value in self._tally.figures().items()},
+            **cast(Levels, {name: value if is_sound else None for name, value in self._tally.figures().items()}),
             "weights": model and model["weights"],
             "dropped": model["dropped"] if model else {},
         }
 
-    def farewell(self, entry: dict[str, Any], folder: Path) -> str:
+    def farewell(self, entry: Mapping[str, Any], folder: Path) -> str:
         levels = [
             f", steady {m.upper()} {db:.2f} dB" for m in ("mse", "msd") if (db := entry[f"steady_{m}_db"]) is not None
         ]

@@ -12,7 +12,7 @@ from lmsnet.engines.seat import Seat, exchange_by_mail
 from lmsnet_node.assembly import Assembly
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.protocols.base import Reach
-from lmsnet_node.protocols.participant import Token
+from lmsnet_node.protocols.parcels import Token
 from lmsnet_node.sources.recorded import Recorded
 from lmsnet_node.sources.samples import Source
 

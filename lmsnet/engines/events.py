@@ -52,7 +52,7 @@ class VirtualNetwork:
     ) -> None:
         """`watch` is shown every poll that has events or rounds."""
         self._assembly, self._watch, self._sources, self._latency = assembly, watch, sources or {}, latency
-        plan = assembly.plan
+        self.plan = plan = assembly.plan
         faults = sorted((f for f in plan.faults if f.is_a(ProcessFault)), key=lambda fault: fault.round)
         self.processes = {k: Process(k, [f for f in faults if f.target == k]) for k in plan.members}
         self.faults_done: list[dict[str, Any]] = []
@@ -113,7 +113,7 @@ class VirtualNetwork:
             self._watch(member, poll)
             process.saved = poll.snapshot or process.saved
         if member.position.has_learnt and self.now >= process.save_at:
-            process.save_at = self.now + self._assembly.plan.save_every_s
+            process.save_at = self.now + self.plan.save_every_s
             process.saved = member.snapshot() or process.saved
         if process.faults and member.position.round >= process.faults[0].round:
             process.unsent += poll.sends
@@ -125,9 +125,9 @@ class VirtualNetwork:
                 self._send(process, peer, outgoing)
         if poll.is_done:
             self._end(process, "finished")
-        elif poll.wake_at < process.timer_at:
+        elif (wake_at := min(poll.due_at, poll.review_at)) < process.timer_at:
             # Work takes time, or a node that waits for nobody would finish in an instant.
-            process.timer_at = max(poll.wake_at, self.now + LATENCY_S)
+            process.timer_at = max(wake_at, self.now + LATENCY_S)
             self.at(process.timer_at, self._on_timer, process)
 
     def _on_timer(self, process: Process) -> None:

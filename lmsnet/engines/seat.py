@@ -3,9 +3,17 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
+from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
-from lmsnet_node.protocols.participant import Participant, Send
+from lmsnet_node.protocols.participant import Participant
 from lmsnet_node.sources.samples import Source
+
+
+class Letter(Struct, gc=False):
+    vector: Array | None
+    side: Array | None
 
 
 @dataclass(eq=False, slots=True)
@@ -16,13 +24,15 @@ class Seat:
     participant: Participant
     source: Source
     senders: dict[NodeId, "Seat"] = field(default_factory=dict)  # whose mail it gets
-    mail: dict[NodeId, Send] = field(default_factory=dict)  # what it has sent in this exchange, by receiver
+    mail: dict[NodeId, Letter] = field(default_factory=dict)  # what it has sent in this exchange, by receiver
 
     def begin(self, round_: int) -> None:
         self.participant.begin(round_, self.source.take(round_))
 
     def post(self) -> None:
-        self.mail = {peer: send for send in self.participant.sends() for peer in send.to}
+        self.mail = {}
+        for to, vector, side in self.participant.sends()[0]:
+            self.mail |= dict.fromkeys(to, Letter(vector, side))
 
     def collect(self) -> None:
         node = self.nodes[0]

@@ -1,6 +1,5 @@
 """What one method did: the same shape for a measurement, a simulation and a prediction."""
 
-import io
 import json
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -13,7 +12,6 @@ from lmsnet_node.arrays import Array
 from lmsnet_node.filters.blend import saved_shares
 from lmsnet_node.graph import NodeId
 from lmsnet_node.memory import Memory
-from lmsnet_node.runtime.files import write_whole
 
 KEPT_TRIALS = 100
 FAILURES = ("crashed", "refused", "diverged")
@@ -96,9 +94,9 @@ class MethodRun:
         facts = {name: getattr(self, name) for name in ("faults", "trials", "remark", "extras")} | {
             "fates": node_results
         }
-        buffer = io.BytesIO()
-        np.savez(buffer, facts=np.frombuffer(json.dumps(facts).encode(), np.uint8), allow_pickle=False, **arrays)
-        write_whole(path, buffer.getvalue())
+        with (draft := path.with_suffix(".part")).open("wb") as file:  # straight to disk, as the curves can be large
+            np.savez(file, facts=np.frombuffer(json.dumps(facts).encode(), np.uint8), allow_pickle=False, **arrays)
+        draft.replace(path)
 
     @classmethod
     def read(cls, path: Path) -> "MethodRun":

@@ -111,7 +111,8 @@ class MethodResult:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        return summarise_method(self, self.main)
+        """A MethodSummary."""
+        return dict(summarise_method(self, self.main))
 
 
 class Analysis(Mapping[str, MethodResult]):
@@ -160,8 +161,8 @@ class Analysis(Mapping[str, MethodResult]):
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        """As in summary.json."""
-        return summarise_run(self)
+        """A RunSummary, as in summary.json."""
+        return dict(summarise_run(self))
 
     @property
     def first(self) -> MethodResult:

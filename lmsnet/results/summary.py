@@ -1,11 +1,12 @@
 """The one shape of summary that run, simulate, predict and replay all give."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from lmsnet.results import applications
 from lmsnet.results.baselines import persistence_level
 from lmsnet.results.error_sums import RECALL, STEADY, WHOLE
 from lmsnet.results.method_run import FAILURES, MethodRun
+from lmsnet.results.summary_types import Beside, Levels, MethodSummary, NodeSummary, RunSummary
 from lmsnet_node.assembly import Assembly
 from lmsnet_node.graph import COORDINATOR
 from lmsnet_node.memory import to_json
@@ -17,13 +18,11 @@ from lmsnet_node.settings.method import is_users
 if TYPE_CHECKING:
     from lmsnet.results.result import Analysis, MethodResult
 
-Summary = dict[str, Any]
 
-
-def summarise_run(result: "Analysis") -> Summary:
+def summarise_run(result: "Analysis") -> RunSummary:
     manifest = result.run_folder.manifest
-    methods = {name: method.summary for name, method in result.items()}
-    summary = {"format": FORMAT, "kind": manifest["kind"], "folder": str(result.folder), "methods": methods}
+    methods = {name: cast(MethodSummary, method.summary) for name, method in result.items()}
+    summary: RunSummary = {"format": FORMAT, "kind": manifest["kind"], "folder": str(result.folder), "methods": methods}
     if manifest["sweep"]:
         points = [
             {"name": name, "method": m.entry.swept[0], "value": m.entry.swept[1]}
@@ -37,12 +36,14 @@ def summarise_run(result: "Analysis") -> Summary:
     return summary
 
 
-def summarise_method(method: "MethodResult", source: str) -> Summary:
+def summarise_method(method: "MethodResult", source: str) -> MethodSummary:
     plan, run = method.plan, method.runs[source]
     sums, is_theory = run.sums, source == "predicted"
     _, _, messages, size = (None if is_theory else round(total) for total in sums.counts.sum(axis=0))
     figures = {k: applications.node_figures(plan, run, method.fit, k) for k in run.counted if not is_theory}
-    summary: Summary = {
+    nodes = {k: _node(method, run, k, figures.get(k)) for k in run.node_results}
+    fit, levels = method.fit, _levels(method, run, run.counted)
+    summary: MethodSummary = {
         "status": run.status,
         "protocol": plan.method.protocol,
         "filter": plan.method.filter,
@@ -53,67 +54,73 @@ def summarise_method(method: "MethodResult", source: str) -> Summary:
         "messages": messages,
         "bytes": size,
         "multiplications_per_sample": _multiplications(plan),
-        **_levels(method, run, run.counted),
+        **levels,
         "application": applications.in_units(list(figures.values())),
-        "batch": method.fit
-        and {
-            "mse_db": method.fit.mse_db,
-            "per_node_mse_db": method.fit.own_mse_db,
-            "weights": to_json(method.fit.weights),
-        },
+        "batch": {"mse_db": fit.mse_db, "per_node_mse_db": fit.own_mse_db, "weights": to_json(fit.weights)}
+        if fit
+        else None,
         "inputs": plan.model.inputs,
         "note": run.remark or None,
-        **run.extras,
+        "nodes": {str(k): node for k, node in nodes.items() if k != COORDINATOR},
     }
-    nodes = {k: _node(method, run, k, figures.get(k)) for k in run.node_results}
-    if coordinator := nodes.pop(COORDINATOR, None):
-        summary["coordinator"] = coordinator
-    summary["nodes"] = {str(k): node for k, node in nodes.items()}
-    for other, theirs in method.runs.items():
-        if other != source:
-            levels = _levels(method, theirs, theirs.counted)
-            gaps = {key: summary[key] - levels[key] for key in STEADY_KEYS if None not in (summary[key], levels[key])}
-            summary[other] = {"status": theirs.status, **levels, "note": theirs.remark or None, "gap_db": gaps}
-    return summary
+    if COORDINATOR in nodes:
+        summary["coordinator"] = nodes[COORDINATOR]
+    others = {other: _beside(method, theirs, levels) for other, theirs in method.runs.items() if other != source}
+    return cast(MethodSummary, {**summary, **run.extras, **others})
 
 
-def _levels(method: "MethodResult", run: MethodRun, nodes: list[int]) -> Summary:
+def _beside(method: "MethodResult", run: MethodRun, main: Levels) -> Beside:
+    levels = _levels(method, run, run.counted)
+    pairs: dict[str, Any] = {key: (main.get(key), levels.get(key)) for key in STEADY_KEYS}
+    gaps = {key: ours - theirs for key, (ours, theirs) in pairs.items() if None not in (ours, theirs)}
+    return {"status": run.status, **levels, "note": run.remark or None, "gap_db": gaps}
+
+
+def _levels(method: "MethodResult", run: MethodRun, nodes: list[int]) -> Levels:
     sums, steady = run.sums, run.sums.levels(nodes, STEADY)
-    levels = dict(zip(STEADY_KEYS, steady, strict=True))
-    if method.is_still_falling and method.plan.revision > 1:
-        levels = dict.fromkeys(levels) | {key.replace("steady", "unsteady"): value for key, value in levels.items()}
-    return {
+    is_unsteady = method.is_still_falling and method.plan.revision > 1
+    mse, emse, msd = [None] * 3 if is_unsteady else steady
+    levels: Levels = {
         "mse_db": sums.levels(nodes, WHOLE)[0],
-        "persistence_mse_db": method.persistence and persistence_level(method.persistence, sums, nodes),
-        **levels,
+        "persistence_mse_db": persistence_level(method.persistence, sums, nodes) if method.persistence else None,
+        "steady_mse_db": mse,
+        "steady_emse_db": emse,
+        "steady_msd_db": msd,
         "recall_mse_db": sums.levels(nodes, RECALL)[0],
     }
+    if is_unsteady:
+        levels["unsteady_mse_db"], levels["unsteady_emse_db"], levels["unsteady_msd_db"] = steady
+    return levels
 
 
-def _node(method: "MethodResult", run: MethodRun, node: int, figures: dict[str, float] | None) -> Summary:
-    node_result, entry = run.node_results[node], method.entry
+def _node(method: "MethodResult", run: MethodRun, node: int, figures: dict[str, float] | None) -> NodeSummary:
+    result, entry = run.node_results[node], method.entry
     rounds, missed, _, _ = run.sums.counts[node]
-    summary = {
+    summary: NodeSummary = {
         "name": "coordinator" if node == COORDINATOR else entry.sensors[node],
-        "status": node_result.status,
-        "boots": node_result.boots,
+        "status": result.status,
+        "boots": result.boots,
         "rounds": round(rounds),
         "missed": round(missed),
-        "refused_rows": round(node_result.refused_rows),
-        **_levels(method, run, [node] if node_result.status not in FAILURES else []),
-        "weights": None if node_result.weights is None else to_json(node_result.weights),
+        "refused_rows": round(result.refused_rows),
+        **_levels(method, run, [node] if result.status not in FAILURES else []),
+        "weights": None if result.weights is None else to_json(result.weights),
     }
-    is_cut_off = node_result.status not in FAILURES and _heard_nobody(method.plan, node, rounds, missed)
-    optional = {
-        "heard_nobody": is_cut_off or None,
-        "ended_in_round": node_result.round if node_result.status in (*FAILURES, "killed") else None,
-        "reason": node_result.reason,
-        "dropped": {why: count for why, count in node_result.dropped.items() if count},
-        "blend": None if is_cut_off and method.plan.revision > 1 else node_result.blend,
-        "application": applications.in_units([figures or {}]),
-        "data": entry.sensor_notes[node] if entry.sensor_notes and node != COORDINATOR else None,
-    }
-    return summary | {key: value for key, value in optional.items() if value or value == 0}
+    if is_cut_off := result.status not in FAILURES and _heard_nobody(method.plan, node, rounds, missed):
+        summary["heard_nobody"] = True
+    if result.status in (*FAILURES, "killed"):
+        summary["ended_in_round"] = result.round
+    if result.reason:
+        summary["reason"] = result.reason
+    if dropped := {why: count for why, count in result.dropped.items() if count}:
+        summary["dropped"] = dropped
+    if result.blend and not (is_cut_off and method.plan.revision > 1):
+        summary["blend"] = result.blend
+    if application := applications.in_units([figures or {}]):
+        summary["application"] = application
+    if entry.sensor_notes and node != COORDINATOR:
+        summary["data"] = entry.sensor_notes[node]
+    return summary
 
 
 def _heard_nobody(plan: Plan, node: int, rounds: float, missed: float) -> bool:

@@ -45,12 +45,6 @@ def weighted_sum(weights: Array, vectors: Sequence[Array]) -> Array:
     if vectors[0].ndim == 1:
         return weights.dot(np.array(vectors))
     first, *others = weights.tolist()
-    if others and all(abs(weight - first) < 1e-15 for weight in others):  # as on a regular graph: half the passes
-        total = vectors[0] + vectors[1]
-        for vector in vectors[2:]:
-            total += vector
-        total *= first
-        return total
     total = first * vectors[0]
     for weight, vector in zip(others, vectors[1:], strict=True):
         total += weight * vector

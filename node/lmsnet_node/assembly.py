@@ -9,7 +9,7 @@ from lmsnet_node import catalog, plugins
 from lmsnet_node.arrays import Array, Shape
 from lmsnet_node.faults.channel import Channel
 from lmsnet_node.faults.kinds import LinkFault, SensorFault
-from lmsnet_node.filters import Filter, MomentRLS
+from lmsnet_node.filters import Filter
 from lmsnet_node.filters.blend import Blend
 from lmsnet_node.filters.moment_rls import TRUSTED_ROWS
 from lmsnet_node.filters.partial import SELECTORS, Selector
@@ -87,17 +87,16 @@ class Assembly:
 
     def learner(self, nodes: Sequence[NodeId], blended: bool = True) -> Learner:
         method, model = self.plan.method, self.plan.model
-        filter_ = self.filter(nodes)
+        filter_ = self.filter(nodes, method.protocol_class.step_share(self.plan, nodes[0]))
         if model.offsets and model.spreads:
             filter_ = Scaled(filter_, model.offsets, model.spreads)
         if method.blend and blended:
-            own = MomentRLS(method.forgetting, model.intercept, self.trusted_rows)
-            filter_ = Blend(filter_, own, model.persistence, self.trusted_rows)
+            filter_ = Blend(filter_, self.filter(nodes), model.persistence, self.trusted_rows)
         return Learner(filter_, self.shape(nodes), model.taps, model.dtype, len(nodes))
 
-    def filter(self, nodes: Sequence[NodeId]) -> Filter:
+    def filter(self, nodes: Sequence[NodeId], share: float = 1.0) -> Filter:
+        """`share` is the part of each step that it takes."""
         method, model = self.plan.method, self.plan.model
-        share = method.protocol_class.step_share(self.plan, nodes[0])
         if method.filter and is_users(method.filter):
             offered = {"mu": method.effective_mu * share, "forgetting": method.forgetting, "taps": model.taps}
             return UsersFilter(plugins.instantiate(method.filter, Filter, self.code, offered | method.options))

@@ -17,20 +17,16 @@ from lmsnet import (
     Diverged,
     Huber,
     MMax,
-    MomentRLS,
     Periodic,
     Sequential,
     Stochastic,
 )
+from lmsnet_node import filters
 from lmsnet_node.memory import from_json, to_json
 
-FILTERS = {
+FILTERS = dict(filters.FILTERS) | {
     "lms": lambda: LMS(0.03),
-    "nlms": NLMS,
     "huber": lambda: Huber(0.05),
-    "rls": RLS,
-    "cg": CG,
-    "moment-rls": MomentRLS,
     "periodic rls": lambda: RLS(partial=Periodic(2)),
     "sequential nlms": lambda: NLMS(partial=Sequential(2)),
     "stochastic lms": lambda: LMS(0.05, Stochastic(2)),

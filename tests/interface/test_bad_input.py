@@ -91,3 +91,9 @@ def test_the_command_line_gives_one_line_and_status_2(words, message):
     done = cli(*words, status=2)
     assert message in done.stderr
     assert (done.stdout, done.stderr.count("\n")) == ("", 1)
+
+
+def test_a_node_that_is_started_by_hand_checks_the_faults_as_a_run_does():
+    Path("a.toml").write_text('[network]\nnodes = 8\n[[fault]]\nkind = "kill"\nnode = 99\n')
+    for words in (["run", "a.toml"], ["node", "start", "--id", 0, "--experiment", "a.toml"]):
+        assert "[[fault]] 1: node is 99; it must be from 0 to 7" in cli(*words, status=2).stderr

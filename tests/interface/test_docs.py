@@ -27,6 +27,7 @@ def test_samples_run(page):
     Path("scripts/run").symlink_to(ROOT / "scripts" / "run")
     for is_excused, language, code in BLOCK.findall(page.read_text()):
         if named := re.match(r"# (\S+\.(?:py|toml))\n", code):
+            Path(named[1]).parent.mkdir(parents=True, exist_ok=True)
             Path(named[1]).write_text(code)
         elif language in ("sh", "python") and not is_excused:
             command = ["bash", "-c", PRELUDE + code] if language == "sh" else [sys.executable, "-c", code]

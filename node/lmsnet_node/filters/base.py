@@ -97,7 +97,7 @@ class TapFilter(Filter):
         raise NotImplementedError
 
     def adapt(self, w: Array, u: Array, d: Any) -> tuple[Array, Any]:
-        e = d - dot(u, w)
+        e = d - (u.dot(w) if u.ndim == 1 else dot(u, w))
         x = u.conj() if self.partial is None else self.partial.select(u)
         return (w if x is None else self.update(w, u, x, e)), e
 

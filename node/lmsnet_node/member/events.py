@@ -112,7 +112,8 @@ class Poll(Struct, gc=False):
     sends: Sequence[Envelope] = ()
     rounds: Sequence[RoundDone] = ()
     snapshot: Snapshot | None = None
-    wake_at: float = inf  # when to poll again, if nothing arrives before
+    due_at: float = inf  # when to poll again for the next round, if nothing arrives before
+    review_at: float = inf  # the same for heartbeats and time-outs, which may be a little late
     is_done: bool = False
 
 
@@ -126,7 +127,9 @@ class Output:
     snapshot: Snapshot | None = None
     is_done: bool = False
 
-    def take(self, wake_at: float) -> Poll:
-        poll = Poll(self.events, self.sends, self.rounds, self.snapshot, wake_at, self.is_done)
+    def take(self, due_at: float, review_at: float) -> Poll:
+        if not (self.sends or self.rounds or self.events):
+            return Poll((), (), (), None, due_at, review_at, self.is_done)
+        poll = Poll(self.events, self.sends, self.rounds, self.snapshot, due_at, review_at, self.is_done)
         self.events, self.sends, self.rounds, self.snapshot = [], [], [], None
         return poll

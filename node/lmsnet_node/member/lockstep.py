@@ -155,15 +155,14 @@ class LockStep:
             since = self._began_at if self._began_at > woke_at else woke_at
             self._rounds.end(participant.end(now, self._timetable.waited(own.round, since, now)))
             return
-        own.next_exchange()
-        for send in participant.sends():
-            self._rounds.send(send.to, send.vector, send.side)
+        step, (sends, self._expected), peers = own.next_exchange(), participant.sends(), self._peers
+        for to, vector, side in sends:
+            self._membership.send(to, vector, side)
         if own.round <= self._settled_after:  # while gossip spreads, a neighbour may await what is not coming
-            self._membership.announce(self._peers.values())
-        self._expected = participant.expected()
+            self._membership.announce(peers.values())
         for k in self._expected:
-            peer = self._peers[k]
-            if peer.step < own.step and peer.alive and peer.phase is RUNNING:
+            peer = peers[k]
+            if peer.step < step and peer.alive and peer.phase is RUNNING:
                 self._awaited.add(k)
 
     def _collect(self, expected: Sequence[NodeId]) -> dict[NodeId, Payload]:

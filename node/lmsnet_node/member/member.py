@@ -20,7 +20,7 @@ from lmsnet_node.sources.samples import Source
 
 
 class Member:
-    """A driver calls `receive` and `link_changed` as things happen, and `poll` after each and at `wake_at`.
+    """A driver calls `receive` and `link_changed` as things happen, and `poll` after each and when a Poll says.
 
     It may read `position` and `learner`, and never writes to them.
     """
@@ -51,16 +51,16 @@ class Member:
         if now >= membership.review_at:
             membership.review(self._schedule, now)
             if now < membership.quiet_until:
-                return self._output.take(membership.quiet_until)
+                return self._output.take(membership.quiet_until, membership.review_at)
         due_at = self._schedule.work(now)
         if membership.review_at == -inf:
             membership.review(self._schedule, now)
             due_at = now
-        return self._output.take(due_at if due_at < membership.review_at else membership.review_at)
+        return self._output.take(due_at, membership.review_at)
 
     def last_words(self) -> Poll:
         """What is left to record and to send after an exception."""
-        return self._output.take(inf)
+        return self._output.take(inf, inf)
 
     def snapshot(self) -> Snapshot | None:
         """None in the middle of a round. The poll that ends that round then brings it."""

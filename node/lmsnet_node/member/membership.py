@@ -7,7 +7,7 @@
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import inf
 from typing import Protocol
 
@@ -69,6 +69,13 @@ class Membership:
         for peer in audience:
             peer.owed_status = True
         self.review_soon()
+
+    def send(self, to: Sequence[NodeId], vector: Array | None, side: Array | None = None) -> None:
+        """It is sent again whenever a peer may have missed it."""
+        payload = Payload(self.id, self.position.boot, self.position.step, vector, side)
+        self.output.sends.append((to, payload))
+        for peer in to:
+            self.peers[peer].last_sent = payload
 
     def greet_anew(self, now: float) -> None:
         self.gives_up_at = now + self.timeout_s

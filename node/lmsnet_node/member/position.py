@@ -55,9 +55,10 @@ class Position:
     def extend(self, rounds: int) -> None:
         self.rounds = self.training_rounds = rounds
 
-    def next_exchange(self) -> None:
+    def next_exchange(self) -> int:
         self.step += 1
         self.is_mid_round = True
+        return self.step
 
     def end_round(self, keeps_step: bool = False) -> None:
         """A ring's member stays at the step of its token."""

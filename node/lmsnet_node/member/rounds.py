@@ -1,11 +1,8 @@
-"""What every schedule is, and what they share: sending, ending a round, snapshots, recall, and leaving."""
+"""What every schedule is, and what they share: ending a round, snapshots, recall, and leaving."""
 
-from collections.abc import Sequence
 from math import inf
 from typing import Protocol
 
-from lmsnet_node.arrays import Array
-from lmsnet_node.graph import NodeId
 from lmsnet_node.member.events import Snapshot
 from lmsnet_node.member.membership import Membership, Watcher
 from lmsnet_node.member.messages import Payload, Status
@@ -40,13 +37,6 @@ class Rounds:
         self.timetable = Timetable(plan.run.rate_hz, startup_rounds=2 if is_ring else plan.layout.diameter + 1)
         self._saved: Checkpointed = participant.learner if is_ring else participant
         self._wants_snapshot = False
-
-    def send(self, to: Sequence[NodeId], vector: Array | None, side: Array | None = None) -> None:
-        payload = Payload(self.membership.id, self._position.boot, self._position.step, vector, side)
-        self._output.sends.append((to, payload))
-        peers = self.membership.peers
-        for peer in to:
-            peers[peer].last_sent = payload
 
     def end(self, done: RoundDone, keeps_step: bool = False) -> None:
         self._output.rounds.append(done)

@@ -18,7 +18,7 @@ from lmsnet_node.member.position import FINISHED, GREETING
 from lmsnet_node.member.rounds import Rounds
 from lmsnet_node.member.successor import SuccessorSearch
 from lmsnet_node.member.terms import OVERRUN
-from lmsnet_node.protocols.participant import Token
+from lmsnet_node.protocols.parcels import Token
 from lmsnet_node.settings import Plan
 
 QUEUED_TOKENS = 256
@@ -128,5 +128,5 @@ class TokenRing:
         if participant.visit(lap, self._rounds.source.take(lap), token, is_joining, self._successor != self._id):
             self._membership.output.events.append(Joined(lap))
         if self._successor in self._peers:
-            self._rounds.send((self._successor,), participant.learner.state)
+            self._membership.send((self._successor,), participant.learner.state)
         self._rounds.end(participant.end(now, wait_s), keeps_step=True)

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from itertools import compress
 from typing import TYPE_CHECKING, Any
-from typing import Protocol as Interface
 
 import numpy as np
 from msgspec import Struct
 
-from lmsnet_node.arrays import Array, stack
+from lmsnet_node.arrays import Array
 from lmsnet_node.faults.channel import Channel
 from lmsnet_node.graph import NodeId
 from lmsnet_node.memory import Checkpointed
@@ -17,23 +16,11 @@ from lmsnet_node.protocols.exchange import Heard, Share
 from lmsnet_node.protocols.learner import Learner
 from lmsnet_node.protocols.neighbourhood import Neighbourhood
 from lmsnet_node.protocols.node_view import NodeView
+from lmsnet_node.protocols.parcels import Parcel, Send, Token, message_bytes, stacked, vectors_by_link, width_of
 from lmsnet_node.sources.samples import Samples
 
 if TYPE_CHECKING:
     from lmsnet_node.rules.base import Weighting
-
-HEADER_BYTES = 20  # what a message typically adds to its numbers on the wire
-
-
-class Message(Interface):
-    vector: Any  # a Share's `value`, then its `per_link` for this link
-    side: Any
-
-
-class Send(Struct, gc=False):
-    to: Sequence[NodeId]
-    vector: Array | None
-    side: Array | None
 
 
 class RoundDone(Struct, gc=False):
@@ -55,6 +42,9 @@ class Participant(Checkpointed):
 
     _rest: Round
     _samples: Samples
+    _missed: Any
+    _messages: Any
+    _bytes: Any
 
     def __init__(
         self,
@@ -73,7 +63,6 @@ class Participant(Checkpointed):
         self.node = NodeView(learner, rule, neighbourhood.at(0))
         self.share: Share | None = None
         self.exchange = self.misshapen = 0
-        self._counts: list[Any] = []  # missed, messages, bytes
         rule.link(self.node.links)
         self.restart()
 
@@ -89,14 +78,15 @@ class Participant(Checkpointed):
             node.links = links
             self.rule.link(links)
         node.begin(round_, samples)
-        self._samples, self._rest, self.exchange, self._counts = samples, self.protocol.round(node), -1, [0, 0, 0]
+        self._samples, self._rest, self.exchange = samples, self.protocol.round(node), -1
+        self._missed = self._messages = self._bytes = 0
         self._go_on(None)
 
     def end(self, time_s: float = 0.0, wait_s: float = 0.0) -> RoundDone:
-        node, (missed, messages, size) = self.node, self._counts
+        node, state = self.node, self.learner.state
         assert node.errors is not None
         return RoundDone(
-            node.round, time_s, wait_s, missed, messages, size, self._samples, node.errors, self.learner.state
+            node.round, time_s, wait_s, self._missed, self._messages, self._bytes, self._samples, node.errors, state
         )
 
     def recall(self, round_: int, samples: Samples, time_s: float = 0.0) -> RoundDone:
@@ -125,22 +115,18 @@ class Participant(Checkpointed):
 
     # A single node, message by message.
 
-    def sends(self) -> list[Send]:
-        """The messages of `share`. Call it once for each, since it also counts them."""
-        share = self.share
+    def sends(self) -> tuple[Sequence[Send], Sequence[NodeId]]:
+        """The messages of `share`, and whom to expect. Call it once for each, since it also counts them."""
+        share, is_fixed = self.share, self.node.links.in_range is None
         assert share
-        to = self.peers if share.to is True and self.node.links.in_range is None else self._among(share.to)
-        self._counts[1] += len(to)
-        self._counts[2] += len(to) * message_bytes(share)
+        to = self.peers if is_fixed and share.to is True else self._among(share.to)
+        expected = self.peers if is_fixed and share.expects is True else self._among(share.expects)
+        self._messages += len(to)
+        self._bytes += len(to) * message_bytes(share)
         if share.per_link is None:
-            return [Send(to, share.value, share.side)]
-        vectors = dict(zip(self.peers, _side_by_side(share.value, share.per_link), strict=True))
-        return [Send((peer,), vectors[peer], share.side) for peer in to]
-
-    def expected(self) -> Sequence[NodeId]:
-        share = self.share
-        assert share
-        return self.peers if share.expects is True and self.node.links.in_range is None else self._among(share.expects)
+            return ((to, share.value, share.side),), expected
+        vectors = dict(zip(self.peers, vectors_by_link(share), strict=True))
+        return [((peer,), vectors[peer], share.side) for peer in to], expected
 
     def in_range(self, round_: int) -> Sequence[NodeId]:
         near = self.neighbourhood.at(round_).in_range
@@ -150,44 +136,31 @@ class Participant(Checkpointed):
         """The peers in range that a mask of links marks."""
         return list(compress(self.peers, (mask & self.node.links.usable).flat))
 
-    def hear(self, messages: Mapping[NodeId, Message]) -> None:
+    def hear(self, messages: Mapping[NodeId, Parcel]) -> None:
         """By sender. They are used in the order of the ids, so that the order of arrival cannot alter a bit."""
         share = self.share
         assert share
         own = share.value
         if self._channel is None and share.per_link is None and share.side is None and own is not None:
-            values = []  # the usual exchange, in which every neighbour's value has come, needs no copy
+            values, shape = [], own.shape  # the usual exchange, in which every value has come, needs no copy
             for peer in self.peers:
                 message = messages.get(peer)
-                if message is None or message.side is not None or message.vector is None:
+                if message is None or (vector := message.vector) is None or message.side is not None:
                     break
-                if message.vector.shape != own.shape:
+                if vector.shape != shape:
                     break
-                values.append(message.vector)
+                values.append(vector)
             else:
                 self._go_on(Heard(own, values, self.rule))
                 return
         self.hear_stacked(*self._stacked(share, [messages.get(peer) for peer in self.peers]))
 
-    def _stacked(self, share: Share, messages: Sequence[Message | None]) -> tuple[Array | None, Any, Array]:
-        """Their vectors and sides, and which have come. One of the wrong shape has not."""
-        shape = (*self.node.w.shape[:-1], _width(share.value) + _width(share.per_link))
-        fitting = [message if message and self._fits(message, share, shape) else None for message in messages]
-        self.misshapen += sum(map(bool, messages)) - sum(map(bool, fitting))
-        came = np.array(list(map(bool, fitting)), bool).reshape(self.node.links.every.shape)
-        sides = [message and message.side for message in fitting]
-        if not shape[-1]:
-            return None, sides, came
-        nothing = np.zeros(shape, self.node.w.dtype)
-        return stack([m.vector if m else nothing for m in fitting]) if fitting else nothing[None][:0], sides, came
+    def _stacked(self, share: Share, parcels: Sequence[Parcel | None]) -> tuple[Array | None, Any, Array]:
+        vectors, sides, came = stacked(parcels, share, self.node.w, lambda side: self.protocol.accepts(side, self.node))
+        self.misshapen += sum(map(bool, parcels)) - sum(came)
+        return vectors, sides, np.array(came, bool).reshape(self.node.links.every.shape)
 
-    def _fits(self, message: Message, share: Share, shape: tuple[int, ...]) -> bool:
-        if message.side is None:
-            return share.side is None and message.vector is not None and message.vector.shape == shape and shape[-1] > 0
-        is_right = not shape[-1] if message.vector is None else message.vector.shape == shape
-        return is_right and self.protocol.accepts(message.side, self.node)
-
-    def visit(self, lap: int, samples: Samples, token: "Token | None", is_joining: bool, passes_on: bool) -> bool:
+    def visit(self, lap: int, samples: Samples, token: Token | None, is_joining: bool, passes_on: bool) -> bool:
         """A whole round on a ring, where any member may turn out to be the one before. Returns whether it joined."""
         self.begin(lap, samples)
         assert self.share
@@ -203,7 +176,8 @@ class Participant(Checkpointed):
             self.learner.join([heard.received[0]])
             self.node.w = self.learner.state
         is_alone = self.peers[0] == self.node.id.item()
-        self._counts = [0 if is_alone else self._counts[0], int(passes_on), passes_on * message_bytes(self.share)]
+        self._missed = 0 if is_alone else self._missed
+        self._messages, self._bytes = int(passes_on), passes_on * message_bytes(self.share)
         self._go_on(heard)
         return has_joined
 
@@ -214,8 +188,8 @@ class Participant(Checkpointed):
         assert self.share
         to, links = self.share.to, self.node.links
         copies = len(self.peers) if to is True and links.in_range is None else self._per_node(to & links.usable)
-        self._counts[1] += copies
-        self._counts[2] += copies * message_bytes(self.share)
+        self._messages += copies
+        self._bytes += copies * message_bytes(self.share)
 
     def hear_stacked(self, vectors: Array | None, sides: Any, came: Array | None) -> None:
         """`vectors` is (links, ..., any), and `came` marks those that were sent, unless all were."""
@@ -229,8 +203,8 @@ class Participant(Checkpointed):
             vectors, passed = channel.carry(vectors, round_, self.exchange)
             came = _both(came, passed)
         if came is not None:
-            self._counts[0] += self._per_node(_both(~came, expected))
-        arrived, width = _both(came, expected), _width(share.value)
+            self._missed += self._per_node(_both(~came, expected))
+        arrived, width = _both(came, expected), width_of(share.value)
         values = vectors[..., :width] if width else []
         per_link = None if share.per_link is None else vectors[..., width:]
         if arrived is not None:
@@ -245,33 +219,5 @@ class Participant(Checkpointed):
         return mask.reshape(len(mask), self._nodes, -1).sum((0, 2)) * (self._nodes / mask.shape[-2])
 
 
-class Token(Struct, gc=False):
-    """What a ring's member returned from one of its rounds."""
-
-    sender: NodeId
-    lap: int
-    vector: Any
-    side: Any = None
-
-
-def message_bytes(share: Share) -> int:
-    """The size of one trial's message."""
-    size = HEADER_BYTES
-    for part in (share.value, share.per_link, share.side):
-        if part is not None:
-            size += part.shape[-1] * part.itemsize
-    return size
-
-
-def _width(part: Array | None) -> int:
-    return 0 if part is None else part.shape[-1]
-
-
 def _both(mask: Array | None, other: Array | None) -> Array | None:
     return other if mask is None else mask if other is None else mask & other
-
-
-def _side_by_side(value: Array | None, per_link: Array) -> Array:
-    if value is None:
-        return per_link
-    return np.concatenate([np.broadcast_to(value, (len(per_link), *value.shape)), per_link], axis=-1)

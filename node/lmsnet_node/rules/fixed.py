@@ -9,6 +9,8 @@ from lmsnet_node.protocols.exchange import Heard
 from lmsnet_node.protocols.neighbourhood import Facts, Links
 from lmsnet_node.rules.base import Weighting
 
+FEW_LINKS = 4
+
 
 class Fixed(Weighting):
     """A new one overrides `weights`."""
@@ -23,19 +25,25 @@ class Fixed(Weighting):
         super().link(links)
         theirs = self.weights(links) * links.usable
         own = 1 - theirs.sum(0)
-        self._weights = own, theirs, np.append(own, theirs)  # in a tuple, as they are not to be saved
+        row = np.append(own, theirs)
+        self._weights = own, theirs, row  # in a tuple, as they are not to be saved
+        self._common = float(row[0]) if len(row) > 1 and np.ptp(row) < 1e-15 else None  # as on a regular graph
 
     def weigh(self, heard: Heard) -> Array:
         return self._weights[1]
 
     def mix(self, heard: Heard) -> Array:
         """A node's own value stands in for what did not come, so the weights need no change."""
+        mixed, received = heard.own, heard.received
+        if self._common and len(received) <= FEW_LINKS:
+            for value in received:
+                mixed = mixed + value
+            mixed *= self._common
+            return mixed
         own, theirs, row = self._weights
-        if type(heard.received) is list:
-            return weighted_sum(row, [heard.own, *heard.received])
-        mixed = np.einsum("k...,k...->...", theirs, heard.values)
-        mixed += own * heard.own
-        return mixed
+        if type(received) is list:
+            return weighted_sum(row, [mixed, *received])
+        return np.einsum("k...,k...->...", theirs, received) + own * mixed
 
 
 class Metropolis(Fixed):

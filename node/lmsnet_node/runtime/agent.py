@@ -84,9 +84,9 @@ class Agent:
     def _loop(self) -> None:
         member, position, links, wire = self._member, self._member.position, self._links, self._wire
         now = chores_done_at = monotonic()
-        poll = Poll(wake_at=now)
+        poll = Poll(due_at=now)
         while not poll.is_done:
-            frame = links.receive(poll.wake_at - now)
+            frame = links.receive(poll.due_at - now)
             now, message = monotonic(), None
             if frame is not None:
                 try:
@@ -103,8 +103,10 @@ class Agent:
                     self._keep(member.last_words())
                     return
             poll = member.poll(now)
-            if poll.rounds or poll.events:
+            if poll.events or poll.snapshot:
                 self._keep(poll)
+            else:
+                self._unlogged += poll.rounds
             if self._faults and position.round >= self._faults[0][1].round:
                 self._inject_fault(*self._faults.pop(0))
             for to, message in poll.sends:

@@ -5,10 +5,11 @@ from functools import cached_property
 from typing import Any
 from zlib import crc32
 
+from lmsnet_node.catalog import settings_of
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.protocols.base import Reach
 from lmsnet_node.settings.fault import Fault
-from lmsnet_node.settings.method import Method
+from lmsnet_node.settings.method import Method, further_keys
 from lmsnet_node.settings.run import Run
 from lmsnet_node.settings.signal import Signal
 
@@ -162,6 +163,9 @@ class Plan:
             "mu": method.mu if method.has_coordinator else None,  # only the coordinator's would count
             "bridges": method.bridges,
             "ring": self.layout.nodes if self.reach is Reach.RING else None,
+        }
+        settings |= {
+            key: method.options.get(key) for key in settings_of(method.protocol_class) if key in further_keys()
         }
         return {key: _brief(str(value)) for key, value in settings.items()}
 

@@ -1,0 +1,73 @@
+"""A Share as the messages of a single node, and such messages as arrays again."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from msgspec import Struct
+
+from lmsnet_node.arrays import Array, stack
+from lmsnet_node.graph import NodeId
+from lmsnet_node.protocols.exchange import Share
+
+HEADER_BYTES = 20  # what a message typically adds to its numbers on the wire
+Send = tuple[Sequence[NodeId], Array | None, Array | None]  # to whom, the vector, the side
+
+
+class Parcel(Protocol):
+    """The numbers of one message."""
+
+    vector: Any  # a Share's `value`, then its `per_link` for this link
+    side: Any
+
+
+class Token(Struct, gc=False):
+    """What a ring's member returned from one of its rounds."""
+
+    sender: NodeId
+    lap: int
+    vector: Any
+    side: Any = None
+
+
+def message_bytes(share: Share) -> int:
+    """The size of one trial's message."""
+    value, per_link, side = share.value, share.per_link, share.side
+    size = HEADER_BYTES if value is None else HEADER_BYTES + value.shape[-1] * value.itemsize
+    if per_link is not None:
+        size += per_link.shape[-1] * per_link.itemsize
+    return size if side is None else size + side.shape[-1] * side.itemsize
+
+
+def width_of(part: Array | None) -> int:
+    return 0 if part is None else part.shape[-1]
+
+
+def vectors_by_link(share: Share) -> Array:
+    if share.value is None:
+        return share.per_link
+    return np.concatenate([share.value[None].repeat(len(share.per_link), axis=0), share.per_link], axis=-1)
+
+
+def stacked(
+    parcels: Sequence[Parcel | None], own: Share, state: Array, accepts_side: Callable[[Array], bool]
+) -> tuple[Array | None, list[Array | None], list[bool]]:
+    """Each link's vector and side, and whether they have come. What is not shaped like the node's own has not."""
+    shape = (*state.shape[:-1], width_of(own.value) + width_of(own.per_link))
+
+    def fits(parcel: Parcel) -> bool:
+        is_vector_right = not shape[-1] if parcel.vector is None else parcel.vector.shape == shape
+        if parcel.side is None:
+            return is_vector_right and own.side is None and shape[-1] > 0
+        return is_vector_right and accepts_side(parcel.side)
+
+    fitting = [parcel if parcel and fits(parcel) else None for parcel in parcels]
+    sides, came = [parcel.side if parcel else None for parcel in fitting], list(map(bool, fitting))
+    if not shape[-1]:
+        return None, sides, came
+    nothing = np.zeros(shape, state.dtype)
+    return (
+        stack([parcel.vector if parcel else nothing for parcel in fitting]) if fitting else nothing[None][:0],
+        sides,
+        came,
+    )
