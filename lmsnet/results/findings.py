@@ -4,7 +4,7 @@ from lmsnet.basics.text import counted
 from lmsnet.data.refusals import REFUSED, describe_refusals
 from lmsnet.results.method_run import FAILURES
 from lmsnet.results.result import Analysis, MethodResult
-from lmsnet.results.summary import Summary
+from lmsnet.results.summary_types import Summary
 from lmsnet.results.tables import level
 from lmsnet_node.graph import label
 

@@ -12,6 +12,7 @@ from lmsnet_node.arrays import Array
 from lmsnet_node.filters.blend import saved_shares
 from lmsnet_node.graph import NodeId
 from lmsnet_node.memory import Memory
+from lmsnet_node.runtime.files import write_whole
 
 KEPT_TRIALS = 100
 FAILURES = ("crashed", "refused", "diverged")
@@ -94,9 +95,8 @@ class MethodRun:
         facts = {name: getattr(self, name) for name in ("faults", "trials", "remark", "extras")} | {
             "fates": node_results
         }
-        with (draft := path.with_suffix(".part")).open("wb") as file:  # straight to disk, as the curves can be large
-            np.savez(file, facts=np.frombuffer(json.dumps(facts).encode(), np.uint8), allow_pickle=False, **arrays)
-        draft.replace(path)
+        text = np.frombuffer(json.dumps(facts).encode(), np.uint8)
+        write_whole(path, lambda file: np.savez(file, facts=text, allow_pickle=False, **arrays))
 
     @classmethod
     def read(cls, path: Path) -> "MethodRun":

@@ -2,6 +2,8 @@
 
 from typing import Any, NotRequired, TypedDict
 
+Summary = dict[str, Any]  # any of these, for a reader that picks its keys as it goes
+
 
 class Levels(TypedDict, total=False):
     mse_db: float | None

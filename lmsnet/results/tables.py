@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from lmsnet.results.applications import TITLES
 from lmsnet.results.result import Analysis, MethodResult
-from lmsnet.results.summary import Summary
+from lmsnet.results.summary_types import Summary
 
 ABSENT = "-"
 

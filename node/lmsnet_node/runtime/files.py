@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from lmsnet_node.graph import COORDINATOR, NodeId
 
@@ -55,13 +55,16 @@ def last_model(folder: Path, tell_damage: Callable[[str], None] = lambda text: N
     return None
 
 
-def write_whole(path: Path, content: str | bytes, sync: bool = True) -> None:
-    """Readers see the old file or the new one, never a part."""
+def write_whole(path: Path, content: str | bytes | Callable[[BinaryIO], None], sync: bool = True) -> None:
+    """Readers see the old file or the new one, never a part. `content` may be a function that writes it."""
     temporary = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         temporary.unlink(missing_ok=True)  # a link of that name must not be followed
         with temporary.open("xb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            if callable(content):
+                content(file)
+            else:
+                file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             if sync:
                 os.fsync(file.fileno())
