@@ -25,6 +25,7 @@ class Fusion(Protocol):
         self._taps, self._most_samples = plan.model.taps, plan.most_samples
         self._steps = 0 if plan.model.live else plan.run.samples_per_round
         self._is_weighted = plan.method.rule_class.needs_variances
+        self._is_guarded = plan.method.guard
         self._learners = list(by_sensor.values())
 
     def accepts(self, side: Array, node: NodeView) -> bool:
@@ -41,8 +42,8 @@ class Fusion(Protocol):
             if lost_share == 1:
                 continue
             samples, learner.state = unpack_samples(packed, self._taps, self._steps), node.w
-            if lost_share:  # in some of the simulator's trials
-                samples.absent = np.broadcast_to(lost[link], samples.d.shape)
+            if lost_share or (self._is_guarded and node.w.ndim > 1):  # trials differ, and a refused row comes as zeros
+                samples.absent = lost[link] | ~(samples.u.any(axis=-1) | (samples.d != 0))
             learner.learn(samples)
             fused = fused + share * (learner.state - node.w)
         node.score()

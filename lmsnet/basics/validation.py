@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 
 from lmsnet_node.errors import BadInput, require, suggest
 from lmsnet_node.parsing.decoding import decode
+from lmsnet_node.settings.method import Method, further_keys
 from lmsnet_node.settings.table import Table
 
 T = TypeVar("T", bound=Table)
@@ -60,7 +61,11 @@ def _explain(problem: ErrorDetails, kind: type[Table], tables: Mapping[str, type
             return place + str(problem["ctx"]["error"])
         case "unexpected_keyword_argument":
             homes = [name for name, table in tables.items() if key in keys_of(table)]
-            hint = f"it belongs in [{homes[0]}]" if homes else suggest(key, keys_of(kind))
+            hint = (
+                f"it belongs in [{homes[0]}]"
+                if homes
+                else suggest(key, keys_of(kind) + sorted(further_keys()) * (kind is Method))
+            )
             return f"{place}unknown key {key!r}; {hint}"
         case "missing":
             return f"{place}the key {key} is missing"

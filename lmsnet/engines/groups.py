@@ -76,7 +76,7 @@ class Board:
         """For each seat, (links, ..., any). In memory the lanes run fastest if they did so in `parts`."""
         if parts[0] is None:
             return parts
-        width, axis = parts[0].shape[-1], int(parts[0].ndim == 2 and not parts[0].flags.c_contiguous)
+        width, axis = parts[0].shape[-1], int(places is self._by_node and not parts[0].flags.c_contiguous)
         rows = [p.T.reshape(width, -1, self._trials) if axis else p.reshape(-1, self._trials, width) for p in parts]
         board = rows[0] if len(rows) == 1 else np.concatenate(rows, axis)
         taken = (board.take(at.ravel(), axis) for at in places)

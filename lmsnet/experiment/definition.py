@@ -100,7 +100,7 @@ class Experiment:
             homes = [table for table, kind in TABLES.items() if name in keys_of(kind)]
             homes += ["method"] * (name in further_keys())
             every_key = [known for kind in TABLES.values() for known in keys_of(kind)]
-            require(homes, f"there is no key {name!r} to set; {suggest(name, every_key)}")
+            require(homes, f"there is no key {name!r} to set; {suggest(name, [*every_key, *further_keys()])}")
             require(len(homes) == 1, f"{name} could be {' or '.join(f'{h}.{name}' for h in homes)}; say which")
             scope = homes[0]
         if scope.rpartition(".")[2] == "options":

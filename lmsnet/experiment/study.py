@@ -121,7 +121,7 @@ def _methods(experiment: Experiment, recorded: bool) -> list[Method]:
         return methods
     # Only the same filter, going alone, shows whether co-operation paid.
     first = methods[0].resolved(taps=limits.MATRIX_TAPS, recorded=True) if not methods[0].filter else methods[0]
-    keys = {"filter", "guard", "updated_taps", *settings_of(first.filter_class)} & {*vars(first)}
+    keys = {"filter", "guard", "forgetting", "updated_taps", *settings_of(first.filter_class)} & {*vars(first)}
     alike = {key: getattr(first, key) for key in keys | {"mu"} if key != "mu" or first.has_step}
     options = {key: value for key, value in first.options.items() if is_users(first.filter) or key in further_keys()}
     return [Method(BASELINE if BASELINE not in names else "going alone", BASELINE, **alike, options=options), *methods]

@@ -81,6 +81,8 @@ class MethodRun:
                 self.node_results[k] = theirs
             elif ours.weights is not None and theirs.weights is not None:
                 ours.weights = (1 - share) * ours.weights + share * theirs.weights
+                if ours.by_trial is not None and theirs.by_trial is not None:
+                    ours.by_trial = np.concatenate([ours.by_trial, theirs.by_trial])[:KEPT_TRIALS]
                 ours.refused_rows = (1 - share) * ours.refused_rows + share * theirs.refused_rows
 
     def write(self, path: Path) -> None:

@@ -52,3 +52,11 @@ def test_it_survives_faults_and_replays():
 @pytest.mark.parametrize(("setting", "words"), [("leak=2", "leak is 2"), ("mixes=many", "mixes is 'many'")])
 def test_its_keys_are_checked(setting, words):
     assert words in cli("simulate", save(s8(METHOD)), "--set", setting, status=2).stderr
+
+
+@pytest.mark.parametrize("slip", ['w.astype("float32")', "w[None]"])
+def test_a_share_that_no_neighbour_could_read_is_an_error(slip):
+    path = Path("node/lmsnet_node/protocols/repeated.py")
+    path.write_text(path.read_text().replace("Share(w)", f"Share({slip})"))
+    for command in ("run", "simulate"):
+        assert "Repeated shares a value of" in cli(command, save(s8(METHOD, rounds=5)), status=1).stderr

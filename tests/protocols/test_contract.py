@@ -8,6 +8,7 @@ from lmsnet.engines.events import VirtualNetwork
 from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.filters import FILTERS
 from lmsnet_node.protocols import PROTOCOLS as CLASSES
+from lmsnet_node.settings import Method
 from schedules import check_schedule
 from support import COOPERATING, PROTOCOLS, db, plan_of, s8
 
@@ -28,7 +29,7 @@ def of_nodes(result, key):
 @every_protocol
 @pytest.mark.parametrize("name", FILTERS)
 def test_every_filter_works_or_is_refused_with_the_reason(protocol, name):
-    method = {"filter": name} | ({"mu": 0.05} if name in ("lms", "huber") else {})
+    method = {"filter": name} | ({"mu": 0.05} if Method(filter=name).effective_mu < 0.05 else {})
     if FILTERS[name].shares_moments and not CLASSES[protocol].carries_moments:
         with pytest.raises(lmsnet.BadInput, match="shares moments"):
             simulate(protocol, method=method)

@@ -58,7 +58,11 @@ def test_moving_nodes(protocol):
     assert_engines_agree(lmsnet.Experiment(run={"rounds": 50}, network=network, method=[{"protocol": protocol}]), 2)
 
 
-@pytest.mark.parametrize("method", [{}, {"protocol": "cta", "filter": "rls"}, {"protocol": "dlms-bridge"}])
+@pytest.mark.parametrize(
+    "method",
+    [*({"filter": name} for name in FILTERS), *({"protocol": name} for name in PROTOCOLS)],
+    ids=lambda method: next(iter(method.values())),
+)
 def test_recordings_with_gaps_and_wild_readings(method):
     dice = np.random.default_rng(14)
     u = dice.standard_normal((6, 150, 3))

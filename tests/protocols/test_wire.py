@@ -133,3 +133,12 @@ def test_a_peer_that_is_past_the_end_does_not_finish_a_node(protocol):
     assert (member.position.round < 100, member.dropped["foreign"]) == (True, 1)
     with pytest.raises(BadInput, match="this node ends at 4,000"):
         greeted(protocol, 0).receive(Status(7, 5, 2**40, Phase.RUNNING, 0, 9, 0, Facts(2, 0.5), settings), 0.0)
+
+
+def test_a_misshapen_message_from_far_ahead_does_not_end_the_wait_for_its_sender():
+    member = greeted("atc", 0)
+    for _ in range(3):
+        member.poll(0.0)
+    for peer in PLANS["atc"].peers(0):
+        member.receive(Payload(peer, 5, 80, np.zeros(1)), 0.0)
+    assert (member.poll(0.0).rounds, member.position.is_mid_round, member.dropped["misshapen"]) == ((), True, 4)

@@ -45,6 +45,9 @@ class LockStep:
 
     def on_payload(self, peer: Peer, payload: Payload, now: float) -> None:
         step, lead = payload.step, payload.step - self._own.step
+        if lead > self._own.stride and not self._participant.could_use(payload, step % self._own.stride):
+            self._membership.dropped["misshapen"] += 1  # so it does not show that its sender is ahead
+            return
         if lead < 0 or (lead == 0 and self._expected is None):
             self._membership.dropped["stale"] += step < peer.step  # a resend of its newest message is no fault
         elif len(peer.inbox) < self._window or self._make_room(peer):

@@ -49,21 +49,26 @@ def vectors_by_link(share: Share) -> Array:
     return np.concatenate([share.value[None].repeat(len(share.per_link), axis=0), share.per_link], axis=-1)
 
 
+def _vector_shape(own: Share, state: Array) -> tuple[int, ...]:
+    return (*state.shape[:-1], width_of(own.value) + width_of(own.per_link))
+
+
+def fits(parcel: Parcel, own: Share, state: Array, accepts_side: Callable[[Array], bool]) -> bool:
+    """Whether it is shaped like what the node itself shares."""
+    shape = _vector_shape(own, state)
+    is_vector_right = not shape[-1] if parcel.vector is None else parcel.vector.shape == shape
+    if parcel.side is None:
+        return is_vector_right and own.side is None and shape[-1] > 0
+    return is_vector_right and accepts_side(parcel.side)
+
+
 def stacked(
     parcels: Sequence[Parcel | None], own: Share, state: Array, accepts_side: Callable[[Array], bool]
 ) -> tuple[Array | None, list[Array | None], list[bool]]:
-    """Each link's vector and side, and whether they have come. What is not shaped like the node's own has not."""
-    shape = (*state.shape[:-1], width_of(own.value) + width_of(own.per_link))
-
-    def fits(parcel: Parcel) -> bool:
-        is_vector_right = not shape[-1] if parcel.vector is None else parcel.vector.shape == shape
-        if parcel.side is None:
-            return is_vector_right and own.side is None and shape[-1] > 0
-        return is_vector_right and accepts_side(parcel.side)
-
-    fitting = [parcel if parcel and fits(parcel) else None for parcel in parcels]
+    """Each link's vector and side, and whether they have come. What does not fit has not."""
+    fitting = [parcel if parcel and fits(parcel, own, state, accepts_side) else None for parcel in parcels]
     sides, came = [parcel.side if parcel else None for parcel in fitting], list(map(bool, fitting))
-    if not shape[-1]:
+    if not (shape := _vector_shape(own, state))[-1]:
         return None, sides, came
     nothing = np.zeros(shape, state.dtype)
     return (

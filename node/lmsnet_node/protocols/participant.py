@@ -16,7 +16,7 @@ from lmsnet_node.protocols.exchange import Heard, Share
 from lmsnet_node.protocols.learner import Learner
 from lmsnet_node.protocols.neighbourhood import Neighbourhood
 from lmsnet_node.protocols.node_view import NodeView
-from lmsnet_node.protocols.parcels import Parcel, Send, Token, message_bytes, stacked, vectors_by_link, width_of
+from lmsnet_node.protocols.parcels import Parcel, Send, Token, fits, message_bytes, stacked, vectors_by_link, width_of
 from lmsnet_node.sources.samples import Samples
 
 if TYPE_CHECKING:
@@ -63,6 +63,7 @@ class Participant(Checkpointed):
         self.node = NodeView(learner, rule, neighbourhood.at(0))
         self.share: Share | None = None
         self.exchange = self.misshapen = 0
+        self._first_shares: list[Share] = []  # of each exchange
         rule.link(self.node.links)
         self.restart()
 
@@ -106,8 +107,21 @@ class Participant(Checkpointed):
                 ) from None
             return
         self.exchange += 1
+        if self.exchange == len(self._first_shares):
+            self._check(self.share)
+
+    def _check(self, share: Share) -> None:
+        """Each exchange once, since a neighbour could only drop what it cannot read."""
+        w = self.node.w
+        self._first_shares.append(share)
         if self.exchange == self.protocol.most_exchanges:
             raise TypeError(f"{self._name} makes more than {self.exchange} exchanges; raise its most_exchanges")
+        for name, part, axes in (("value", share.value, ()), ("per_link", share.per_link, (len(self.peers),))):
+            if part is not None and (part.shape[:-1], part.dtype) != (wanted := (*axes, *w.shape[:-1]), w.dtype):
+                raise TypeError(
+                    f"{self._name} shares a {name} of {part.dtype} with the leading axes {part.shape[:-1]}; "
+                    f"beside this node.w it must be of {w.dtype}, with {wanted}"
+                )
 
     @property
     def _name(self) -> str:
@@ -155,8 +169,16 @@ class Participant(Checkpointed):
                 return
         self.hear_stacked(*self._stacked(share, [messages.get(peer) for peer in self.peers]))
 
+    def could_use(self, parcel: Parcel, exchange: int) -> bool:
+        """As far as its own earlier shares tell."""
+        known = self._first_shares[exchange : exchange + 1]
+        return all(fits(parcel, share, self.node.w, self._accepts) for share in known)
+
+    def _accepts(self, side: Array) -> bool:
+        return self.protocol.accepts(side, self.node)
+
     def _stacked(self, share: Share, parcels: Sequence[Parcel | None]) -> tuple[Array | None, Any, Array]:
-        vectors, sides, came = stacked(parcels, share, self.node.w, lambda side: self.protocol.accepts(side, self.node))
+        vectors, sides, came = stacked(parcels, share, self.node.w, self._accepts)
         self.misshapen += sum(map(bool, parcels)) - sum(came)
         return vectors, sides, np.array(came, bool).reshape(self.node.links.every.shape)
 

@@ -143,8 +143,8 @@ class Method(Table):
         )
         require(
             carries_moments or not method.filter_class.shares_moments,
-            f"{method.filter} shares moments, and {method.weights or method.protocol} works on distances between "
-            f"weight vectors; use nlms or rls, or share moments by {protocols_that('carries_moments')}",
+            f"{method.filter} shares moments, and {method.weights if protocol.carries_moments else method.protocol} "
+            f"needs weight vectors; use nlms or rls, or share moments by {protocols_that('carries_moments')}",
         )
         method = replace(
             method,
