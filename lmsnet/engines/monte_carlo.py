@@ -54,7 +54,7 @@ def simulate_all(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> Iterator[MethodRun]:
-    """One run per task, in order. `progress` gets each further share of the whole."""
+    """One result per task, in order. `progress` gets each further share of the whole."""
     groups = [
         [Batch(plan, index, size, code, recording) for index, size in enumerate(batch_sizes(plan))]
         for plan, code, recording in tasks

@@ -60,3 +60,12 @@ def test_a_share_that_no_neighbour_could_read_is_an_error(slip):
     path.write_text(path.read_text().replace("Share(w)", f"Share({slip})"))
     for command in ("run", "simulate"):
         assert "Repeated shares a value of" in cli(command, save(s8(METHOD, rounds=5)), status=1).stderr
+
+
+@pytest.mark.parametrize(("mu", "status"), [(0.05, "ok"), (5, "diverged")])
+def test_a_protocol_that_is_its_own_filter_is_judged_too(mu, status):
+    path = Path("node/lmsnet_node/protocols/repeated.py")
+    step = f"node.w + {mu} * ((node.d - (node.u * node.w).sum(-1))[..., None] * node.u).sum(0)"
+    path.write_text(path.read_text().replace("node.adapt(node.w)", step))
+    found = summary("simulate", save(s8(METHOD, rounds=400, trials=2)), status=int(status != "ok"))
+    assert found["methods"]["repeated"]["status"] == status

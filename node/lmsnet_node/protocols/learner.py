@@ -52,12 +52,16 @@ class Learner(Checkpointed):
                 energy = np.vdot(errors, errors).real
         except (np.linalg.LinAlgError, OverflowError):
             raise Diverged("its numbers overflowed") from None
+        self.adopt(state, samples, errors, energy)
+        return errors
+
+    def adopt(self, state: Array, samples: Samples, errors: Array, energy: float) -> None:
+        """Takes the state that a round's steps have led to, unless they diverged. `energy` is that of the errors."""
         if not energy <= self._watch.tolerated:
-            self._watch.judge(errors, u, d)
+            self._watch.judge(errors, samples.u, samples.d)
         if not all_finite(state):
             raise Diverged("its estimate is no longer finite")
         self.state = state
-        return errors
 
     def _adapt_some(self, state: Array, samples: Samples) -> tuple[Array, Array]:
         """All lanes take each step. Those that have no such sample are then put back as they were."""

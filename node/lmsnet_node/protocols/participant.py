@@ -98,17 +98,22 @@ class Participant(Checkpointed):
         try:
             self.share = self._rest.send(heard)
         except StopIteration as end:
+            self.share, state = None, end.value
+            if getattr(state, "shape", None) != (shape := self.node.w.shape):
+                raise TypeError(f"{self._name}.round must return the new node.w, of shape {shape}") from None
             if self.node.errors is None:
-                self.node.score()
-            self.share, self.learner.state = None, end.value
-            if getattr(end.value, "shape", None) != self.node.w.shape:
-                raise TypeError(
-                    f"{self._name}.round must return the new node.w, of shape {self.node.w.shape}"
-                ) from None
+                self._judge_own_filter(state)
+            self.learner.state = state
             return
         self.exchange += 1
         if self.exchange == len(self._first_shares):
             self._check(self.share)
+
+    def _judge_own_filter(self, state: Array) -> None:
+        """For a protocol that never calls `adapt`."""
+        self.node.score()
+        errors = self.learner.score(admitted := self._samples.admitted())
+        self.learner.adopt(state, admitted, errors, np.vdot(errors, errors).real)
 
     def _check(self, share: Share) -> None:
         """Each exchange once, since a neighbour could only drop what it cannot read."""
