@@ -113,7 +113,7 @@ class Participant(Checkpointed):
         """For a protocol that never calls `adapt`."""
         self.node.score()
         errors = self.learner.score(admitted := self._samples.admitted())
-        self.learner.adopt(state, admitted, errors, np.vdot(errors, errors).real)
+        self.learner.adopt(state, admitted, errors, float(np.vdot(errors, errors).real))
 
     def _check(self, share: Share) -> None:
         """Each exchange once, since a neighbour could only drop what it cannot read."""
