@@ -37,7 +37,8 @@ class Fusion(Protocol):
         variances = node.links.others.noise_var.ravel()
         trust = 1 / variances if self._is_weighted else np.ones(node.degree)
         lost, fused = ~heard.arrived.reshape(node.degree, -1), node.w
-        by_sensor = zip(self._learners, heard.sides, (trust / trust.sum()).tolist(), lost.mean(axis=1), strict=True)
+        lost_shares = (lost.sum(axis=1) / lost.shape[1]).tolist()
+        by_sensor = zip(self._learners, heard.sides, (trust / trust.sum()).tolist(), lost_shares, strict=True)
         for link, (learner, packed, share, lost_share) in enumerate(by_sensor):
             if lost_share == 1:
                 continue

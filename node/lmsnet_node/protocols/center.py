@@ -24,11 +24,11 @@ class CenterSensor(Protocol):
 def pack_samples(u: Array, d: Array) -> Array:
     """(..., count * (taps + 1)): each sample's u, then its d."""
     rows = np.concatenate([u, d[..., None]], axis=-1)
-    return np.moveaxis(rows, 0, -2).reshape(*rows.shape[1:-1], len(rows) * rows.shape[-1])
+    return rows.swapaxes(0, -2).reshape(*rows.shape[1:-1], len(rows) * rows.shape[-1])
 
 
 def unpack_samples(packed: Array, taps: int, steps: int) -> Samples:
     """`steps` is how many time steps the round spans."""
     count = packed.shape[-1] // (taps + 1)
-    rows = np.moveaxis(packed.reshape(*packed.shape[:-1], count, taps + 1), -2, 0)
+    rows = packed.reshape(*packed.shape[:-1], count, taps + 1).swapaxes(0, -2)
     return Samples(rows[..., :-1], rows[..., -1], gaps=steps - count if steps > count else None)

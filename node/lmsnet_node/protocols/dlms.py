@@ -30,12 +30,12 @@ class BridgeFree(Protocol):
         self.fixed_pull = self.method.pull(layout.largest_degree) if layout.whole and not layout.motion else None
 
     def start(self, node: NodeView) -> None:
-        self.y = np.zeros((node.degree, *node.w.shape), node.w.dtype)
+        self.y = np.zeros((node.degree, *node.w.T.shape), node.w.dtype).swapaxes(1, -1)  # laid out as node.w is
 
     def round(self, node: NodeView) -> Round:
         heard = yield Share(node.w, per_link=self.y)
         gap = node.w - heard.values
-        self.y = heard.arrived * ((self.y - heard.per_link) / 2 + gap)
+        self.y = heard.where_arrived((self.y - heard.per_link) * 0.5 + gap)
         # Where the largest degree is not known, both ends of a link at least know the larger of theirs.
         pull = self.fixed_pull or self.method.pull(np.maximum(node.links.own.degree, node.links.others.degree))
         return node.adapt(node.w) - (pull * (self.y + gap)).sum(0)
@@ -60,20 +60,22 @@ class Bridged(Protocol):
         self.y: Any = 0.0
         self.own_y: Any = 0.0
         self.z: Any = 0.0
-        self.has_z: Any = False
+        self.served: Any = False  # as a bridge, in the last round
 
     def round(self, node: NodeView) -> Round:
         is_bridge, to_bridges = self._roles(node)
-        z = np.where(self.has_z, self.z, node.w)
+        z = self.z if self.served is is_bridge else np.where(self.served, self.z, node.w)
         heard = yield Share(z, to=is_bridge, expects=to_bridges)
 
-        gaps, own_gap = heard.arrived * (node.w - heard.values), is_bridge * (node.w - z)
-        self.y, self.own_y = heard.arrived * self.y + gaps, is_bridge * self.own_y + own_gap
-        w = node.adapt(node.w) - self.pull * ((self.y + gaps).sum(0) + self.own_y + own_gap)
+        gaps, own_gap = node.w - heard.values, node.w - z
+        self.y, self.own_y = heard.where_arrived(self.y + gaps), is_bridge * (self.own_y + own_gap)
+        w = node.adapt(node.w) - self.pull * (
+            heard.where_arrived(self.y + gaps).sum(0) + is_bridge * (self.own_y + own_gap)
+        )
         node.offer(w)
         heard = yield Share(per_link=w + self.y, to=to_bridges, expects=is_bridge)
 
-        self.z, self.has_z = (heard.per_link.sum(0) + w + self.own_y) / (heard.arrived.sum(0) + 1), is_bridge
+        self.z, self.served = (heard.per_link.sum(0) + w + self.own_y) / (heard.arrived.sum(0) + 1), is_bridge
         return w
 
     def _roles(self, node: NodeView) -> list[Any]:

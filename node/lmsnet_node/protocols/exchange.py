@@ -55,6 +55,10 @@ class Heard(Struct, gc=False):
             self._weights = self.rule.weigh(self) * self.arrived
         return self._weights
 
+    def where_arrived(self, by_link: Array) -> Array:
+        """The same, with zero where nothing came."""
+        return by_link if self.mask is None else self.mask * by_link
+
     def mix(self) -> Array:
         """own + sum of weights * (values - own), so that a silent neighbour's weight stays with this node."""
         return self.rule.mix(self)

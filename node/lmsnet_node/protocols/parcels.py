@@ -46,16 +46,18 @@ def width_of(part: Array | None) -> int:
 def vectors_by_link(share: Share) -> Array:
     if share.value is None:
         return share.per_link
-    return np.concatenate([share.value[None].repeat(len(share.per_link), axis=0), share.per_link], axis=-1)
+    (links, *lanes, width), start = share.per_link.shape, share.value.shape[-1]
+    vectors = np.empty((links, start + width, *lanes), share.value.dtype).swapaxes(1, -1)  # with the lanes fastest
+    vectors[..., :start], vectors[..., start:] = share.value, share.per_link
+    return vectors
 
 
-def _vector_shape(own: Share, state: Array) -> tuple[int, ...]:
+def vector_shape(own: Share, state: Array) -> tuple[int, ...]:
     return (*state.shape[:-1], width_of(own.value) + width_of(own.per_link))
 
 
-def fits(parcel: Parcel, own: Share, state: Array, accepts_side: Callable[[Array], bool]) -> bool:
-    """Whether it is shaped like what the node itself shares."""
-    shape = _vector_shape(own, state)
+def fits(parcel: Parcel, own: Share, shape: tuple[int, ...], accepts_side: Callable[[Array], bool]) -> bool:
+    """Whether it is shaped like what the node itself shares, whose vectors have this shape."""
     is_vector_right = not shape[-1] if parcel.vector is None else parcel.vector.shape == shape
     if parcel.side is None:
         return is_vector_right and own.side is None and shape[-1] > 0
@@ -66,11 +68,12 @@ def stacked(
     parcels: Sequence[Parcel | None], own: Share, state: Array, accepts_side: Callable[[Array], bool]
 ) -> tuple[Array | None, list[Array | None], list[bool]]:
     """Each link's vector and side, and whether they have come. What does not fit has not."""
-    fitting = [parcel if parcel and fits(parcel, own, state, accepts_side) else None for parcel in parcels]
+    shape = vector_shape(own, state)
+    fitting = [parcel if parcel and fits(parcel, own, shape, accepts_side) else None for parcel in parcels]
     sides, came = [parcel.side if parcel else None for parcel in fitting], list(map(bool, fitting))
-    if not (shape := _vector_shape(own, state))[-1]:
+    if not shape[-1]:
         return None, sides, came
-    nothing = np.zeros(shape, state.dtype)
+    nothing = np.zeros(shape, state.dtype, order="F")
     return (
         stack([parcel.vector if parcel else nothing for parcel in fitting]) if fitting else nothing[None][:0],
         sides,

@@ -16,7 +16,17 @@ from lmsnet_node.protocols.exchange import Heard, Share
 from lmsnet_node.protocols.learner import Learner
 from lmsnet_node.protocols.neighbourhood import Neighbourhood
 from lmsnet_node.protocols.node_view import NodeView
-from lmsnet_node.protocols.parcels import Parcel, Send, Token, fits, message_bytes, stacked, vectors_by_link, width_of
+from lmsnet_node.protocols.parcels import (
+    Parcel,
+    Send,
+    Token,
+    fits,
+    message_bytes,
+    stacked,
+    vector_shape,
+    vectors_by_link,
+    width_of,
+)
 from lmsnet_node.sources.samples import Samples
 
 if TYPE_CHECKING:
@@ -60,6 +70,7 @@ class Participant(Checkpointed):
         self._ring_channels: dict[NodeId, Channel | None] = {}
         self._nodes = neighbourhood.senders.shape[1]
         self.peers: tuple[NodeId, ...] = tuple(neighbourhood.senders[:, 0].tolist())  # of a single node
+        self._expected: Sequence[NodeId] = self.peers
         self.node = NodeView(learner, rule, neighbourhood.at(0))
         self.share: Share | None = None
         self.exchange = self.misshapen = 0
@@ -140,6 +151,7 @@ class Participant(Checkpointed):
         assert share
         to = self.peers if is_fixed and share.to is True else self._among(share.to)
         expected = self.peers if is_fixed and share.expects is True else self._among(share.expects)
+        self._expected = expected
         self._messages += len(to)
         self._bytes += len(to) * message_bytes(share)
         if share.per_link is None:
@@ -153,7 +165,7 @@ class Participant(Checkpointed):
 
     def _among(self, mask: Any) -> list[NodeId]:
         """The peers in range that a mask of links marks."""
-        return list(compress(self.peers, (mask & self.node.links.usable).flat))
+        return [] if mask is False else list(compress(self.peers, (mask & self.node.links.usable).flat))
 
     def hear(self, messages: Mapping[NodeId, Parcel]) -> None:
         """By sender. They are used in the order of the ids, so that the order of arrival cannot alter a bit."""
@@ -172,19 +184,27 @@ class Participant(Checkpointed):
             else:
                 self._go_on(Heard(own, values, self.rule))
                 return
+        if share.expects is False:
+            self._go_on(
+                Heard(own, [own] * len(self.peers), self.rule, ~self.node.links.every, _zeros_like(share.per_link))
+            )
+            return
         self.hear_stacked(*self._stacked(share, [messages.get(peer) for peer in self.peers]))
 
     def could_use(self, parcel: Parcel, exchange: int) -> bool:
         """As far as its own earlier shares tell."""
         known = self._first_shares[exchange : exchange + 1]
-        return all(fits(parcel, share, self.node.w, self._accepts) for share in known)
+        return all(fits(parcel, share, vector_shape(share, self.node.w), self._accepts) for share in known)
 
     def _accepts(self, side: Array) -> bool:
         return self.protocol.accepts(side, self.node)
 
-    def _stacked(self, share: Share, parcels: Sequence[Parcel | None]) -> tuple[Array | None, Any, Array]:
+    def _stacked(self, share: Share, parcels: Sequence[Parcel | None]) -> tuple[Array | None, Any, Array | None]:
+        """As `hear_stacked` takes them. Masks cost more than sums, so there is none if all that was due has come."""
         vectors, sides, came = stacked(parcels, share, self.node.w, self._accepts)
-        self.misshapen += sum(map(bool, parcels)) - sum(came)
+        self.misshapen += len(parcels) - parcels.count(None) - sum(came)
+        if sum(came) == len(self._expected):  # drivers pass on no others
+            return vectors, sides, None
         return vectors, sides, np.array(came, bool).reshape(self.node.links.every.shape)
 
     def visit(self, lap: int, samples: Samples, token: Token | None, is_joining: bool, passes_on: bool) -> bool:
@@ -244,6 +264,10 @@ class Participant(Checkpointed):
         if self._nodes == 1 or mask.shape[-2] == 1:
             return np.count_nonzero(mask) * len(mask) / max(mask.size, 1)
         return mask.reshape(len(mask), self._nodes, -1).sum((0, 2)) * (self._nodes / mask.shape[-2])
+
+
+def _zeros_like(part: Array | None) -> Array | None:
+    return None if part is None else np.zeros_like(part)
 
 
 def _both(mask: Array | None, other: Array | None) -> Array | None:
