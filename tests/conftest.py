@@ -15,9 +15,25 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-def pytest_collection_modifyitems(items):
+# Each takes a minute or so, and a quicker test covers the same code. `scripts/test --long` runs these instead.
+LONG = (
+    "test_samples_run[papers.md]",
+    "test_s8_with_drift_and_link_noise",
+    "test_a_hundred_nodes_and_coloured_input",
+    "test_reference_figures_on_real_recordings[forecast",
+    "test_slow_live_sensors_predict_like_the_recorded_run",
+    "test_a_restart_on_molene_costs_less_than_a_tenth_of_a_db[300]",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run only the long tests, which are otherwise left out")
+
+
+def pytest_collection_modifyitems(config, items):
     """The longest first, so that parallel workers end together."""
-    longest = ("test_reference_figures", "test_samples_run", "test_s8_steady", "test_from_a_wheel", "test_a_hundred")
+    items[:] = [item for item in items if item.name.startswith(LONG) == config.getoption("long")]
+    longest = ("test_reference_figures", "test_samples_run", "test_s8_steady", "test_from_a_wheel")
     items.sort(key=lambda item: not item.name.startswith(longest))
 
 

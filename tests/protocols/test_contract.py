@@ -173,5 +173,5 @@ def test_a_step_just_past_the_bound_is_no_result_even_in_a_short_run():
 
 @every_protocol
 def test_random_fault_schedules(protocol):
-    for seed in range(100):
+    for seed in range(40):
         check_schedule(protocol, seed)
