@@ -59,7 +59,7 @@ def lay_out(sensors: Sequence[Series], data: Data, is_date: bool, is_local: bool
     if data.hold:
         slots = [_next_slots(sensor, origin, step) for sensor in sensors]
     else:
-        if data.hold is None and _logs_only_changes(sensors, step):
+        if data.hold is None and _logs_only_changes(sensors, times, step):
             raise BadInput(
                 f"{sensors[0].place(0)}: no row repeats the reading before it, and many steps have no row. If a row is "
                 f"written only on change, use {_holding(times, given, is_date)}; "
@@ -128,9 +128,8 @@ def _refuse_skipped_hour(sensors: Sequence[Series], step: float) -> None:
             )
 
 
-def _logs_only_changes(sensors: Sequence[Series], step: float) -> bool:
+def _logs_only_changes(sensors: Sequence[Series], times: Sequence[Array], step: float) -> bool:
     """A coarse reading that is sampled at a fixed pace often repeats. One that is logged on change never does."""
-    times = _reading_times(sensors)
     if np.concatenate([np.diff(each[:PHASE_SAMPLE]) > 1.5 * step for each in times]).sum() < 0.25 * sum(
         min(len(each), PHASE_SAMPLE) for each in times
     ):

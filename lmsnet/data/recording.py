@@ -53,7 +53,7 @@ class Recording:
     @cached_property
     def guarded(self) -> "Recording":
         """This recording with the gate's verdicts."""
-        return replace(self, verdicts=[judge_recording(columns) for columns in self.columns])
+        return self if self.verdicts else replace(self, verdicts=[judge_recording(columns) for columns in self.columns])
 
     def seen_by(self, method: Method) -> "Recording":
         return self.guarded if method.guard else self

@@ -13,9 +13,9 @@ from lmsnet_node.assembly import Assembly
 from lmsnet_node.errors import BadInput, require, require_range
 from lmsnet_node.faults.kinds import Noise, SensorFault
 from lmsnet_node.graph import COORDINATOR, label
-from lmsnet_node.protocols import PROTOCOLS
 from lmsnet_node.protocols.base import Protocol, Reach
 from lmsnet_node.settings import Fault, Layout, Method, Model, Plan, Run, Signal
+from lmsnet_node.settings.method import protocols_that
 from lmsnet_node.settings.run import DEFAULT_RATE_HZ, LAN_TIMEOUT_S, TIMEOUT_S
 
 if TYPE_CHECKING:
@@ -110,12 +110,8 @@ def _check_sizes(plan: Plan) -> None:
 def _check_combination(plan: Plan) -> None:
     method = plan.method
     if plan.layout.motion and _needs_fixed_links(method.protocol_class):
-        *others, last = (
-            name for name, cls in PROTOCOLS.items() if cls.reach is Reach.GRAPH and not _needs_fixed_links(cls)
-        )
-        raise BadInput(
-            f"{method.protocol} needs links that stay; on a mobile network use {', '.join(others)} or {last}"
-        )
+        suited = protocols_that(lambda cls: cls.reach is Reach.GRAPH and not _needs_fixed_links(cls))
+        raise BadInput(f"{method.protocol} needs links that stay; on a mobile network use {suited}")
     require(
         not (method.filter_class.shares_moments and any(fault.is_a(Noise) for fault in plan.faults)),
         f"noise on a link would corrupt the moments that {method.filter} shares; choose another filter",

@@ -102,12 +102,12 @@ class ErrorSums:
 
 
 def _sums_width(plan: Plan) -> int:
-    """Rounds per point of a sums's curves."""
+    """Rounds per point of the stored curves."""
     return -(-(plan.run.rounds or 1) * (len(plan.layout.nodes) + 1) // MOST_CELLS)
 
 
 def plotted_width(plan: Plan) -> int:
-    """Rounds per point of a figure: a multiple of the sums's own."""
+    """Rounds per point of a figure: a multiple of the stored curves' own."""
     rounds = plan.run.rounds or 1
     width = _sums_width(plan)
     return width * -(-rounds // (PLOTTED_POINTS * width))

@@ -57,13 +57,13 @@ class Columns:
             if not _counts_rows(self.numbers(name))
         }
 
-    def are_alike(self, names: Sequence[str], spreads_apart: float = 2) -> bool:
+    def are_alike(self, names: Sequence[str]) -> bool:
         """Whether the columns could be one quantity: by their names, with similar spreads and levels not far apart."""
         if not all(map(self.is_numeric, names)) or _name_several_quantities(names):
             return False
         low, middle, high = np.array([np.nanquantile(self.spread_numbers(n), [0.1, 0.5, 0.9]) for n in names]).T
         spreads = high - low
-        return bool(spreads.max() <= 3 * spreads.min() and np.ptp(middle) <= spreads_apart * spreads.max())
+        return bool(spreads.max() <= 3 * spreads.min() and np.ptp(middle) <= 2 * spreads.max())
 
     def name_in_all(self, name: str) -> str | None:
         """The name if every sheet has it, or else a pattern that means one column in each."""

@@ -1,6 +1,6 @@
 """A [[method]] table: a protocol, a filter and their settings, and which of them go together."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from typing import Any
@@ -144,7 +144,7 @@ class Method(Table):
         require(
             carries_moments or not method.filter_class.shares_moments,
             f"{method.filter} shares moments, and {method.weights if protocol.carries_moments else method.protocol} "
-            f"needs weight vectors; use nlms or rls, or share moments by {protocols_that('carries_moments')}",
+            f"needs weight vectors; use nlms or rls, or share moments by {protocols_that(lambda p: p.carries_moments)}",
         )
         method = replace(
             method,
@@ -197,7 +197,7 @@ class Method(Table):
         require(
             protocol.observes_its_step or not rule.needs_step,
             f"{self.weights} weights judge a step that has just been taken, "
-            f"so they need {protocols_that('observes_its_step')}",
+            f"so they need {protocols_that(lambda p: p.observes_its_step)}",
         )
         require(
             not protocol.only_rules or self.weights in protocol.only_rules,
@@ -205,9 +205,9 @@ class Method(Table):
         )
 
 
-def protocols_that(trait: str) -> str:
+def protocols_that(holds: Callable[[type[Protocol]], bool]) -> str:
     """The co-operating ones, for a message."""
-    *others, last = (name for name, cls in PROTOCOLS.items() if getattr(cls, trait) and cls.reach is not Reach.NOBODY)
+    *others, last = (name for name, cls in PROTOCOLS.items() if holds(cls) and cls.reach is not Reach.NOBODY)
     return f"{', '.join(others)} or {last}" if others else last
 
 
