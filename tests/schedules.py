@@ -52,7 +52,7 @@ def play_schedule(protocol, seed):
 
     def watch(member, poll):
         by_boot[member] += poll.rounds
-        for event in poll.events:
+        for event in (event for event in poll.events if event.log == "events"):
             if memory := getattr(event, "memory", None):  # at a join
                 first = next((done for old, done in by_boot.items() if old.id == member.id), [])
                 had_an_estimate = len(first) > 10 and first[0].state.any()

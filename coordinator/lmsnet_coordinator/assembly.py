@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from lmsnet_coordinator.fusion import Fusion, NoSamples
+from lmsnet_coordinator.step_gate import StepGate
 from lmsnet_node.assembly import Assembly
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.protocols.participant import Participant
@@ -17,7 +18,9 @@ class NetworkAssembly(Assembly):
         if COORDINATOR not in nodes:
             return super().participant(nodes)
         by_sensor = {sensor: self.learner([sensor], blended=False) for sensor in self.plan.layout.nodes}
-        participant = self._at_work(Fusion(self.plan, by_sensor), self.learner(nodes, blended=False), nodes)
+        own, method = self.learner(nodes, blended=False), self.plan.method
+        gate = own.gate = StepGate(self.trials) if method.guard and not method.filter_class.shares_moments else None
+        participant = self._at_work(Fusion(self.plan, by_sensor, gate), own, nodes)
         for sensor, learner in by_sensor.items():
             setattr(participant, f"sensor_{sensor}", learner)  # so that it is saved with the model
         return participant

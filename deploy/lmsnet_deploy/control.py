@@ -3,6 +3,7 @@
 import json
 import time
 from math import isfinite
+from pathlib import Path
 from typing import Any
 
 from lmsnet_deploy.folder import Job
@@ -10,6 +11,7 @@ from lmsnet_deploy.keeper import LOCK, REQUEST, STATE
 from lmsnet_deploy.locks import is_held
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import NodeId, label
+from lmsnet_node.member.events import Barred, LetBack, NeighboursChanged
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.tally import MSE, ROUND
 
@@ -44,12 +46,24 @@ def _progress(job: Job, member: NodeId) -> dict[str, Any]:
     boots = files.boots(job.member(member))
     rows = files.last_rows(boots[-1], 4096) if boots else []
     errors = [row[MSE] for row in rows if isfinite(row[MSE])]
-    alive = [event["alive"] for event in job.last_events(member) if event["event"] == "neighbours"]
+    events = job.last_events(member)
+    alive = [event["alive"] for event in events if event["event"] == NeighboursChanged.name]
+    verdicts = {event["peer"]: event["event"] for event in events if event["event"] in (Barred.name, LetBack.name)}
     return {
         "round": int(rows[-1][ROUND]) + 1 if rows else 0,
         "mse": sum(errors) / len(errors) if errors else None,
         "neighbours": alive[-1] if alive else [],
+        "barred": [peer for peer, verdict in verdicts.items() if verdict == Barred.name],
+        "waiting_for": _waiting_for(boots[-1]) if boots else {},
     }
+
+
+def _waiting_for(boot: Path) -> dict[str, float]:
+    """The share of its time by peer, if it has lately been waiting."""
+    for last in files.read_records(boot / files.WAITS, 2**14)[-1:]:
+        if time.time() - last["time"] < 2 * last["span_s"]:
+            return {k: round(min(seconds / last["span_s"], 1.0), 3) for k, seconds in last["seconds"].items()}
+    return {}
 
 
 def request(job: Job, action: str, member: NodeId | None = None) -> None:

@@ -29,30 +29,36 @@ def _open(run: Path, trust: bool, needs_hosts: bool = True) -> "Launch":
 @options.trust
 @options.as_json
 def status(run: Path, trust: bool, as_json: bool) -> None:
-    """Show each node's state, process id, round, error and live neighbours."""
+    """Show each node's state, process id, round, error and live neighbours, and who holds the others up."""
     _show_status(_open(run, trust, needs_hosts=False), as_json)
 
 
 def _show_status(launch: "Launch", as_json: bool) -> None:
     from lmsnet.cli.live import name_of, overview_table
     from lmsnet.cli.results import print_table
+    from lmsnet.results.timing import describe_holdup, holding_up
     from lmsnet_node.arrays import decibels
+    from lmsnet_node.graph import as_written
 
     entry = launch.current()
     with launch.cluster(entry) as cluster:
         overview = cluster.look()
     is_running = overview.is_kept or launch.is_attended
     if as_json:
-        shown = ("state", "pid", "host", "boots", "round", "neighbours")
+        shown = ("state", "pid", "host", "boots", "round", "neighbours", "barred", "waiting_for")
         nodes = {name_of(m["id"]): {k: m[k] for k in shown} | {"mse_db": decibels(m["mse"])} for m in overview.members}
-        print_json(
-            {"method": entry.name, "running": is_running, "nodes": nodes, "unreachable": list(overview.unreachable)}
-        )
+        troubles = {
+            "unreachable": list(overview.unreachable),
+            "held_up_by": list(map(as_written, holding_up(overview.waits))),
+        }
+        print_json({"method": entry.name, "running": is_running, "nodes": nodes} | troubles)
     else:
         place = f"method {len(launch.started())} of {len(launch.folder.entries)}"
         condition = "is running" if overview.is_kept else "has ended" if overview.members else "is not in sight"
         say(f"{entry.name} ({place}) {condition}")
         print_table(overview_table(entry, overview))
+        if holdup := describe_holdup(overview.waits):
+            say(holdup)
     for reason in filter(None, (*overview.unreachable.values(), launch.distrust)):
         say(reason)
 

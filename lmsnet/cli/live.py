@@ -13,7 +13,8 @@ from rich.text import Text
 from lmsnet.basics.text import printable
 from lmsnet.cli.console import say
 from lmsnet.cli.results import render
-from lmsnet.results.tables import ABSENT, TextTable, count, level
+from lmsnet.results.tables import ABSENT, TextTable, count, level, waits
+from lmsnet.results.timing import describe_holdup, holding_up
 from lmsnet.store.folder import Entry
 from lmsnet.workflows.progress import Progress
 from lmsnet_deploy.overview import Overview
@@ -47,6 +48,10 @@ def overview_table(
     if curves is not None:
         columns["error"] = lambda m: _sparkline([db for _, db in curves.get(m["id"], [])])
     columns["neighbours"] = _neighbours
+    if any(member["barred"] for member in members):
+        columns["barred"] = lambda m: " ".join(map(name_of, m["barred"][:8])) or ABSENT
+    if any(overview.waits.values()):
+        columns["waits for"] = lambda m: waits(m["waiting_for"] if m["state"] == "running" else {})
     return TextTable(
         list(columns), [[cell(m) for cell in columns.values()] for m in sorted(members, key=lambda m: m["id"])]
     )
@@ -72,6 +77,7 @@ class Terminal(Progress):
         self._curves: Curves = {}
         self._states: dict[int, str] = {}
         self._unreachable: set[str] = set()
+        self._blamed: set[int] = set()
         self._done, self._drawn_at = 0.0, -PLAIN_EVERY_S
 
     def say(self, text: str) -> None:
@@ -95,7 +101,8 @@ class Terminal(Progress):
         table = overview_table(entry, overview, self._curves, most=max(self._console.height - 6, 4))
         lost = [Text(f"{printable(host)} is out of reach", style="red") for host in overview.unreachable]
         more = [Text(f"and {hidden} more")] if (hidden := len(overview.members) - len(table.rows)) else []
-        self._draw(Group(_bar(title, reached / rounds), render(table), *more, *lost))
+        holdup = [Text(text, style="yellow")] if (text := describe_holdup(overview.waits)) else []
+        self._draw(Group(_bar(title, reached / rounds), render(table), *more, *holdup, *lost))
 
     def _tell_changes(self, entry: Entry, overview: Overview, reached: int) -> None:
         for member in overview.members:
@@ -107,6 +114,9 @@ class Terminal(Progress):
         for host in overview.unreachable.keys() ^ self._unreachable:
             say(f"{host} is {'out of reach' if host in overview.unreachable else 'back'}")
         self._unreachable = set(overview.unreachable)
+        if culprits := set(holding_up(overview.waits)) - self._blamed:
+            self._blamed |= culprits
+            say(f"{entry.name}: {describe_holdup(overview.waits)}")
 
     def advance(self, share: float) -> None:
         self._done = min(self._done + share, 1.0)
@@ -131,6 +141,7 @@ class Terminal(Progress):
         if self._live:
             self._live.stop()
         self._live, self._curves, self._states, self._drawn_at = None, {}, {}, -PLAIN_EVERY_S
+        self._blamed = set()
 
 
 def _bar(title: str, share: float) -> Grid:

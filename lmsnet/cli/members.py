@@ -23,6 +23,7 @@ peers_option = option("--peers", metavar="ID[=HOST[:PORT]],...", help="Default: 
 of_plan = options.together(
     option("--filter", metavar="NAME", help=f"{', '.join(FILTERS)} or module:Class."),
     option("--weights", metavar="RULE", help="The combination rule."),
+    option("--schedule", metavar="NAME", help="lockstep, or async, in which no node waits."),
     option("--mu", type=float, help="The step size."),
     option("--taps", type=int, help="Of the synthetic signal."),
     option("--rounds", type=int, help="0 is no limit. Default: the experiment's or data's length, else no limit."),
@@ -99,7 +100,7 @@ def _node_options(
     take = typed.pop
     rounds, time, lags = take("rounds"), take("time"), dict(map(_lags, take("inputs")))
     tables = {
-        "method": {"protocol": protocol, "filter": take("filter"), "weights": take("weights"), "mu": take("mu")},
+        "method": {"protocol": protocol} | {key: take(key) for key in ("filter", "weights", "schedule", "mu")},
         "signal": {"taps": take("taps")},
         "run": {"rounds": rounds or None, "rate_hz": take("rate_hz")},
         "data": {"target": take("target"), "time": time.split(",") if time else None, "inputs": lags or None},
@@ -160,6 +161,8 @@ def _start(
     entry = monitor.entry(ending, folder, setup.recording.names[setup.sensor] if setup.recording else None)
     if ending.kind == "diverged":
         fix = f"lower --mu (now {plan.method.mu})" if plan.method.mu else "raise forgetting"
+        if plan.method.co_operates and not plan.method.guard:
+            fix = f"with the guard off, a neighbour may be to blame; if none is, {fix}"
         say(f"{label(member)} diverged in round {ending.round}: {ending.reason}; {fix}")
     elif ending.kind == "crashed":
         say(f"{label(member)} crashed in round {ending.round}:\n{ending.reason}")

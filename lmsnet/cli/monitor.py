@@ -16,7 +16,17 @@ from lmsnet.results.summary_types import Levels, NodeSummary
 from lmsnet_node.arrays import Array, power
 from lmsnet_node.divergence import ENDED_UNSTABLE, ends_unstable
 from lmsnet_node.graph import COORDINATOR, NodeId, label
-from lmsnet_node.member.events import Event, GaveUpOn, Joined, NeighboursChanged, Started, Warned
+from lmsnet_node.member.events import (
+    Barred,
+    Event,
+    GaveUpOn,
+    Joined,
+    LetBack,
+    NeighboursChanged,
+    Started,
+    Waited,
+    Warned,
+)
 from lmsnet_node.memory import to_json
 from lmsnet_node.protocols.participant import RoundDone
 from lmsnet_node.runtime import files, tally
@@ -37,6 +47,9 @@ class Monitor(Observer):
         self._tally = tally.Tally(plan)
         self._alive: list[NodeId] = []
         self._lost: set[NodeId] = set()
+        self._barred: set[NodeId] = set()
+        self._waited: Waited | None = None
+        self._waited_at = 0.0
         self._recent: Any = 0.0
         self._levels: list[float | None] = [None] * 3
         self._started_at, self._line_at = time.monotonic(), 0.0
@@ -48,7 +61,7 @@ class Monitor(Observer):
             case Started():
                 method, peers = self._plan.method, _names(list(self._wiring.peers))
                 waiting = f"; waiting for {peers}" if peers else ""
-                job = f"{method.protocol} with {method.filter}"
+                job = f"{method.protocol} with {method.filter}" + ", asynchronously," * method.runs_free
                 say(f"{label(self._member)} runs {job} on {self._wiring.listen}{waiting}")
             case NeighboursChanged():
                 self._alive = event.alive
@@ -63,6 +76,14 @@ class Monitor(Observer):
                 say(f"no answer from {_names(event.peers)}; going on without, until that changes")
             case Joined() if event.round:
                 say(f"joined at round {event.round:,}")
+            case Barred():
+                self._barred.add(event.peer)
+                say(f"round {event.round:,}: barred {label(event.peer)}: {event.why}")
+            case LetBack():
+                self._barred.discard(event.peer)
+                say(f"round {event.round:,}: let {label(event.peer)} back")
+            case Waited():
+                self._waited, self._waited_at = event, time.monotonic()
             case Warned():
                 say(f"warning: {event.text}")
 
@@ -86,6 +107,11 @@ class Monitor(Observer):
             if name and db is not None
         ]
         line = "  ".join([f"round {rounds[-1].round + 1:,}", *errors, f"neighbours {_names(self._alive) or 'none'}"])
+        if barred := sorted(self._barred.intersection(self._alive)):
+            line += f"  barred {_names(barred)}"
+        if (waited := self._waited) and now - self._waited_at < 2 * waited.span_s:
+            peer = max(waited.seconds, key=lambda k: waited.seconds[k])
+            line += f"  waiting {min(waited.seconds[peer] / waited.span_s, 1):.0%} of the time for {_names([peer])}"
         if sys.stderr.isatty():
             self._line_at = now + 0.2
             with suppress(OSError):
@@ -114,6 +140,8 @@ class Monitor(Observer):
         """This member's entry of a summary."""
         is_sound = ending.kind in ("finished", "stopped")
         model = files.last_model(folder) if is_sound and self._tally.rounds else None
+        memory: Any = model["memory"] if model else {}
+        barred = memory.get("learner", memory).get("gate", {}).get("refused", {})
         has_read_all = ending.kind == "stopped" and self._live and self._live.has_ended
         return {
             "name": "coordinator" if self._member == COORDINATOR else sensor or str(self._member),
@@ -122,6 +150,8 @@ class Monitor(Observer):
             "rounds": self._tally.rounds,
             "missed": self._tally.missed,
             "refused_rows": self._refused_rows,
+            "refused_messages": sum(barred.values()),
+            "barred": barred,
             "longest_stall_s": round(float(self._tally.longest_stall_s), 4),
             **cast(Levels, {name: value if is_sound else None for name, value in self._tally.figures().items()}),
             "weights": model and model["weights"],
@@ -135,6 +165,9 @@ class Monitor(Observer):
         ending = f"{entry['status']} after {entry['rounds']:,} rounds"
         if self._refused_rows:
             ending += f", with {counted(self._refused_rows, 'row')} refused"
+        if entry["refused_messages"]:
+            senders = _names(sorted(map(int, entry["barred"])))
+            ending += f", with {counted(entry['refused_messages'], 'message')} refused from {senders}"
         if self._tally.is_still_falling():
             ending += ", still converging"
         return f"{label(self._member)} {ending}{''.join(levels)}; its files are in {folder}"

@@ -65,6 +65,7 @@ class ArrayEngine:
         before, has_peers = self.seats[-1], len(self.seats) > 1
         for seat in self.seats:
             sender = before.nodes[0]
-            token = Token(sender, lap - (sender > seat.nodes[0]), before.participant.learner.state)
+            told, overshoots = before.participant.told_state(), before.participant.overshoots
+            token = Token(sender, lap - (sender > seat.nodes[0]), told, overshoots)
             seat.participant.visit(lap, seat.source.take(lap), token if has_peers else None, False, has_peers)
             before = seat

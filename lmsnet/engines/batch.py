@@ -13,8 +13,9 @@ from lmsnet.engines.meter import Meter
 from lmsnet.results.method_run import KEPT_TRIALS, MethodRun, NodeResult
 from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.errors import Diverged
+from lmsnet_node.faults.kinds import Delay, Slow
 from lmsnet_node.graph import NodeId
-from lmsnet_node.member.events import Poll
+from lmsnet_node.member.events import Poll, Waited
 from lmsnet_node.member.member import Member
 from lmsnet_node.protocols.learner import Learner
 from lmsnet_node.settings import Plan
@@ -37,8 +38,8 @@ class Batch:
     recording: Sequence[Recorded] = ()
 
     def run(self, progress: Callable[[float], None] = lambda share: None) -> MethodRun:
-        """In arrays, unless a member comes or goes. One that diverges or crashes goes too, so then it starts anew."""
-        if not self.plan.has_timed_faults:
+        """In arrays, unless timing matters. It does once a member diverges or crashes, so then it starts anew."""
+        if not self.plan.depends_on_timing:
             meter = Meter(self.plan, self.trials, progress)
             try:
                 return self.in_arrays(meter)
@@ -63,13 +64,21 @@ class Batch:
         def watch(member: Member, poll: Poll) -> None:
             for done in poll.rounds:
                 meter.gauge([member.id], member.learner.filter).add(done)
+            for event in poll.events:
+                if isinstance(event, Waited):
+                    meter.timing.add_waits(member.id, event.seconds)
 
-        # Unless a fault is timed, the pace changes no number, and a slow one would cost heartbeats.
-        plan = self.plan if self.plan.has_timed_faults else replace(self.plan, run=replace(self.plan.run, rate_hz=0))
+        plan = self.plan
+        if not (plan.has_timed_faults or plan.method.runs_free):  # a pace would only cost heartbeats
+            plan = replace(plan, run=replace(plan.run, rate_hz=0))
         network = VirtualNetwork(self._assembly(plan), watch, dict(enumerate(self.recording)))
         network.run()
         results = {k: self._of_process(process) for k, process in network.processes.items()}
-        return self._method_run(meter, results, network.faults_done)
+        run = self._method_run(meter, results, network.faults_done)
+        if plan.faults_of(Delay) or plan.faults_of(Slow):  # otherwise virtual time only shows the timetable
+            run.take_timing(meter.timing)
+            run.rounds_per_s = float(np.median(run.sums.counts[plan.layout.nodes, 0])) / (meter.timing.span_s or np.inf)
+        return run
 
     def _assembly(self, plan: Plan) -> NetworkAssembly:
         shape = (self.trials,) if self.trials > 1 else ()

@@ -41,6 +41,10 @@ class Process:
     links: dict[NodeId, bool] = field(default_factory=dict)  # those it has dialled: is each open?
     pauses: int = 0
 
+    def keep(self, snapshot: Snapshot | None) -> None:
+        if snapshot and not snapshot.is_spoilt:
+            self.saved = snapshot
+
 
 class VirtualNetwork:
     def __init__(
@@ -111,10 +115,10 @@ class VirtualNetwork:
             return
         if poll.rounds or poll.events:
             self._watch(member, poll)
-            process.saved = poll.snapshot or process.saved
+            process.keep(poll.snapshot)
         if member.position.has_learnt and self.now >= process.save_at:
             process.save_at = self.now + self.plan.save_every_s
-            process.saved = member.snapshot() or process.saved
+            process.keep(member.snapshot())
         if process.faults and member.position.round >= process.faults[0].round:
             process.unsent += poll.sends
             self._strike(process, process.faults.pop(0))

@@ -63,14 +63,23 @@ class Board:
         self._by_link = [np.array([[link_place[k, l] for l, k in row] for row in rows], int) for rows in links]  # noqa: E741
 
     def exchange(self, seats: Sequence[Seat]) -> None:
-        shares = [seat.participant.share for seat in seats if seat.participant.share]
+        shares = [seat.participant.told() for seat in seats]
         values = self._gather([share.value for share in shares], self._by_node, seats)
         per_link = self._gather([share.per_link for share in shares], self._by_link, seats)
         sides = self._gather([share.side for share in shares], self._by_node, seats)
-        for seat, value, own, side in zip(seats, values, per_link, sides, strict=True):
+        for seat, value, own, side, overshoots in zip(seats, values, per_link, sides, self._bits(seats), strict=True):
             seat.participant.count_sent()
             vectors = value if own is None else own if value is None else np.concatenate([value, own], axis=-1)
-            seat.participant.hear_stacked(vectors, side, None)
+            seat.participant.hear_stacked(vectors, side, overshoots)
+
+    def _bits(self, seats: Sequence[Seat]) -> list[Any]:
+        """For each seat, its neighbours' `overshoots`."""
+        bits = [seat.participant.overshoots for seat in seats]
+        if all(bit is False for bit in bits):
+            return bits
+        shapes = (seat.participant.node.w.shape[:-1] for seat in seats)
+        parts = [np.broadcast_to(bit, shape)[..., None] for bit, shape in zip(bits, shapes, strict=True)]
+        return [part[..., 0] for part in self._gather(parts, self._by_node, seats) if part is not None]
 
     def _gather(self, parts: list[Any], places: list[Array], seats: Sequence[Seat]) -> Sequence[Array | None]:
         """For each seat, (links, ..., any). In memory the lanes run fastest if they did so in `parts`."""

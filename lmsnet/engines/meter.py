@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lmsnet.results.error_sums import ErrorSums, Spread
+from lmsnet.results.timing import Timing
 from lmsnet_node.arrays import Array
 from lmsnet_node.filters import Filter
 from lmsnet_node.graph import COORDINATOR, NodeId
@@ -19,7 +20,7 @@ MOST_KEPT_ROWS = 50_000  # of all nodes together
 
 class Meter:
     def __init__(self, plan: Plan, trials: int, progress: Callable[[float], None], reached: int | None = None) -> None:
-        self.sums, self.spread = ErrorSums.of(plan, reached), Spread(plan, trials)
+        self.sums, self.spread, self.timing = ErrorSums.of(plan, reached), Spread(plan, trials), Timing(plan)
         self.plan, self.trials, self._progress = plan, trials, progress
         self.reported = 0.0  # the share of the whole
         self._gauges: dict[NodeId, Gauge] = {}
@@ -50,6 +51,8 @@ class Gauge:
             min(max(MEASURED_AT_ONCE // numbers, 1), 256),
             MOST_KEPT_ROWS // len(plan.members),
         )
+        scored = [k != COORDINATOR and k in (plan.run.score_nodes or [k]) for k in nodes]
+        self._scored = slice(None) if all(scored) else np.array(scored)
         self._next_round = 0
         self._rounds: list[RoundDone] = []
         self._rows: list[Array] = []
@@ -86,6 +89,7 @@ class Gauge:
                     done.bytes,
                 )
         rows[tally.SAMPLES], rows[tally.MSE :] = counts.reshape(len(rounds), -1), errors.mean(axis=3).swapaxes(0, 1)
-        if COORDINATOR not in self._nodes:
-            self._meter.spread.add(rows[tally.ROUND, :, 0], errors)
+        self._meter.spread.add(rows[tally.ROUND, :, 0], errors[:, :, self._scored])
+        if rounds[-1].time_s:
+            self._meter.timing.add_rounds(self._nodes[0], rows[tally.ROUND, :, 0], rows[tally.TIME, :, 0])
         return rows.T

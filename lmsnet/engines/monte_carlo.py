@@ -37,13 +37,13 @@ def batch_sizes(plan: Plan) -> list[int]:
 
 def require_bounded_time(plan: Plan) -> None:
     """Virtual members send heartbeats while they wait for their timetable, which only timed faults make them keep."""
-    if not plan.run.rate_hz or not plan.has_timed_faults:
+    if not plan.rate_hz or not (plan.has_timed_faults or plan.method.runs_free):
         return
-    seconds = (plan.run.rounds or 0) / plan.run.rate_hz
+    seconds = (plan.run.rounds or 0) / plan.rate_hz
     heartbeats = 4 * seconds / plan.run.silence_s * (len(plan.members) + 2 * len(plan.layout.edges))
     require(
         heartbeats <= limits.VIRTUAL_HEARTBEATS,
-        f"rate_hz is {plan.run.rate_hz}, so the simulation would span {seconds:,.0f} s, with over "
+        f"rate_hz is {plan.rate_hz}, so the simulation would span {seconds:,.0f} s, with over "
         f"{limits.VIRTUAL_HEARTBEATS:,} heartbeats; raise rate_hz or timeout_s",
     )
 

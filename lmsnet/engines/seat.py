@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from msgspec import Struct
 
@@ -14,6 +15,7 @@ from lmsnet_node.sources.samples import Source
 class Letter(Struct, gc=False):
     vector: Array | None
     side: Array | None
+    overshoots: Any
 
 
 @dataclass(eq=False, slots=True)
@@ -32,7 +34,7 @@ class Seat:
     def post(self) -> None:
         self.mail = {}
         for to, vector, side in self.participant.sends()[0]:
-            self.mail |= dict.fromkeys(to, Letter(vector, side))
+            self.mail |= dict.fromkeys(to, Letter(vector, side, self.participant.overshoots))
 
     def collect(self) -> None:
         node = self.nodes[0]

@@ -11,7 +11,7 @@ from lmsnet.theory.consensus import require_stable_penalty
 from lmsnet_node import catalog, limits
 from lmsnet_node.assembly import Assembly
 from lmsnet_node.errors import BadInput, require, require_range
-from lmsnet_node.faults.kinds import Noise, SensorFault
+from lmsnet_node.faults.kinds import Lie, Noise, SensorFault
 from lmsnet_node.graph import COORDINATOR, label
 from lmsnet_node.protocols.base import Protocol, Reach
 from lmsnet_node.settings import Fault, Layout, Method, Model, Plan, Run, Signal
@@ -32,7 +32,13 @@ def paced(run: Run, needs_timetable: bool, is_on_lan: bool, crowding: float = 1.
 
 
 def faults_of(method: Method, faults: Sequence[Fault]) -> list[Fault]:
-    return [fault for fault in faults if method.has_coordinator or COORDINATOR not in fault.members()]
+    if method.has_coordinator:
+        return [fault for fault in faults if not _is_sensors_lie(fault)]
+    return [fault for fault in faults if COORDINATOR not in fault.members()]
+
+
+def _is_sensors_lie(fault: Fault) -> bool:
+    return fault.is_a(Lie) and fault.target != COORDINATOR
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,8 @@ class Resolver:
                     f"{method.filter} runs on raw units here, since a common scaling needs all sensors' data"
                 )
         plan = Plan(method, self.run, self.layout, model, self.signal, faults_of(method, self.tables.fault))
+        for node in self.run.score_nodes or () if self.layout.whole else ():
+            require_range("an entry of score_nodes", node, 0, len(self.layout.nodes) - 1)
         _check_sizes(plan)
         _check_combination(plan)
         plan = method.protocol_class.completed(plan)
@@ -88,6 +96,8 @@ class Resolver:
                     b in self.layout.graph[a] or any(b in plan.peers(a) for plan in plans),
                     f"{place}: there is no link between {label(a)} and {label(b)}; name two neighbours",
                 )
+            if _is_sensors_lie(fault) and any(plan.method.has_coordinator for plan in plans):
+                remarks.append(f"{place} has no effect on a fusion center, whose sensors send no estimates")
             if self.run.rounds and fault.round >= self.run.rounds:
                 remarks.append(f"{place} has no effect: the run ends before round {fault.round}")
         return remarks

@@ -13,7 +13,7 @@ from matplotlib.patches import Patch
 from lmsnet.report.style import FAULT, INK, MUTED, WIDE, Chart, add_legend, colours, in_db, new_figure, short
 from lmsnet.results.error_sums import METRICS, plotted_width
 from lmsnet.results.result import MEASURED, PREDICTED, REPLAYED, SIMULATED, Analysis, MethodResult
-from lmsnet_node.faults.kinds import ProcessFault
+from lmsnet_node.faults.kinds import Delay, ProcessFault, Slow
 
 LOOKS: dict[str, dict[str, Any]] = {
     MEASURED: {"linewidth": 1.1},
@@ -124,7 +124,11 @@ def learning_curves(result: Analysis) -> Chart:
     ax, methods = figure.subplots(), list(result.values())
     header = ("method", "source", "round", *(f"{m}_db" for m in METRICS), f"{metric}_low_db", f"{metric}_high_db")
     width = plotted_width(methods[0].plan)
-    caption = "The mean over live nodes" + (f", in windows of {width} rounds." if width > 1 else ".")
+    caption = (
+        "The mean over live nodes"
+        + " that are scored" * bool(methods[0].plan.run.score_nodes)
+        + (f", in windows of {width} rounds." if width > 1 else ".")
+    )
     chart = Chart("learning-curves", "Learning curves", caption, figure, header)
     entries: list[tuple[Artist, str]] = []
     for method in methods:
@@ -145,6 +149,24 @@ def learning_curves(result: Analysis) -> Chart:
     _finish(ax, methods, metric, with_words=True)
     if entries:
         add_legend(figure, entries + _key(methods, metric))
+    return chart
+
+
+def against_time(result: Analysis) -> Chart | None:
+    """Where rounds take methods different times, their count is not the measure of speed."""
+    timed = [(method, method.run.seconds) for method in result.values() if method.run.seconds is not None]
+    if not any(m.plan.faults_of(Slow) or m.plan.faults_of(Delay) or m.plan.method.runs_free for m, _ in timed):
+        return None
+    figure, metric, shades = new_figure(WIDE), result.main_metric, colours(result)
+    caption = f"The same {WORDS[result.first.main]} curves, by the time that their rounds took."
+    chart = Chart("against-time", "Against time", caption, figure, ("method", "seconds", f"{metric}_db"))
+    ax, entries = figure.subplots(), []
+    for method, seconds in timed:
+        levels = in_db(method.plotted(method.main, metric)[1])
+        entries.append((ax.plot(seconds, levels, color=shades[method.name])[0], method.name))
+        chart.rows += [(method.name, *point) for point in zip(seconds, levels, strict=True)]
+    ax.set(xlabel="seconds", ylabel=f"{metric.upper()} (dB)", xlim=(0, None))
+    add_legend(figure, entries)
     return chart
 
 

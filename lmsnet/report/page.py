@@ -26,7 +26,14 @@ KINDS = {
 
 def write_report(result: Analysis) -> None:
     (result.folder / FIGURES).mkdir(exist_ok=True)
-    makers = (charts.sweep, curves.learning_curves, curves.running_gain, responses.application, curves.steady_panels)
+    makers = (
+        charts.sweep,
+        curves.learning_curves,
+        curves.against_time,
+        curves.running_gain,
+        responses.application,
+        curves.steady_panels,
+    )
     with matplotlib.style.context(["default", STYLE]):  # whatever a matplotlibrc says
         made = [make(result) for make in (*makers, charts.per_node, charts.cost, graph.network, charts.weights)]
         # matplotlib escapes all text that it writes into an SVG.

@@ -1,12 +1,19 @@
 """What a reader should know besides the tables, in sentences."""
 
+import math
+from collections import Counter
+
 from lmsnet.basics.text import counted
 from lmsnet.data.refusals import REFUSED, describe_refusals
 from lmsnet.results.method_run import FAILURES
 from lmsnet.results.result import Analysis, MethodResult
 from lmsnet.results.summary_types import Summary
 from lmsnet.results.tables import level
+from lmsnet.results.timing import describe_holdup
+from lmsnet_node.faults.kinds import Lie
 from lmsnet_node.graph import label
+
+MOST_NAMED = 5
 
 
 def findings(result: Analysis) -> list[str]:
@@ -16,9 +23,14 @@ def findings(result: Analysis) -> list[str]:
             lines.append(_divergence(method))
         if method.run.remark:
             lines.append(f"{name}: {method.run.remark}")
-        lines += _cut_off(method) + _theory_findings(name, method.summary)
+        lines += _cut_off(method) + _barring(method) + _pace(method) + _theory_findings(name, method.summary)
     if unsettled := [name for name, method in result.items() if method.is_still_falling]:
         lines.append(f"{', '.join(unsettled)}: still converging, so not steady; raise run.rounds or the step size.")
+    if scored := result.first.plan.run.score_nodes:
+        left_out = [str(k) for k in result.first.plan.layout.nodes if k not in scored]
+        few = f"leave out {'node' if len(left_out) == 1 else 'nodes'} {', '.join(left_out)}"
+        cover = few if len(left_out) <= MOST_NAMED else f"cover {counted(len(set(scored)), 'node')}"
+        lines += [f"The methods' figures {cover}, by score_nodes."] * bool(left_out)
     lines += _sensor_findings(result)
     fit = result.first.fit
     has_samples = result.first.main != "predicted" and not result.run_folder.manifest["sweep"]
@@ -37,6 +49,30 @@ def _cut_off(method: MethodResult) -> list[str]:
     return [f"{method.name}: {who} heard nobody, and so learnt alone; check the links."] if named else []
 
 
+def _barring(method: MethodResult) -> list[str]:
+    refused: Counter[int] = Counter()
+    for result in method.run.node_results.values():
+        refused.update({int(sender): math.ceil(count) for sender, count in result.barred.items()})
+    named = [f"{count:,} from {label(sender)}" for sender, count in refused.most_common(MOST_NAMED)]
+    rest = [f"fewer from {counted(len(refused) - MOST_NAMED, 'other')}"] * (len(refused) > MOST_NAMED)
+    per_trial = " in the mean trial" if method.run.trials > 1 else ""
+    return [f"{method.name}: the guard refused messages{per_trial}: {', '.join(named + rest)}."] if named else []
+
+
+def _pace(method: MethodResult) -> list[str]:
+    if holdup := describe_holdup(method.run.waits):
+        can_run_free = not method.plan.method.protocol_class.needs_lockstep
+        return [f"{method.name}: {holdup}" + ('; with schedule = "async" they would not.' if can_run_free else ".")]
+    skipped = {
+        k: 1 - node["rounds"] / method.summary["rounds"]
+        for k, node in method.summary["nodes"].items()
+        if method.plan.method.runs_free and (node["status"], node["boots"]) == ("finished", 1)
+    }
+    named = [f"node {k} {share:.0%}" for k, share in skipped.items() if share >= 0.005]
+    listed = ", ".join(named[:MOST_NAMED]) + ", ..." * (len(named) > MOST_NAMED)
+    return [f"{method.name}: rounds that came too fast were skipped, with their rows: {listed}."] if named else []
+
+
 def _divergence(method: MethodResult) -> str:
     node_results, mu = method.run.node_results, method.plan.method.mu
     failed = sorted(
@@ -47,6 +83,10 @@ def _divergence(method: MethodResult) -> str:
     if node_results[node].boots:
         what += f" ({len(failed)} of {len(node_results)} stopped, first {label(node)} in round {round_})"
     fix = f"lower mu (now {mu})" if mu else "raise forgetting, or lower the penalty"
+    liars = {k for fault in method.plan.faults_of(Lie) if fault.round <= round_ for k in fault.members()}
+    if liars and not method.plan.method.guard:
+        who = " and ".join(map(label, sorted(liars)))
+        return f"{method.name} diverged after {who} began to lie: {what}; guard = true keeps such lies out."
     if method.plan.has_distorting_faults:
         fix += ", or weaken the faults"
     return f"{method.name} diverged: {what}; {fix}."

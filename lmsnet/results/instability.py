@@ -8,7 +8,7 @@ from lmsnet_node.settings import Plan
 
 
 def mark_unstable(plan: Plan, run: MethodRun, fit: BatchFit | None) -> None:
-    for node in run.counted:
+    for node in run.sound:
         if fit and ends_unstable(plan, run.sums.levels([node], STEADY)[0], fit.target_power.max()):
             result = run.node_results[node] = run.node_results[node].with_weights(None)
             result.status, result.reason = "diverged", ENDED_UNSTABLE

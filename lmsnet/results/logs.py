@@ -9,6 +9,7 @@ import numpy as np
 from lmsnet.basics.text import counted
 from lmsnet.results.error_sums import ErrorSums
 from lmsnet.results.method_run import FAILURES, MethodRun, NodeResult
+from lmsnet.results.timing import Timing
 from lmsnet_deploy.folder import FAULTS, Job
 from lmsnet_node.arrays import Array
 from lmsnet_node.memory import from_json
@@ -27,6 +28,7 @@ def read_measured(job: Job, plan: Plan, states: dict[int, str]) -> MethodRun:
     reached = max((files.logged_rounds(boot) for of_member in boots.values() for boot in of_member), default=0)
     sums, node_results, paces = ErrorSums.of(plan, reached), {}, []
     damage: list[str] = []
+    timing = Timing(plan)
     for member, of_member in boots.items():
         restarts = (fault for fault in faults if fault["kind"] == "restart" and member_id(fault["node"]) == member)
         done = 0
@@ -38,12 +40,19 @@ def read_measured(job: Job, plan: Plan, states: dict[int, str]) -> MethodRun:
                 sums.add(member, rows[rows[:, tally.ROUND] >= done])  # after a resume, some rounds come twice
                 done = max(done, int(rows[-1, tally.ROUND]) + 1)
                 pace.add(rows)
+                if boot == of_member[0]:
+                    timing.add_rounds(member, rows[:, tally.ROUND], rows[:, tally.TIME])
+            for path in (files.older_part(boot / files.WAITS), boot / files.WAITS):
+                for event in files.read_records(path):
+                    timing.add_waits(member, {int(k): seconds for k, seconds in event["seconds"].items()})
             paces.append(pace)
         node_results[member] = _node_result(job.member(member), done, states.get(member), damage.append)
     longest = max((pace.rounds for pace in paces), default=0)
     rates = [pace.rounds / pace.seconds for pace in paces if pace.seconds > 0 and pace.rounds > longest / 2]
     remark = "; ".join(damage[:5]).replace(f"{job.root}/", "") + ("." if damage else "")
-    return MethodRun(sums, node_results, faults, rounds_per_s=float(np.median(rates)) if rates else None, remark=remark)
+    run = MethodRun(sums, node_results, faults, rounds_per_s=float(np.median(rates)) if rates else None, remark=remark)
+    run.take_timing(timing)
+    return run
 
 
 class Pace:

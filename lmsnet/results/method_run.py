@@ -1,6 +1,7 @@
 """What one method did: the same shape for a measurement, a simulation and a prediction."""
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lmsnet.results.error_sums import ErrorSums
+from lmsnet.results.timing import Timing, Waits
 from lmsnet_node.arrays import Array
 from lmsnet_node.filters.blend import saved_shares
 from lmsnet_node.graph import NodeId
@@ -27,6 +29,8 @@ class NodeResult:
     dropped: dict[str, int] = field(default_factory=dict)
     blend: dict[str, float] | None = None
     refused_rows: float = 0
+    barred: dict[str, float] = field(default_factory=dict)  # how many messages it refused, by sender
+    waited_for: dict[str, float] = field(default_factory=dict)  # the share of the run's time, by peer
     weights: Array | None = None  # the last; of several trials, their mean
     by_trial: Array | None = None
 
@@ -34,9 +38,14 @@ class NodeResult:
         return replace(self, weights=weights, by_trial=None)
 
     def read_learner(self, learner: Memory, lanes: slice = slice(None)) -> None:
-        """Take from a saved learner how many rows it refused, and how far it leans on each model."""
-        refused = np.asarray(learner.get("refused_rows", 0.0))
-        self.refused_rows = float(refused[lanes].mean() if refused.ndim else refused)
+        """Take from a saved learner what it refused, and how far it leans on each model."""
+
+        def mean(by_lane: Any) -> float:
+            return float(by_lane[lanes].mean() if np.ndim(by_lane) else by_lane)
+
+        self.refused_rows = mean(learner.get("refused_rows", 0.0))
+        counts = learner.get("gate", {}).get("refused", {})
+        self.barred = {str(int(sender)): count for sender, each in counts.items() if (count := mean(each))}
         if "scores" in (blend := learner.get("filter", {})) and "own_counts_from" in blend:
             shares = np.atleast_2d(saved_shares(blend))[lanes][0].tolist()
             self.blend = dict(zip(("shared", "own", "persistence"), shares, strict=False))
@@ -52,6 +61,8 @@ class MethodRun:
     rounds_per_s: float | None = None
     remark: str = ""
     extras: dict[str, Any] = field(default_factory=dict)  # further entries of the summary
+    seconds: Array | None = None  # see Timing
+    scored: Collection[NodeId] | None = None  # the plan's `score_nodes`
 
     @property
     def status(self) -> str:
@@ -64,9 +75,23 @@ class MethodRun:
         return states.pop() if states in ({"not run"}, {"no theory"}, {"unreachable"}) else "stopped"
 
     @property
-    def counted(self) -> list[NodeId]:
-        """The nodes that global figures cover."""
+    def sound(self) -> list[NodeId]:
+        """The nodes that have figures."""
         return [k for k, node_result in self.node_results.items() if k >= 0 and node_result.status not in FAILURES]
+
+    @property
+    def counted(self) -> list[NodeId]:
+        """Those of them that global figures cover."""
+        return [k for k in self.sound if self.scored is None or k in self.scored]
+
+    @property
+    def waits(self) -> Waits:
+        return {k: {int(peer): share for peer, share in r.waited_for.items()} for k, r in self.node_results.items()}
+
+    def take_timing(self, timing: Timing) -> None:
+        self.seconds = timing.seconds()
+        for member, result in self.node_results.items():
+            result.waited_for = timing.waited_for(member)
 
     def merge(self, other: "MethodRun") -> None:
         """Take in another batch of trials."""
@@ -84,17 +109,23 @@ class MethodRun:
                 if ours.by_trial is not None and theirs.by_trial is not None:
                     ours.by_trial = np.concatenate([ours.by_trial, theirs.by_trial])[:KEPT_TRIALS]
                 ours.refused_rows = (1 - share) * ours.refused_rows + share * theirs.refused_rows
+                ours.barred = {
+                    sender: (1 - share) * ours.barred.get(sender, 0) + share * theirs.barred.get(sender, 0)
+                    for sender in ours.barred | theirs.barred
+                }
 
     def write(self, path: Path) -> None:
         """An .npz of plain arrays, with the rest as JSON text in the entry "facts"."""
-        arrays = self.sums.arrays() | ({} if self.moments is None else {"moments": self.moments})
+        arrays = self.sums.arrays() | {
+            name: part for name in ("moments", "seconds") if (part := getattr(self, name)) is not None
+        }
         node_results = {}
         for k, node_result in self.node_results.items():
             node_results[k] = {
                 name: value for name, value in vars(node_result).items() if not isinstance(value, np.ndarray)
             }
             arrays |= {f"{name}:{k}": value for name, value in vars(node_result).items() if name not in node_results[k]}
-        facts = {name: getattr(self, name) for name in ("faults", "trials", "remark", "extras")} | {
+        facts = {name: getattr(self, name) for name in ("faults", "trials", "rounds_per_s", "remark", "extras")} | {
             "fates": node_results
         }
         text = np.frombuffer(json.dumps(facts).encode(), np.uint8)
@@ -111,4 +142,4 @@ class MethodRun:
                 for k, node_result in facts.pop("fates").items()
             }
             sums = ErrorSums(**{key.name: stored[key.name] for key in fields(ErrorSums)})
-            return cls(sums, node_results, moments=stored.get("moments"), **facts)
+            return cls(sums, node_results, moments=stored.get("moments"), seconds=stored.get("seconds"), **facts)

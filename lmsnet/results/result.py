@@ -141,6 +141,7 @@ class Analysis(Mapping[str, MethodResult]):
                 references[same_data] = naive, baselines.batch_fit(plan, recording)
             method = self._methods[entry.name] = MethodResult(entry, runs, main, *references[same_data])
             for run in runs.values():
+                run.scored = plan.run.score_nodes
                 mark_unstable(plan, run, method.fit)
 
     @classmethod

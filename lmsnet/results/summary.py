@@ -7,13 +7,14 @@ from lmsnet.results.baselines import persistence_level
 from lmsnet.results.error_sums import RECALL, STEADY, WHOLE
 from lmsnet.results.method_run import FAILURES, MethodRun
 from lmsnet.results.summary_types import Beside, Levels, MethodSummary, NodeSummary, RunSummary
+from lmsnet.results.timing import holding_up
 from lmsnet_node.assembly import Assembly
-from lmsnet_node.graph import COORDINATOR
+from lmsnet_node.graph import COORDINATOR, as_written
 from lmsnet_node.memory import to_json
 from lmsnet_node.runtime.files import FORMAT
 from lmsnet_node.runtime.tally import STEADY_KEYS
 from lmsnet_node.settings import Plan
-from lmsnet_node.settings.method import is_users
+from lmsnet_node.settings.method import LOCKSTEP, is_users
 
 if TYPE_CHECKING:
     from lmsnet.results.result import Analysis, MethodResult
@@ -40,12 +41,13 @@ def summarise_method(method: "MethodResult", source: str) -> MethodSummary:
     plan, run = method.plan, method.runs[source]
     sums, is_theory = run.sums, source == "predicted"
     _, _, messages, size = (None if is_theory else round(total) for total in sums.counts.sum(axis=0))
-    figures = {k: applications.node_figures(plan, run, method.fit, k) for k in run.counted if not is_theory}
+    figures = {k: applications.node_figures(plan, run, method.fit, k) for k in run.sound if not is_theory}
     nodes = {k: _node(method, run, k, figures.get(k)) for k in run.node_results}
     fit, levels = method.fit, _levels(method, run, run.counted)
     summary: MethodSummary = {
         "status": run.status,
         "protocol": plan.method.protocol,
+        "schedule": plan.method.schedule or LOCKSTEP,
         "filter": plan.method.filter,
         "rounds": max(node_result.round for node_result in run.node_results.values()),
         "trials": run.trials if source == "simulated" else None,
@@ -55,7 +57,7 @@ def summarise_method(method: "MethodResult", source: str) -> MethodSummary:
         "bytes": size,
         "multiplications_per_sample": _multiplications(plan),
         **levels,
-        "application": applications.in_units(list(figures.values())),
+        "application": applications.in_units([figures[k] for k in run.counted if k in figures]),
         "batch": {"mse_db": fit.mse_db, "per_node_mse_db": fit.own_mse_db, "weights": to_json(fit.weights)}
         if fit
         else None,
@@ -63,6 +65,8 @@ def summarise_method(method: "MethodResult", source: str) -> MethodSummary:
         "note": run.remark or None,
         "nodes": {str(k): node for k, node in nodes.items() if k != COORDINATOR},
     }
+    if held_up_by := holding_up(run.waits):
+        summary["held_up_by"] = list(map(as_written, held_up_by))
     if COORDINATOR in nodes:
         summary["coordinator"] = nodes[COORDINATOR]
     others = {other: _beside(method, theirs, levels) for other, theirs in method.runs.items() if other != source}
@@ -103,6 +107,7 @@ def _node(method: "MethodResult", run: MethodRun, node: int, figures: dict[str, 
         "rounds": round(rounds),
         "missed": round(missed),
         "refused_rows": round(result.refused_rows),
+        "refused_messages": round(sum(result.barred.values())),
         **_levels(method, run, [node] if result.status not in FAILURES else []),
         "weights": None if result.weights is None else to_json(result.weights),
     }
@@ -112,6 +117,10 @@ def _node(method: "MethodResult", run: MethodRun, node: int, figures: dict[str, 
         summary["ended_in_round"] = result.round
     if result.reason:
         summary["reason"] = result.reason
+    if barred := {sender: round(count) for sender, count in result.barred.items() if round(count)}:
+        summary["barred"] = barred
+    if result.waited_for:
+        summary["waited_for"] = result.waited_for
     if dropped := {why: count for why, count in result.dropped.items() if count}:
         summary["dropped"] = dropped
     if result.blend and not (is_cut_off and method.plan.revision > 1):

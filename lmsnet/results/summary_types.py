@@ -27,11 +27,14 @@ class NodeSummary(Levels):
     rounds: int
     missed: int
     refused_rows: int
+    refused_messages: int
     weights: Any
     longest_stall_s: NotRequired[float]
     heard_nobody: NotRequired[bool]
     ended_in_round: NotRequired[int]
     reason: NotRequired[str]
+    barred: NotRequired[dict[str, int]]
+    waited_for: NotRequired[dict[str, float]]
     dropped: NotRequired[dict[str, int]]
     blend: NotRequired[dict[str, float]]
     application: NotRequired[dict[str, Any]]
@@ -49,6 +52,7 @@ class Beside(Levels):
 class MethodSummary(Levels):
     status: str
     protocol: str | None
+    schedule: str
     filter: str | None
     rounds: int
     trials: int | None
@@ -62,6 +66,7 @@ class MethodSummary(Levels):
     inputs: list[str]
     note: str | None
     nodes: dict[str, NodeSummary]
+    held_up_by: NotRequired[list[int | str]]
     coordinator: NotRequired[NodeSummary]
     simulated: NotRequired[Beside]
     predicted: NotRequired[Beside]

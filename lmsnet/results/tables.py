@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from lmsnet.results.applications import TITLES
 from lmsnet.results.result import Analysis, MethodResult
 from lmsnet.results.summary_types import Summary
+from lmsnet_node.graph import as_written
 
 ABSENT = "-"
 
@@ -36,6 +37,16 @@ def size(value: float | None) -> str:
 
 def number(value: Any) -> str:
     return ABSENT if value is None else f"{value:.4g}"
+
+
+def _name(member: str) -> str:
+    return str(as_written(int(member)))
+
+
+def waits(shares: dict[str, float]) -> str:
+    """The peer that a member waits for most."""
+    peer = max(shares, key=lambda k: shares[k], default=None)
+    return ABSENT if peer is None else f"{_name(peer)} ({shares[peer]:.0%})"
 
 
 Column = tuple[str, tuple[str, ...], Callable[[Any], str]]  # title, path in the summary, format
@@ -122,6 +133,8 @@ def nodes_table(result: Analysis, method: MethodResult) -> TextTable:
         ("rounds", ("rounds",), count),
         ("missed", ("missed",), count),
         ("refused", ("refused_rows",), lambda rows: count(rows or None)),
+        ("barred", ("barred",), lambda counts: ", ".join(f"{n:,} from {_name(k)}" for k, n in counts.items())),
+        ("waited for", ("waited_for",), waits),
         *_error_columns(result),
         ("persistence dB", ("persistence_mse_db",), level),
         *(

@@ -9,11 +9,14 @@ mode has a small covariance X of a state that starts with the weight errors, and
 lam is the mode's input power, v the noise variance and q the drift's. o marks the weight errors in the state.
 B moves the mean, E picks the error that each node steps from, and G spreads that step's noise. Link noise adds
 rho to the error before a step, and Z to the state.
+
+Under diffusion, a link that works with the chance c has the mean weight c a. Combining estimates whose covariance is
+S then adds, to node k's variance alone, the *scatter*  sum_l c (1 - c) a_kl^2 (S_kk + S_ll - 2 S_kl).
 """
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -32,6 +35,7 @@ class Conditions:
 
     absent: Collection[NodeId]
     link_noise: Array  # [receiver, sender]; the last row and column are the coordinator's
+    link_chance: Array  # the same, that a message gets through
 
 
 class Dynamics(Protocol):
@@ -69,6 +73,8 @@ class Simultaneous(Inputs):
         self.mu, eye = np.full(count, method.effective_mu), np.eye(count)
         D = (1 - self.mu * self.lam)[:, :, None] * eye
         self.rho, self.G, self.E, self.own = np.zeros(count), eye, eye, eye
+        self._decay, self._combines_first = 1 - self.mu * self.lam, protocol == "cta"
+        self._weight_variances: Array | None = None
         if protocol == "center":
             self.mu = self.mu * matrices.shares(plan) * [k not in absent for k in plan.layout.nodes]
             self.B = (1 - self.lam @ self.mu)[:, None, None]
@@ -78,7 +84,11 @@ class Simultaneous(Inputs):
             self._set_up_dlms(plan, absent, r, D)
         else:
             A = eye if protocol == "alone" else matrices.combination(plan, absent)
-            heard_noise = (r * A**2 * (1 - eye)).sum(axis=1)
+            c, theirs = conditions.link_chance[:-1, :-1], A * (1 - eye)
+            A = c * theirs + np.diag(1 - (c * theirs).sum(axis=1))
+            heard_noise = (r * c * theirs**2).sum(axis=1)
+            if (variances := c * (1 - c) * theirs**2).any():
+                self._weight_variances = variances
             if protocol == "cta":
                 self.B, self.E, self.rho, self.Z = D @ A, A, heard_noise, D * heard_noise @ D
             else:
@@ -119,10 +129,23 @@ class Simultaneous(Inputs):
         self.E = self.own = self.G.T
 
     def _drive(self, Y: Array, is_driven: bool = True) -> Array:
-        """G diag(t) G'."""
-        excess = self.lam * (_diagonal(self.E, Y) + is_driven * self.rho)
+        """G diag(t) G', and the scatter."""
+        scatter = self._scatter(Y) if self._combines_first else 0.0
+        excess = self.lam * (_diagonal(self.E, Y) + scatter + is_driven * self.rho)
         t = self.mu**2 * self.lam * (self.kurtosis * excess + self.repeats @ excess + is_driven * self.v)
-        return self.G * t[:, None, :] @ self.G.T
+        drive, decay = self.G * t[:, None, :] @ self.G.T, self._decay
+        if self._weight_variances is None:
+            return drive
+        eye = np.eye(len(self.mu))
+        if self._combines_first:
+            return drive + (decay**2 * scatter)[:, None, :] * eye
+        return drive + self._scatter(decay[:, :, None] * Y * decay[:, None, :] + t[:, None, :] * eye)[:, None, :] * eye
+
+    def _scatter(self, S: Array) -> Any:
+        if self._weight_variances is None:
+            return 0.0
+        own = np.einsum("mii->mi", S)
+        return (self._weight_variances * (own[:, :, None] + own[:, None, :] - 2 * S)).sum(axis=-1)
 
     def _levels(self, Y: Array, X: Array) -> Levels:
         return np.array([self.repeats @ (self.lam * _diagonal(self.own, Y)), self.repeats @ _diagonal(self.own, X)])

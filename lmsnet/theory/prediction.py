@@ -12,7 +12,7 @@ from lmsnet.theory import closed_forms, matrices
 from lmsnet.theory.covariance import Conditions, Dynamics, Levels, dynamics
 from lmsnet.theory.matrices import DIFFUSION, DLMS
 from lmsnet_node.arrays import Array, decibels
-from lmsnet_node.faults.kinds import ProcessFault
+from lmsnet_node.faults.kinds import Delay, Lie, LinkFault, Loss, Noise, ProcessFault, Slow
 from lmsnet_node.graph import NodeId
 from lmsnet_node.settings import Fault, Plan
 from lmsnet_node.settings.run import DEFAULT_RATE_HZ
@@ -83,42 +83,46 @@ def _require_theory(plan: Plan) -> None:
         "the nodes move": plan.layout.motion and method.protocol not in ("alone", "center"),
     }
     for fault in plan.faults:
-        is_about_links = fault.kind in ("cut", "loss", "noise")
-        is_covered = fault.is_a(ProcessFault) or (fault.kind == "noise" and method.protocol != "center")
-        harmless = is_about_links and (not method.co_operates or fault.rate == 0 or fault.var == 0)
+        is_covered = fault.is_a(ProcessFault) or (fault.is_a(Noise) and method.protocol != "center")
+        if not method.runs_free:
+            is_waited_out = fault.is_a(Slow) or (fault.is_a(Delay) and 4 * (fault.ms or 0) < 1000 * plan.run.silence_s)
+            is_covered |= is_waited_out or (fault.is_a(Loss) and method.protocol in DIFFUSION)
+        harmless = fault.is_a(LinkFault, Lie) and (not method.co_operates or fault.rate == 0 or fault.var == 0)
         if not (is_covered or harmless):
-            obstacles[f"there is a {fault.kind} fault"] = True
+            obstacles[f"there is a {fault.kind} fault" + " under async" * method.runs_free] = True
     for obstacle, applies in obstacles.items():
         if applies:
             raise NoTheory(obstacle)
 
 
 def stretches_of(plan: Plan) -> Iterator[tuple[int, int, Conditions]]:
-    """The run, cut wherever a member leaves or returns, or link noise changes."""
+    """The run, cut wherever a member leaves or returns, or a link's noise or loss changes."""
     rounds, count = plan.run.training_rounds or 0, len(plan.layout.nodes)
 
     def end(fault: Fault) -> float:
-        if fault.kind == "noise":
+        if fault.is_a(LinkFault):
             return fault.until or inf
         lasts = fault.lasts_s
-        return inf if lasts is None else fault.round + round(lasts * (plan.run.rate_hz or DEFAULT_RATE_HZ))
+        return inf if lasts is None else fault.round + round(lasts * (plan.rate_hz or DEFAULT_RATE_HZ))
 
     def skips_rounds(fault: Fault) -> bool:
         """A short freeze is waited out, and a node on its own takes up where it left off."""
         is_waited_out = fault.kind == "pause" and (fault.for_s or inf) < plan.run.silence_s
+        is_waited_out &= not plan.method.runs_free
         return fault.lasts_s is None or not (is_waited_out or not plan.method.co_operates)
 
-    faults = [f for f in plan.faults if f.kind == "noise" or (f.is_a(ProcessFault) and skips_rounds(f))]
+    faults = [f for f in plan.faults if f.is_a(Noise, Loss) or (f.is_a(ProcessFault) and skips_rounds(f))]
     cuts = {int(min(at, rounds)) for fault in faults for at in (fault.round, end(fault))}
     for start, stop in pairwise(sorted({0, rounds} | cuts)):
         active = [fault for fault in faults if fault.round <= start < end(fault)]
-        noise = np.zeros((count + 1, count + 1))
-        for fault in (fault for fault in active if fault.kind == "noise"):
+        noise, chance = np.zeros((count + 1, count + 1)), np.ones((count + 1, count + 1))
+        for fault in (fault for fault in active if fault.is_a(LinkFault)):
             covered = np.full(noise.shape, not fault.links)
             for a, b in fault.pairs():
                 covered[b, a], covered[a, b] = True, covered[a, b] or not fault.one_way
             noise += covered * (fault.var or 0.0)
-        yield start, stop, Conditions({f.target for f in active if f.target is not None}, noise)
+            chance *= 1 - covered * (fault.rate or 0.0)
+        yield start, stop, Conditions({f.target for f in active if f.target is not None}, noise, chance)
 
 
 def _by_recursion(plan: Plan) -> Prediction:

@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from lmsnet.engines.monte_carlo import require_bounded_time, simulate_all
-from lmsnet.engines.replay import Replay, read_sessions
+from lmsnet.engines.replay.free_running import FreeReplay
+from lmsnet.engines.replay.lockstep import LockStepReplay
+from lmsnet.engines.replay.sessions import read_sessions
 from lmsnet.experiment.definition import Experiment
 from lmsnet.experiment.study import Study, resolve
 from lmsnet.results.predicted import predicted_run
@@ -178,7 +180,8 @@ def replay(
     for method in chosen:
         entry, plan = method.entry, method.plan
         sessions = [session for node in plan.layout.nodes for session in read_sessions(node, entry.job.member(node))]
-        again = Replay(NetworkAssembly(plan, source.path / CODE), sessions, dict(enumerate(entry.recording())))
+        kind = FreeReplay if plan.method.runs_free else LockStepReplay
+        again = kind(NetworkAssembly(plan, source.path / CODE), sessions, dict(enumerate(entry.recording())))
         runs.append(again.run(method.run))
     folder = source.derive(out, "replay", [method.name for method in chosen])
     for entry, run in zip(folder.entries, runs, strict=True):

@@ -31,6 +31,15 @@ def power(x: Any) -> Any:
     return (x * x.conjugate()).real
 
 
+def larger(a: Any, b: Any) -> Any:
+    """np.maximum, which is slow on single numbers."""
+    return np.maximum(a, b) if type(a) is np.ndarray or type(b) is np.ndarray else a if a > b else b
+
+
+def smaller(a: Any, b: Any) -> Any:
+    return np.minimum(a, b) if type(a) is np.ndarray or type(b) is np.ndarray else a if a < b else b
+
+
 def scale(vector: Array, factor: Any) -> Array:
     """Multiply each trial's vector by that trial's factor."""
     return vector * (factor if vector.ndim == 1 else np.asarray(factor)[..., None])

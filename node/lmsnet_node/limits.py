@@ -11,6 +11,7 @@ NUMBERS_PER_ROUND = 2**24  # taps x samples_per_round
 ROUNDS = 2**46  # of an endless node: two years at a million a second
 EXCHANGES = 4096  # in one round
 SECONDS = 30_000_000  # of a fault, or of a round: about a year
+DELAY_MS = 60_000  # of a link or a slow node
 VIRTUAL_HEARTBEATS = 100_000_000  # in one simulation
 MAGNITUDE = 1e60  # of a variance or a step, and its inverse
 NODE_ROUNDS = 100_000_000

@@ -70,8 +70,8 @@ def test_numbers_arrive_to_the_bit(vector, dtype):
 
 def test_frames_keep_their_layout():
     numbers, notes = np.arange(4.0).tobytes(), np.array([1, 2, -1], "<i8").tobytes()
-    status = [1, 1, 5, 7, 1, 0, 9, 100, 2, 0.5, {"taps": "4"}, np.ones(4).tobytes(), notes, ""]
-    for message, fields in ((DATA, [1, 1, 5, 8, numbers, None]), (STATUS, status)):
+    status = [2, 1, 5, 7, 1, 0, 9, 100, 2, 0.5, {"taps": "4"}, np.ones(4).tobytes(), notes, ""]
+    for message, fields in ((DATA, [2, 1, 5, 8, numbers, None, False, 0, -1]), (STATUS, status)):
         assert WIRE.encode(message) == WIRE.encode(WIRE.decode(msgpack.packb(fields))) == msgpack.packb(fields)
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lmsnet_node.arrays import Array, Shape
-from lmsnet_node.faults.kinds import Loss, Noise
+from lmsnet_node.faults.kinds import Kind, Loss, Noise
 from lmsnet_node.graph import NodeId
 from lmsnet_node.streams import Seeds, Stream
 
@@ -28,6 +28,7 @@ class Channel:
         seeds: Seeds,
         stride: int,
         shape: Shape,
+        kinds: tuple[type[Kind], ...] = (Loss, Noise),
     ) -> None:
         """`senders` is (links, receivers), `stride` the steps of a round, and `shape` that of the leading axes."""
         self._seeds, self._stride, self._shape = seeds, stride, (len(senders), *shape)
@@ -36,7 +37,7 @@ class Channel:
         # For each link, a fault's place among those that cover it, or else -1.
         places = np.where(covered, covered.cumsum(axis=0) - 1, -1).tolist()
         self._faults = [
-            (f, at) for f, at in zip(faults, places, strict=True) if f.is_a(Loss, Noise) and max(at, default=-1) >= 0
+            (f, at) for f, at in zip(faults, places, strict=True) if f.is_a(*kinds) and max(at, default=-1) >= 0
         ]
         self._streams: dict[tuple[int, int], Stream] = {}
 
@@ -45,16 +46,18 @@ class Channel:
 
     def carry(self, vectors: Array | None, round_: int, exchange: int) -> tuple[Array | None, Array | None]:
         """The vectors as they are heard, and (links, ..., 1): which get through, unless all do."""
+        for number, (fault, _) in enumerate(self._faults):
+            if vectors is not None and fault.is_a(Noise) and fault.is_active(round_):
+                vectors = vectors + self._stream(number, exchange, vectors)[round_].reshape(vectors.shape)
+        return vectors, self.passes(round_, exchange)
+
+    def passes(self, round_: int, exchange: int) -> Array | None:
         passed = None
         for number, (fault, _) in enumerate(self._faults):
-            if not fault.is_active(round_):
-                continue
-            if fault.is_a(Loss):
+            if fault.is_a(Loss) and fault.is_active(round_):
                 is_kept = self._stream(number, exchange, None)[2 * round_ + exchange % 2].reshape(*self._shape, 1)
                 passed = is_kept if passed is None else passed & is_kept
-            elif vectors is not None:
-                vectors = vectors + self._stream(number, exchange, vectors)[round_].reshape(vectors.shape)
-        return vectors, passed
+        return passed
 
     def _stream(self, number: int, exchange: int, vectors: Array | None) -> Stream:
         """Of all links side by side: whether a message gets through, or the noise on `vectors`."""

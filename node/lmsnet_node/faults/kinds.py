@@ -36,7 +36,7 @@ class Pause(ProcessFault):
 class LinkFault(Kind):
     """The receiver applies it, from the seed, so that it can be repeated."""
 
-    may_have = ("links", "until", "one_way")
+    may_have: tuple[str, ...] = ("links", "until", "one_way")
 
 
 class Cut(LinkFault):
@@ -55,6 +55,24 @@ class Noise(LinkFault):
     """Gaussian noise of variance `var` is added to each estimate that passes."""
 
     needs, distorts = ("var",), True
+
+
+class Delay(LinkFault):
+    """Each message comes `ms` late, give or take up to `jitter_ms`."""
+
+    needs, may_have, plays_out_in_seconds = ("ms",), (*LinkFault.may_have, "jitter_ms"), True
+
+
+class Slow(Kind):
+    """A round takes the node at least `ms`."""
+
+    needs, may_have, plays_out_in_seconds = ("node", "ms"), ("until",), True
+
+
+class Lie(Kind):
+    """The node sends something other than its estimate; see lies.py."""
+
+    needs, may_have, distorts = ("node",), ("until", "value", "drift"), True
 
 
 class SensorFault(Kind):
@@ -100,7 +118,7 @@ class Noisy(SensorFault):
 
 
 KINDS: dict[str, type[Kind]] = {
-    kind.__name__.lower(): kind for kind in (Kill, Pause, Cut, Loss, Noise, Stuck, Spike, Noisy)
+    kind.__name__.lower(): kind for kind in (Kill, Pause, Cut, Loss, Noise, Delay, Slow, Lie, Stuck, Spike, Noisy)
 }
 
 

@@ -54,6 +54,10 @@ class Filter(Checkpointed):
         """The weights that any node's state stands for, in the filter's own units."""
         return self.weights(state)
 
+    def in_own_units(self, u: Array, d: Any) -> tuple[Array, Any]:
+        """Samples as `as_estimate` predicts them."""
+        return u, d
+
     def idle(self, state: Array, steps: Any) -> Array:
         """Let time steps pass that had no sample. `steps` is a number, or (...)."""
         return state

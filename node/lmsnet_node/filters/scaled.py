@@ -28,9 +28,12 @@ class Scaled(Wrapper):
         return self._on_z_scores(self.inner.adapt_many, w, u, d)
 
     def _on_z_scores(self, adapt: Callable[..., tuple[Array, Any]], w: Array, u: Array, d: Any) -> tuple[Array, Any]:
+        w, errors = adapt(w, *self.in_own_units(u, d))
+        return w, errors * self._target[1]
+
+    def in_own_units(self, u: Array, d: Any) -> tuple[Array, Any]:
         (u_offset, u_spread), (d_offset, d_spread) = self._inputs, self._target
-        w, errors = adapt(w, (u - u_offset) / u_spread, (d - d_offset) / d_spread)
-        return w, errors * d_spread
+        return (u - u_offset) / u_spread, (d - d_offset) / d_spread
 
     def weights(self, state: Array) -> Array:
         (u_offset, u_spread), (d_offset, d_spread) = self._inputs, self._target

@@ -16,9 +16,10 @@ from lmsnet_node.protocols.participant import RoundDone
 
 @dataclass
 class Event:
-    """In events.jsonl it is its `name` and its fields."""
+    """In its log it is its `name` and its fields."""
 
     name: ClassVar[str]
+    log: ClassVar[str] = "events"  # those that come often have logs of their own
     round: int
 
 
@@ -50,7 +51,7 @@ class Joined(Event):
 
 
 @dataclass
-class JoinedLockStep(Joined):
+class JoinedOnGraph(Joined):
     """With all that replay needs to go on from here."""
 
     boot: int
@@ -73,6 +74,35 @@ class Hearing(Event):
 @dataclass
 class HearingMidRound(Hearing):
     exchange: int
+
+
+@dataclass
+class Combined(Event):
+    """From here on, each round of a node that runs free uses such messages, and is followed by `skips` idle ones."""
+
+    name, log = "combined", "mail"
+    messages: dict[NodeId, tuple[int, int, int]]  # the sender's boot, by how many rounds it was behind, and the lag
+    skips: int
+
+
+@dataclass
+class Waited(Event):
+    name, log = "waited", "waits"
+    seconds: dict[NodeId, float]  # by the peer that came last
+    span_s: float  # in which that was
+
+
+@dataclass
+class Barred(Event):
+    name = "barred"
+    peer: NodeId
+    why: str
+
+
+@dataclass
+class LetBack(Event):
+    name = "let back"
+    peer: NodeId
 
 
 @dataclass
@@ -100,6 +130,7 @@ class Snapshot(NamedTuple):
     round: int  # the next one
     weights: Array | None  # None if nothing has been learnt or heard
     memory: Memory
+    is_spoilt: bool = False  # and so not to be saved
 
 
 Envelope = tuple[Sequence[NodeId], Message]

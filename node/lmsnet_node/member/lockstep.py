@@ -2,9 +2,8 @@
 
 - When nothing fails, the numbers equal the textbook recursion, whatever the order of arrival.
 - A node waits for a neighbour only while that one is alive and behind, so waiting cannot form a cycle.
-- There is no global barrier: a node greets until all neighbours answer, or `start_timeout_s` passes.
-- A restarted node listens first, then joins at its lowest live neighbour's round with the mean of their shared
-  states. A node that all its neighbours have left behind rejoins likewise. Otherwise no node jumps ahead.
+- A restarted node joins at its lowest live neighbour's round. A node that all its neighbours have left behind
+  rejoins likewise. Otherwise no node jumps ahead.
 - A node with no sample still combines and relays.
 - What replay needs and cannot derive is an event, which is written before the next message is sent.
 """
@@ -14,7 +13,8 @@ from math import inf
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import COORDINATOR, NodeId
-from lmsnet_node.member.events import GaveUpOn, Hearing, HearingMidRound, JoinedLockStep, LeftBehind
+from lmsnet_node.member.events import Hearing, HearingMidRound, LeftBehind
+from lmsnet_node.member.joining import Joining
 from lmsnet_node.member.messages import Payload, Status
 from lmsnet_node.member.peers import Peer
 from lmsnet_node.member.position import ENDLESS, FINISHED, GREETING, RUNNING
@@ -29,14 +29,16 @@ class LockStep:
         self._rounds, self._participant, self._timetable = rounds, rounds.participant, rounds.timetable
         self._membership = membership = rounds.membership
         self._own, self._peers, self._output = membership.position, membership.peers, membership.output
+        self._joining = Joining(membership, self._participant)
         self._window = LONGEST_LAG * plan.steps_per_round
         self._expected: Sequence[NodeId] | None = None  # in the present exchange, if one is under way
         self._awaited: set[NodeId] = set()  # those of them that may still send
+        self._last_awaited = membership.id
         self._began_at = now
         self._heard_boots: dict[NodeId, int] = {}
         self._notes: tuple[int, ...] = ()  # the protocol's gossip, which has spread by the round `_settled_after`
         self._diameter, self._settled_after = plan.layout.diameter, -1
-        self._joins_at = self._joined_at = inf
+        self._joined_at = inf
         self._is_catching_up = self._was_outrun = False
         # A coordinator with no count of its own has nothing to do while no sensor runs.
         self._only_serves = plan.follows_longest and membership.id == COORDINATOR
@@ -55,7 +57,9 @@ class LockStep:
         if step > peer.step:
             peer.step = step
         if lead >= 0:
-            self._awaited.discard(peer.id)
+            if peer.id in self._awaited:
+                self._awaited.remove(peer.id)
+                self._last_awaited = peer.id
             if lead > self._window and not self._is_catching_up:
                 self._membership.review_soon()
 
@@ -69,13 +73,11 @@ class LockStep:
         return False
 
     def on_status(self, peer: Peer, status: Status, now: float) -> None:
-        self._participant.neighbourhood.learn(peer.id, status.facts)
+        self._joining.on_status(peer, status)
         if self._participant.protocol.hear_gossip(status.notes) or peer.step > self._own.step + self._window:
             self._membership.review_soon()
         if peer.step >= self._own.step:
             self._awaited.discard(peer.id)
-        if self._own.phase is GREETING and peer.hears_us and status.offer is not None:
-            peer.offer = status.offer
 
     # A review.
 
@@ -86,18 +88,22 @@ class LockStep:
         return True
 
     def extras(self, peer: Peer) -> tuple[Array | None, tuple[int, ...]]:
-        has_offer = peer.alive and peer.phase is GREETING and self._own.phase is not GREETING and self._own.round
-        return (self._participant.learner.state if has_offer else None), self._notes
+        return self._joining.offer_to(peer), self._notes
+
+    def wind_up(self) -> None:
+        pass
 
     def reconsider(self, now: float) -> float:
         own = self._own
-        self._awaited = {k for k in self._awaited if self._peers[k].is_running}
+        for k in [k for k in self._awaited if not self._peers[k].is_running]:
+            self._awaited.remove(k)
+            self._last_awaited = k
         if own.phase is not RUNNING or own.round >= own.training_rounds:
             return inf
         if self._must_rejoin(now):
             self._output.events.append(LeftBehind(own.round))
             own.fall_behind()
-            self._expected, self._awaited, self._joins_at = None, set(), inf
+            self._expected, self._awaited = None, set()
             self._membership.greet_anew(now)
             return inf
         silent = frozenset(k for k, p in self._peers.items() if not p.alive or (own.round and p.phase is GREETING))
@@ -139,12 +145,13 @@ class LockStep:
             return self._greet(now)
         if own.round >= own.training_rounds:
             return self._rounds.after_training(self, now)
-        if own.round == 0 and any(p.alive and p.phase is GREETING for p in self._peers.values()):
-            return inf  # it is waiting for a neighbour of its own
+        if own.round == 0 and self._joining.holds_back_round_0():
+            return inf
         if self._only_serves and not any(p.is_running or p.phase is FINISHED for p in self._peers.values()):
             return inf
-        if now < (due := self._timetable.due(own.round)):
+        if now < (due := self._timetable.ready_at(own.round)):
             return due
+        self._timetable.begin(own.round, now)
         self._began_at = now
         self._participant.begin(own.round, self._rounds.source.take(own.round))
         self._go_on(now)
@@ -154,13 +161,13 @@ class LockStep:
         """Opens the next exchange, or else ends the round."""
         own, participant = self._own, self._participant
         if participant.share is None:
-            self._expected, woke_at = None, self._membership.woke_at  # its own downtime is no wait for others
-            since = self._began_at if self._began_at > woke_at else woke_at
-            self._rounds.end(participant.end(now, self._timetable.waited(own.round, since, now)))
+            self._expected, ran_since = None, self._membership.ran_since  # its own downtime is no wait for others
+            since = self._began_at if self._began_at > ran_since else ran_since
+            self._rounds.end(participant.end(now, self._timetable.waited(own.round, since, now)), self._last_awaited)
             return
         step, (sends, self._expected), peers = own.next_exchange(), participant.sends(), self._peers
         for to, vector, side in sends:
-            self._membership.send(to, vector, side)
+            self._membership.send(to, vector, side, participant.overshoots)
         if own.round <= self._settled_after:  # while gossip spreads, a neighbour may await what is not coming
             self._membership.announce(peers.values())
         for k in self._expected:
@@ -181,19 +188,12 @@ class LockStep:
     # Joining.
 
     def _greet(self, now: float) -> float:
-        """Start once all neighbours have answered. Join those under way, if any, after a short listen."""
-        membership, peers = self._membership, self._peers.values()
-        under_way = [p for p in peers if p.alive and p.phase is not GREETING and p.step >= self._own.stride]
-        if any(p.offer is not None for p in under_way):
-            self._joins_at = min(self._joins_at, now + membership.beat_s)
-        elif under_way:
-            self._joins_at = min(self._joins_at, now + membership.timeout_s)  # they may not hear us at all
-        deadline = min(self._joins_at, membership.gives_up_at)
-        have_answered = all(p.hears_us for p in peers) and all(p.offer is not None for p in under_way)
-        if not have_answered and now < deadline:
-            return deadline
-        self._join(self._round_to_join(under_way), now)
-        self._is_catching_up = bool(under_way)
+        if now < (until := self._joining.listens_until(now)):
+            return until
+        under_way = self._joining.under_way()
+        self._joining.join(self._round_to_join(under_way))
+        self._timetable.admit(self._own.round, now)
+        self._joined_at, self._heard_boots, self._is_catching_up = now, {}, bool(under_way)
         return now
 
     def _round_to_join(self, under_way: list[Peer]) -> int:
@@ -203,16 +203,3 @@ class LockStep:
         steps = [step for step in steps if step > max(steps) - self._window] if self._was_outrun else steps
         lowest = min(min(steps) // own.stride, own.rounds)
         return max(lowest, own.round) if own.has_learnt else lowest  # no round is done twice
-
-    def _join(self, round_: int, now: float) -> None:
-        participant, peers = self._participant, self._peers.values()
-        if offers := [p.offer for p in peers if p.alive and p.offer is not None]:
-            participant.learner.join(offers)
-        if absent := [p.id for p in peers if not p.alive]:
-            self._output.events.append(GaveUpOn(round_, absent))
-        self._own.join(round_)
-        self._joined_at, self._heard_boots = now, {}
-        participant.restart()
-        self._timetable.admit(round_, now)
-        self._output.events.append(JoinedLockStep(round_, self._own.boot, participant.save() if round_ else None))
-        self._membership.announce(peers)

@@ -4,8 +4,12 @@ from collections import Counter
 from math import inf
 
 from lmsnet_node.arrays import Array
+from lmsnet_node.faults.channel import Channel
+from lmsnet_node.faults.delays import Delays
 from lmsnet_node.graph import NodeId
+from lmsnet_node.member.delay_line import DelayLine
 from lmsnet_node.member.events import Output, Poll, Snapshot
+from lmsnet_node.member.free_running import FreeRunning
 from lmsnet_node.member.lockstep import LockStep
 from lmsnet_node.member.membership import Membership
 from lmsnet_node.member.messages import Message, Payload
@@ -26,28 +30,59 @@ class Member:
     """
 
     def __init__(
-        self, plan: Plan, id_: NodeId, boot: int, participant: Participant, source: Source, now: float
+        self,
+        plan: Plan,
+        id_: NodeId,
+        boot: int,
+        participant: Participant,
+        source: Source,
+        now: float,
+        delays: Delays,
+        losses: Channel | None,
     ) -> None:
+        """`losses` are for a member that runs free; otherwise the participant applies them."""
         self.id, self.position, self.learner = id_, Position(plan, boot), participant.learner
         self._output = Output()
         self._membership = Membership(plan, id_, self.position, self._output, self.learner.state.shape, now)
-        self._rounds = Rounds(plan, self._membership, participant, source)
-        self._schedule: Schedule = (TokenRing if plan.reach is Reach.RING else LockStep)(plan, self._rounds, now)
+        self._rounds = rounds = Rounds(plan, self._membership, participant, source)
+        self._delay_line, self._runs_free = DelayLine(delays) if delays else None, plan.method.runs_free
+        self._schedule: Schedule
+        if self._runs_free:
+            self._schedule = FreeRunning(rounds, losses, delays)
+        else:
+            self._schedule = (TokenRing if plan.reach is Reach.RING else LockStep)(plan, rounds, now)
 
     def receive(self, message: Message, now: float) -> None:
-        """Raises BadInput if a peer disagrees with a member that has not learnt anything yet."""
+        """Raises BadInput if a peer disagrees with a member that has not learnt anything yet, as `poll` may."""
+        # Mailboxes delay their own, so that they can overtake each other, and differently in each trial.
+        is_prompt = self._delay_line is None or (self._runs_free and isinstance(message, Payload))
+        if is_prompt or not (self._delay_line and self._delay_line.holds(message, self.position.round, now)):
+            self._deliver(message, now)
+
+    def _deliver(self, message: Message, now: float) -> None:
         if isinstance(message, Payload):
             if peer := self._membership.on_payload(message, now):
                 self._schedule.on_payload(peer, message, now)
         elif peer := self._membership.on_status(message, now):
             self._schedule.on_status(peer, message, now)
 
+    def was_frozen(self, until: float) -> None:
+        """For a moment too short for the member to notice. It will not blame its peers for that time."""
+        self._membership.ran_since = until
+
+    def wind_up(self) -> None:
+        """The driver wants to stop between two rounds."""
+        self._schedule.wind_up()
+
     def link_changed(self, peer: NodeId, is_open: bool) -> None:
         self._membership.on_link_changed(peer, is_open)
 
     def poll(self, now: float) -> Poll:
         """Makes what progress is possible, at most one round. Raises Diverged."""
-        membership = self._membership
+        membership, delay_line = self._membership, self._delay_line
+        if delay_line is not None:
+            for message in delay_line.released(now):
+                self._deliver(message, now)
         if now >= membership.review_at:
             membership.review(self._schedule, now)
             if now < membership.quiet_until:
@@ -56,7 +91,9 @@ class Member:
         if membership.review_at == -inf:
             membership.review(self._schedule, now)
             due_at = now
-        return self._output.take(due_at, membership.review_at)
+        return self._output.take(
+            due_at if delay_line is None else min(due_at, delay_line.next_at), membership.review_at
+        )
 
     def last_words(self) -> Poll:
         """What is left to record and to send after an exception."""
@@ -68,9 +105,7 @@ class Member:
 
     def resume(self, round_: int, memory: Memory, weights: Array | None = None) -> None:
         """Starts from a saved model, or with `weights` in its place. Running peers will still override both."""
-        self._rounds.resume(round_, memory)
-        if weights is not None:
-            self.learner.state = self.learner.filter.state_for(weights)
+        self._rounds.resume(round_, memory, weights)
 
     def lists(self, peer: NodeId) -> bool:
         return peer in self._membership.peers
@@ -82,4 +117,4 @@ class Member:
     @property
     def dropped(self) -> Counter[str]:
         """Messages that were of no use, by the reason."""
-        return self._membership.dropped + Counter(misshapen=self._rounds.participant.misshapen)
+        return self._membership.dropped + Counter(misshapen=self._rounds.participant.reception.misshapen)

@@ -9,7 +9,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from math import inf
-from typing import Protocol
+from typing import Any, Protocol
 
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array, Shape
@@ -51,7 +51,8 @@ class Membership:
         self.review_at = now  # -inf is at once, even if the present poll has had its review
         self.gives_up_at = now + plan.run.start_timeout_s  # on peers that have not answered
         self.woke_at = -inf  # from its last freeze
-        self.quiet_until = -inf  # after that, it only reads its backlog
+        self.ran_since = -inf  # the same for freezes however short
+        self.quiet_until = -inf  # after a long one, it only reads its backlog
         self._ignores_closing_until = -inf
         self._reviewed_at = self._beat_at = now
         self._step_at_beat = position.step
@@ -70,9 +71,9 @@ class Membership:
             peer.owed_status = True
         self.review_soon()
 
-    def send(self, to: Sequence[NodeId], vector: Array | None, side: Array | None = None) -> None:
-        """It is sent again whenever a peer may have missed it."""
-        payload = Payload(self.id, self.position.boot, self.position.step, vector, side)
+    def send(self, to: Sequence[NodeId], *content: Any) -> None:
+        """`content` is a Payload's, from its vector on. It is sent again whenever a peer may have missed it."""
+        payload = Payload(self.id, self.position.boot, self.position.step, *content)
         self.output.sends.append((to, payload))
         for peer in to:
             self.peers[peer].last_sent = payload
@@ -201,7 +202,7 @@ class Membership:
             if peer.alive:
                 peer.heard_at = now
         self.gives_up_at += now - self._reviewed_at
-        self.woke_at = now
+        self.woke_at = self.ran_since = now
         if now - self._reviewed_at > self.timeout_s:
             # They have gone on without us. Read the backlog before speaking, or they would wait again.
             self.quiet_until = now + self.beat_s / 2

@@ -1,6 +1,6 @@
 """What members send to each other."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -18,6 +18,10 @@ class Payload(Struct, gc=False):
     step: int  # round * steps_per_round + exchange
     vector: Array | None  # estimates, which link noise disturbs
     side: Array | None = None  # anything else
+    overshoots: Any = False  # the guard's verdict on the sender's own steps; in the simulator, maybe one for each trial
+    # Only if nodes run free:
+    count: int = 0  # how many rounds this boot has done before
+    echo: Any = -1  # the highest `count` that it has had from the receiver
 
 
 class Status(NamedTuple):

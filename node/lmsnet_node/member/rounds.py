@@ -1,14 +1,21 @@
 """What every schedule is, and what they share: ending a round, snapshots, recall, and leaving."""
 
+from collections.abc import Mapping
 from math import inf
 from typing import Protocol
 
-from lmsnet_node.member.events import Snapshot
+from lmsnet_node.arrays import Array
+from lmsnet_node.faults.kinds import Slow
+from lmsnet_node.graph import NodeId
+from lmsnet_node.guard.bars import LinkGate
+from lmsnet_node.guard.vetting import Vetting
+from lmsnet_node.member.events import Barred, LetBack, Snapshot, Warned
 from lmsnet_node.member.membership import Membership, Watcher
 from lmsnet_node.member.messages import Payload, Status
 from lmsnet_node.member.peers import Peer
 from lmsnet_node.member.position import ENDLESS, FINISHED
 from lmsnet_node.member.timetable import Timetable
+from lmsnet_node.member.waits import NOTICED_S, Waits
 from lmsnet_node.memory import Checkpointed, Memory
 from lmsnet_node.protocols.base import Reach
 from lmsnet_node.protocols.participant import Participant, RoundDone
@@ -28,33 +35,65 @@ class Schedule(Watcher, Protocol):
     def work(self, now: float) -> float:
         """Make what progress is possible, at most one round, and say when there will be more to do."""
 
+    def wind_up(self) -> None:
+        """The driver wants to stop between two rounds."""
+
 
 class Rounds:
     def __init__(self, plan: Plan, membership: Membership, participant: Participant, source: Source) -> None:
         self.membership, self.participant, self.source = membership, participant, source
         self._position, self._output = membership.position, membership.output
-        is_ring = plan.reach is Reach.RING
-        self.timetable = Timetable(plan.run.rate_hz, startup_rounds=2 if is_ring else plan.layout.diameter + 1)
-        self._saved: Checkpointed = participant.learner if is_ring else participant
+        is_ring, learner = plan.reach is Reach.RING, participant.learner
+        startup_rounds = 2 if is_ring else plan.layout.diameter + 1
+        self.timetable = Timetable(plan.rate_hz, startup_rounds, plan.faults_of(Slow, membership.id))
+        self._saved: Checkpointed = learner if is_ring else participant
         self._wants_snapshot = False
+        self._waits = Waits(self._output)
+        self._vetting = Vetting(plan.run.samples_per_round) if plan.method.guard and learner.state.ndim == 1 else None
+        self._barred: Mapping[NodeId, str] = {}
+        self._has_overshot = False
 
-    def end(self, done: RoundDone, keeps_step: bool = False) -> None:
+    def end(self, done: RoundDone, awaited: NodeId | None = None, keeps_step: bool = False) -> None:
+        """`awaited` is the peer that came last."""
         self._output.rounds.append(done)
         self._position.end_round(keeps_step)
+        if done.wait_s > NOTICED_S and awaited in self.membership.peers:
+            self._waits.add(awaited, done.wait_s, done.round, done.time_s)
+        if self._vetting:
+            self._vetting.add(done.samples)
+            if gate := self.participant.learner.gate:
+                self._tell_verdicts(gate, done.round)
         if self._wants_snapshot:
             self._output.snapshot = self.snapshot()
+
+    def _tell_verdicts(self, gate: LinkGate, round_: int) -> None:
+        events = self._output.events
+        if (barred := gate.bars.reasons) is not self._barred:
+            events += [LetBack(round_, k) for k in self._barred if k not in barred]
+            events += [Barred(round_, k, why) for k, why in barred.items() if k not in self._barred]
+            self._barred = barred
+        if not self._has_overshot and gate.overshoots:
+            self._has_overshot = True
+            events.append(Warned(round_, "this node's step is far too large, so its neighbours may bar it; lower mu"))
 
     def snapshot(self) -> Snapshot | None:
         self._wants_snapshot = self._position.is_mid_round
         if self._wants_snapshot:
             return None
         of_source = {SOURCE: self.source.save()} if isinstance(self.source, Checkpointed) else {}
-        return Snapshot(self._position.round, self.participant.learner.model, self._saved.save() | of_source)
+        weights = self.participant.learner.model
+        is_spoilt = self._vetting is not None and self._vetting.is_spoilt(weights)
+        return Snapshot(self._position.round, weights, self._saved.save() | of_source, is_spoilt)
 
-    def resume(self, round_: int, memory: Memory) -> None:
+    def resume(self, round_: int, memory: Memory, weights: Array | None) -> None:
+        learner = self.participant.learner
         self._saved.load(memory)
         if isinstance(self.source, Checkpointed) and SOURCE in memory:
             self.source.load(memory[SOURCE])
+        if weights is not None:
+            learner.state = learner.filter.state_for(weights)
+        if self._vetting:
+            self._vetting.best = learner.model
         self._position.seek(round_)
 
     def after_training(self, schedule: Schedule, now: float) -> float:

@@ -7,6 +7,7 @@
 
 from collections.abc import Iterable
 from math import inf
+from typing import Any
 
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array
@@ -40,7 +41,7 @@ class TokenRing:
         if payload.side is not None or vector is None or vector.shape != self._participant.learner.state.shape:
             self._membership.dropped["misshapen"] += 1
             return
-        self._chosen_at, token = now, Token(peer.id, payload.step // own.stride, vector)
+        self._chosen_at, token = now, Token(peer.id, payload.step // own.stride, vector, payload.overshoots)
         lap = min(token.lap + (peer.id > self._id), own.training_rounds - 1)
         if lap >= own.round:
             self._tokens.setdefault(lap, token)
@@ -69,6 +70,9 @@ class TokenRing:
     def misses(self, peer: Peer) -> bool:
         return peer.id in self._search.watched or peer.closed
 
+    def wind_up(self) -> None:
+        pass
+
     def reconsider(self, now: float) -> float:
         is_starting = max(self._front, self._own.round if self._own.has_learnt else 0) <= 1
         successor, look_again_at = self._search.look(is_starting, now)
@@ -86,7 +90,7 @@ class TokenRing:
             output.events.append(SuccessorChosen(own.round, successor))
         if successor in self._peers:
             last_lap = min(own.round, own.training_rounds) - 1
-            offer = Payload(self._id, own.boot, last_lap * own.stride, self._participant.learner.state)
+            offer = Payload(self._id, own.boot, last_lap * own.stride, *self._token())
             self._peers[successor].last_sent = offer
             output.sends.append(((successor,), offer))
 
@@ -111,9 +115,10 @@ class TokenRing:
             return inf
         if lap > own.round or not own.has_learnt:
             self._timetable.admit(lap, now)
-        if now < (due := self._timetable.due(lap)):
+        if now < (due := self._timetable.ready_at(lap)):
             return due
-        since = max(self._idle_since, due, membership.woke_at) if own.has_learnt else now
+        self._timetable.begin(lap, now)
+        since = max(self._idle_since, due, membership.ran_since) if own.has_learnt else now
         self._visit(lap, self._timetable.waited(lap, since, now), now)
         needs_no_token = self._successor == self._id or own.round >= own.training_rounds or own.round < self._front
         return now if self._tokens or needs_no_token else inf
@@ -128,5 +133,8 @@ class TokenRing:
         if participant.visit(lap, self._rounds.source.take(lap), token, is_joining, self._successor != self._id):
             self._membership.output.events.append(Joined(lap))
         if self._successor in self._peers:
-            self._membership.send((self._successor,), participant.learner.state)
-        self._rounds.end(participant.end(now, wait_s), keeps_step=True)
+            self._membership.send((self._successor,), *self._token())
+        self._rounds.end(participant.end(now, wait_s), token.sender if token else self._id, keeps_step=True)
+
+    def _token(self) -> tuple[Array, None, Any]:
+        return self._participant.told_state(), None, self._participant.overshoots

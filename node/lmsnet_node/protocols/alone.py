@@ -8,6 +8,7 @@ class Alone(Protocol):
     """w = step(w)."""
 
     reach, most_exchanges, default_rule, carries_moments = Reach.NOBODY, 0, None, True
+    needs_lockstep = None
 
     def round(self, node: NodeView) -> Round:
         yield from ()

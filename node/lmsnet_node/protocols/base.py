@@ -39,6 +39,7 @@ class Protocol:
     observes_its_step = False  # it shares `node.observe()`, which learnt rules need
     carries_moments = False  # it only averages states or passes them on, so they need not be weight vectors
     needs_whole_graph = False  # and one that stays as it is
+    needs_lockstep: str | None = "it is written for messages of one and the same round"  # why; None allows `async`
     is_replayable = True  # nothing but the messages that it hears depends on timing
 
     def start(self, node: NodeView) -> None:

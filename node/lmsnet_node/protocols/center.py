@@ -14,6 +14,7 @@ class CenterSensor(Protocol):
 
     reach, most_exchanges, carries_moments, is_replayable = Reach.COORDINATOR, 2, True, False
     default_rule, only_rules = "uniform", ("uniform", "relative-variance")
+    needs_lockstep = "the coordinator fuses the samples of one round, and the sensors wait for its reply"
 
     def round(self, node: NodeView) -> Round:
         yield Share(side=pack_samples(node.u, node.d), expects=False)

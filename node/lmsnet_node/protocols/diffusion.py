@@ -8,7 +8,7 @@ from lmsnet_node.protocols.node_view import NodeView
 class AdaptThenCombine(Protocol):
     """psi_k = step(w_k);  w_k = sum_l a_kl psi_l."""
 
-    most_exchanges, carries_moments, observes_its_step = 1, True, True
+    most_exchanges, carries_moments, observes_its_step, needs_lockstep = 1, True, True, None
 
     def round(self, node: NodeView) -> Round:
         psi = node.adapt(node.w)
@@ -19,7 +19,7 @@ class AdaptThenCombine(Protocol):
 class CombineThenAdapt(Protocol):
     """w_k = step(sum_l a_kl w_l)."""
 
-    most_exchanges, carries_moments = 1, True
+    most_exchanges, carries_moments, needs_lockstep = 1, True, None
 
     def round(self, node: NodeView) -> Round:
         if len(node.d) <= 1:

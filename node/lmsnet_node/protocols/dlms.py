@@ -19,11 +19,13 @@ from lmsnet_node.protocols.node_view import NodeView
 if TYPE_CHECKING:
     from lmsnet_node.settings import Plan
 
+MULTIPLIERS_CANCEL = "its multipliers cancel only if both ends of a link use the same round's"
+
 
 class BridgeFree(Protocol):
     """gap = w_k - w_l;  y_kl = (y_kl - y_lk) / 2 + gap;  w_k = step(w_k) - pull sum_l (y_kl + gap)."""
 
-    most_exchanges, default_rule = 1, None
+    most_exchanges, default_rule, needs_lockstep = 1, None, MULTIPLIERS_CANCEL
 
     def __init__(self, plan: "Plan") -> None:
         self.method, layout = plan.method, plan.layout
@@ -48,6 +50,7 @@ class Bridged(Protocol):
     """
 
     most_exchanges, default_rule, needs_whole_graph, is_replayable = 2, None, True, False
+    needs_lockstep = MULTIPLIERS_CANCEL
 
     def __init__(self, plan: "Plan", bridges: list[int]) -> None:
         self.pull, self.graph, self.planned = plan.method.pull(plan.layout.largest_degree), plan.layout.graph, bridges

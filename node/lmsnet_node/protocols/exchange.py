@@ -24,6 +24,11 @@ class Share(Struct, gc=False):
     to: Any = True
     expects: Any = True
 
+    @property
+    def estimate(self) -> Any:
+        """The part that the guard judges, and that a lie replaces."""
+        return self.per_link if self.value is None else self.value
+
 
 class Heard(Struct, gc=False):
     """What came in one exchange. Nothing old, and no zero, ever stands in for a neighbour's value."""
@@ -34,6 +39,7 @@ class Heard(Struct, gc=False):
     mask: Array | None = None  # `arrived`, unless everything has
     per_link: Any = None  # (links, ..., any); zero where nothing came
     sides: Any = None  # each link's `side` or None, to be used only where it has arrived
+    freshness: Array | None = None  # (links, ..., 1): a factor on the weights of messages that are old
     _weights: Array | None = None
 
     @property
@@ -53,6 +59,8 @@ class Heard(Struct, gc=False):
         """Broadcasts to (links, ..., 1): by the method's `weights`, and zero where nothing came."""
         if self._weights is None:
             self._weights = self.rule.weigh(self) * self.arrived
+            if self.freshness is not None:
+                self._weights = self._weights * self.freshness
         return self._weights
 
     def where_arrived(self, by_link: Array) -> Array:
@@ -61,4 +69,14 @@ class Heard(Struct, gc=False):
 
     def mix(self) -> Array:
         """own + sum of weights * (values - own), so that a silent neighbour's weight stays with this node."""
-        return self.rule.mix(self)
+        if self.freshness is None and self.rule.is_fixed:
+            return self.rule.mix(self)
+        return self.own + (self.weights * (self.values - self.own)).sum(0)
+
+    def keep_only(self, arrived: Array) -> None:
+        """For drivers."""
+        self.mask = arrived
+        if self.own is not None:
+            self.received = np.where(arrived, self.values, self.own)
+        if self.per_link is not None:
+            self.per_link = np.where(arrived, self.per_link, 0)

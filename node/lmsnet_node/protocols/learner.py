@@ -9,6 +9,7 @@ from lmsnet_node.arrays import Array, Shape, all_finite, dot
 from lmsnet_node.divergence import RunawayWatch
 from lmsnet_node.errors import Diverged
 from lmsnet_node.filters import Filter
+from lmsnet_node.guard.bars import LinkGate
 from lmsnet_node.memory import Checkpointed
 from lmsnet_node.sources.samples import Samples
 
@@ -18,8 +19,10 @@ class Learner(Checkpointed):
 
     refused_rows: Any = 0.0  # of each lane
 
-    def __init__(self, filter: Filter, shape: Shape, taps: int, dtype: type, nodes: int = 1) -> None:
-        self.filter = filter
+    def __init__(
+        self, filter: Filter, shape: Shape, taps: int, dtype: type, nodes: int = 1, gate: LinkGate | None = None
+    ) -> None:
+        self.filter, self.gate = filter, gate
         self.state = filter.start(shape, taps, dtype)
         self._watch = RunawayWatch(filter.can_run_away, nodes)
 
@@ -81,7 +84,13 @@ class Learner(Checkpointed):
         return samples.d - dot(samples.u, self.weights)
 
     def join(self, states: list[Array]) -> None:
-        self.state = np.mean(states, axis=0)
+        """Takes their mean, leaving out what the gate finds huge."""
+        offers = np.array(states)
+        if self.gate and (is_huge := self.gate.is_huge(self.state, offers)[..., None]).any():
+            count = (~is_huge).sum(axis=0)
+            self.state = np.where(count, offers.sum(axis=0, where=~is_huge) / np.maximum(count, 1), self.state)
+        else:
+            self.state = offers.mean(axis=0)
         self.filter.joined_late()
 
 

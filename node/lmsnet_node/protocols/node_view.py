@@ -29,7 +29,10 @@ class NodeView:
 
     def begin(self, round_: int, samples: Samples) -> None:
         """For drivers."""
-        self.round, self._samples, self.w, self.errors = round_, samples, self._learner.state, None
+        learner = self._learner
+        if learner.gate is not None:
+            learner.state = learner.gate.see(samples, learner.state)
+        self.round, self._samples, self.w, self.errors = round_, samples, learner.state, None
 
     @property
     def degree(self) -> int:
@@ -68,6 +71,8 @@ class NodeView:
             errors = samples.with_refused(self._step_errors)
         if self.errors is None:
             self.errors = errors
+        if learner.gate is not None:
+            learner.gate.observe(w, learner.state)
         return learner.state
 
     def score(self) -> None:

@@ -19,6 +19,7 @@ class Parcel(Protocol):
 
     vector: Any  # a Share's `value`, then its `per_link` for this link
     side: Any
+    overshoots: Any  # the guard's bit: False, or (...)
 
 
 class Token(Struct, gc=False):
@@ -27,6 +28,7 @@ class Token(Struct, gc=False):
     sender: NodeId
     lap: int
     vector: Any
+    overshoots: Any = False
     side: Any = None
 
 
@@ -62,6 +64,12 @@ def fits(parcel: Parcel, own: Share, shape: tuple[int, ...], accepts_side: Calla
     if parcel.side is None:
         return is_vector_right and own.side is None and shape[-1] > 0
     return is_vector_right and accepts_side(parcel.side)
+
+
+def overshoots_of(parcels: Sequence[Parcel | None], shape: tuple[int, ...]) -> Any:
+    """False, or (links, ...)."""
+    bits = [parcel.overshoots if parcel else False for parcel in parcels]
+    return any(bit is not False for bit in bits) and np.array([np.broadcast_to(bit, shape) for bit in bits])
 
 
 def stacked(

@@ -6,27 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.faults.channel import Channel
+from lmsnet_node.faults.lies import Lies
 from lmsnet_node.graph import NodeId
 from lmsnet_node.memory import Checkpointed
 from lmsnet_node.protocols.base import Protocol, Round
-from lmsnet_node.protocols.exchange import Heard, Share
+from lmsnet_node.protocols.exchange import Share
 from lmsnet_node.protocols.learner import Learner
 from lmsnet_node.protocols.neighbourhood import Neighbourhood
 from lmsnet_node.protocols.node_view import NodeView
-from lmsnet_node.protocols.parcels import (
-    Parcel,
-    Send,
-    Token,
-    fits,
-    message_bytes,
-    stacked,
-    vector_shape,
-    vectors_by_link,
-    width_of,
-)
+from lmsnet_node.protocols.parcels import Parcel, Send, Token, fits, message_bytes, vector_shape, vectors_by_link
+from lmsnet_node.protocols.reception import Reception
 from lmsnet_node.sources.samples import Samples
 
 if TYPE_CHECKING:
@@ -48,11 +41,10 @@ class RoundDone(Struct, gc=False):
 
 
 class Participant(Checkpointed):
-    """`begin` a round. While there is a `share`, send it, and `hear` or `hear_stacked` what comes. Then `end`."""
+    """`begin` a round. While there is a `share`, send it, and `hear` what comes, in one of three ways. Then `end`."""
 
     _rest: Round
     _samples: Samples
-    _missed: Any
     _messages: Any
     _bytes: Any
 
@@ -63,17 +55,16 @@ class Participant(Checkpointed):
         rule: "Weighting",
         neighbourhood: Neighbourhood,
         channel_from: Callable[[Array], Channel | None],
+        lies: Lies | None = None,
     ) -> None:
         """`channel_from` gives the faults on the links from some senders, which are (links, nodes)."""
         self.protocol, self.learner, self.rule, self.neighbourhood = protocol, learner, rule, neighbourhood
-        self._channel_from, self._channel = channel_from, channel_from(neighbourhood.senders)
-        self._ring_channels: dict[NodeId, Channel | None] = {}
-        self._nodes = neighbourhood.senders.shape[1]
+        self.lies = lies
         self.peers: tuple[NodeId, ...] = tuple(neighbourhood.senders[:, 0].tolist())  # of a single node
-        self._expected: Sequence[NodeId] = self.peers
         self.node = NodeView(learner, rule, neighbourhood.at(0))
+        self.reception = Reception(self.node, neighbourhood.senders, rule, learner.gate, channel_from, self._accepts)
         self.share: Share | None = None
-        self.exchange = self.misshapen = 0
+        self.exchange = 0
         self._first_shares: list[Share] = []  # of each exchange
         rule.link(self.node.links)
         self.restart()
@@ -82,6 +73,7 @@ class Participant(Checkpointed):
         """Forgets whatever is tied to the neighbours' past."""
         self.share, self.node.w = None, self.learner.state
         self.rule.restart()
+        self.reception.restart()
         self.protocol.start(self.node)
 
     def begin(self, round_: int, samples: Samples) -> None:
@@ -91,14 +83,14 @@ class Participant(Checkpointed):
             self.rule.link(links)
         node.begin(round_, samples)
         self._samples, self._rest, self.exchange = samples, self.protocol.round(node), -1
-        self._missed = self._messages = self._bytes = 0
+        self.reception.missed = self._messages = self._bytes = 0
         self._go_on(None)
 
     def end(self, time_s: float = 0.0, wait_s: float = 0.0) -> RoundDone:
-        node, state = self.node, self.learner.state
+        node, state, missed = self.node, self.learner.state, self.reception.missed
         assert node.errors is not None
         return RoundDone(
-            node.round, time_s, wait_s, self._missed, self._messages, self._bytes, self._samples, node.errors, state
+            node.round, time_s, wait_s, missed, self._messages, self._bytes, self._samples, node.errors, state
         )
 
     def recall(self, round_: int, samples: Samples, time_s: float = 0.0) -> RoundDone:
@@ -123,6 +115,8 @@ class Participant(Checkpointed):
     def _judge_own_filter(self, state: Array) -> None:
         """For a protocol that never calls `adapt`."""
         self.node.score()
+        if gate := self.learner.gate:
+            gate.observe(self.node.w, self.node.w)  # what it returns is not its own step alone
         errors = self.learner.score(admitted := self._samples.admitted())
         self.learner.adopt(state, admitted, errors, float(np.vdot(errors, errors).real))
 
@@ -143,21 +137,49 @@ class Participant(Checkpointed):
     def _name(self) -> str:
         return type(self.protocol).__name__
 
-    # A single node, message by message.
+    # What goes out.
+
+    @property
+    def overshoots(self) -> Any:
+        """The guard's bit, which goes with every message: False, or (...)."""
+        return False if self.learner.gate is None else self.learner.gate.overshoots
+
+    def told(self) -> Share:
+        """`share`, unless the node lies."""
+        share = self.share
+        assert share
+        if self.lies is None or share.estimate is None:
+            return share
+        told = self.lies.told(share.estimate, self.node.w, self.node.round)
+        return replace(share, per_link=told) if share.value is None else replace(share, value=told)
+
+    def told_state(self) -> Array:
+        """The same for the state itself: a ring's token, or the offer to a neighbour that joins."""
+        state = self.learner.state
+        return state if self.lies is None else self.lies.told(state, self.node.w, self.node.round)
 
     def sends(self) -> tuple[Sequence[Send], Sequence[NodeId]]:
-        """The messages of `share`, and whom to expect. Call it once for each, since it also counts them."""
-        share, is_fixed = self.share, self.node.links.in_range is None
+        """A single node's messages, and whom to expect. Call it once for each share, since it also counts them."""
+        share, is_fixed = self.share if self.lies is None else self.told(), self.node.links.in_range is None
         assert share
         to = self.peers if is_fixed and share.to is True else self._among(share.to)
         expected = self.peers if is_fixed and share.expects is True else self._among(share.expects)
-        self._expected = expected
+        self.reception.expected = expected
         self._messages += len(to)
         self._bytes += len(to) * message_bytes(share)
         if share.per_link is None:
             return ((to, share.value, share.side),), expected
         vectors = dict(zip(self.peers, vectors_by_link(share), strict=True))
         return [((peer,), vectors[peer], share.side) for peer in to], expected
+
+    def count_sent(self) -> None:
+        """For a driver that takes the share as it is."""
+        assert self.share
+        to, links = self.share.to, self.node.links
+        is_to_all = to is True and links.in_range is None
+        copies = len(self.peers) if is_to_all else self.reception.per_node(to & links.usable)
+        self._messages += copies
+        self._bytes += copies * message_bytes(self.share)
 
     def in_range(self, round_: int) -> Sequence[NodeId]:
         near = self.neighbourhood.at(round_).in_range
@@ -167,29 +189,21 @@ class Participant(Checkpointed):
         """The peers in range that a mask of links marks."""
         return [] if mask is False else list(compress(self.peers, (mask & self.node.links.usable).flat))
 
+    # What comes in. Reception says what the arguments are.
+
     def hear(self, messages: Mapping[NodeId, Parcel]) -> None:
-        """By sender. They are used in the order of the ids, so that the order of arrival cannot alter a bit."""
-        share = self.share
-        assert share
-        own = share.value
-        if self._channel is None and share.per_link is None and share.side is None and own is not None:
-            values, shape = [], own.shape  # the usual exchange, in which every value has come, needs no copy
-            for peer in self.peers:
-                message = messages.get(peer)
-                if message is None or (vector := message.vector) is None or message.side is not None:
-                    break
-                if vector.shape != shape:
-                    break
-                values.append(vector)
-            else:
-                self._go_on(Heard(own, values, self.rule))
-                return
-        if share.expects is False:
-            self._go_on(
-                Heard(own, [own] * len(self.peers), self.rule, ~self.node.links.every, _zeros_like(share.per_link))
-            )
-            return
-        self.hear_stacked(*self._stacked(share, [messages.get(peer) for peer in self.peers]))
+        assert self.share
+        self._go_on(self.reception.of_messages(self.share, self.exchange, messages))
+
+    def hear_late(
+        self, messages: Mapping[NodeId, Parcel], lags: Mapping[NodeId, Any], came: Mapping[NodeId, Any]
+    ) -> None:
+        assert self.share
+        self._go_on(self.reception.of_late_messages(self.share, messages, lags, came))
+
+    def hear_stacked(self, vectors: Array | None, sides: Any, overshoots: Any) -> None:
+        assert self.share
+        self._go_on(self.reception.of_arrays(self.share, self.exchange, vectors, sides, None, overshoots))
 
     def could_use(self, parcel: Parcel, exchange: int) -> bool:
         """As far as its own earlier shares tell."""
@@ -199,76 +213,17 @@ class Participant(Checkpointed):
     def _accepts(self, side: Array) -> bool:
         return self.protocol.accepts(side, self.node)
 
-    def _stacked(self, share: Share, parcels: Sequence[Parcel | None]) -> tuple[Array | None, Any, Array | None]:
-        """As `hear_stacked` takes them. Masks cost more than sums, so there is none if all that was due has come."""
-        vectors, sides, came = stacked(parcels, share, self.node.w, self._accepts)
-        self.misshapen += len(parcels) - parcels.count(None) - sum(came)
-        if sum(came) == len(self._expected):  # drivers pass on no others
-            return vectors, sides, None
-        return vectors, sides, np.array(came, bool).reshape(self.node.links.every.shape)
-
     def visit(self, lap: int, samples: Samples, token: Token | None, is_joining: bool, passes_on: bool) -> bool:
-        """A whole round on a ring, where any member may turn out to be the one before. Returns whether it joined."""
+        """A whole round on a ring. Returns whether it joined."""
         self.begin(lap, samples)
         assert self.share
-        if token and token.sender not in self._ring_channels:
-            self._ring_channels[token.sender] = self._channel_from(np.array([[token.sender]]))
-        channel = self._ring_channels[token.sender] if token else None
-        if token and not channel and token.vector.shape == self.node.w.shape:
-            heard = Heard(self.node.w, [token.vector], self.rule)
-        else:
-            heard = self._heard(*self._stacked(self.share, [token]), channel, token.lap if token else lap)
+        heard = self.reception.of_token(self.share, token)
         has_joined = is_joining and bool(heard.arrived.any())
         if has_joined:
             self.learner.join([heard.received[0]])
             self.node.w = self.learner.state
-        is_alone = self.peers[0] == self.node.id.item()
-        self._missed = 0 if is_alone else self._missed
+        if self.peers[0] == self.node.id.item():  # it is alone
+            self.reception.missed = 0
         self._messages, self._bytes = int(passes_on), passes_on * message_bytes(self.share)
         self._go_on(heard)
         return has_joined
-
-    # Any number of nodes, in arrays.
-
-    def count_sent(self) -> None:
-        """For a driver that takes `share` as it is."""
-        assert self.share
-        to, links = self.share.to, self.node.links
-        copies = len(self.peers) if to is True and links.in_range is None else self._per_node(to & links.usable)
-        self._messages += copies
-        self._bytes += copies * message_bytes(self.share)
-
-    def hear_stacked(self, vectors: Array | None, sides: Any, came: Array | None) -> None:
-        """`vectors` is (links, ..., any), and `came` marks those that were sent, unless all were."""
-        self._go_on(self._heard(vectors, sides, came, self._channel, self.node.round))
-
-    def _heard(self, vectors: Any, sides: Any, came: Array | None, channel: Channel | None, round_: int) -> Heard:
-        share, links = self.share, self.node.links
-        assert share
-        expected = None if share.expects is True and links.in_range is None else share.expects & links.usable
-        if channel and (expected is None or expected.any()):
-            vectors, passed = channel.carry(vectors, round_, self.exchange)
-            came = _both(came, passed)
-        if came is not None:
-            self._missed += self._per_node(_both(~came, expected))
-        arrived, width = _both(came, expected), width_of(share.value)
-        values = vectors[..., :width] if width else []
-        per_link = None if share.per_link is None else vectors[..., width:]
-        if arrived is not None:
-            values = np.where(arrived, values, share.value) if width else values
-            per_link = None if per_link is None else arrived * per_link
-        return Heard(share.value, values, self.rule, arrived, per_link, sides)
-
-    def _per_node(self, mask: Any) -> Any:
-        """How many links it marks, in the mean over trials."""
-        if self._nodes == 1 or mask.shape[-2] == 1:
-            return np.count_nonzero(mask) * len(mask) / max(mask.size, 1)
-        return mask.reshape(len(mask), self._nodes, -1).sum((0, 2)) * (self._nodes / mask.shape[-2])
-
-
-def _zeros_like(part: Array | None) -> Array | None:
-    return None if part is None else np.zeros_like(part)
-
-
-def _both(mask: Array | None, other: Array | None) -> Array | None:
-    return other if mask is None else mask if other is None else mask & other

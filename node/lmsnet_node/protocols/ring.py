@@ -14,12 +14,15 @@ from lmsnet_node.protocols.node_view import NodeView
 if TYPE_CHECKING:
     from lmsnet_node.settings import Method, Plan
 
+ONE_TOKEN = "each node has to wait for the one token"
+
 
 class Incremental(Protocol):
     """w_k = step(token)."""
 
     reach, most_exchanges, carries_moments, is_replayable = Reach.RING, 1, True, False
     default_rule, only_rules = "uniform", ("uniform", "relative-variance")
+    needs_lockstep = ONE_TOKEN
 
     def round(self, node: NodeView) -> Round:
         heard = yield Share(node.w)
@@ -45,6 +48,7 @@ class Convex(Protocol):
     """
 
     reach, most_exchanges, default_rule, is_replayable = Reach.RING, 1, None, False
+    needs_lockstep = ONE_TOKEN
 
     def __init__(self, mix: float | None, mix_gain: float) -> None:
         self.mix, self.mix_gain = mix, mix_gain

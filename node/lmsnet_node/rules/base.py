@@ -38,7 +38,8 @@ class Weighting(Checkpointed):
         raise NotImplementedError
 
     def mix(self, heard: "Heard") -> Array:
-        return heard.own + (heard.weights * (heard.values - heard.own)).sum(0)
+        """A fixed rule's quicker way to `heard.mix()`."""
+        raise NotImplementedError
 
 
 def sides_of(heard: "Heard") -> Array:

@@ -17,7 +17,7 @@ from lmsnet_node.member.messages import Payload, Status
 from lmsnet_node.protocols.participant import RoundDone
 from lmsnet_node.runtime.links import Links
 from lmsnet_node.runtime.recorder import Recorder
-from lmsnet_node.runtime.wire import Rejected, Wire
+from lmsnet_node.runtime.wire import OtherVersion, Rejected, Wire
 from lmsnet_node.settings import Fault
 
 FLUSH_S = 0.25
@@ -51,7 +51,7 @@ class Agent:
         self._flush_at, self._save_at = monotonic(), monotonic() + recorder.save_every_s
         self._flush_round = self._round_at_chores = 0
         self._stop_by = inf
-        self._warned: set[int | str] = set()  # of these peers and host names
+        self._warned: set[int | str] = set()  # of these peers, host names and topics
         self._rejected: Counter[str] = Counter()  # frames, by the reason
         self._unlogged: list[RoundDone] = []
         self._unsaved: Snapshot | None = None
@@ -73,8 +73,10 @@ class Agent:
         finally:
             self._flush()
         self._unsaved = self._member.snapshot() or self._unsaved
-        self._save()
         position = self._member.position
+        if self._unsaved and self._unsaved.is_spoilt:
+            self.record(Warned(position.round, "this node's last model is spoilt, so it keeps the one saved before"))
+        self._save()
         return "finished" if position.round >= position.rounds else "stopped"
 
     def record(self, event: Event) -> None:
@@ -87,18 +89,20 @@ class Agent:
         poll = Poll(due_at=now)
         while not poll.is_done:
             frame = links.receive(poll.due_at - now)
-            now, message = monotonic(), None
+            before, now, message = now, monotonic(), None
             if frame is not None:
                 try:
                     message = wire.decode(frame)
                 except Rejected as reason:
-                    self._rejected[str(reason)] += 1
+                    self._reject(reason)
                 else:
                     if type(message) is Status and not member.lists(message.sender):
                         links.meet(message.sender, message.address)
                     member.receive(message, now)
             if now >= chores_done_at + links.next_tick_s or (frame is None and self._observer.wants_each_round):
                 chores_done_at = now
+                if now - before > 1.5 * links.tick_s:  # no call blocks that long
+                    member.was_frozen(now)
                 if not self._chores(now, isinstance(message, Payload)):
                     self._keep(member.last_words())
                     return
@@ -115,6 +119,11 @@ class Agent:
                     links.send(peer, frame)
             if position.round >= self._flush_round:
                 self._flush()
+
+    def _reject(self, reason: Rejected) -> None:
+        self._rejected[str(reason)] += 1
+        if isinstance(reason, OtherVersion):
+            self._warn_once("/version", "a peer runs another release of lmsnet, and is ignored; upgrade all nodes")
 
     def _keep(self, poll: Poll) -> None:
         for event in poll.events:
@@ -140,6 +149,8 @@ class Agent:
                 return False
         if self._observer.has_had_enough():
             self.stop()
+        if self._stop_by < inf:
+            member.wind_up()
         if position.has_learnt and (now >= self._save_at or self._stop_by < inf):
             self._save_at, self._unsaved = inf, member.snapshot()
         return self._stop_by == inf or (position.is_mid_round and now < self._stop_by)
@@ -166,7 +177,9 @@ class Agent:
 
     def _save(self) -> None:
         snapshot, self._unsaved = self._unsaved, None
-        if snapshot and self._member.position.has_learnt:
+        if snapshot and snapshot.is_spoilt:
+            self._save_at = monotonic() + self._recorder.save_every_s
+        elif snapshot and self._member.position.has_learnt:
             self._flush()  # a resumed node must leave no hole in the log
             began = monotonic()
             self._recorder.model(snapshot, self._member.dropped + self._rejected)

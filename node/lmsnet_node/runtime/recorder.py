@@ -27,22 +27,33 @@ class Recorder:
         self.save_every_s = plan.save_every_s
         self._about = {"inputs": plan.model.inputs, "method": asdict(plan.method), "settings": plan.agreement()}
         limit = plan.run.log_limit_mb and plan.run.log_limit_mb * 1e6
-        self._rounds = files.Log(boot_folder / files.ROUNDS, ",".join(files.COLUMNS) + "\n", limit and 0.85 * limit)
-        self._events = files.Log(boot_folder / files.EVENTS, "", limit and 0.1 * limit)
+        # Shares of the limit. Only a node that runs free logs its mail, and only one that does not ever waits.
+        shares = {"events": 0.1, "mail": 0.4} if plan.method.runs_free else {"events": 0.08, "waits": 0.02}
+        self._limits = {name: limit and share * limit for name, share in shares.items()}
+        header, share = ",".join(files.COLUMNS) + "\n", 0.95 - sum(shares.values())
+        self._rounds = files.Log(boot_folder / files.ROUNDS, header, limit and share * limit)
+        self._folder = boot_folder
+        self._logs: dict[str, files.Log] = {}
+        self._log(Event.log)
         self._tally = Tally(plan, most=min(max(int(limit / 4000), 4), STRETCHES)) if limit else None
         self._digest_path, self._digest = boot_folder / files.DIGEST, ""
 
     def event(self, event: Event) -> None:
-        self._note(event.name, **vars(event))
+        self._note(event.log, event.name, **vars(event))
 
     def ending(self, kind: str, round_: int, reason: str) -> None:
-        self._note(kind, round=round_, **{"reason": reason} if reason else {})
+        self._note(Event.log, kind, round=round_, **{"reason": reason} if reason else {})
 
-    def _note(self, name: str, **fields: Any) -> None:
+    def _log(self, name: str) -> files.Log:
+        if name not in self._logs:
+            self._logs[name] = files.Log(self._folder / f"{name}.jsonl", "", self._limits[name])
+        return self._logs[name]
+
+    def _note(self, log: str, name: str, **fields: Any) -> None:
         record = {"event": name, "round": fields["round"], "time": round(time.time(), 3), **fields}
         if record.get("memory"):
             record["memory"] = to_json(record["memory"])
-        self._events.append(json.dumps(record) + "\n")
+        self._log(log).append(json.dumps(record) + "\n")
 
     def rounds(self, rounds: Sequence[RoundDone], filter_: Filter) -> Array:
         """Returns the rows, in the order of `files.COLUMNS`."""
@@ -72,8 +83,8 @@ class Recorder:
         files.write_whole(self._model_path, json.dumps(model))
 
     def close(self) -> None:
-        self._rounds.close()
-        self._events.close()
+        for log in (self._rounds, *self._logs.values()):
+            log.close()
 
 
 def _as_csv(rows: Array) -> str:

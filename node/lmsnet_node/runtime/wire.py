@@ -4,6 +4,7 @@ from typing import Annotated
 
 import numpy as np
 from msgspec import DecodeError, Meta, Struct, msgpack
+from msgspec.structs import astuple
 
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array
@@ -11,10 +12,10 @@ from lmsnet_node.member.messages import Message, Payload, Status
 from lmsnet_node.member.position import Phase
 from lmsnet_node.protocols.neighbourhood import Facts
 
-VERSION = 1
+VERSION = 2
 LARGEST = 2**62
 LAST_STEP = limits.ROUNDS * limits.EXCHANGES
-_ARRAY_OF_SIX = 0x96  # how a payload starts
+_ARRAY_OF_NINE = 0x99  # how a payload starts
 # A double's last byte is its sign and the top of its exponent. ASCII here means a size below 1e150, so neither
 # NaN, nor infinity, nor a square that overflows. Testing bytes is several times cheaper than asking numpy.
 _ASCII_IF_MODEST = bytes(0 if byte & 0x7F < 0x5F else 0xFF for byte in range(256))
@@ -34,6 +35,9 @@ class _Frame(Struct, array_like=True, gc=False, forbid_unknown_fields=True):
 class _PayloadFrame(_Frame):
     vector: bytes | None
     side: bytes | None
+    overshoots: bool
+    count: Count
+    echo: Id
 
 
 class _StatusFrame(_Frame):
@@ -57,6 +61,10 @@ class Rejected(ValueError):
     """Its text is the name of the counter that the frame goes to."""
 
 
+class OtherVersion(Rejected):
+    pass
+
+
 class Wire:
     """Numbers are little-endian doubles, or pairs of them if `dtype` is complex."""
 
@@ -67,22 +75,22 @@ class Wire:
 
     def encode(self, message: Message) -> bytes:
         if isinstance(message, Payload):
-            return _pack((VERSION, message.sender, message.boot, message.step, message.vector, message.side))
+            return _pack((VERSION, *astuple(message)))
         notes = np.array(message.notes, "<i8")
         return _pack((VERSION, *message[:7], *message.facts, message.settings, message.offer, notes, self._address))
 
     def decode(self, raw: bytes) -> Message:
         try:
-            frame = _unpack_payload(raw) if raw and raw[0] == _ARRAY_OF_SIX else _unpack_status(raw)
+            frame = _unpack_payload(raw) if raw and raw[0] == _ARRAY_OF_NINE else _unpack_status(raw)
         except (DecodeError, UnicodeDecodeError) as error:
             raise Rejected("junk") from error
         if frame.version != VERSION:
-            raise Rejected("foreign")
+            raise OtherVersion("foreign")
         if not isinstance(frame, _PayloadFrame):
             return self._status(frame)
         vector = None if frame.vector is None else self._array(frame.vector)
         side = None if frame.side is None else self._array(frame.side)
-        return Payload(frame.sender, frame.boot, frame.step, vector, side)
+        return Payload(frame.sender, frame.boot, frame.step, vector, side, frame.overshoots, frame.count, frame.echo)
 
     def _status(self, frame: _StatusFrame) -> Status:
         if (

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from lmsnet_node import limits
 from lmsnet_node.errors import require, require_choice, require_moderate, require_range
-from lmsnet_node.faults.kinds import KINDS, Kind
+from lmsnet_node.faults.kinds import KINDS, Kind, Lie
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.settings.table import Table
 
@@ -30,6 +30,9 @@ class Fault(Table):
     rate: float | None = None
     var: float | None = None
     value: float | None = None
+    drift: float | None = None
+    ms: float | None = None
+    jitter_ms: float | None = None
 
     def __post_init__(self) -> None:
         require_choice("kind", self.kind, KINDS)
@@ -42,6 +45,12 @@ class Fault(Table):
         for key in ("restart_after_s", "for_s"):
             require_range(key, getattr(self, key), 0, limits.SECONDS)
         require_moderate("var", self.var)
+        require_range("ms", self.ms, 0, limits.DELAY_MS)
+        require_range("jitter_ms", self.jitter_ms, 0, self.ms or 0)
+        if self.is_a(Lie):
+            require(self.value is not None or self.drift is not None, "a lie fault needs the key value or drift")
+            require_moderate("value", self.value)
+            require_moderate("drift", self.drift)
         require_range("until", self.until, self.round + 1)
         require_range("rate", self.rate, 0, 1)
         for link in self.links or []:

@@ -19,6 +19,7 @@ from lmsnet_node.rules.base import Weighting
 from lmsnet_node.settings.table import Table
 
 DEFAULT_MU = 0.01
+LOCKSTEP, ASYNC = "lockstep", "async"
 SUPPLIED = ("plan", "taps", "intercept", "kept_rows")  # to constructors, and so no keys
 # Keys that mean something to some filter or protocol are let through for the others, so that one
 # `--set mu=0.02` serves a whole experiment. These few would hide a real mistake.
@@ -51,6 +52,7 @@ class Method(Table):
     flat_below: float = 1e-12
     blend: bool | None = None
     guard: bool | None = None
+    schedule: str | None = None
     options: dict[str, Any] = field(default_factory=dict)  # for a user's class, and any of `further_keys`
 
     def __post_init__(self) -> None:
@@ -59,6 +61,8 @@ class Method(Table):
             require_choice("filter", self.filter, FILTERS)
         if self.weights is not None and not is_users(self.weights):
             require_choice("weights", self.weights, RULES)
+        if self.schedule is not None:
+            require_choice("schedule", self.schedule, (LOCKSTEP, ASYNC))
         if self.partial is not None:
             require_choice("partial", self.partial, SELECTORS)
         for key in ("mu", "penalty", "mix_gain", "eps", "delta", "eta", "threshold", "forgetting"):
@@ -101,6 +105,10 @@ class Method(Table):
     @property
     def co_operates(self) -> bool:
         return self.protocol_class.reach is not Reach.NOBODY
+
+    @property
+    def runs_free(self) -> bool:
+        return self.schedule == ASYNC
 
     @property
     def has_coordinator(self) -> bool:
@@ -151,8 +159,14 @@ class Method(Table):
             mu=method.effective_mu if method.has_step else None,
             blend=(self.blend is not False) if blends else None,
             guard=(recorded or by_hand) if self.guard is None else self.guard,
+            schedule=self.schedule or LOCKSTEP,
             options=dict(method._checked_options()),
         )
+        if method.runs_free and protocol.needs_lockstep:
+            raise BadInput(
+                f"{method.protocol} cannot run under the schedule {ASYNC}: {protocol.needs_lockstep}; "
+                f"use {LOCKSTEP}, or {protocols_that(lambda p: not p.needs_lockstep)}"
+            )
         method._check_keys()
         require_range("updated_taps", self.updated_taps, 1, taps)
         method.filter_class.check(method, taps)

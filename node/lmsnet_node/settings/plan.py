@@ -6,11 +6,12 @@ from typing import Any
 from zlib import crc32
 
 from lmsnet_node.catalog import settings_of
+from lmsnet_node.faults.kinds import Kind, Loss
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.protocols.base import Reach
 from lmsnet_node.settings.fault import Fault
-from lmsnet_node.settings.method import Method, further_keys
-from lmsnet_node.settings.run import Run
+from lmsnet_node.settings.method import LOCKSTEP, Method, further_keys
+from lmsnet_node.settings.run import DEFAULT_RATE_HZ, Run
 from lmsnet_node.settings.signal import Signal
 
 LIVE_SAMPLES_PER_ROUND = 64
@@ -149,6 +150,7 @@ class Plan:
         method, model = self.method, self.model
         settings: dict[str, object] = {
             "protocol": method.protocol,
+            "schedule": method.schedule or LOCKSTEP,
             "filter": method.filter,
             "taps": model.taps,
             "weights": method.weights,
@@ -161,6 +163,7 @@ class Plan:
             "scaling": model.offsets and [f"{x:.6g}" for x in (*model.offsets, *(model.spreads or []))],
             "penalty": method.penalty and f"{method.penalty} at mu {method.mu}",
             "mu": method.mu if method.has_coordinator else None,  # only the coordinator's would count
+            "guard": method.guard if method.has_coordinator else None,  # it takes the sensors' rows as they come
             "bridges": method.bridges,
             "ring": self.layout.nodes if self.reach is Reach.RING else None,
         }
@@ -168,6 +171,15 @@ class Plan:
             key: method.options.get(key) for key in settings_of(method.protocol_class) if key in further_keys()
         }
         return {key: _brief(str(value)) for key, value in settings.items()}
+
+    @property
+    def rate_hz(self) -> float | None:
+        """Nodes that wait for nobody keep together only by a timetable."""
+        return DEFAULT_RATE_HZ if self.run.rate_hz is None and self.method.runs_free else self.run.rate_hz
+
+    def faults_of(self, kind: type[Kind], *nodes: NodeId) -> list[Fault]:
+        """Those of a kind; if nodes are given, only those that strike one of them."""
+        return [fault for fault in self.faults if fault.is_a(kind) and (not nodes or fault.target in nodes)]
 
     @property
     def steady_from(self) -> int | None:
@@ -181,6 +193,13 @@ class Plan:
     @property
     def has_timed_faults(self) -> bool:
         return any(fault.plays_out_in_seconds for fault in self.faults)
+
+    @property
+    def depends_on_timing(self) -> bool:
+        """Nodes that run free on perfect links keep in step. Lost messages make the others' echoes lag."""
+        return self.has_timed_faults or (
+            self.method.runs_free and self.method.co_operates and bool(self.faults_of(Loss))
+        )
 
     @property
     def has_distorting_faults(self) -> bool:

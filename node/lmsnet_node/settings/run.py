@@ -24,6 +24,7 @@ class Run(Table):
     timeout_s: float | None = None
     start_timeout_s: float = 30.0
     log_limit_mb: float | None = None
+    score_nodes: list[int] | None = None
 
     def __post_init__(self) -> None:
         require_range("rounds", self.rounds, 1, limits.ROUNDS)
@@ -43,6 +44,7 @@ class Run(Table):
         require_positive("start_timeout_s", self.start_timeout_s)
         require_range("start_timeout_s", self.start_timeout_s, 0, limits.SECONDS)
         require_positive("log_limit_mb", self.log_limit_mb)
+        require(self.score_nodes != [], "score_nodes is empty; list some ids, or remove the key to score all nodes")
 
     @property
     def silence_s(self) -> float:

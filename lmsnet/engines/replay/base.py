@@ -1,0 +1,61 @@
+"""What the replays of both schedules share: seating the sessions, and comparing with what was saved."""
+
+import numpy as np
+
+from lmsnet.engines.meter import Meter
+from lmsnet.engines.replay.sessions import Session
+from lmsnet.engines.seat import Seat
+from lmsnet.results.method_run import MethodRun
+from lmsnet_node.arrays import Array
+from lmsnet_node.assembly import Assembly
+from lmsnet_node.errors import require
+from lmsnet_node.graph import NodeId
+from lmsnet_node.memory import from_json
+from lmsnet_node.protocols.participant import RoundDone
+from lmsnet_node.sources.samples import Source
+
+INCOMPLETE = "the logs are incomplete, so the replay cannot reach the end; collect every host's"
+
+
+class Replay:
+    """Each session has a seat, as a single node has in the array engine. The logs say whose mail it gets."""
+
+    def __init__(self, assembly: Assembly, sessions: list[Session], sources: dict[NodeId, Source]) -> None:
+        self._assembly, self._sessions, plan = assembly, sessions, assembly.plan
+        self._sources = {k: sources.get(k) or assembly.synthetic(k) for k in plan.layout.nodes}
+        self._rounds = max((session.stop for session in sessions), default=0)
+        self._training_rounds = plan.run.training_rounds or 0
+        self._meter = Meter(plan, 1, lambda share: None, self._rounds)
+        self._weights: dict[NodeId, Array] = {}
+        self._differences: list[float] = []
+
+    def run(self, measured: MethodRun) -> MethodRun:
+        """Its extras give the largest difference from any weight that a node saved."""
+        with np.errstate(all="ignore"):
+            self._play_all()
+        self._meter.finish()
+        results = {k: result.with_weights(self._weights.get(k)) for k, result in measured.node_results.items()}
+        require(not any(session.saved for session in self._sessions), INCOMPLETE)
+        extras = {"largest_difference": max(self._differences, default=None)}
+        return MethodRun(self._meter.sums, results, measured.faults, extras=extras)
+
+    def _play_all(self) -> None:
+        raise NotImplementedError
+
+    def _seated(self, session: Session) -> Session:
+        session.seat = Seat([session.node], self._assembly.participant([session.node]), self._sources[session.node])
+        session.seat.participant.load(from_json(session.memory or {}))
+        session.seat.participant.restart()
+        return session
+
+    def _recall(self, session: Session, round_: int) -> None:
+        self._count(session, session.seat.participant.recall(round_, session.seat.source.take(round_)))
+
+    def _count(self, session: Session, done: RoundDone) -> None:
+        learner = session.seat.participant.learner
+        if session.counts_from <= done.round < session.stop:
+            self._meter.gauge([session.node], learner.filter).add(done)
+        if session.saved and session.saved[0] == done.round + 1:
+            self._weights[session.node] = learner.weights
+            self._differences.append(float(abs(learner.weights - session.saved[1]).max()))
+            session.saved = None

@@ -1,0 +1,33 @@
+"""What a lying node sends in place of its estimate. What it believes stays as it is."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lmsnet_node.arrays import Array
+from lmsnet_node.memory import Checkpointed
+
+if TYPE_CHECKING:
+    from lmsnet_node.settings import Fault
+
+
+class Lies(Checkpointed):
+    """A lie starts from its `value` in every entry, or else from the state in which it found the node.
+
+    It then moves by `drift` a round, equally in all entries.
+    """
+
+    def __init__(self, faults: Sequence["Fault"], ids: Array) -> None:
+        """`ids` broadcasts to (..., 1)."""
+        self._faults = [(f"origin_{number}", fault, ids == fault.target) for number, fault in enumerate(faults)]
+
+    def told(self, estimate: Array, state: Array, round_: int) -> Array:
+        for origin, fault, is_liar in self._faults:
+            if fault.is_active(round_):
+                if not hasattr(self, origin):
+                    setattr(self, origin, state)  # so that it is saved
+                start = getattr(self, origin) if estimate.shape[-1] == state.shape[-1] else estimate
+                moved = (fault.drift or 0.0) * (round_ - fault.round) / estimate.shape[-1] ** 0.5
+                estimate = np.where(is_liar, (start if fault.value is None else fault.value) + moved, estimate)
+        return estimate

@@ -1,0 +1,147 @@
+"""The asynchronous schedule: each node keeps to its own timetable, and never waits.
+
+- An exchange stays open until the next round is due, and then takes what has come. So with equal rates and prompt
+  links, the numbers are those of lock-step.
+- Only a neighbour's newest message is used, and only once. Old estimates would act as ballast.
+- Its weight shrinks with its *lag*: the round trip, in this node's own rounds. A message echoes the newest that its
+  sender has had, so no clocks are compared.
+- A round's number stands for a time, so that all nodes see the same world. One that cannot keep up skips rounds.
+- Which messages a round has used is an event, written before the next message is sent.
+"""
+
+from collections.abc import Iterable, Sequence
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from lmsnet_node.arrays import Array
+from lmsnet_node.faults.channel import Channel
+from lmsnet_node.faults.delays import Delays
+from lmsnet_node.graph import NodeId
+from lmsnet_node.member.events import Combined
+from lmsnet_node.member.joining import Joining
+from lmsnet_node.member.mailbox import Mailbox, Posted
+from lmsnet_node.member.messages import Payload, Status
+from lmsnet_node.member.peers import Peer
+from lmsnet_node.member.position import GREETING
+from lmsnet_node.member.rounds import Rounds
+from lmsnet_node.protocols.reception import FULL_WEIGHT_LAG
+
+LONGEST_BACKLOG = 1000  # messages that are read before an overdue round goes ahead all the same
+
+
+class FreeRunning:
+    def __init__(self, rounds: Rounds, losses: Channel | None, delays: Delays) -> None:
+        self._rounds, self._participant, self._timetable = rounds, rounds.participant, rounds.timetable
+        self._membership = membership = rounds.membership
+        self._own, self._peers, self._output = membership.position, membership.peers, membership.output
+        self._joining, self._losses, self._delays = Joining(membership, self._participant), losses, delays
+        self._trials = self._participant.learner.state.shape[:-1]
+        self._mailboxes = {k: Mailbox(0) for k in self._peers}
+        self._expected: Sequence[NodeId] = ()
+        self._count = 0  # of the rounds that it has begun
+        self._backlog, self._has_news, self._is_winding_up = 0, False, False
+        self._last_combined: tuple[Any, int] = {}, 0
+
+    def on_payload(self, peer: Peer, payload: Payload, now: float) -> None:
+        if not self._participant.could_use(payload, 0):
+            self._membership.dropped["misshapen"] += 1
+            return
+        peer.step, self._has_news = max(peer.step, payload.step), True
+        if self._mailboxes[peer.id].boot != peer.boot:
+            self._mailboxes[peer.id] = Mailbox(peer.boot)
+        round_ = max(payload.step, 0) // self._own.stride
+        least_s, delay_s = self._delays.draw(peer.id, round_, self._trials)
+        usable_at = now + delay_s
+        if self._losses and (passed := self._losses.passes(round_, 0)) is not None:
+            by_trial = np.where(passed[self._participant.peers.index(peer.id), ..., 0], usable_at, np.nan)
+            usable_at = by_trial if self._trials else float(by_trial)
+        self._mailboxes[peer.id].put(Posted(payload, now + least_s, usable_at), now)
+
+    def on_status(self, peer: Peer, status: Status, now: float) -> None:
+        self._joining.on_status(peer, status)
+        self._has_news = True
+
+    def audience(self, now: float) -> Iterable[Peer]:
+        return self._peers.values()
+
+    def misses(self, peer: Peer) -> bool:
+        return True
+
+    def extras(self, peer: Peer) -> tuple[Array | None, tuple[int, ...]]:
+        return self._joining.offer_to(peer), ()
+
+    def reconsider(self, now: float) -> float:
+        return inf
+
+    def wind_up(self) -> None:
+        self._is_winding_up = True
+
+    def work(self, now: float) -> float:
+        own, has_news, self._has_news = self._own, self._has_news, False
+        if own.phase is GREETING:
+            return self._greet(now)
+        if own.round >= own.training_rounds:
+            return self._rounds.after_training(self, now)
+        if self._is_winding_up:
+            return self._end_round(own.round + 1, now) if own.is_mid_round else inf
+        if not self._count:
+            if own.round == 0 and self._joining.holds_back_round_0():
+                return inf
+            self._timetable.admit(own.round, now)
+        coming = own.round + own.is_mid_round
+        if now < (due := self._timetable.ready_at(coming)):
+            return due
+        if has_news and self._backlog < LONGEST_BACKLOG:  # more may be waiting, and only the newest counts
+            self._backlog += 1
+            return now
+        if own.is_mid_round:
+            self._end_round(max(min(self._timetable.present(coming, now), own.training_rounds - 1), coming), now)
+        if own.round < own.training_rounds:
+            self._begin_round(now)
+        return self._timetable.ready_at(own.round + 1) if own.is_mid_round else now
+
+    def _greet(self, now: float) -> float:
+        if now < (until := self._joining.listens_until(now)):
+            return until
+        own = self._own
+        self._joining.join(
+            min(max((p.step // own.stride + 1 for p in self._joining.under_way()), default=own.round), own.rounds)
+        )
+        return now
+
+    def _begin_round(self, now: float) -> None:
+        own, participant = self._own, self._participant
+        self._timetable.begin(own.round, now)
+        participant.begin(own.round, self._rounds.source.take(own.round))
+        self._count, self._backlog = self._count + 1, 0
+        if participant.share is None:
+            self._rounds.end(participant.end(now))
+            return
+        own.next_exchange()
+        (sends, self._expected), overshoots = participant.sends(), participant.overshoots
+        for to, vector, side in sends:
+            for k in to:
+                box = self._mailboxes[k]
+                echo = box.newest if box.boot == self._peers[k].boot else -1
+                self._membership.send((k,), vector, side, overshoots, self._count - 1, echo)
+
+    def _end_round(self, next_round: int, now: float) -> float:
+        own, payloads, came, lags = self._own, {}, {}, {}
+        for k, box in self._mailboxes.items():
+            payload, has_come = box.take(now)
+            if payload and k in self._expected:
+                payloads[k], came[k], lags[k] = payload, has_come, self._count - payload.echo
+        self._participant.hear_late(payloads, lags, came)
+        if not self._trials:
+            used = {
+                k: (payload.boot, own.round - payload.step // own.stride, max(lags[k], FULL_WEIGHT_LAG))
+                for k, payload in payloads.items()
+            }
+            if (combined := (used, next_round - own.round - 1)) != self._last_combined:
+                self._last_combined = combined
+                self._output.events.append(Combined(own.round, *combined))
+        self._rounds.end(self._participant.end(now))
+        own.seek(next_round)
+        return now

@@ -1,0 +1,79 @@
+"""S8 in which node 3 goes bad, scored on the others. scripts/guard-tables runs more cases than the tests do."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lmsnet.engines.batch import Batch
+from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet_node.filters.lms import LMS
+from support import db, plan_of, s8
+
+BAD, START, ROUNDS = 3, 1000, 3500
+HEALTHY = [k for k in range(8) if k != BAD]
+
+
+def lie(**keys):
+    return {"fault": [{"kind": "lie", "node": BAD, "round": START} | keys]}
+
+
+FAULTS = {
+    "none": {},
+    "mu 3 from the start": {"mu": 3, "start": 0},
+    "mu jumps to 3": {"mu": 3},
+    "mu jumps to 1": {"mu": 1},
+    "sends 1e6": lie(value=1e6),
+    "drift 0.01": lie(drift=0.01),
+    "drift 0.001": lie(drift=0.001),
+    "off by 0.3": lie(value=0.65),
+}
+
+
+class Mistuned(LMS):
+    """Its step changes after some samples. Its weights are capped, so that the node lives on and keeps sending."""
+
+    can_run_away = False
+
+    def __init__(self, before, after, start):
+        super().__init__(before)
+        self._after, self._left = after, start
+
+    def adapt(self, w, u, d):
+        self.mu, self._left = self.mu if self._left > 0 else self._after, self._left - 1
+        w, e = super().adapt(w, u, d)
+        return np.clip(w.real, -1e50, 1e50) if np.isrealobj(w) else w * 1e50 / np.maximum(abs(w), 1e50), e
+
+
+@dataclass
+class WithMistuned(NetworkAssembly):
+    bad_step: tuple = ()
+
+    def filter(self, nodes, share=1.0):
+        usual = super().filter(nodes, share)
+        mu, start = self.bad_step
+        return Mistuned(usual.mu, mu * share, start) if list(nodes) == [BAD] else usual
+
+
+@dataclass(frozen=True)
+class MistunedBatch(Batch):
+    bad_step: tuple = ()
+
+    def in_arrays(self, meter):
+        return super().in_arrays(meter, grouped=False)
+
+    def _assembly(self, plan):
+        return WithMistuned(**vars(super()._assembly(plan)), bad_step=self.bad_step)
+
+
+def play(method, fault=(), mu=None, start=START, trials=8, signal=None, rounds=ROUNDS, **run):
+    plan = plan_of(s8({"guard": True} | method, fault=fault, signal=signal, rounds=rounds, **run))
+    if mu is None:
+        return Batch(plan, 0, trials).run()
+    return MistunedBatch(plan, 0, trials, bad_step=(mu, start)).run()
+
+
+def peak_and_end(run):
+    """The healthy nodes' MSD in dB: its peak since the fault, and its mean over the last 500 rounds."""
+    assert all(run.node_results[k].status == "finished" for k in HEALTHY), run.node_results
+    msd = run.sums.curve("msd", HEALTHY)[1]
+    return db(np.nanmax(msd[START:])), db(np.nanmean(msd[-500:]))
