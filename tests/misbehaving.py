@@ -77,3 +77,26 @@ def peak_and_end(run):
     assert all(run.node_results[k].status == "finished" for k in HEALTHY), run.node_results
     msd = run.sums.curve("msd", HEALTHY)[1]
     return db(np.nanmax(msd[START:])), db(np.nanmean(msd[-500:]))
+
+
+# With a tick of 1 ms.
+SLOW = [{"kind": "slow", "node": k, "ms": 10} for k in (1, 2, 4, 7)]
+DELAY, LOSS = [{"kind": "delay", "ms": 10.5, "jitter_ms": 10.5}], [{"kind": "loss", "rate": 0.3}]
+UNEVEN = {
+    "ideal": [],
+    "rates": SLOW,
+    "delay": DELAY,
+    "far": [{"kind": "delay", "ms": 20, "links": [[0, k] for k in (1, 2, 4, 7)]}],
+    "loss": LOSS,
+    "all": SLOW + DELAY + LOSS,
+}
+
+
+def run_free(faults, method=None, trials=30, flip_at=300, rounds=2600):
+    """The steady MSD in dB, and the ticks from a sign flip to -15 dB."""
+    method = {"schedule": "async", "guard": False} | (method or {})
+    run = play(method, faults, trials=trials, signal={"flip_at": flip_at}, rounds=rounds, rate_hz=1000)
+    assert run.status == "ok"
+    by_node = np.array([run.sums.curve("msd", [k], 10)[1] for k in range(8)])  # slow nodes count as much as fast ones
+    msd = db(np.nanmean(by_node, axis=0))
+    return db(np.nanmean(by_node[:, -100:])), 10 * np.argmax(msd[flip_at // 10 + 1 :] < -15) + 10

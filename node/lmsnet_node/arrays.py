@@ -16,7 +16,7 @@ Shape = tuple[int, ...]
 
 def dot(a: Array, b: Array) -> Any:
     """sum_i a[i] b[i], with no conjugate."""
-    if a.ndim == 1 == b.ndim:
+    if b.ndim == 1 and a.ndim <= 2:
         return a.dot(b)
     return np.einsum("...i,...i->...", a, b)
 
@@ -28,7 +28,7 @@ def inner(a: Array, b: Array) -> Any:
 
 def power(x: Any) -> Any:
     """|x|^2, element by element."""
-    return (x * x.conjugate()).real
+    return x * x if type(x) is np.ndarray and x.dtype.kind == "f" else (x * x.conjugate()).real
 
 
 def larger(a: Any, b: Any) -> Any:
@@ -38,6 +38,11 @@ def larger(a: Any, b: Any) -> Any:
 
 def smaller(a: Any, b: Any) -> Any:
     return np.minimum(a, b) if type(a) is np.ndarray or type(b) is np.ndarray else a if a < b else b
+
+
+def any_of(mask: Any) -> Any:
+    """np.any, for a mask that may be a single truth value."""
+    return np.count_nonzero(mask) if type(mask) is np.ndarray else mask
 
 
 def scale(vector: Array, factor: Any) -> Array:

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from lmsnet_node.arrays import Array, Shape, dot, larger, power, scale, smaller
+from lmsnet_node.arrays import Array, Shape, any_of, dot, larger, power, scale, smaller
 from lmsnet_node.guard.rows import Rows
 from lmsnet_node.guard.votes import CALM, tallied
 from lmsnet_node.memory import Checkpointed
 
 KEEPS = 0.98  # of a running mean, per row
 YOUTH_ROWS = 50
+ABSURD_POWER = 1e6
 ALARM = 3.0  # times the error that is to be expected
 
 
@@ -27,7 +28,8 @@ class Record(Checkpointed):
         self.rows = self.target_power = self.votes = zero
         self.miss = self.anchor_miss = self.usual_miss = zero
         self.jitter = zero  # how far the estimate moves per row; a lively filter's errors vary more
-        self.early_power = zero  # of the errors, in youth
+        self.wild_share = zero  # of its early errors: those that were well above the data
+        self._settling_rows, self._probation_rows = 16 + taps, YOUTH_ROWS + 3 * taps
         self.input_power = np.zeros((*shape, taps), order="F")
         self.anchor: Array = np.zeros((*shape, taps), dtype, order="F")
         self.previous = self.anchor
@@ -38,8 +40,8 @@ class Record(Checkpointed):
 
     @property
     def leeway(self) -> Any:
-        """A factor on limits, which is large until the powers rest on some dozen rows."""
-        return 1 + (16 / larger(self.rows, 1)) ** 5
+        """A factor on limits, which is large until the powers rest on more rows than there are taps."""
+        return 1 + smaller((self._settling_rows / larger(self.rows, 1)) ** 5, ABSURD_POWER)
 
     @property
     def alarm(self) -> Any:
@@ -59,16 +61,19 @@ class Record(Checkpointed):
         return gain
 
     def was_misled(self, rows: Rows, gain: Any, w: Array) -> Any:
-        """Whether what a young node has taken on trust is far worse than no estimate. If so, the record starts anew."""
-        is_young = (self.rows - rows.count < YOUTH_ROWS) & (rows.count > 0)
-        if not np.count_nonzero(is_young):
+        """Whether what a young node has taken on trust is far worse than no estimate. If so, the record starts anew.
+
+        Anything short of absurd is judged only when the probation ends, since RLS may burst until it has had some rows.
+        """
+        if not any_of(is_on_probation := self.rows - rows.count < self._probation_rows):
             return False
-        self.early_power = self.early_power + gain * (rows.miss(w) ** 2 - self.early_power)
-        data_power = self.target_power + self.input_power.sum(axis=-1)
-        misled = is_young & (self.votes < CALM) & (self.early_power > ALARM**2 * self.leeway * data_power)
-        if not misled.any():
+        error_power, data_power = rows.miss(w) ** 2, 4 * self.target_power + self.input_power.sum(axis=-1)
+        self.wild_share = self.wild_share + gain * ((error_power > data_power) - self.wild_share)
+        has_failed = (self.rows >= self._probation_rows) & (self.wild_share > 0.5)
+        misled = is_on_probation & (self.votes < CALM) & (has_failed | (error_power > ABSURD_POWER * data_power))
+        if not any_of(misled):
             return False
-        self.early_power, self.jitter = self.early_power * ~misled, self.jitter * ~misled
+        self.wild_share, self.jitter = self.wild_share * ~misled, self.jitter * ~misled
         self.anchor, self.previous = scale(self.anchor, ~misled), scale(self.previous, ~misled)
         for name in ("miss", "anchor_miss", "usual_miss"):
             setattr(self, name, np.where(misled, self.target_power**0.5, getattr(self, name)))
@@ -86,8 +91,8 @@ class Record(Checkpointed):
 
         usual = larger(self.miss, 20 * self.jitter)
         self.usual_miss = self.usual_miss + gain * smaller(usual - self.usual_miss, 0)
-        renews = ((self.anchor_miss > 1.2 * self.miss) | (self.rows - rows.count < YOUTH_ROWS)) & has_rows
-        if np.count_nonzero(renews):
+        if any_of(renews := (self.anchor_miss > 1.2 * self.miss) | (self.rows - rows.count < YOUTH_ROWS)):
+            renews = renews & has_rows
             self.anchor = np.where(renews[..., None], before, self.anchor)
             self.anchor_miss = np.where(renews, self.miss, self.anchor_miss)[()]
             self.usual_miss = np.where(renews, usual, self.usual_miss)[()]

@@ -31,7 +31,8 @@ class Rows:
 
     def miss(self, w: Array) -> Any:
         """(...): the mean size of the errors of these weights."""
-        return self.mean(abs(self.d - dot(self.u, w)))
+        miss = self.mean(abs(self.d - dot(w, self.u) if self._is_one else self.d - dot(self.u, w)))
+        return miss if miss.ndim else float(miss)  # which compares several times faster
 
     def misses(self, by_link: Array) -> Array:
         """(links, ...): the same for each link's weights."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lmsnet_node.arrays import Array, Shape, scale
+from lmsnet_node.arrays import Array, Shape, any_of, scale
 from lmsnet_node.filters import Filter
 from lmsnet_node.guard.bars import HUGE, OVERSHOOTS, LinkGate
 from lmsnet_node.guard.record import Record
@@ -60,12 +60,14 @@ class WeightGate(LinkGate):
         record, (filter_,) = self.record, self._filter
         own, theirs = filter_.as_estimate(own), filter_.as_estimate(theirs)
         limit = HUGE_POWER * record.leeway * (record.target_power + record.size(own))
-        return ~(record.size(theirs - own) <= limit + 1e300 * (limit == 0))
+        if any_of(limit == 0):  # there is nothing to go by
+            limit = np.where(limit == 0, 1e300, limit)
+        return ~(record.size(theirs - own) <= limit)
 
     def judge(self, own: Array, theirs: Array, overshoots: Any, heard: Any) -> None:
         record, bars = self.record, self.bars
         is_huge, alarm = self.is_huge(own, theirs), record.alarm
-        if not (bars.any or overshoots is not False or np.count_nonzero(alarm | is_huge)):
+        if not (bars.any or overshoots is not False or any_of(alarm) or any_of(is_huge)):
             return
         if self._round:
             rows, gain = self._round
