@@ -19,6 +19,8 @@ settings.load_profile("seeded")
 LONG = (
     "test_samples_run[papers.md]",
     "test_s8_with_drift_and_link_noise",
+    "test_the_other_reference_levels",
+    "test_all_reference_levels_and_speeds",
     "test_a_hundred_nodes_and_coloured_input",
     "test_reference_figures_on_real_recordings[forecast",
     "test_slow_live_sensors_predict_like_the_recorded_run",

@@ -1,4 +1,4 @@
-"""S8 in which node 3 goes bad, scored on the others. scripts/guard-tables runs more cases than the tests do."""
+"""S8 with neighbours that are wrong or slow."""
 
 from dataclasses import dataclass
 

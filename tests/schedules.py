@@ -8,12 +8,36 @@ import numpy as np
 import lmsnet
 from lmsnet.engines.events import VirtualNetwork
 from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet_node.faults.kinds import Lie, ProcessFault
+from lmsnet_node.protocols import PROTOCOLS
 from support import plan_of
 
-ROUNDS = 150
+ROUNDS, LONGEST_S = 150, 600
+CASES = [(name, "lockstep") for name in PROTOCOLS] + [
+    (k, "async") for k, v in PROTOCOLS.items() if not v.needs_lockstep
+]
 
 
-def random_plan(protocol, seed):
+def further_faults(dice, names, links):
+    """Slow and wrong neighbours."""
+    for _ in range(dice.randint(0, 3)):
+        start = dice.choice([0, *dice.sample(range(ROUNDS), 3)])
+        when = {"round": start, "until": dice.choice([None, start + dice.randint(1, ROUNDS)])}
+        ms, node = dice.choice([1, 10, 40, 200]), dice.choice(names)
+        chosen = dice.choice([None, [dice.choice(links)]]) if links else None
+        yield when | dice.choice(
+            [
+                {"kind": "delay", "ms": ms / 4, "jitter_ms": dice.random() * ms / 4, "links": chosen},
+                {"kind": "delay", "ms": 1500, "links": chosen, "until": start + 3},  # longer than the timeout
+                {"kind": "slow", "node": node, "ms": ms},
+                {"kind": "lie", "node": node, "value": dice.choice([0, -2, 1e3, 1e9, 1e30])},
+                {"kind": "lie", "node": node, "drift": dice.choice([0.01, 10, 1e9])},
+            ]
+        )
+
+
+def random_plan(protocol, seed, schedule=None):
+    """With a schedule, it may have further faults, and the guard."""
     dice = random.Random(f"{protocol} {seed}")
     nodes = dice.randint(2, 8)
     experiment = lmsnet.Experiment(
@@ -42,12 +66,16 @@ def random_plan(protocol, seed):
             chosen = across if kind == "partition" and across else [dice.choice(links)]
             one_way = dice.random() < 0.4
             faults.append({"kind": "cut", "links": chosen, "round": start, "until": until, "one_way": one_way})
+    if schedule:
+        further = list(further_faults(dice, list(names.values()), links))
+        guard = any(fault["kind"] == "lie" for fault in further) or dice.random() < 0.2
+        experiment, faults = experiment.set("schedule", schedule).set("guard", guard), faults + further
     return plan_of(lmsnet.Experiment(**experiment.raw, fault=faults)), dice
 
 
-def play_schedule(protocol, seed):
+def play_schedule(protocol, seed, schedule=None):
     """The network when it has run, and by member its events as text, and the rounds of each boot."""
-    plan, dice = random_plan(protocol, seed)
+    plan, dice = random_plan(protocol, seed, schedule)
     events, by_boot = defaultdict(list), defaultdict(list)
 
     def watch(member, poll):
@@ -56,27 +84,31 @@ def play_schedule(protocol, seed):
             if memory := getattr(event, "memory", None):  # at a join
                 first = next((done for old, done in by_boot.items() if old.id == member.id), [])
                 had_an_estimate = len(first) > 10 and first[0].state.any()
-                assert memory["learner"]["state"].any() or not had_an_estimate, "a join lost the estimate"
+                assert memory["learner"]["state"].any() or not had_an_estimate or plan.faults_of(Lie), (
+                    "a join lost the estimate"
+                )
             shown = [value for key, value in vars(event).items() if key not in ("round", "memory", "boot")]
             words = [event.round, event.name, *(list(value) if isinstance(value, dict) else value for value in shown)]
             events[member.id].append(" ".join(map(str, words)))
 
     network = VirtualNetwork(NetworkAssembly(plan), watch, latency=lambda: dice.expovariate(500))
-    network.run(until=200, starts={member: dice.choice([0, 0, 0.5, 3]) for member in plan.members})
+    network.run(until=LONGEST_S, starts={member: dice.choice([0, 0, 0.5, 3]) for member in plan.members})
     rounds = {k: [done for member, done in by_boot.items() if member.id == k] for k in plan.members}
     return network, events, rounds
 
 
-def check_schedule(protocol, seed):
-    """Raises AssertionError if the run hangs, repeats a round within a boot, or loses its estimate."""
-    network, _, rounds = play_schedule(protocol, seed)
-    assert network.now < 200, "it hung"
+def check_schedule(protocol, schedule, seed):
+    """Raises AssertionError if the run hangs, repeats a round within a boot, or loses a node or its estimate."""
+    network, _, rounds = play_schedule(protocol, seed, schedule)
+    plan = network.plan
+    assert network.now < LONGEST_S, "it hung"
     for process in network.processes.values():
         assert process.state not in ("crashed", "diverged"), process.reason
-        is_gone_for_good = any(fault.target == process.id and fault.lasts_s is None for fault in network.plan.faults)
+        is_gone_for_good = any(fault.lasts_s is None for fault in plan.faults_of(ProcessFault, process.id))
         assert process.state == "finished" or is_gone_for_good, f"{process.id} is {process.state}"
     boots = [boot for of_member in rounds.values() for boot in of_member]
     for boot in boots:
         numbers = [done.round for done in boot]
         assert numbers == sorted(set(numbers)), "a round was repeated"
-        assert all(np.linalg.norm(done.state) < 3 for done in boot), "the estimate ran away"
+        if all(abs(lie.value or 0) >= 1e9 for lie in plan.faults_of(Lie)):  # smaller lies may get in for a while
+            assert all(np.linalg.norm(done.state) < 3 for done in boot), "the estimate ran away"

@@ -72,12 +72,11 @@ def holding_up(waits: Waits) -> list[NodeId]:
 def describe_holdup(waits: Waits) -> str | None:
     if not (members := holding_up(waits)):
         return None
-    names, others = (
-        " and ".join(map(label, members)),
-        [sum(row.values()) for k, row in waits.items() if k not in members],
-    )
+    names = list(map(label, members))
     if len(members) == 2 and all(waits.get(a, {}).get(b, 0) > NOTABLE_SHARE for a, b in (members, members[::-1])):
-        names = f"the link between {names}"
-    verb = "holds" if len(members) == 1 or names.startswith("the link") else "hold"
-    share = min(float(np.mean(others or [sum(row.values()) for row in waits.values()])), 1.0)
-    return f"{names} {verb} the others up: they wait {share:.0%} of the time"
+        who = f"{', '.join(names)} or the link between them holds"  # without a common clock, these look alike
+    else:
+        who = " and ".join(names) + (" holds" if len(names) == 1 else " hold")
+    totals = {k: sum(row.values()) for k, row in waits.items()}
+    share = np.mean([total for k, total in totals.items() if k not in members] or list(totals.values()))
+    return f"{who} the others up: they wait {min(share, 1):.0%} of the time"

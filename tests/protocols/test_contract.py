@@ -9,7 +9,7 @@ from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.filters import FILTERS
 from lmsnet_node.protocols import PROTOCOLS as CLASSES
 from lmsnet_node.settings import Method
-from schedules import check_schedule
+from schedules import CASES, check_schedule
 from support import COOPERATING, PROTOCOLS, db, plan_of, s8
 
 every_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -171,7 +171,7 @@ def test_a_step_just_past_the_bound_is_no_result_even_in_a_short_run():
     assert result.summary["status"] == "diverged"
 
 
-@every_protocol
-def test_random_fault_schedules(protocol):
+@pytest.mark.parametrize(("protocol", "schedule"), CASES)
+def test_random_fault_schedules(protocol, schedule):
     for seed in range(40):
-        check_schedule(protocol, seed)
+        check_schedule(protocol, schedule, seed)

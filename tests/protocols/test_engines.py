@@ -13,6 +13,7 @@ from support import PROTOCOLS, db, s8
 
 BAD_LINKS = [{"kind": "loss", "rate": 0.3, "round": 3}, {"kind": "noise", "var": 1e-4, "links": [[0, 1], [2, 3]]}]
 SPIKES = [{"kind": "spike", "node": 2, "value": 500, "rate": 0.1, "round": 9}]
+LIES = [{"kind": "lie", "node": 4, "drift": 1e3, "round": 12, "until": 20}, BAD_LINKS[0]]
 
 
 def assert_engines_agree(experiment, trials=1, data=None):
@@ -31,13 +32,14 @@ def assert_engines_agree(experiment, trials=1, data=None):
             ours = found.node_results[k]
             assert ours.by_trial == pytest.approx(theirs.by_trial, abs=1e-10)
             assert (ours.refused_rows, ours.blend) == (theirs.refused_rows, pytest.approx(theirs.blend))
+            assert ours.barred == theirs.barred
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-@pytest.mark.parametrize("faults", [[], BAD_LINKS, SPIKES], ids=["perfect", "bad links", "spikes"])
+@pytest.mark.parametrize("faults", [[], BAD_LINKS, SPIKES, LIES], ids=["perfect", "bad links", "spikes", "lies"])
 @pytest.mark.parametrize("trials", [1, 3])
 def test_every_protocol(protocol, faults, trials):
-    method = {"protocol": protocol, "guard": faults is SPIKES}
+    method = {"protocol": protocol, "guard": faults in (SPIKES, LIES)}
     assert_engines_agree(s8(method, signal={"drift_var": 1e-5}, fault=faults, rounds=40, recall_from=35), trials)
 
 
@@ -50,6 +52,13 @@ def test_every_protocol(protocol, faults, trials):
 def test_every_filter_and_rule(method):
     signal = {"complex": True, "truth": [[k, 1.0, 0.5, 0.0] for k in range(8)]}
     assert_engines_agree(s8(method, signal=signal, fault=BAD_LINKS[:1], rounds=30, samples_per_round=2), trials=2)
+
+
+@pytest.mark.parametrize("trials", [1, 3])
+def test_a_node_whose_steps_overshoot(trials):
+    signal = {"input_var": [1, 1, 1, 40, 1, 1, 1, 1]}
+    assert_engines_agree(experiment := s8({"mu": 0.05, "guard": True}, signal=signal, rounds=14), trials)
+    assert "3" in lmsnet.simulate(experiment, trials=trials)["atc"].summary["nodes"]["2"]["barred"]
 
 
 @pytest.mark.parametrize("protocol", ["atc", "dlms"])

@@ -18,6 +18,32 @@ from scenarios import (
 from support import W16, db, figures, s8
 
 
+@pytest.mark.parametrize(("rate", "expected"), [(0.3, -34.43), (0.8, -32.51)])
+def test_atc_under_loss(rate, expected):
+    assert figures(lmsnet.predict(s8({}, fault=[{"kind": "loss", "rate": rate}]))) == pytest.approx(
+        {"atc": expected}, abs=0.01
+    )
+
+
+def test_loss_on_some_links_with_noise_drift_and_coloured_input_is_what_simulation_finds():
+    faults = [
+        {"kind": "loss", "rate": 0.8, "links": [[0, 1], [2, 1]], "one_way": True},
+        {"kind": "loss", "rate": 0.3},
+        {"kind": "noise", "var": 1e-3},
+    ]
+    experiment = lmsnet.Experiment(
+        run={"rounds": 400},
+        signal={"noise_var": [1, 0.01, 0.3], "tap_var": [1, 0.4], "taps": 2, "drift_var": 1e-4},
+        method=[{"protocol": protocol, "mu": 0.1, "weights": "hastings"} for protocol in ("atc", "cta")],
+        fault=faults,
+    )
+    simulated = lmsnet.simulate(experiment, trials=1000, workers=1)
+    for name, method in lmsnet.predict(experiment).items():
+        for key in ("steady_msd_db", "steady_emse_db"):
+            ours, theirs = ([node[key] for node in m.summary["nodes"].values()] for m in (method, simulated[name]))
+            assert ours == pytest.approx(theirs, abs=0.1)
+
+
 def test_s8_steady_states():
     result = lmsnet.predict(s8(*(method | {"name": name} for name, (method, _, _) in S8_LEVELS.items())))
     expected = {name: theory for name, (_, theory, _) in S8_LEVELS.items()}
@@ -133,8 +159,9 @@ def test_theory_and_simulation_agree_on_other_networks(network, signal, faults):
         (s8({"filter": "nlms"}), "nlms"),
         (s8({"filter": "rls"}), "going alone"),
         (s8({"protocol": "convex", "mix": 0.5}), "equal nodes"),
-        (s8({}, fault=[{"kind": "loss", "rate": 0.1}]), "loss"),
-        (s8({}, fault=[{"kind": "loss", "rate": 0}, {"kind": "loss", "rate": 0.3, "round": 9}]), "loss"),
+        (s8({"schedule": "async"}, fault=[{"kind": "loss", "rate": 0.1}]), "loss fault under async"),
+        (s8({"protocol": "dlms"}, fault=[{"kind": "loss", "rate": 0}, {"kind": "loss", "rate": 0.3}]), "loss"),
+        (s8({}, fault=[{"kind": "lie", "node": 1, "value": 0}]), "lie"),
         ("weather", "recorded"),
     ],
 )

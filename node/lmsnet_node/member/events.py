@@ -88,7 +88,7 @@ class Combined(Event):
 @dataclass
 class Waited(Event):
     name, log = "waited", "waits"
-    seconds: dict[NodeId, float]  # by the peer that came last
+    seconds: dict[NodeId, float]  # by peer
     span_s: float  # in which that was
 
 

@@ -33,7 +33,7 @@ class LockStep:
         self._window = LONGEST_LAG * plan.steps_per_round
         self._expected: Sequence[NodeId] | None = None  # in the present exchange, if one is under way
         self._awaited: set[NodeId] = set()  # those of them that may still send
-        self._last_awaited = membership.id
+        self._awaited_until: dict[NodeId, float] = {}  # when the wait for each last ended
         self._began_at = now
         self._heard_boots: dict[NodeId, int] = {}
         self._notes: tuple[int, ...] = ()  # the protocol's gossip, which has spread by the round `_settled_after`
@@ -57,9 +57,8 @@ class LockStep:
         if step > peer.step:
             peer.step = step
         if lead >= 0:
-            if peer.id in self._awaited:
-                self._awaited.remove(peer.id)
-                self._last_awaited = peer.id
+            self._awaited.discard(peer.id)
+            self._awaited_until[peer.id] = now
             if lead > self._window and not self._is_catching_up:
                 self._membership.review_soon()
 
@@ -97,7 +96,7 @@ class LockStep:
         own = self._own
         for k in [k for k in self._awaited if not self._peers[k].is_running]:
             self._awaited.remove(k)
-            self._last_awaited = k
+            self._awaited_until[k] = now
         if own.phase is not RUNNING or own.round >= own.training_rounds:
             return inf
         if self._must_rejoin(now):
@@ -163,7 +162,7 @@ class LockStep:
         if participant.share is None:
             self._expected, ran_since = None, self._membership.ran_since  # its own downtime is no wait for others
             since = self._began_at if self._began_at > ran_since else ran_since
-            self._rounds.end(participant.end(now, self._timetable.waited(own.round, since, now)), self._last_awaited)
+            self._rounds.end(participant.end(now, self._timetable.waited(own.round, since, now)), self._awaited_until)
             return
         step, (sends, self._expected), peers = own.next_exchange(), participant.sends(), self._peers
         for to, vector, side in sends:

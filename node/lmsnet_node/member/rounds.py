@@ -48,17 +48,19 @@ class Rounds:
         self.timetable = Timetable(plan.rate_hz, startup_rounds, plan.faults_of(Slow, membership.id))
         self._saved: Checkpointed = learner if is_ring else participant
         self._wants_snapshot = False
-        self._waits = Waits(self._output)
+        self._waits = Waits(self._output, plan.rate_hz)
         self._vetting = Vetting(plan.run.samples_per_round) if plan.method.guard and learner.state.ndim == 1 else None
         self._barred: Mapping[NodeId, str] = {}
         self._has_overshot = False
 
-    def end(self, done: RoundDone, awaited: NodeId | None = None, keeps_step: bool = False) -> None:
-        """`awaited` is the peer that came last."""
+    def end(self, done: RoundDone, awaited_until: Mapping[NodeId, float] = {}, keeps_step: bool = False) -> None:
         self._output.rounds.append(done)
+        if self._vetting and not self._position.has_learnt and self._vetting.best is None:
+            began_with = self.participant.node.w  # what its neighbours gave it, if anything
+            self._vetting.best = self.participant.learner.filter.weights(began_with) if began_with.any() else None
         self._position.end_round(keeps_step)
-        if done.wait_s > NOTICED_S and awaited in self.membership.peers:
-            self._waits.add(awaited, done.wait_s, done.round, done.time_s)
+        if done.wait_s > NOTICED_S:
+            self._waits.add(awaited_until, done.wait_s, done.round, done.time_s)
         if self._vetting:
             self._vetting.add(done.samples)
             if gate := self.participant.learner.gate:

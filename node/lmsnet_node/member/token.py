@@ -134,7 +134,7 @@ class TokenRing:
             self._membership.output.events.append(Joined(lap))
         if self._successor in self._peers:
             self._membership.send((self._successor,), *self._token())
-        self._rounds.end(participant.end(now, wait_s), token.sender if token else self._id, keeps_step=True)
+        self._rounds.end(participant.end(now, wait_s), {token.sender: now} if token else {}, keeps_step=True)
 
     def _token(self) -> tuple[Array, None, Any]:
         return self._participant.told_state(), None, self._participant.overshoots

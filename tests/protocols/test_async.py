@@ -1,0 +1,154 @@
+"""Nodes that run free, and slow hosts and links under both schedules, in virtual time."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+import lmsnet
+from lmsnet.engines.events import VirtualNetwork
+from lmsnet.experiment.study import resolve
+from lmsnet.results.findings import findings
+from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet_node.member.messages import Payload, Status
+from lmsnet_node.member.position import Phase
+from lmsnet_node.protocols.neighbourhood import Facts
+from lmsnet_node.sources.samples import Samples
+from misbehaving import UNEVEN, run_free
+from support import S8_EDGES, exact_samples, plan_of, s8
+
+# Steady MSD and the ticks after a sign flip, for lms and moment-rls, by a plain matrix recursion.
+LEVELS = {
+    "ideal": (-35.0, -35.7, 245),
+    "rates": (-33.9, -34.4, 330),
+    "delay": (-32.8, -33.3, 290),
+    "far": (-35.3, -36.0, 340),
+    "loss": (-34.4, -35.1, 245),
+    "all": (-32.0, -32.3, 320),
+}
+
+
+@pytest.mark.parametrize(("setting", "name"), [("all", "lms"), ("far", "lms")])
+def test_the_reference_level_and_speed(setting, name):
+    level, ticks = run_free(UNEVEN[setting], {"filter": name}, flip_at=800, rounds=3000)
+    assert level == pytest.approx(LEVELS[setting][name != "lms"], abs=0.5)
+    assert ticks == pytest.approx(LEVELS[setting][2], rel=0.1)
+
+
+@pytest.mark.parametrize("setting", LEVELS)
+@pytest.mark.parametrize("name", ["lms", "moment-rls"])
+def test_all_reference_levels_and_speeds(setting, name):
+    test_the_reference_level_and_speed(setting, name)
+
+
+@pytest.mark.parametrize(("is_lossy", "expected"), [(False, 0.135315923920), (True, 0.136398952695)])
+def test_exact_vector_with_uneven_rates_and_delays(is_lossy, expected):
+    """A tick is a second, and a node is polled only in its own ticks.
+
+    The reference combines before its first step. So an empty round comes first here, and counts as echoed.
+    """
+    method = {"filter": "lms", "mu": 0.05, "schedule": "async", "guard": False}
+    tables = {"run": {"rate_hz": 1, "timeout_s": 3600}, "data": {"standardize": False}, "network": {"edges": S8_EDGES}}
+    u, d = exact_samples()
+    plan, post = resolve(lmsnet.Experiment(**tables, method=[method]), (u, d)).plans[-1], {}
+
+    class Present:
+        def __init__(self, node):
+            self.node = node
+
+        def take(self, round_):
+            rows = slice(max(tick, 0), tick + 1)
+            return Samples(u[self.node, rows], d[self.node, rows])
+
+    plan = dataclasses.replace(plan, run=dataclasses.replace(plan.run, rounds=60))
+    members = [NetworkAssembly(plan).member(k, 1, -1.0, Present(k)) for k in range(8)]
+    for member in members:
+        for peer in plan.peers(member.id):
+            member.receive(Status(peer, 1, -1, Phase.RUNNING, member.id, 1, 0, Facts(2, 1), plan.agreement()), -1.0)
+    for tick in range(-1, 50):
+        for k, payload in post.pop(tick, []):
+            members[k].receive(payload, tick)
+        for member, period in zip(members, [1, 3, 1, 1, 2, 1, 1, 5], strict=True):
+            due_at = np.inf if tick >= 0 and (tick + member.id) % period else tick
+            while due_at <= tick:
+                due_at = (poll := member.poll(float(tick))).due_at
+                if member.id == 3 and poll.rounds:
+                    combined = poll.rounds[-1].state
+                for (k,), message in poll.sends:
+                    is_lost = tick < 0 or (is_lossy and (tick + 2 * k + 3 * member.id) % 7 == 0)
+                    if isinstance(message, Payload) and not is_lost:
+                        echoing = replace(message, echo=max(message.echo, 0))
+                        post.setdefault(tick + 1 + (k + member.id) % 4, []).append((k, echoing))
+    assert combined[0] == pytest.approx(expected, abs=1e-10)
+
+
+@pytest.mark.parametrize("protocol", ["atc", "cta"])
+def test_with_equal_rates_and_prompt_links_it_is_lock_step(protocol):
+    def weights(schedule):
+        plan = plan_of(s8({"protocol": protocol, "schedule": schedule}, rounds=60))
+        (network := VirtualNetwork(NetworkAssembly(plan), lambda *_: None)).run()
+        return np.array([process.member.learner.weights for process in network.processes.values()])
+
+    assert weights("async") == pytest.approx(weights("lockstep"), abs=1e-12)
+
+
+def both_schedules(*faults, rounds=600):
+    methods = [{"name": schedule, "schedule": schedule, "mu": 0.04} for schedule in ("lockstep", "async")]
+    experiment = lmsnet.Experiment(run={"rounds": rounds}, network={"nodes": 6}, method=methods, fault=faults)
+    return lmsnet.simulate(experiment, trials=10, workers=1)
+
+
+@pytest.mark.parametrize(
+    ("fault", "culprits", "pace"),
+    [
+        ({"kind": "slow", "node": 3, "ms": 25}, [3], 40),
+        ({"kind": "delay", "links": [[1, 2]], "ms": 20, "jitter_ms": 10}, [1, 2], 48),
+        ({"kind": "delay", "ms": 20}, None, 50),
+        ({"kind": "delay", "links": [[1, 2]], "ms": 4}, None, 200),
+    ],
+    ids=["a slow node", "a slow link", "all links slow", "a delay that costs nothing"],
+)
+def test_who_holds_lock_step_up_holds_nobody_that_runs_free(fault, culprits, pace):
+    result = both_schedules(fault)
+    locked, free = (result[name].summary for name in ("lockstep", "async"))
+    assert (locked.get("held_up_by"), free.get("held_up_by")) == (culprits, None)
+    assert (locked["rounds_per_s"], free["rounds_per_s"]) == pytest.approx((pace, 200), rel=0.05)
+    assert (result["lockstep"].weights == both_schedules()["lockstep"].weights).all()
+    assert free["steady_msd_db"] < locked["steady_msd_db"] + 3
+
+
+def test_skipped_rounds_are_reported():
+    result = both_schedules({"kind": "slow", "node": 3, "ms": 25})
+    assert "node 3 80%" in " ".join(findings(result))
+
+
+def test_kills_and_freezes_stall_nobody():
+    kill = {"kind": "kill", "node": 0, "round": 200, "restart_after_s": 0.3}
+    free = both_schedules(kill, {"kind": "pause", "node": 3, "round": 300, "for_s": 2}, rounds=900)["async"]
+    assert [node["rounds"] for node in free.summary["nodes"].values()][1:3] == [900, 900]
+    assert free.summary["nodes"]["3"]["rounds"] == pytest.approx(900 - 2 * 200, abs=30)
+    assert np.nanmax(free.msd[250:]) < 1e-3  # nobody starts again from zeros, or drags the others
+
+
+@pytest.mark.parametrize("protocol", ["incremental", "convex", "dlms", "dlms-bridge", "center"])
+def test_a_protocol_that_needs_lock_step_is_refused_with_the_reason(protocol):
+    with pytest.raises(
+        lmsnet.BadInput, match=r"async: .*(token|multipliers|coordinator).*; use lockstep, or atc or cta"
+    ):
+        plan_of(s8({"protocol": protocol, "schedule": "async"}))
+
+
+@pytest.mark.parametrize(
+    ("fault", "text"),
+    [
+        ({"kind": "delay", "ms": 5, "jitter_ms": 6}, "jitter_ms is 6.0; it must be from 0 to 5"),
+        ({"kind": "slow", "node": 1}, "needs the key ms"),
+        ({"kind": "slow", "node": 1, "ms": 1e9}, "from 0 to 60,000"),
+        ({"kind": "lie", "node": 1}, "needs the key value or drift"),
+        ({"kind": "lie", "node": 1, "value": 1e300}, "its size must be"),
+    ],
+)
+def test_bad_faults_are_named(fault, text):
+    with pytest.raises(lmsnet.BadInput, match=text):
+        plan_of(s8({}, fault=[fault]))
