@@ -33,8 +33,8 @@ class Seat:
 
     def post(self) -> None:
         self.mail = {}
-        for to, vector, side in self.participant.sends()[0]:
-            self.mail |= dict.fromkeys(to, Letter(vector, side, self.participant.overshoots))
+        for to, *parts in self.participant.sends()[0]:
+            self.mail |= dict.fromkeys(to, Letter(*parts))
 
     def collect(self) -> None:
         node = self.nodes[0]

@@ -25,7 +25,7 @@ class LMS(TapFilter):
         return self.mu
 
     def update(self, w: Array, u: Array, x: Array, e: Any) -> Array:
-        moved = scale(x, self.step(u) * e)
+        moved = x * (self.step(u) * e) if x.ndim == 1 else scale(x, self.step(u) * e)
         moved += w
         return moved
 

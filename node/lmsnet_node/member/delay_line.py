@@ -7,16 +7,20 @@ from math import inf
 
 from lmsnet_node.faults.delays import Delays
 from lmsnet_node.graph import NodeId
-from lmsnet_node.member.messages import Message
+from lmsnet_node.member.messages import Message, Status
 
 
 class DelayLine:
-    def __init__(self, delays: Delays) -> None:
-        self._delays, self._order = delays, count()
+    def __init__(self, delays: Delays, holds_payloads: bool) -> None:
+        self._delays, self._holds_payloads, self._order = delays, holds_payloads, count()
+        self._leaving: Message | None = None
         self._held: list[tuple[float, int, Message]] = []
         self._last_release: dict[NodeId, float] = {}
 
     def holds(self, message: Message, round_: int, now: float) -> bool:
+        """False for the one that has just been released."""
+        if message is self._leaving or not (self._holds_payloads or isinstance(message, Status)):
+            return False
         release_at = now + self._delays.draw(message.sender, round_)[1]
         if release_at == now and not (self._held and message.sender in self._last_release):
             return False
@@ -26,7 +30,9 @@ class DelayLine:
 
     def released(self, now: float) -> Iterator[Message]:
         while self._held and self._held[0][0] <= now:
-            yield heapq.heappop(self._held)[2]
+            self._leaving = heapq.heappop(self._held)[2]
+            yield self._leaving
+        self._leaving = None
 
     @property
     def next_at(self) -> float:

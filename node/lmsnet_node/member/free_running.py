@@ -44,10 +44,10 @@ class FreeRunning:
         self._backlog, self._has_news, self._is_winding_up = 0, False, False
         self._last_combined: tuple[Any, int] = {}, 0
 
-    def on_payload(self, peer: Peer, payload: Payload, now: float) -> None:
+    def on_payload(self, peer: Peer, payload: Payload, now: float) -> bool:
         if not self._participant.could_use(payload, 0):
             self._membership.dropped["misshapen"] += 1
-            return
+            return False
         peer.step, self._has_news = max(peer.step, payload.step), True
         if self._mailboxes[peer.id].boot != peer.boot:
             self._mailboxes[peer.id] = Mailbox(peer.boot)
@@ -58,6 +58,7 @@ class FreeRunning:
             by_trial = np.where(passed[self._participant.peers.index(peer.id), ..., 0], usable_at, np.nan)
             usable_at = by_trial if self._trials else float(by_trial)
         self._mailboxes[peer.id].put(Posted(payload, now + least_s, usable_at), now)
+        return True
 
     def on_status(self, peer: Peer, status: Status, now: float) -> None:
         self._joining.on_status(peer, status)
@@ -119,13 +120,12 @@ class FreeRunning:
         if participant.share is None:
             self._rounds.end(participant.end(now))
             return
-        own.next_exchange()
-        (sends, self._expected), overshoots = participant.sends(), participant.overshoots
-        for to, vector, side in sends:
+        head, (sends, self._expected) = (self._membership.id, own.boot, own.next_exchange()), participant.sends()
+        for to, vector, side, overshoots in sends:
             for k in to:
                 box = self._mailboxes[k]
                 echo = box.newest if box.boot == self._peers[k].boot else -1
-                self._membership.send((k,), vector, side, overshoots, self._count - 1, echo)
+                self._membership.send((k,), Payload(*head, vector, side, overshoots, self._count - 1, echo))
 
     def _end_round(self, next_round: int, now: float) -> float:
         own, payloads, came, lags = self._own, {}, {}, {}

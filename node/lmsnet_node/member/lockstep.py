@@ -29,6 +29,7 @@ class LockStep:
         self._rounds, self._participant, self._timetable = rounds, rounds.participant, rounds.timetable
         self._membership = membership = rounds.membership
         self._own, self._peers, self._output = membership.position, membership.peers, membership.output
+        self._id = membership.id
         self._joining = Joining(membership, self._participant)
         self._window = LONGEST_LAG * plan.steps_per_round
         self._expected: Sequence[NodeId] | None = None  # in the present exchange, if one is under way
@@ -45,11 +46,11 @@ class LockStep:
 
     # What arrives.
 
-    def on_payload(self, peer: Peer, payload: Payload, now: float) -> None:
+    def on_payload(self, peer: Peer, payload: Payload, now: float) -> bool:
         step, lead = payload.step, payload.step - self._own.step
         if lead > self._own.stride and not self._participant.could_use(payload, step % self._own.stride):
             self._membership.dropped["misshapen"] += 1  # so it does not show that its sender is ahead
-            return
+            return False
         if lead < 0 or (lead == 0 and self._expected is None):
             self._membership.dropped["stale"] += step < peer.step  # a resend of its newest message is no fault
         elif len(peer.inbox) < self._window or self._make_room(peer):
@@ -61,6 +62,7 @@ class LockStep:
             self._awaited_until[peer.id] = now
             if lead > self._window and not self._is_catching_up:
                 self._membership.review_soon()
+        return not self._awaited
 
     def _make_room(self, peer: Peer) -> bool:
         """The oldest message goes, unless it is still to be used."""
@@ -148,9 +150,10 @@ class LockStep:
             return inf
         if self._only_serves and not any(p.is_running or p.phase is FINISHED for p in self._peers.values()):
             return inf
-        if now < (due := self._timetable.ready_at(own.round)):
-            return due
-        self._timetable.begin(own.round, now)
+        if self._timetable.holds_back:
+            if now < (due := self._timetable.ready_at(own.round)):
+                return due
+            self._timetable.begin(own.round, now)
         self._began_at = now
         self._participant.begin(own.round, self._rounds.source.take(own.round))
         self._go_on(now)
@@ -165,8 +168,8 @@ class LockStep:
             self._rounds.end(participant.end(now, self._timetable.waited(own.round, since, now)), self._awaited_until)
             return
         step, (sends, self._expected), peers = own.next_exchange(), participant.sends(), self._peers
-        for to, vector, side in sends:
-            self._membership.send(to, vector, side, participant.overshoots)
+        for to, vector, side, overshoots in sends:
+            self._membership.send(to, Payload(self._id, own.boot, step, vector, side, overshoots))
         if own.round <= self._settled_after:  # while gossip spreads, a neighbour may await what is not coming
             self._membership.announce(peers.values())
         for k in self._expected:

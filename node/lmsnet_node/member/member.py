@@ -45,26 +45,28 @@ class Member:
         self._output = Output()
         self._membership = Membership(plan, id_, self.position, self._output, self.learner.state.shape, now)
         self._rounds = rounds = Rounds(plan, self._membership, participant, source)
-        self._delay_line, self._runs_free = DelayLine(delays) if delays else None, plan.method.runs_free
+        # Mailboxes delay their own payloads, so that those can overtake each other, and differently in each trial.
+        self._delay_line = DelayLine(delays, holds_payloads=not plan.method.runs_free) if delays else None
         self._schedule: Schedule
-        if self._runs_free:
+        if plan.method.runs_free:
             self._schedule = FreeRunning(rounds, losses, delays)
         else:
             self._schedule = (TokenRing if plan.reach is Reach.RING else LockStep)(plan, rounds, now)
 
-    def receive(self, message: Message, now: float) -> None:
-        """Raises BadInput if a peer disagrees with a member that has not learnt anything yet, as `poll` may."""
-        # Mailboxes delay their own, so that they can overtake each other, and differently in each trial.
-        is_prompt = self._delay_line is None or (self._runs_free and isinstance(message, Payload))
-        if is_prompt or not (self._delay_line and self._delay_line.holds(message, self.position.round, now)):
-            self._deliver(message, now)
+    def receive(self, message: Message, now: float) -> bool:
+        """Returns whether a poll could now do more than before.
 
-    def _deliver(self, message: Message, now: float) -> None:
+        Raises BadInput if a peer disagrees with a member that has not learnt anything yet, as `poll` may.
+        """
+        membership = self._membership
+        if self._delay_line is not None and self._delay_line.holds(message, self.position.round, now):
+            return True
         if isinstance(message, Payload):
-            if peer := self._membership.on_payload(message, now):
-                self._schedule.on_payload(peer, message, now)
-        elif peer := self._membership.on_status(message, now):
+            peer = membership.on_payload(message, now)
+            return peer is None or self._schedule.on_payload(peer, message, now) or now >= membership.review_at
+        if peer := membership.on_status(message, now):
             self._schedule.on_status(peer, message, now)
+        return True
 
     def was_frozen(self, until: float) -> None:
         """For a moment too short for the member to notice. It will not blame its peers for that time."""
@@ -82,7 +84,7 @@ class Member:
         membership, delay_line = self._membership, self._delay_line
         if delay_line is not None:
             for message in delay_line.released(now):
-                self._deliver(message, now)
+                self.receive(message, now)
         if now >= membership.review_at:
             membership.review(self._schedule, now)
             if now < membership.quiet_until:

@@ -9,7 +9,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from math import inf
-from typing import Any, Protocol
+from typing import Protocol
 
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array, Shape
@@ -71,9 +71,8 @@ class Membership:
             peer.owed_status = True
         self.review_soon()
 
-    def send(self, to: Sequence[NodeId], *content: Any) -> None:
-        """`content` is a Payload's, from its vector on. It is sent again whenever a peer may have missed it."""
-        payload = Payload(self.id, self.position.boot, self.position.step, *content)
+    def send(self, to: Sequence[NodeId], payload: Payload) -> None:
+        """It is sent again whenever a peer may have missed it."""
         self.output.sends.append((to, payload))
         for peer in to:
             self.peers[peer].last_sent = payload

@@ -28,7 +28,8 @@ SOURCE = "source"  # where a snapshot keeps what a live source has learnt of its
 class Schedule(Watcher, Protocol):
     """Decides when an exchange is over."""
 
-    def on_payload(self, peer: Peer, payload: Payload, now: float) -> None: ...
+    def on_payload(self, peer: Peer, payload: Payload, now: float) -> bool:
+        """Returns whether `work` may now have more to do."""
 
     def on_status(self, peer: Peer, status: Status, now: float) -> None: ...
 

@@ -12,6 +12,7 @@ class Timetable:
     def __init__(self, rate_hz: float | None, startup_rounds: int, slowdowns: Sequence[Fault] = ()) -> None:
         self._period_s = 1 / rate_hz if rate_hz else 0.0
         self._startup_rounds, self._slowdowns = startup_rounds, slowdowns
+        self.holds_back = bool(rate_hz or slowdowns)  # or else every round is due at once
         self._origin = inf
         self._busy_until = -inf  # with a round that a fault has slowed
 

@@ -7,7 +7,6 @@
 
 from collections.abc import Iterable
 from math import inf
-from typing import Any
 
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array
@@ -36,17 +35,18 @@ class TokenRing:
         self._front = 0  # the highest round that any member is known to have reached
         self._chosen_at = self._idle_since = now
 
-    def on_payload(self, peer: Peer, payload: Payload, now: float) -> None:
+    def on_payload(self, peer: Peer, payload: Payload, now: float) -> bool:
         own, vector = self._own, payload.vector
         if payload.side is not None or vector is None or vector.shape != self._participant.learner.state.shape:
             self._membership.dropped["misshapen"] += 1
-            return
+            return False
         self._chosen_at, token = now, Token(peer.id, payload.step // own.stride, vector, payload.overshoots)
         lap = min(token.lap + (peer.id > self._id), own.training_rounds - 1)
         if lap >= own.round:
             self._tokens.setdefault(lap, token)
             if len(self._tokens) > QUEUED_TOKENS:
                 del self._tokens[min(self._tokens)]
+        return True
 
     def on_status(self, peer: Peer, status: Status, now: float) -> None:
         if len(status.notes) != 3:
@@ -90,9 +90,7 @@ class TokenRing:
             output.events.append(SuccessorChosen(own.round, successor))
         if successor in self._peers:
             last_lap = min(own.round, own.training_rounds) - 1
-            offer = Payload(self._id, own.boot, last_lap * own.stride, *self._token())
-            self._peers[successor].last_sent = offer
-            output.sends.append(((successor,), offer))
+            self._membership.send((successor,), self._token(last_lap))
 
     def work(self, now: float) -> float:
         own, membership = self._own, self._membership
@@ -133,8 +131,9 @@ class TokenRing:
         if participant.visit(lap, self._rounds.source.take(lap), token, is_joining, self._successor != self._id):
             self._membership.output.events.append(Joined(lap))
         if self._successor in self._peers:
-            self._membership.send((self._successor,), *self._token())
+            self._membership.send((self._successor,), self._token(lap))
         self._rounds.end(participant.end(now, wait_s), {token.sender: now} if token else {}, keeps_step=True)
 
-    def _token(self) -> tuple[Array, None, Any]:
-        return self._participant.told_state(), None, self._participant.overshoots
+    def _token(self, lap: int) -> Payload:
+        own, participant = self._own, self._participant
+        return Payload(self._id, own.boot, lap * own.stride, participant.told_state(), None, participant.overshoots)

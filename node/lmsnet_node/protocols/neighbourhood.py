@@ -47,6 +47,7 @@ class Neighbourhood:
         self._plan, self._nodes, self._shape, self._move = plan, np.array(nodes), shape, -1
         self.senders = np.array([plan.senders(node) for node in nodes], int).T  # (links, nodes)
         self._motion = plan.layout.motion if plan.follows_graph else None
+        self.can_change = bool(self._motion) or not plan.layout.whole
         self._own = Facts(len(self.senders), plan.noise_var(nodes[0]))
         self._greeted: dict[NodeId, Facts] = {}
         self._links = self._linked(None)

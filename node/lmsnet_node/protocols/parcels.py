@@ -11,7 +11,7 @@ from lmsnet_node.graph import NodeId
 from lmsnet_node.protocols.exchange import Share
 
 HEADER_BYTES = 20  # what a message typically adds to its numbers on the wire
-Send = tuple[Sequence[NodeId], Array | None, Array | None]  # to whom, the vector, the side
+Send = tuple[Sequence[NodeId], Array | None, Array | None, Any]  # to whom, and a Parcel's parts
 
 
 class Parcel(Protocol):

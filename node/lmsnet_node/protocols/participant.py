@@ -1,6 +1,6 @@
 """A protocol at work on one node, or on a group of nodes. Every driver plays its rounds through this."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +13,8 @@ from lmsnet_node.faults.channel import Channel
 from lmsnet_node.faults.lies import Lies
 from lmsnet_node.graph import NodeId
 from lmsnet_node.memory import Checkpointed
-from lmsnet_node.protocols.base import Protocol, Round
-from lmsnet_node.protocols.exchange import Share
+from lmsnet_node.protocols.base import Protocol
+from lmsnet_node.protocols.exchange import Heard, Share
 from lmsnet_node.protocols.learner import Learner
 from lmsnet_node.protocols.neighbourhood import Neighbourhood
 from lmsnet_node.protocols.node_view import NodeView
@@ -43,7 +43,6 @@ class RoundDone(Struct, gc=False):
 class Participant(Checkpointed):
     """`begin` a round. While there is a `share`, send it, and `hear` what comes, in one of three ways. Then `end`."""
 
-    _rest: Round
     _samples: Samples
     _messages: Any
     _bytes: Any
@@ -75,14 +74,15 @@ class Participant(Checkpointed):
         self.rule.restart()
         self.reception.restart()
         self.protocol.start(self.node)
+        self._resume = self._rounds().send
 
     def begin(self, round_: int, samples: Samples) -> None:
         node = self.node
-        if (links := self.neighbourhood.at(round_)) is not node.links:
+        if self.neighbourhood.can_change and (links := self.neighbourhood.at(round_)) is not node.links:
             node.links = links
             self.rule.link(links)
         node.begin(round_, samples)
-        self._samples, self._rest, self.exchange = samples, self.protocol.round(node), -1
+        self._samples, self.exchange = samples, -1
         self.reception.missed = self._messages = self._bytes = 0
         self._go_on(None)
 
@@ -97,20 +97,24 @@ class Participant(Checkpointed):
         """A round with frozen weights and no messages."""
         return RoundDone(round_, time_s, 0.0, 0, 0, 0, samples, self.learner.score(samples), self.learner.state)
 
-    def _go_on(self, heard: Any) -> None:
-        try:
-            self.share = self._rest.send(heard)
-        except StopIteration as end:
-            self.share, state = None, end.value
-            if getattr(state, "shape", None) != (shape := self.node.w.shape):
-                raise TypeError(f"{self._name}.round must return the new node.w, of shape {shape}") from None
-            if self.node.errors is None:
+    def _rounds(self) -> Generator[Share | None, Any, None]:
+        """Yields None between two. One generator for all spares each round the exception that would end its own."""
+        node, learner, play = self.node, self.learner, self.protocol.round
+        while True:
+            state = yield from play(node)
+            if getattr(state, "shape", None) != (shape := node.w.shape):
+                raise TypeError(f"{self._name}.round must return the new node.w, of shape {shape}")
+            if node.errors is None:
                 self._judge_own_filter(state)
-            self.learner.state = state
-            return
-        self.exchange += 1
-        if self.exchange == len(self._first_shares):
-            self._check(self.share)
+            learner.state = state
+            yield None
+
+    def _go_on(self, heard: Heard | None) -> None:
+        self.share = share = self._resume(heard)
+        if share is not None:
+            self.exchange += 1
+            if self.exchange == len(self._first_shares):
+                self._check(share)
 
     def _judge_own_filter(self, state: Array) -> None:
         """For a protocol that never calls `adapt`."""
@@ -167,10 +171,11 @@ class Participant(Checkpointed):
         self.reception.expected = expected
         self._messages += len(to)
         self._bytes += len(to) * message_bytes(share)
+        overshoots = self.learner.gate is not None and self.learner.gate.overshoots
         if share.per_link is None:
-            return ((to, share.value, share.side),), expected
+            return ((to, share.value, share.side, overshoots),), expected
         vectors = dict(zip(self.peers, vectors_by_link(share), strict=True))
-        return [((peer,), vectors[peer], share.side) for peer in to], expected
+        return [((peer,), vectors[peer], share.side, overshoots) for peer in to], expected
 
     def count_sent(self) -> None:
         """For a driver that takes the share as it is."""

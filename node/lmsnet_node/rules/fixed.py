@@ -26,21 +26,20 @@ class Fixed(Weighting):
         theirs = self.weights(links) * links.usable
         own = 1 - theirs.sum(0)
         row = np.append(own, theirs)
-        self._weights = own, theirs, row  # in a tuple, as they are not to be saved
-        self._common = float(row[0]) if len(row) > 1 and np.ptp(row) < 1e-15 else None  # as on a regular graph
+        common = np.array(row[0]) if len(row) > 1 and np.ptp(row) < 1e-15 else None  # as on a regular graph
+        self._weights = own, theirs, row, common  # in a tuple, as they are not to be saved
 
     def weigh(self, heard: Heard) -> Array:
         return self._weights[1]
 
     def mix(self, heard: Heard) -> Array:
         """A node's own value stands in for what did not come, so the weights need no change."""
-        mixed, received = heard.own, heard.received
-        if self._common and len(received) <= FEW_LINKS:
+        mixed, received, (own, theirs, row, common) = heard.own, heard.received, self._weights
+        if common is not None and len(received) <= FEW_LINKS:
             for value in received:
                 mixed = mixed + value
-            mixed *= self._common
+            mixed *= common
             return mixed
-        own, theirs, row = self._weights
         if type(received) is list:
             return weighted_sum(row, [mixed, *received])
         return np.einsum("k...,k...->...", theirs, received) + own * mixed

@@ -98,7 +98,12 @@ class Agent:
                 else:
                     if type(message) is Status and not member.lists(message.sender):
                         links.meet(message.sender, message.address)
-                    member.receive(message, now)
+                    if (
+                        not member.receive(message, now)
+                        and now < poll.due_at
+                        and now < chores_done_at + links.next_tick_s
+                    ):
+                        continue
             if now >= chores_done_at + links.next_tick_s or (frame is None and self._observer.wants_each_round):
                 chores_done_at = now
                 if now - before > 1.5 * links.tick_s:  # no call blocks that long
