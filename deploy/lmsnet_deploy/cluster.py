@@ -12,7 +12,7 @@ from lmsnet_deploy.ssh import in_parallel
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import NodeId, label
 
-LOOK_EVERY_S = 0.15
+LOOK_EVERY_S = 0.25
 WAIT_FOR_HOSTS_S = 30.0
 ALLOWED_STATES = {
     "kill": ("running", "paused"),
@@ -69,7 +69,7 @@ class Cluster:
         """Until the job is over, or only hosts that stay out of reach could still be running it."""
         active_at = time.monotonic()
         while True:
-            began = time.monotonic()
+            began, cpu_s = time.monotonic(), time.process_time()
             overview = self.look()
             show(overview)
             if should_stop() or overview.problem:
@@ -82,8 +82,9 @@ class Cluster:
                     self.stop()  # a host whose members are all dead cannot know that the others are done
                 if self._lan or not overview.is_kept:
                     return overview
-            # Watching 250 logs must not take the processor from those who write them.
-            time.sleep(min(max(20 * (time.monotonic() - began), LOOK_EVERY_S), 1.0))
+            # Watching the logs must not take the processor from those who write them.
+            look_s = time.monotonic() - began if self._lan else 5 * (time.process_time() - cpu_s)
+            self._sites[0].idle(min(max(20 * look_s, LOOK_EVERY_S), 1.0))
 
     def act(self, action: str, member: NodeId) -> None:
         overview = self.look()

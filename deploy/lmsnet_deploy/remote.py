@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 import threading
+import time
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -118,6 +119,9 @@ class RemoteHost:
             self._latest = self._ssh.failure(ssh.returncode, said)
             self._answered.set()
             self._closed.wait(RETRY_S)
+
+    def idle(self, seconds: float) -> None:
+        time.sleep(seconds)
 
     def collect(self, job: Job) -> None:
         """A host may deliver its own members' files and nothing else."""

@@ -5,6 +5,8 @@ import os
 import signal
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from typing import Protocol
 
 from lmsnet_deploy import control
@@ -31,6 +33,9 @@ class Site(Protocol):
         """May raise Unreachable, as may the others."""
 
     def request(self, job: Job, action: str, member: NodeId | None = None) -> None: ...
+
+    def idle(self, seconds: float) -> None:
+        """Let time pass, but no more once the job is known to be over."""
 
     def collect(self, job: Job) -> None:
         """Bring the members' files into the run folder."""
@@ -73,6 +78,10 @@ class ThisMachine:
             _end(self._keeper)
         else:
             control.request(job, action, member)
+
+    def idle(self, seconds: float) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._keeper.wait(seconds) if self._keeper else time.sleep(seconds)
 
     def collect(self, job: Job) -> None:
         pass

@@ -178,9 +178,9 @@ class LockStep:
                 self._awaited.add(k)
 
     def _collect(self, expected: Sequence[NodeId]) -> dict[NodeId, Payload]:
-        payloads, boots, step = {}, {}, self._own.step
+        payloads, boots, step, peers = {}, {}, self._own.step, self._peers
         for k in expected:
-            if payload := self._peers[k].inbox.pop(step, None):
+            if (payload := peers[k].inbox.pop(step, None)) is not None:
                 payloads[k], boots[k] = payload, payload.boot
         if boots != self._heard_boots and self._participant.protocol.is_replayable:
             self._heard_boots, (round_, exchange) = boots, divmod(step, self._own.stride)
