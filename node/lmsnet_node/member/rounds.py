@@ -56,18 +56,21 @@ class Rounds:
 
     def end(self, done: RoundDone, awaited_until: Mapping[NodeId, float] = {}, keeps_step: bool = False) -> None:
         self._output.rounds.append(done)
-        if self._vetting and not self._position.has_learnt and self._vetting.best is None:
-            began_with = self.participant.node.w  # what its neighbours gave it, if anything
-            self._vetting.best = self.participant.learner.filter.weights(began_with) if began_with.any() else None
+        if self._vetting is not None:
+            self._guard(self._vetting, done)
         self._position.end_round(keeps_step)
         if done.wait_s > NOTICED_S:
             self._waits.add(awaited_until, done.wait_s, done.round, done.time_s)
-        if self._vetting:
-            self._vetting.add(done.samples)
-            if gate := self.participant.learner.gate:
-                self._tell_verdicts(gate, done.round)
         if self._wants_snapshot:
             self._output.snapshot = self.snapshot()
+
+    def _guard(self, vetting: Vetting, done: RoundDone) -> None:
+        learner, began_with = self.participant.learner, self.participant.node.w
+        if not self._position.has_learnt and vetting.best is None and began_with.any():
+            vetting.best = learner.filter.weights(began_with)  # as its neighbours gave it
+        vetting.add(done.samples)
+        if learner.gate:
+            self._tell_verdicts(learner.gate, done.round)
 
     def _tell_verdicts(self, gate: LinkGate, round_: int) -> None:
         events = self._output.events

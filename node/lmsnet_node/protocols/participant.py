@@ -43,6 +43,20 @@ class RoundDone(Struct, gc=False):
 class Participant(Checkpointed):
     """`begin` a round. While there is a `share`, send it, and `hear` what comes, in one of three ways. Then `end`."""
 
+    # What is not saved has slots, which stay quick to reach once saving has made a dict of the rest.
+    __slots__ = (
+        "_bytes",
+        "_first_shares",
+        "_messages",
+        "_resume",
+        "_samples",
+        "exchange",
+        "node",
+        "peers",
+        "reception",
+        "share",
+    )
+
     _samples: Samples
     _messages: Any
     _bytes: Any
@@ -171,7 +185,7 @@ class Participant(Checkpointed):
         self.reception.expected = expected
         self._messages += len(to)
         self._bytes += len(to) * message_bytes(share)
-        overshoots = self.learner.gate is not None and self.learner.gate.overshoots
+        overshoots = (gate := self.learner.gate) is not None and gate.overshoots
         if share.per_link is None:
             return ((to, share.value, share.side, overshoots),), expected
         vectors = dict(zip(self.peers, vectors_by_link(share), strict=True))
