@@ -158,7 +158,7 @@ def against_time(result: Analysis) -> Chart | None:
     if not any(m.plan.faults_of(Slow) or m.plan.faults_of(Delay) or m.plan.method.runs_free for m, _ in timed):
         return None
     figure, metric, shades = new_figure(WIDE), result.main_metric, colours(result)
-    caption = f"The same {WORDS[result.first.main]} curves, by the time that their rounds took."
+    caption = f"The {WORDS[result.first.main]} learning curves, by the time that their rounds took."
     chart = Chart("against-time", "Against time", caption, figure, ("method", "seconds", f"{metric}_db"))
     ax, entries = figure.subplots(), []
     for method, seconds in timed:

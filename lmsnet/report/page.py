@@ -28,8 +28,8 @@ def write_report(result: Analysis) -> None:
     (result.folder / FIGURES).mkdir(exist_ok=True)
     makers = (
         charts.sweep,
-        curves.learning_curves,
         curves.against_time,
+        curves.learning_curves,
         curves.running_gain,
         responses.application,
         curves.steady_panels,

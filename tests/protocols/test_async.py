@@ -87,7 +87,7 @@ def test_exact_vector_with_uneven_rates_and_delays(is_lossy, expected):
 def test_with_equal_rates_and_prompt_links_it_is_lock_step(protocol):
     def weights(schedule):
         plan = plan_of(s8({"protocol": protocol, "schedule": schedule}, rounds=60))
-        (network := VirtualNetwork(NetworkAssembly(plan), lambda *_: None)).run()
+        (network := VirtualNetwork(NetworkAssembly(plan), lambda *_: None)).run(starts={2: 0.0013, 5: 0.0021})
         return np.array([process.member.learner.weights for process in network.processes.values()])
 
     assert weights("async") == pytest.approx(weights("lockstep"), abs=1e-12)

@@ -1,7 +1,7 @@
 """The asynchronous schedule: each node keeps to its own timetable, and never waits.
 
-- An exchange stays open until the next round is due, and then takes what has come. So with equal rates and prompt
-  links, the numbers are those of lock-step.
+- An exchange stays open until the next round is due, and then takes what has come, except a message of that next
+  round. So with equal rates and prompt links, the numbers are those of lock-step, whoever ticks first.
 - Only a neighbour's newest message is used, and only once. Old estimates would act as ballast.
 - Its weight shrinks with its *lag*: the round trip, in this node's own rounds. A message echoes the newest that its
   sender has had, so no clocks are compared.
@@ -130,7 +130,7 @@ class FreeRunning:
     def _end_round(self, next_round: int, now: float) -> float:
         own, payloads, came, lags = self._own, {}, {}, {}
         for k, box in self._mailboxes.items():
-            payload, has_come = box.take(now)
+            payload, has_come = box.take(now, too_early=next_round * own.stride)
             if payload and k in self._expected:
                 payloads[k], came[k], lags[k] = payload, has_come, self._count - payload.echo
         self._participant.hear_late(payloads, lags, came)

@@ -32,16 +32,19 @@ class Mailbox:
         if len(self._on_the_way) > MOST_UNOPENED:
             self._open(now)
 
-    def take(self, now: float) -> tuple[Payload | None, Any]:
-        """The message, and which trials have it: True, False or a mask."""
-        self._open(now)
+    def take(self, now: float, too_early: int) -> tuple[Payload | None, Any]:
+        """The message, and which trials have it: True, False or a mask. One of the step `too_early` is kept for later."""
+        self._open(now, too_early)
         taken, self._fresh, self._has_come = (self._fresh, self._has_come), None, False
         return taken
 
-    def _open(self, now: float) -> None:
-        not_for_all = []
+    def _open(self, now: float, too_early: int | None = None) -> None:
+        for_later = []
         while self._on_the_way and self._on_the_way[0].earliest <= now:
             payload, _, usable_at = posted = self._on_the_way.popleft()
+            if payload.step == too_early:
+                for_later.append(posted)
+                continue
             is_new = (usable_at <= now) & (payload.count > self.newest)
             if is_new is True:
                 self._fresh, self._has_come, self.newest = payload, True, payload.count
@@ -50,8 +53,8 @@ class Mailbox:
                 self._fresh = payload if self._fresh is None else _merged(is_new, payload, self._fresh)
                 self._has_come, self.newest = self._has_come | is_new, np.where(is_new, payload.count, self.newest)
             if np.count_nonzero((usable_at > now) & (payload.count > self.newest)):
-                not_for_all.append(posted)
-        self._on_the_way.extendleft(reversed(not_for_all))
+                for_later.append(posted)
+        self._on_the_way.extendleft(reversed(for_later))
 
 
 def _merged(is_new: Any, new: Payload, old: Payload) -> Payload:

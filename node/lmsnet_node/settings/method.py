@@ -20,6 +20,7 @@ from lmsnet_node.settings.table import Table
 
 DEFAULT_MU = 0.01
 LOCKSTEP, ASYNC = "lockstep", "async"
+SEVERAL_EXCHANGES = "its most_exchanges is over 1, and a round has time for only one"
 SUPPLIED = ("plan", "taps", "intercept", "kept_rows")  # to constructors, and so no keys
 # Keys that mean something to some filter or protocol are let through for the others, so that one
 # `--set mu=0.02` serves a whole experiment. These few would hide a real mistake.
@@ -162,9 +163,9 @@ class Method(Table):
             schedule=self.schedule or LOCKSTEP,
             options=dict(method._checked_options()),
         )
-        if method.runs_free and protocol.needs_lockstep:
+        if method.runs_free and (why := protocol.needs_lockstep or (protocol.most_exchanges > 1 and SEVERAL_EXCHANGES)):
             raise BadInput(
-                f"{method.protocol} cannot run under the schedule {ASYNC}: {protocol.needs_lockstep}; "
+                f"{method.protocol} cannot run under the schedule {ASYNC}: {why}; "
                 f"use {LOCKSTEP}, or {protocols_that(lambda p: not p.needs_lockstep)}"
             )
         method._check_keys()
