@@ -14,9 +14,10 @@ from misbehaving import BAD, FAULTS, HEALTHY, lie, peak_and_end, play
 from support import COOPERATING, plan_of, s8
 
 METHODS = {"atc": {}, "dlms": {"penalty": 10}, "incremental": {}, "center": {}}
+# Of four trials each; of 200 for a ring with a step of 3, where four scatter by several dB.
 FINAL_LEVELS = {
-    "mu 3 from the start": (-35.0, -33.9, -35.3, -35.8),
-    "mu jumps to 3": (-35.0, -33.9, -31.9, -35.8),
+    "mu 3 from the start": (-35.0, -33.9, -33.9, -35.8),
+    "mu jumps to 3": (-35.0, -33.9, -30.7, -35.8),
     "mu jumps to 1": (-35.0, -33.9, -37.6, -35.8),
     "sends 1e6": (-35.0, -33.9, -45.6, None),
     "drift 0.01": (-35.0, -33.9, -26.0, None),

@@ -33,7 +33,7 @@ class Mailbox:
             self._open(now)
 
     def take(self, now: float, too_early: int) -> tuple[Payload | None, Any]:
-        """The message, and which trials have it: True, False or a mask. One of the step `too_early` is kept for later."""
+        """The message, and which trials have it: True, False or a mask. One of the step `too_early` is kept."""
         self._open(now, too_early)
         taken, self._fresh, self._has_come = (self._fresh, self._has_come), None, False
         return taken
