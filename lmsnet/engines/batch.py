@@ -66,7 +66,7 @@ class Batch:
                 meter.gauge([member.id], member.learner.filter).add(done)
             for event in poll.events:
                 if isinstance(event, Waited):
-                    meter.timing.add_waits(member.id, event.seconds)
+                    meter.timing.add_wait(member.id, event)
 
         plan = self.plan
         if not (plan.has_timed_faults or plan.method.runs_free):  # a pace would only cost heartbeats
@@ -77,7 +77,7 @@ class Batch:
         run = self._method_run(meter, results, network.faults_done)
         if plan.faults_of(Delay) or plan.faults_of(Slow):  # otherwise virtual time only shows the timetable
             run.take_timing(meter.timing)
-            run.rounds_per_s = float(np.median(run.sums.counts[plan.layout.nodes, 0])) / (meter.timing.span_s or np.inf)
+            run.rounds_per_s = meter.timing.rounds_per_s()
         return run
 
     def _assembly(self, plan: Plan) -> NetworkAssembly:

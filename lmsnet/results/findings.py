@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from lmsnet.basics.text import counted
+from lmsnet.basics.text import counted, listed
 from lmsnet.data.refusals import REFUSED, describe_refusals
 from lmsnet.results.method_run import FAILURES
 from lmsnet.results.result import Analysis, MethodResult
@@ -12,6 +12,7 @@ from lmsnet.results.tables import level
 from lmsnet.results.timing import describe_holdup
 from lmsnet_node.faults.kinds import Lie
 from lmsnet_node.graph import label
+from lmsnet_node.settings.run import DEFAULT_RATE_HZ
 
 MOST_NAMED = 5
 
@@ -60,17 +61,20 @@ def _barring(method: MethodResult) -> list[str]:
 
 
 def _pace(method: MethodResult) -> list[str]:
-    if holdup := describe_holdup(method.run.waits):
-        can_run_free = not method.plan.method.protocol_class.needs_lockstep
-        return [f"{method.name}: {holdup}" + ('; with schedule = "async" they would not.' if can_run_free else ".")]
-    skipped = {
-        k: 1 - node["rounds"] / method.summary["rounds"]
-        for k, node in method.summary["nodes"].items()
-        if method.plan.method.runs_free and (node["status"], node["boots"]) == ("finished", 1)
-    }
-    named = [f"node {k} {share:.0%}" for k, share in skipped.items() if share >= 0.005]
-    listed = ", ".join(named[:MOST_NAMED]) + ", ..." * (len(named) > MOST_NAMED)
-    return [f"{method.name}: rounds that came too fast were skipped, with their rows: {listed}."] if named else []
+    plan, run = method.plan, method.run
+    if holdup := describe_holdup(run.waits, run.held_up_by):
+        would_gain = (run.rounds_per_s or 0) < 0.9 * (plan.rate_hz or DEFAULT_RATE_HZ)
+        has_remedy = would_gain and not plan.method.protocol_class.needs_lockstep
+        return [f"{method.name}: {holdup}" + ('; with schedule = "async" they would not.' if has_remedy else ".")]
+    if not plan.method.runs_free or plan.layout.motion:
+        return []
+    whole = [k for k in run.sound if (run.node_results[k].status, run.node_results[k].boots) == ("finished", 1)]
+    due = {k: len(plan.peers(k)) * (plan.run.training_rounds or 0) for k in whole}  # a round skipped sends nothing
+    skipped = {k: 1 - run.sums.counts[k, 2] / messages for k, messages in due.items() if messages}
+    named = [f"node {k} {share:.0%}" for k, share in skipped.items() if share > 0.005]
+    shares = ", ".join(named[:MOST_NAMED]) + ", ..." * (len(named) > MOST_NAMED)
+    fate = "skipped, with their samples" if plan.signal else "skipped, so their rows were predicted but not learnt"
+    return [f"{method.name}: rounds that came too fast were {fate}: {shares}."] if named else []
 
 
 def _divergence(method: MethodResult) -> str:
@@ -85,7 +89,7 @@ def _divergence(method: MethodResult) -> str:
     fix = f"lower mu (now {mu})" if mu else "raise forgetting, or lower the penalty"
     liars = {k for fault in method.plan.faults_of(Lie) if fault.round <= round_ for k in fault.members()}
     if liars and not method.plan.method.guard:
-        who = " and ".join(map(label, sorted(liars)))
+        who = listed([label(liar) for liar in sorted(liars)])
         return f"{method.name} diverged after {who} began to lie: {what}; guard = true keeps such lies out."
     if method.plan.has_distorting_faults:
         fix += ", or weaken the faults"

@@ -12,6 +12,7 @@ from lmsnet.results.method_run import FAILURES, MethodRun, NodeResult
 from lmsnet.results.timing import Timing
 from lmsnet_deploy.folder import FAULTS, Job
 from lmsnet_node.arrays import Array
+from lmsnet_node.member.events import Waited
 from lmsnet_node.memory import from_json
 from lmsnet_node.runtime import files, tally
 from lmsnet_node.settings import Plan
@@ -44,7 +45,8 @@ def read_measured(job: Job, plan: Plan, states: dict[int, str]) -> MethodRun:
                     timing.add_rounds(member, rows[:, tally.ROUND], rows[:, tally.TIME])
             for path in (files.older_part(boot / files.WAITS), boot / files.WAITS):
                 for event in files.read_records(path):
-                    timing.add_waits(member, {int(k): seconds for k, seconds in event["seconds"].items()})
+                    seconds = {int(k): each for k, each in event["seconds"].items()}
+                    timing.add_wait(member, Waited(event["round"], seconds, event["span_s"], event["first_round"]))
             paces.append(pace)
         node_results[member] = _node_result(job.member(member), done, states.get(member), damage.append)
     longest = max((pace.rounds for pace in paces), default=0)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lmsnet.results.error_sums import ErrorSums
-from lmsnet.results.timing import Timing, Waits
+from lmsnet.results.timing import NOTABLE_SHARE, Timing, Waits
 from lmsnet_node.arrays import Array
 from lmsnet_node.filters.blend import saved_shares
 from lmsnet_node.graph import NodeId
@@ -62,6 +62,7 @@ class MethodRun:
     remark: str = ""
     extras: dict[str, Any] = field(default_factory=dict)  # further entries of the summary
     seconds: Array | None = None  # see Timing
+    held_up_by: list[NodeId] = field(default_factory=list)
     scored: Collection[NodeId] | None = None  # the plan's `score_nodes`
 
     @property
@@ -92,6 +93,8 @@ class MethodRun:
         self.seconds = timing.seconds()
         for member, result in self.node_results.items():
             result.waited_for = timing.waited_for(member)
+        if np.mean([sum(shares.values()) for shares in self.waits.values()]) >= NOTABLE_SHARE:
+            self.held_up_by = timing.culprits()
 
     def merge(self, other: "MethodRun") -> None:
         """Take in another batch of trials."""
@@ -125,9 +128,9 @@ class MethodRun:
                 name: value for name, value in vars(node_result).items() if not isinstance(value, np.ndarray)
             }
             arrays |= {f"{name}:{k}": value for name, value in vars(node_result).items() if name not in node_results[k]}
-        facts = {name: getattr(self, name) for name in ("faults", "trials", "rounds_per_s", "remark", "extras")} | {
-            "fates": node_results
-        }
+        facts = {
+            name: getattr(self, name) for name in ("faults", "trials", "rounds_per_s", "held_up_by", "remark", "extras")
+        } | {"fates": node_results}
         text = np.frombuffer(json.dumps(facts).encode(), np.uint8)
         write_whole(path, lambda file: np.savez(file, facts=text, allow_pickle=False, **arrays))
 

@@ -7,7 +7,6 @@ from lmsnet.results.baselines import persistence_level
 from lmsnet.results.error_sums import RECALL, STEADY, WHOLE
 from lmsnet.results.method_run import FAILURES, MethodRun
 from lmsnet.results.summary_types import Beside, Levels, MethodSummary, NodeSummary, RunSummary
-from lmsnet.results.timing import holding_up
 from lmsnet_node.assembly import Assembly
 from lmsnet_node.graph import COORDINATOR, as_written
 from lmsnet_node.memory import to_json
@@ -65,8 +64,8 @@ def summarise_method(method: "MethodResult", source: str) -> MethodSummary:
         "note": run.remark or None,
         "nodes": {str(k): node for k, node in nodes.items() if k != COORDINATOR},
     }
-    if held_up_by := holding_up(run.waits):
-        summary["held_up_by"] = list(map(as_written, held_up_by))
+    if run.held_up_by:
+        summary["held_up_by"] = list(map(as_written, run.held_up_by))
     if COORDINATOR in nodes:
         summary["coordinator"] = nodes[COORDINATOR]
     others = {other: _beside(method, theirs, levels) for other, theirs in method.runs.items() if other != source}

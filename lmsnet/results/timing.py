@@ -1,18 +1,21 @@
 """When a run's rounds were done, and who held them up."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 import numpy as np
 
+from lmsnet.basics.text import listed
 from lmsnet.results.error_sums import plotted_width
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId, label
+from lmsnet_node.member.events import Waited
 from lmsnet_node.settings import Plan
 
 Waits = Mapping[NodeId, Mapping[NodeId, float]]  # the share of its time that each member waits for each peer
 NOTABLE_SHARE = 0.1
 MOST_NAMED = 3
+MOMENTS = 40  # of a run, at which the waits are traced
 
 
 class Timing:
@@ -21,31 +24,56 @@ class Timing:
     def __init__(self, plan: Plan) -> None:
         self._width = plotted_width(plan)
         self._totals = np.zeros((2, -(-(plan.run.rounds or 1) // self._width)))  # of times, and how many
-        self.span_s = 0.0
         self._origins: dict[NodeId, float] = {}
-        self._waited_s: dict[NodeId, dict[NodeId, float]] = defaultdict(lambda: defaultdict(float))
+        self._paces: dict[NodeId, tuple[int, float]] = {}  # each member's rounds, and the time of its last
+        self._waits: dict[NodeId, list[Waited]] = defaultdict(list)
 
     def add_rounds(self, member: NodeId, rounds: Array, times: Array) -> None:
         """By one clock for each member."""
         times = times - self._origins.setdefault(member, times[0] if rounds[0] == 0 else np.nan)
         is_known = np.isfinite(times)
-        self.span_s = float(times.max(where=is_known, initial=self.span_s))
         points = rounds[is_known].astype(int) // self._width
         np.add.at(self._totals[0], points, times[is_known])
         np.add.at(self._totals[1], points, 1)
+        if is_known[-1]:
+            self._paces[member] = self._paces.get(member, (-1, 0))[0] + len(rounds), float(times[-1])
 
-    def add_waits(self, member: NodeId, seconds: Mapping[NodeId, float]) -> None:
-        for peer, each in seconds.items():
-            self._waited_s[member][peer] += each
+    def add_wait(self, member: NodeId, waited: Waited) -> None:
+        self._waits[member].append(waited)
 
     def seconds(self) -> Array | None:
         """The time of each point of a figure; NaN where it is not known."""
         sums, counts = self._totals
         return sums / np.where(counts > 0, counts, np.nan) if counts.any() else None
 
+    def rounds_per_s(self) -> float | None:
+        """The median member's."""
+        rates = [rounds / seconds for rounds, seconds in self._paces.values() if seconds > 0]
+        return float(np.median(rates)) if rates else None
+
     def waited_for(self, member: NodeId) -> dict[str, float]:
-        span_s = self.span_s
-        return {str(k): round(min(each / span_s, 1.0), 3) for k, each in self._waited_s[member].items() if span_s > 0}
+        """The share of the run's time, by peer."""
+        span_s = max((seconds for _, seconds in self._paces.values()), default=0)
+        totals: dict[NodeId, float] = defaultdict(float)
+        for waited in self._waits.get(member, ()):
+            for peer, seconds in waited.seconds.items():
+                totals[peer] += seconds
+        return {str(k): round(min(each / span_s, 1.0), 3) for k, each in totals.items() if span_s > 0}
+
+    def culprits(self) -> list[NodeId]:
+        """Those that held the others up for a good part of the waiting. Each moment is judged by itself."""
+        middles = sorted((each.first_round + each.round) // 2 for waits in self._waits.values() for each in waits)
+        moments = middles[:: len(middles) // MOMENTS + 1]
+        named = Counter(member for round_ in moments for member in holding_up(self._waits_in(round_)))
+        return sorted(member for member, times in named.most_common(MOST_NAMED) if times >= 0.2 * len(moments))
+
+    def _waits_in(self, round_: int) -> Waits:
+        return {
+            member: {peer: seconds / each.span_s for peer, seconds in each.seconds.items()}
+            for member, waits in self._waits.items()
+            for each in waits
+            if each.first_round <= round_ <= each.round
+        }
 
 
 def holding_up(waits: Waits) -> list[NodeId]:
@@ -69,14 +97,15 @@ def holding_up(waits: Waits) -> list[NodeId]:
     return [member for member, at in place.items() if named[at]] if is_clear else []
 
 
-def describe_holdup(waits: Waits) -> str | None:
-    if not (members := holding_up(waits)):
+def describe_holdup(waits: Waits, members: list[NodeId] | None = None) -> str | None:
+    """By default, of those at which these waits end."""
+    if not (members := holding_up(waits) if members is None else members):
         return None
     names = list(map(label, members))
     if len(members) == 2 and all(waits.get(a, {}).get(b, 0) > NOTABLE_SHARE for a, b in (members, members[::-1])):
         who = f"{', '.join(names)} or the link between them holds"  # without a common clock, these look alike
     else:
-        who = " and ".join(names) + (" holds" if len(names) == 1 else " hold")
+        who = listed(names) + (" holds" if len(names) == 1 else " hold")
     totals = {k: sum(row.values()) for k, row in waits.items()}
     share = np.mean([total for k, total in totals.items() if k not in members] or list(totals.values()))
     return f"{who} the others up: they wait {min(share, 1):.0%} of the time"

@@ -28,8 +28,8 @@ def has_step_theory(plan: Plan) -> bool:
 def _at(plan: Plan, mu: float) -> list[Dynamics]:
     """Under each set of conditions that the run meets, the start's first."""
     stepped, nodes = replace(plan, method=replace(plan.method, mu=mu)), set(plan.layout.nodes)
-    distinct = {frozenset(conditions.absent): conditions for _, _, conditions in stretches_of(plan)}
-    return [dynamics(stepped, conditions) for absent, conditions in distinct.items() if not nodes <= absent]
+    distinct = {(frozenset(each.absent), each.link_chance.tobytes()): each for _, _, each in stretches_of(plan)}
+    return [dynamics(stepped, conditions) for (absent, _), conditions in distinct.items() if not nodes <= absent]
 
 
 def _largest(holds: Callable[[float], bool], high: float) -> float:

@@ -123,6 +123,22 @@ def test_skipped_rounds_are_reported():
     assert "node 3 80%" in " ".join(findings(result))
 
 
+def test_skipped_rows_of_a_recording_are_scored_all_the_same():
+    dice = np.random.default_rng(15)
+    u = dice.standard_normal((3, 300, 2))
+    d = u.sum(axis=-1) + np.array([[10], [0.1], [0.1]]) * dice.standard_normal((3, 300))
+    methods = [{"name": schedule, "schedule": schedule} for schedule in ("lockstep", "async")]
+    experiment = lmsnet.Experiment(method=methods, fault=[{"kind": "slow", "node": 0, "ms": 50}])
+    result = lmsnet.simulate(experiment, data=(u, d))
+    assert result["async"].summary["mse_db"] == pytest.approx(result["lockstep"].summary["mse_db"], abs=0.5)
+    assert "predicted but not learnt: node 0 90%" in " ".join(findings(result))
+
+
+def test_nodes_that_are_slow_in_turn_are_both_named():
+    faults = {"kind": "slow", "node": 0, "ms": 20, "until": 300}, {"kind": "slow", "node": 3, "ms": 20, "round": 300}
+    assert both_schedules(*faults)["lockstep"].summary["held_up_by"] == [0, 3]
+
+
 def test_kills_and_freezes_stall_nobody():
     kill = {"kind": "kill", "node": 0, "round": 200, "restart_after_s": 0.3}
     free = both_schedules(kill, {"kind": "pause", "node": 3, "round": 300, "for_s": 2}, rounds=900)["async"]

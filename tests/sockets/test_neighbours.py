@@ -75,6 +75,25 @@ def test_nodes_that_run_free_keep_their_rate_and_replay_under_every_fault():
         assert again["methods"][name]["mse_db"] == pytest.approx(method.summary["mse_db"], abs=1e-9)
 
 
+def test_nodes_that_run_free_may_have_different_rates(start):
+    rates = {0: 200, 1: 200, 2: 20}
+    nodes = [
+        start(k, "--schedule", "async", "--rate-hz", hz, "--rounds", 4 * hz, "--mu", 0.05) for k, hz in rates.items()
+    ]
+    slow = [json.loads(node.communicate(timeout=60)[0]) for node in nodes][-1]
+    assert np.array(slow["weights"]) == pytest.approx(0.5, abs=0.06)
+    assert "foreign" not in slow["dropped"]
+
+
+def test_a_recording_with_skipped_rounds_replays():
+    experiment = lmsnet.Experiment.load("weather").only(["atc"]).set("schedule", "async").set("rounds", 300)
+    slowed = lmsnet.Experiment(experiment.folder, **experiment.raw, fault=[{"kind": "slow", "node": 0, "ms": 30}])
+    result = lmsnet.run(slowed, report=False)
+    again = summary("replay", result.folder)
+    assert again["largest_difference"] < 1e-9
+    assert again["methods"]["atc"]["mse_db"] == pytest.approx(result["atc"].summary["mse_db"], abs=1e-9)
+
+
 def test_a_guarded_run_with_a_liar_equals_its_simulation_and_its_replay():
     lie = {"kind": "lie", "node": 3, "round": 100, "until": 150, "drift": 0.3}
     methods = ({"protocol": name, "guard": True, "mu": 0.05} for name in ("atc", "dlms", "incremental"))

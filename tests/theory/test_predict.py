@@ -44,6 +44,11 @@ def test_loss_on_some_links_with_noise_drift_and_coloured_input_is_what_simulati
             assert ours == pytest.approx(theirs, abs=0.1)
 
 
+def test_the_stable_step_holds_through_a_spell_of_total_loss():
+    stability = lmsnet.predict(s8({}, fault=[{"kind": "loss", "rate": 1, "until": 50}]))["atc"].summary["stability"]
+    assert stability["mu_mean_square"] == pytest.approx(2 / (4 + 2), rel=0.01)  # that of LMS on its own
+
+
 def test_s8_steady_states():
     result = lmsnet.predict(s8(*(method | {"name": name} for name, (method, _, _) in S8_LEVELS.items())))
     expected = {name: theory for name, (_, theory, _) in S8_LEVELS.items()}

@@ -70,6 +70,8 @@ class FreeReplay(Replay):
             participant.hear_late(letters, {k: lag for k, (_, _, lag) in used.messages.items()}, {})
         self._count(session, participant.end())
         progress.round, progress.is_mid_round = round_ + 1 + used.skips, False
+        for skipped in range(round_ + 1, min(progress.round, session.stop)) if self._assembly.plan.is_recorded else ():
+            self._recall(session, skipped)
 
     def _letter(self, sender: NodeId, boot: int, round_: int, receiver: NodeId) -> Letter:
         require((sender, boot) in self._by_name, INCOMPLETE)

@@ -90,6 +90,7 @@ class Waited(Event):
     name, log = "waited", "waits"
     seconds: dict[NodeId, float]  # by peer
     span_s: float  # in which that was
+    first_round: int
 
 
 @dataclass

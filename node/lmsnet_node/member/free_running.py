@@ -6,6 +6,7 @@
 - Its weight shrinks with its *lag*: the round trip, in this node's own rounds. A message echoes the newest that its
   sender has had, so no clocks are compared.
 - A round's number stands for a time, so that all nodes see the same world. One that cannot keep up skips rounds.
+  It still predicts a recording's rows in them, so that all methods are scored on the same rows.
 - Which messages a round has used is an event, written before the next message is sent.
 """
 
@@ -27,12 +28,13 @@ from lmsnet_node.member.peers import Peer
 from lmsnet_node.member.position import GREETING
 from lmsnet_node.member.rounds import Rounds
 from lmsnet_node.protocols.reception import FULL_WEIGHT_LAG
+from lmsnet_node.settings import Plan
 
 LONGEST_BACKLOG = 1000  # messages that are read before an overdue round goes ahead all the same
 
 
 class FreeRunning:
-    def __init__(self, rounds: Rounds, losses: Channel | None, delays: Delays) -> None:
+    def __init__(self, plan: Plan, rounds: Rounds, losses: Channel | None, delays: Delays) -> None:
         self._rounds, self._participant, self._timetable = rounds, rounds.participant, rounds.timetable
         self._membership = membership = rounds.membership
         self._own, self._peers, self._output = membership.position, membership.peers, membership.output
@@ -40,6 +42,7 @@ class FreeRunning:
         self._trials = self._participant.learner.state.shape[:-1]
         self._mailboxes = {k: Mailbox(0) for k in self._peers}
         self._expected: Sequence[NodeId] = ()
+        self._scores_skipped = plan.is_recorded
         self._count = 0  # of the rounds that it has begun
         self._backlog, self._has_news, self._is_winding_up = 0, False, False
         self._last_combined: tuple[Any, int] = {}, 0
@@ -143,5 +146,7 @@ class FreeRunning:
                 self._last_combined = combined
                 self._output.events.append(Combined(own.round, *combined))
         self._rounds.end(self._participant.end(now))
+        while self._scores_skipped and own.round < next_round:
+            self._rounds.recall(now)
         own.seek(next_round)
         return now

@@ -49,7 +49,7 @@ class Member:
         self._delay_line = DelayLine(delays, holds_payloads=not plan.method.runs_free) if delays else None
         self._schedule: Schedule
         if plan.method.runs_free:
-            self._schedule = FreeRunning(rounds, losses, delays)
+            self._schedule = FreeRunning(plan, rounds, losses, delays)
         else:
             self._schedule = (TokenRing if plan.reach is Reach.RING else LockStep)(plan, rounds, now)
 

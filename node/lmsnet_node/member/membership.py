@@ -93,7 +93,7 @@ class Membership:
             pass
         elif payload.boot != peer.boot:
             self.dropped["stale"] += 1
-        elif payload.step > (own.rounds + OVERRUN) * own.stride:
+        elif payload.step > (own.rounds + OVERRUN) * own.stride and not self._terms.runs_free:
             self.dropped["foreign"] += own.round < own.training_rounds
         else:
             peer.heard_at = now

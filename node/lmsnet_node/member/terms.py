@@ -15,6 +15,7 @@ class Terms:
 
     def __init__(self, plan: Plan, id_: NodeId, position: Position) -> None:
         self._id, self._position, self._follows_longest = id_, position, plan.follows_longest
+        self.runs_free = plan.method.runs_free  # and then its peers may count rounds at another rate
         self._facts, self._settings = Facts(len(plan.peers(id_)), plan.noise_var(id_)), plan.agreement()
 
     def status(self, to: NodeId, heard: int) -> Status:
@@ -32,7 +33,7 @@ class Terms:
             if (theirs := status.settings.get(key)) != ours:
                 return f"{name} has {key} = {theirs}, this node has {ours}; start both with the same"
         reached, end = status.step // own.stride, max(own.rounds, self._follows_longest * status.rounds)
-        if reached > end + OVERRUN and own.round < own.training_rounds:
+        if reached > end + OVERRUN and own.round < own.training_rounds and not (self.runs_free and own.has_learnt):
             return f"{name} is in round {reached:,}, and this node ends at {end:,}; raise --rounds, or give 0"
         return None
 

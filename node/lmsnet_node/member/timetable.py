@@ -5,7 +5,7 @@ from math import inf
 
 from lmsnet_node.settings import Fault
 
-CAUGHT_UP_S = 0.25  # a node that runs free works off a delay up to this, and skips a longer one
+CAUGHT_UP_S, CAUGHT_UP_ROUNDS = 0.25, 64  # a node that runs free works off a delay within both, and skips a longer one
 
 
 class Timetable:
@@ -31,8 +31,8 @@ class Timetable:
 
     def present(self, overdue: int, now: float) -> int:
         """The round that a node which runs free does now."""
-        late_s = now - self.due(overdue)
-        if self._period_s and (late_s > CAUGHT_UP_S or self._busy_until > self.due(overdue)):
+        late_s, most_s = now - self.due(overdue), min(CAUGHT_UP_S, CAUGHT_UP_ROUNDS * self._period_s)
+        if self._period_s and (late_s > most_s or self._busy_until > self.due(overdue)):
             return overdue + int(late_s / self._period_s + 1e-6)
         return overdue
 

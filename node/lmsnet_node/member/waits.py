@@ -32,5 +32,5 @@ class Waits:
         keeps_pace = (round_ + 1 - self._first_round) * self._period_s > 0.9 * span_s
         if (self._long_waits_s if keeps_pace else sum(self._seconds.values())) >= NOTICED_SHARE * span_s:
             seconds = {k: round(each, 3) for k, each in self._seconds.items()}
-            self._output.events.append(Waited(round_, seconds, round(span_s, 3)))
+            self._output.events.append(Waited(round_, seconds, round(span_s, 3), self._first_round))
         self._seconds = {}

@@ -97,6 +97,10 @@ class Plan:
         return self.method.protocol_class.reach
 
     @property
+    def is_recorded(self) -> bool:
+        return self.signal is None and not self.model.live
+
+    @property
     def follows_graph(self) -> bool:
         return self.reach is Reach.GRAPH
 
