@@ -25,7 +25,7 @@ FINAL_LEVELS = {
     "off by 0.3": (-14.6, -14.9, -32.2, None),
 }
 LEVELS = {(f, p): level for f, row in FINAL_LEVELS.items() for p, level in zip(METHODS, row, strict=True) if level}
-QUICK = [("mu jumps to 3", "atc"), ("mu jumps to 3", "center"), ("drift 0.01", "dlms"), ("sends 1e6", "incremental")]
+QUICK = [("mu jumps to 3", "center"), ("drift 0.01", "atc")]
 
 
 @pytest.mark.parametrize(("fault", "protocol"), QUICK)

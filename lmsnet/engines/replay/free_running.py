@@ -63,15 +63,16 @@ class FreeReplay(Replay):
             self._begin_round(progress)
         participant = session.seat.participant
         progress.combining = used = session.combined.get(round_, progress.combining)
+        skipped = range(round_ + 1, round_ + 1 + used.skips) if self._assembly.plan.is_recorded else ()
+        predicted = [participant.recall(each, session.seat.source.take(each)) for each in skipped]
         if participant.share:
             letters = {
                 k: self._letter(k, boot, round_ - age, session.node) for k, (boot, age, _) in used.messages.items()
             }
             participant.hear_late(letters, {k: lag for k, (_, _, lag) in used.messages.items()}, {})
-        self._count(session, participant.end())
+        for done in (participant.end(), *predicted):
+            self._count(session, done)
         progress.round, progress.is_mid_round = round_ + 1 + used.skips, False
-        for skipped in range(round_ + 1, min(progress.round, session.stop)) if self._assembly.plan.is_recorded else ():
-            self._recall(session, skipped)
 
     def _letter(self, sender: NodeId, boot: int, round_: int, receiver: NodeId) -> Letter:
         require((sender, boot) in self._by_name, INCOMPLETE)

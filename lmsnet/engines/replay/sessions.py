@@ -49,6 +49,7 @@ def read_sessions(node: NodeId, folder: Path) -> list[Session]:
                 boots = {int(k): heard for k, heard in event["boots"].items()}
                 sessions[-1].hearing[event["round"], event.get("exchange", 0)] = boots
             elif event["event"] == Combined.name:
+                require(event["skips"] >= 0, f"{boot / files.MAIL} is damaged; restore it from a copy")
                 messages = {int(k): used for k, used in event["messages"].items()}
                 sessions[-1].combined[event["round"]] = Combined(event["round"], messages, event["skips"])
             elif event["event"] == LeftBehind.name:

@@ -136,6 +136,9 @@ class FreeRunning:
             payload, has_come = box.take(now, too_early=next_round * own.stride)
             if payload and k in self._expected:
                 payloads[k], came[k], lags[k] = payload, has_come, self._count - payload.echo
+        # Before it combines, since its neighbours have already learnt the rows of those times.
+        unlearnt = range(own.round + 1, next_round) if self._scores_skipped else ()
+        predicted = [self._participant.recall(round_, self._rounds.source.take(round_), now) for round_ in unlearnt]
         self._participant.hear_late(payloads, lags, came)
         if not self._trials:
             used = {
@@ -145,8 +148,7 @@ class FreeRunning:
             if (combined := (used, next_round - own.round - 1)) != self._last_combined:
                 self._last_combined = combined
                 self._output.events.append(Combined(own.round, *combined))
-        self._rounds.end(self._participant.end(now))
-        while self._scores_skipped and own.round < next_round:
-            self._rounds.recall(now)
+        for done in (self._participant.end(now), *predicted):
+            self._rounds.end(done)
         own.seek(next_round)
         return now

@@ -102,17 +102,13 @@ class Rounds:
             self._vetting.best = learner.model
         self._position.seek(round_)
 
-    def recall(self, now: float) -> None:
-        """A round with frozen weights and no messages."""
-        self.end(self.participant.recall(self._position.round, self.source.take(self._position.round), now))
-
     def after_training(self, schedule: Schedule, now: float) -> float:
         """Recall with frozen weights, then linger while a neighbour may still need something resent."""
         position = self._position
         if position.round < position.rounds:
             if position.rounds == ENDLESS and now < (due := self.timetable.due(position.round)):
                 return due
-            self.recall(now)
+            self.end(self.participant.recall(position.round, self.source.take(position.round), now))
             return now
         if position.phase is not FINISHED:
             position.finish()
