@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import suppress
 from math import isfinite
 from pathlib import Path
 from typing import Any
@@ -60,9 +61,10 @@ def _progress(job: Job, member: NodeId) -> dict[str, Any]:
 
 def _waiting_for(boot: Path) -> dict[str, float]:
     """The share of its time by peer, if it has lately been waiting."""
-    for last in files.read_records(boot / files.WAITS, 2**14)[-1:]:
+    with suppress(LookupError, TypeError, ValueError, AttributeError, ArithmeticError):  # it has none, or is damaged
+        last = files.read_records(boot / files.WAITS, 2**14)[-1]
         if time.time() - last["time"] < 2 * last["span_s"]:
-            return {k: round(min(seconds / last["span_s"], 1.0), 3) for k, seconds in last["seconds"].items()}
+            return {str(int(k)): round(min(s / last["span_s"], 1.0), 3) for k, s in last["seconds"].items()}
     return {}
 
 

@@ -4,6 +4,7 @@ import io
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from lmsnet.basics.text import counted
@@ -45,8 +46,7 @@ def read_measured(job: Job, plan: Plan, states: dict[int, str]) -> MethodRun:
                     timing.add_rounds(member, rows[:, tally.ROUND], rows[:, tally.TIME])
             for path in (files.older_part(boot / files.WAITS), boot / files.WAITS):
                 for event in files.read_records(path):
-                    seconds = {int(k): each for k, each in event["seconds"].items()}
-                    timing.add_wait(member, Waited(event["round"], seconds, event["span_s"], event["first_round"]))
+                    timing.add_wait(member, msgspec.convert(event, Waited, str_keys=True))
             paces.append(pace)
         node_results[member] = _node_result(job.member(member), done, states.get(member), damage.append)
     longest = max((pace.rounds for pace in paces), default=0)

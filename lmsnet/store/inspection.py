@@ -6,9 +6,21 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from zipfile import BadZipFile
 
+from msgspec import ValidationError
+
 from lmsnet_node.errors import BadInput, require
 
-DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, EOFError, RecursionError, BadZipFile)
+DAMAGE = (
+    ValidationError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    EOFError,
+    RecursionError,
+    BadZipFile,
+)
 
 
 def require_self_contained(folder: Path, names: Iterable[str]) -> None:

@@ -18,6 +18,7 @@ from lmsnet.experiment.study import Study, resolve
 from lmsnet.results.predicted import predicted_run
 from lmsnet.results.result import PREDICTED, REPLAYED, SIMULATED, run_file
 from lmsnet.store.folder import NOT_OWN, RunFolder
+from lmsnet.store.inspection import reading
 from lmsnet.workflows.progress import Progress
 from lmsnet.workflows.publishing import Result, publish
 from lmsnet_coordinator.assembly import NetworkAssembly
@@ -179,7 +180,10 @@ def replay(
     runs = []
     for method in chosen:
         entry, plan = method.entry, method.plan
-        sessions = [session for node in plan.layout.nodes for session in read_sessions(node, entry.job.member(node))]
+        with reading(entry.job.path):
+            sessions = [
+                session for node in plan.layout.nodes for session in read_sessions(node, entry.job.member(node))
+            ]
         kind = FreeReplay if plan.method.runs_free else LockStepReplay
         again = kind(NetworkAssembly(plan, source.path / CODE), sessions, dict(enumerate(entry.recording())))
         runs.append(again.run(method.run))

@@ -3,7 +3,10 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
+
 from lmsnet.engines.seat import Seat
+from lmsnet_node import limits
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import require
 from lmsnet_node.graph import NodeId
@@ -49,9 +52,9 @@ def read_sessions(node: NodeId, folder: Path) -> list[Session]:
                 boots = {int(k): heard for k, heard in event["boots"].items()}
                 sessions[-1].hearing[event["round"], event.get("exchange", 0)] = boots
             elif event["event"] == Combined.name:
-                require(event["skips"] >= 0, f"{boot / files.MAIL} is damaged; restore it from a copy")
-                messages = {int(k): used for k, used in event["messages"].items()}
-                sessions[-1].combined[event["round"]] = Combined(event["round"], messages, event["skips"])
+                combined = msgspec.convert(event, Combined, str_keys=True)
+                require(0 <= combined.skips <= limits.NODE_ROUNDS, f"{files.MAIL} is damaged; restore it from a copy")
+                sessions[-1].combined[combined.round] = combined
             elif event["event"] == LeftBehind.name:
                 sessions[-1].stop = event["round"]
         if model := files.read_model(boot):
