@@ -111,6 +111,10 @@ class Participant(Checkpointed):
         """A round with frozen weights and no messages."""
         return RoundDone(round_, time_s, 0.0, 0, 0, 0, samples, self.learner.score(samples), self.learner.state)
 
+    def close(self) -> None:
+        """Breaks its cycles of references, so that a large batch is freed before the next is made."""
+        del self._resume, self.reception
+
     def _rounds(self) -> Generator[Share | None, Any, None]:
         """Yields None between two. One generator for all spares each round the exception that would end its own."""
         node, learner, play = self.node, self.learner, self.protocol.round
