@@ -39,6 +39,7 @@ class Meter:
         with np.errstate(all="ignore"):
             for gauge in self._gauges.values():
                 gauge.flush(is_last=True)
+        self._gauges.clear()  # they refer back to this meter, and so would keep its sums alive
 
 
 class Gauge:
