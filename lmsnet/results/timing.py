@@ -62,7 +62,9 @@ class Timing:
 
     def culprits(self) -> list[NodeId]:
         """Those that held the others up for a good part of the waiting. Each moment is judged by itself."""
-        middles = sorted((each.first_round + each.round) // 2 for waits in self._waits.values() for each in waits)
+        # Some members end before they log the last second, and would seem not to have waited in it.
+        whole = (each for waits in self._waits.values() for each in waits[:-1] or waits)
+        middles = sorted((each.first_round + each.round) // 2 for each in whole)
         moments = middles[:: len(middles) // MOMENTS + 1]
         named = Counter(member for round_ in moments for member in holding_up(self._waits_in(round_)))
         return sorted(member for member, times in named.most_common(MOST_NAMED) if times >= 0.2 * len(moments))

@@ -109,6 +109,7 @@ def test_status_and_the_report_name_the_slow_node():
     experiment = s8({}, fault=[{"kind": "slow", "node": 6, "ms": 30}], rounds=100_000)
     cli("run", save(experiment), "--detach", "--out", "slow")
     try:
+        until(lambda: last_round("slow") > 130)  # some four seconds
         until(lambda: json.loads(cli("status", "slow", "--json").stdout)["held_up_by"] == [6])
         assert "node 6 holds the others up" in cli("status", "slow").stderr
     finally:
