@@ -114,9 +114,9 @@ class Terminal(Progress):
         for host in overview.unreachable.keys() ^ self._unreachable:
             say(f"{host} is {'out of reach' if host in overview.unreachable else 'back'}")
         self._unreachable = set(overview.unreachable)
-        if culprits := set(holding_up(overview.waits)) - self._blamed:
-            self._blamed |= culprits
-            say(f"{entry.name}: {describe_holdup(overview.waits)}")
+        if not self._blamed.issuperset(culprits := holding_up(overview.waits)):
+            self._blamed.update(culprits)
+            say(f"{entry.name}: {describe_holdup(overview.waits, culprits)}")
 
     def advance(self, share: float) -> None:
         self._done = min(self._done + share, 1.0)

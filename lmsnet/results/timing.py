@@ -92,8 +92,11 @@ def holding_up(waits: Waits) -> list[NodeId]:
     if not waiting.any() or waiting.mean() < NOTABLE_SHARE:
         return []
     passing = shares / (2 * waiting.max())  # half stays, or it would swing to and fro on a link
+    staying = 1 - passing.sum(axis=1)
+    waiters, awaited = passing.nonzero()
+    along = passing[waiters, awaited]
     for _ in range(4 * len(place)):
-        blame = blame @ passing + blame * (1 - passing.sum(axis=1))
+        blame = np.bincount(awaited, blame[waiters] * along, len(place)) + blame * staying
     named = blame >= 0.6 * blame.max()
     is_clear = named.sum() <= min(MOST_NAMED, max(len(place) - 1, 2)) and blame[named].sum() >= 0.45 * blame.sum()
     return [member for member, at in place.items() if named[at]] if is_clear else []

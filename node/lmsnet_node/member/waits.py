@@ -24,8 +24,9 @@ class Waits:
         late_s = {peer: at - (now - wait_s) for peer, at in awaited_until.items() if at > now - wait_s}
         if not self._seconds:
             self._long_waits_s, self._began_at, self._first_round = 0.0, now - wait_s, round_
+        all_late_s = sum(late_s.values())
         for peer, each in late_s.items():
-            self._seconds[peer] = self._seconds.get(peer, 0.0) + wait_s * each / sum(late_s.values())
+            self._seconds[peer] = self._seconds.get(peer, 0.0) + wait_s * each / all_late_s
         self._long_waits_s += wait_s * (wait_s > 2 * self._period_s)
         if (span_s := now - self._began_at) < WINDOW_S:
             return
