@@ -58,14 +58,18 @@ class ArrayEngine:
             seat.begin(round_)
         while sharing := [seat for seat in self.seats if seat.participant.share]:
             if len(sharing) < len(self.seats):
-                raise TypeError("a protocol must make equally many exchanges on every node")
+                done, busy = next(seat for seat in self.seats if seat not in sharing), sharing[0]
+                raise TypeError(
+                    f"{busy.participant.protocol.name} must make equally many exchanges on every node; in round "
+                    f"{round_}, node {done.nodes[0]} made {done.participant.exchange + 1} and node {busy.nodes[0]} more"
+                )
             self._exchange(sharing)
 
     def _lap(self, lap: int) -> None:
         before, has_peers = self.seats[-1], len(self.seats) > 1
         for seat in self.seats:
             sender = before.nodes[0]
-            told, overshoots = before.participant.told_state(), before.participant.overshoots
+            told, overshoots = before.participant.dispatch.told_state(), before.participant.dispatch.overshoots
             token = Token(sender, lap - (sender > seat.nodes[0]), told, overshoots)
             seat.participant.visit(lap, seat.source.take(lap), token if has_peers else None, False, has_peers)
             before = seat

@@ -54,7 +54,6 @@ class Batch:
         engine.run(meter)
         results: dict[NodeId, NodeResult] = {}
         for seat in engine.seats:
-            seat.participant.close()
             finished = NodeResult("finished", 1, self.plan.run.rounds or 0)
             results.update(
                 zip(seat.nodes, self._with_models(finished, seat.participant.learner, len(seat.nodes)), strict=True)

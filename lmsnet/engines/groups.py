@@ -12,6 +12,8 @@ from lmsnet_node.arrays import Array
 from lmsnet_node.assembly import Assembly
 from lmsnet_node.graph import NodeId
 from lmsnet_node.protocols.base import Reach
+from lmsnet_node.protocols.exchange import Share
+from lmsnet_node.protocols.parcels import Arrivals
 
 GROUP_NUMBERS = 2**17  # in all of a group's messages, so that they stay in the processor's cache
 NODE_NUMBERS = 2048  # a node with more has little to gain from company
@@ -63,18 +65,24 @@ class Board:
         self._by_link = [np.array([[link_place[k, l] for l, k in row] for row in rows], int) for rows in links]  # noqa: E741
 
     def exchange(self, seats: Sequence[Seat]) -> None:
-        shares = [seat.participant.told() for seat in seats]
+        shares = [seat.participant.dispatch.told(share) for seat in seats if (share := seat.participant.share)]
         values = self._gather([share.value for share in shares], self._by_node, seats)
         per_link = self._gather([share.per_link for share in shares], self._by_link, seats)
         sides = self._gather([share.side for share in shares], self._by_node, seats)
-        for seat, value, own, side, overshoots in zip(seats, values, per_link, sides, self._bits(seats), strict=True):
-            seat.participant.count_sent()
-            vectors = value if own is None else own if value is None else np.concatenate([value, own], axis=-1)
-            seat.participant.hear_stacked(vectors, side, overshoots)
+        arrivals = map(Arrivals, values, per_link, sides, self._overshoots(seats), self._speaks(seats, shares))
+        for seat, share, arrived in zip(seats, shares, arrivals, strict=True):
+            seat.participant.dispatch.count(share)
+            seat.participant.hear_stacked(arrived)
 
-    def _bits(self, seats: Sequence[Seat]) -> list[Any]:
-        """For each seat, its neighbours' `overshoots`."""
-        bits = [seat.participant.overshoots for seat in seats]
+    def _speaks(self, seats: Sequence[Seat], shares: Sequence[Share]) -> Sequence[Array | None]:
+        if all(share.when is True for share in shares):
+            return [None] * len(seats)
+        masks = [seat.participant.dispatch.by_link(share.when) for seat, share in zip(seats, shares, strict=True)]
+        return self._gather(masks, self._by_link, seats)
+
+    def _overshoots(self, seats: Sequence[Seat]) -> list[Any]:
+        """For each seat, its neighbours' bits."""
+        bits = [seat.participant.dispatch.overshoots for seat in seats]
         if all(bit is False for bit in bits):
             return bits
         shapes = (seat.participant.node.w.shape[:-1] for seat in seats)

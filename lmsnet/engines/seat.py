@@ -13,9 +13,13 @@ from lmsnet_node.sources.samples import Source
 
 
 class Letter(Struct, gc=False):
-    vector: Array | None
+    """A Parcel that needs no wire."""
+
+    value: Array | None
+    per_link: Array | None
     side: Array | None
     overshoots: Any
+    speaks: Any
 
 
 @dataclass(eq=False, slots=True)

@@ -66,11 +66,7 @@ def _pace(method: MethodResult) -> list[str]:
         would_gain = (run.rounds_per_s or 0) < 0.9 * (plan.rate_hz or DEFAULT_RATE_HZ)
         has_remedy = would_gain and not plan.method.protocol_class.needs_lockstep
         return [f"{method.name}: {holdup}" + ('; with schedule = "async" they would not.' if has_remedy else ".")]
-    if not plan.method.runs_free or plan.layout.motion:
-        return []
-    whole = [k for k in run.sound if (run.node_results[k].status, run.node_results[k].boots) == ("finished", 1)]
-    due = {k: len(plan.peers(k)) * (plan.run.training_rounds or 0) for k in whole}  # a round skipped sends nothing
-    skipped = {k: 1 - run.sums.counts[k, 2] / messages for k, messages in due.items() if messages}
+    skipped = {k: run.node_results[k].skipped_rounds / (plan.run.training_rounds or 1) for k in run.sound}
     named = [f"node {k} {share:.0%}" for k, share in skipped.items() if share > 0.005]
     shares = ", ".join(named[:MOST_NAMED]) + ", ..." * (len(named) > MOST_NAMED)
     fate = "skipped, with their samples" if plan.signal else "skipped, so their rows were predicted but not learnt"

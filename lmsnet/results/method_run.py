@@ -29,6 +29,7 @@ class NodeResult:
     dropped: dict[str, int] = field(default_factory=dict)
     blend: dict[str, float] | None = None
     refused_rows: float = 0
+    skipped_rounds: int = 0
     barred: dict[str, float] = field(default_factory=dict)  # how many messages it refused, by sender
     waited_for: dict[str, float] = field(default_factory=dict)  # the share of the run's time, by peer
     weights: Array | None = None  # the last; of several trials, their mean
@@ -44,6 +45,7 @@ class NodeResult:
             return float(by_lane[lanes].mean() if np.ndim(by_lane) else by_lane)
 
         self.refused_rows = mean(learner.get("refused_rows", 0.0))
+        self.skipped_rounds = int(learner.get("skipped_rounds", 0))
         counts = learner.get("gate", {}).get("refused", {})
         self.barred = {str(int(sender)): count for sender, each in counts.items() if (count := mean(each))}
         if "scores" in (blend := learner.get("filter", {})) and "own_counts_from" in blend:

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+# What can be shared. A type's place is its code on the wire.
+DTYPES = tuple(map(np.dtype, ("?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8", "c8", "c16")))
 
 
 def dot(a: Array, b: Array) -> Any:
@@ -24,6 +26,11 @@ def dot(a: Array, b: Array) -> Any:
 def inner(a: Array, b: Array) -> Any:
     """Re(a^H b)."""
     return dot(a.conj(), b).real
+
+
+def size(x: Array) -> Array:
+    """(..., 1): |x|^2, to be used beside x itself."""
+    return inner(x, x)[..., None]
 
 
 def power(x: Any) -> Any:
@@ -53,6 +60,11 @@ def scale(vector: Array, factor: Any) -> Array:
 def stack(vectors: Sequence[Array]) -> Array:
     """Along a new first axis, keeping the layout in memory."""
     return np.array(vectors) if vectors[0].ndim == 1 else np.array([vector.T for vector in vectors]).mT
+
+
+def zeros_by_link(links: int, like: Array) -> Array:
+    """(links, ..., width), laid out as `like` is."""
+    return np.zeros((links, *like.T.shape), like.dtype).swapaxes(1, -1)
 
 
 def weighted_sum(weights: Array, vectors: Sequence[Array]) -> Array:

@@ -32,7 +32,7 @@ from lmsnet_node.settings import Plan
 from lmsnet_node.settings.method import is_users
 from lmsnet_node.sources.samples import Source
 from lmsnet_node.sources.synthetic import Synthetic
-from lmsnet_node.streams import BLOCK, Seeds, Stream
+from lmsnet_node.streams import BLOCK, Draws, Seeds, Stream
 
 
 @dataclass
@@ -108,7 +108,7 @@ class Assembly:
         if method.blend and blended:
             filter_ = Blend(filter_, self.filter(nodes), model.persistence, self.trusted_rows)
         gate = self._gate(filter_, self.shape(nodes), share) if is_guarded else None
-        return Learner(filter_, self.shape(nodes), model.taps, model.dtype, len(nodes), gate)
+        return Learner(filter_, Draws(self.seeds, nodes, self.shape(nodes)), model.taps, model.dtype, gate)
 
     def _gate(self, filter_: Filter, shape: Shape, step_share: float) -> LinkGate:
         method, model = self.plan.method, self.plan.model

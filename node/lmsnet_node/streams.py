@@ -1,7 +1,9 @@
 """Endless random sequences that can be read at any position, so that a restarted node can seek."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 from zlib import crc32
 
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 from lmsnet_node.arrays import Array, Shape
 
 BLOCK = 256
+ROUND_STRIDE = 0x9E3779B97F4A7C15F39CC0605CEDC835  # the golden share of 2^128, which spreads jumps most evenly
 
 
 class Stream:
@@ -69,8 +72,10 @@ class Seeds:
     block: int = BLOCK  # the most positions that a stream makes at once; other blocks give other numbers
 
     def generator(self, *key: object) -> np.random.Generator:
-        words = [crc32(str(part).encode()) for part in key]
-        return np.random.Generator(np.random.SFC64([self.seed, self.batch, *words]))
+        return np.random.Generator(np.random.SFC64(self.words(*key)))
+
+    def words(self, *key: object) -> list[int]:
+        return [self.seed, self.batch, *(crc32(str(part).encode()) for part in key)]
 
     def normal(self, *key: object, width: Shape = (), length: int = 0, complex_: bool = False) -> Stream:
         """Unit-variance Gaussian numbers, circular if complex."""
@@ -86,3 +91,38 @@ class Seeds:
 
     def uniform(self, *key: object) -> Stream:
         return Stream(self.block, lambda index: self.generator(*key, index).random((self.block, *self.shape)))
+
+
+class Draws:
+    """Random numbers for a protocol or a filter. Each node has a sequence for each round, which calls use up."""
+
+    def __init__(self, seeds: Seeds, nodes: Sequence[int], shape: Shape) -> None:
+        """`shape` is that of the leading axes, in which each of `nodes` has equally many lanes."""
+        self._seeds, self.nodes, self.shape = seeds, nodes, shape
+        self.restart()
+
+    def restart(self) -> None:
+        self.round, self._drawn_in = -1, -2
+
+    def normal(self, n: int = 1) -> Array:
+        """(..., n)."""
+        return self._drawn(np.random.Generator.standard_normal, n)
+
+    def uniform(self, n: int = 1) -> Array:
+        """(..., n), from 0 to below 1."""
+        return self._drawn(np.random.Generator.random, n)
+
+    @cached_property
+    def _generators(self) -> list[tuple[np.random.Generator, np.random.PCG64DXSM, Mapping[str, Any]]]:
+        """Each with its bits, and their first state."""
+        sources = [np.random.PCG64DXSM(self._seeds.words("draws", node)) for node in self.nodes]
+        return [(np.random.Generator(bits), bits, bits.state) for bits in sources]
+
+    def _drawn(self, draw: Callable[..., Array], n: int) -> Array:
+        if self._drawn_in != self.round:
+            self._drawn_in = self.round
+            for _, bits, first in self._generators:
+                bits.state = first  # type: ignore[assignment]
+                bits.advance((self.round + 1) * ROUND_STRIDE % 2**128)
+        parts = [draw(generator, (*self._seeds.shape, n)) for generator, _, _ in self._generators]
+        return np.reshape(parts, (*self.shape, n))

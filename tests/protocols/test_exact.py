@@ -27,8 +27,11 @@ class EverySeventh:
     def __init__(self, receivers, senders):
         self.offsets = (2 * np.array(receivers) + 3 * senders).reshape(len(senders), *[-1] * (len(receivers) > 1), 1)
 
-    def carry(self, vectors, round_, exchange):
-        return vectors, (round_ + self.offsets) % 7 != 0
+    def disturbed(self, parts, round_, exchange):
+        return parts
+
+    def passes(self, round_, exchange):
+        return (round_ + self.offsets) % 7 != 0
 
 
 class Lossy(NetworkAssembly):

@@ -15,7 +15,8 @@ from lmsnet_node.errors import BadInput
 from lmsnet_node.member.messages import Payload, Status
 from lmsnet_node.member.position import Phase
 from lmsnet_node.protocols.neighbourhood import Facts
-from lmsnet_node.runtime.wire import Rejected, Wire
+from lmsnet_node.runtime.array_codec import Rejected
+from lmsnet_node.runtime.wire import Wire
 from support import PROTOCOLS, plan_of, s8
 
 WIRE = Wire(float)
@@ -38,7 +39,7 @@ STATUS = Status(1, 5, 7, Phase.RUNNING, 0, 9, 100, Facts(2, 0.5), {"taps": "4"},
 def decode_or_reject(frame):
     with contextlib.suppress(Rejected):
         message = WIRE.decode(frame)
-        parts = (message.vector, message.side) if isinstance(message, Payload) else (message.offer,)
+        parts = (message.value, message.per_link, message.side) if isinstance(message, Payload) else (message.offer,)
         assert all(part is None or np.isfinite(part).all() for part in parts)
         assert WIRE.encode(message)
 
@@ -65,13 +66,13 @@ def test_any_corrupted_byte(message, index, value):
 @given(VECTORS, st.sampled_from([float, complex]))
 def test_numbers_arrive_to_the_bit(vector, dtype):
     sent = vector * (1j if dtype is complex else 1)
-    assert Wire(dtype).decode(Wire(dtype).encode(replace(DATA, vector=sent))).vector.tobytes() == sent.tobytes()
+    assert Wire(dtype).decode(Wire(dtype).encode(replace(DATA, value=sent))).value.tobytes() == sent.tobytes()
 
 
 def test_frames_keep_their_layout():
     numbers, notes = np.arange(4.0).tobytes(), np.array([1, 2, -1], "<i8").tobytes()
     status = [2, 1, 5, 7, 1, 0, 9, 100, 2, 0.5, {"taps": "4"}, np.ones(4).tobytes(), notes, ""]
-    for message, fields in ((DATA, [2, 1, 5, 8, numbers, None, False, 0, -1]), (STATUS, status)):
+    for message, fields in ((DATA, [2, 1, 5, 8, numbers, None, None, False, True, 0, -1]), (STATUS, status)):
         assert WIRE.encode(message) == WIRE.encode(WIRE.decode(msgpack.packb(fields))) == msgpack.packb(fields)
 
 
@@ -95,7 +96,13 @@ def greeted(protocol, node):
     st.sampled_from([*((protocol, 0) for protocol in PLANS), ("center", -1)]),
     st.lists(
         st.builds(
-            Payload, st.integers(-1, 8), st.just(5), st.integers(-2, 6), st.none() | VECTORS, st.none() | VECTORS
+            Payload,
+            st.integers(-1, 8),
+            st.just(5),
+            st.integers(-2, 6),
+            *[st.none() | VECTORS] * 3,
+            st.booleans(),
+            st.booleans(),
         ),
         max_size=20,
     ),

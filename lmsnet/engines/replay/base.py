@@ -45,7 +45,7 @@ class Replay:
     def _seated(self, session: Session) -> Session:
         session.seat = Seat([session.node], self._assembly.participant([session.node]), self._sources[session.node])
         session.seat.participant.load(from_json(session.memory or {}))
-        session.seat.participant.restart()
+        session.seat.participant.restart(session.start)
         return session
 
     def _recall(self, session: Session, round_: int) -> None:

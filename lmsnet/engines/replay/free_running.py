@@ -69,7 +69,7 @@ class FreeReplay(Replay):
             letters = {
                 k: self._letter(k, boot, round_ - age, session.node) for k, (boot, age, _) in used.messages.items()
             }
-            participant.hear_late(letters, {k: lag for k, (_, _, lag) in used.messages.items()}, {})
+            participant.hear_late(letters, {k: lag for k, (_, _, lag) in used.messages.items()}, {}, used.gone)
         for done in (participant.end(), *predicted):
             self._count(session, done)
         progress.round, progress.is_mid_round = round_ + 1 + used.skips, False

@@ -1,6 +1,7 @@
 """What scripted faults do to the links into a member."""
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +29,7 @@ class Channel:
         seeds: Seeds,
         stride: int,
         shape: Shape,
-        kinds: tuple[type[Kind], ...] = (Loss, Noise),
+        kinds: tuple[type[Kind], ...],
     ) -> None:
         """`senders` is (links, receivers), `stride` the steps of a round, and `shape` that of the leading axes."""
         self._seeds, self._stride, self._shape = seeds, stride, (len(senders), *shape)
@@ -39,44 +40,57 @@ class Channel:
         self._faults = [
             (f, at) for f, at in zip(faults, places, strict=True) if f.is_a(*kinds) and max(at, default=-1) >= 0
         ]
-        self._streams: dict[tuple[int, int], Stream] = {}
+        self._streams: dict[tuple[int, int, int, bool], Stream] = {}
 
     def __bool__(self) -> bool:
         return bool(self._faults)
 
-    def carry(self, vectors: Array | None, round_: int, exchange: int) -> tuple[Array | None, Array | None]:
-        """The vectors as they are heard, and (links, ..., 1): which get through, unless all do."""
+    def disturbed(self, parts: list[Any], round_: int, exchange: int) -> list[Any]:
+        """Arrays of (links, ..., any), as they are heard. Whole numbers and truth values take no noise."""
         for number, (fault, _) in enumerate(self._faults):
-            if vectors is not None and fault.is_a(Noise) and fault.is_active(round_):
-                vectors = vectors + self._stream(number, exchange, vectors)[round_].reshape(vectors.shape)
-        return vectors, self.passes(round_, exchange)
+            if fault.is_a(Noise) and fault.is_active(round_):
+                parts = self._with_noise(parts, number, round_, exchange)
+        return parts
+
+    def _with_noise(self, parts: list[Any], number: int, round_: int, exchange: int) -> list[Any]:
+        widths = [part.shape[-1] if part is not None and part.dtype.kind in "fc" else 0 for part in parts]
+        if not any(widths):
+            return parts
+        is_complex = any(width and part.dtype.kind == "c" for part, width in zip(parts, widths, strict=True))
+        noise = self._stream(number, exchange, sum(widths), is_complex)[round_].reshape(*self._shape, sum(widths))
+        pieces = (noise[..., stop - width : stop] for width, stop in zip(widths, accumulate(widths), strict=True))
+        return [
+            (part + (piece if part.dtype.kind == "c" else piece.real)).astype(part.dtype, copy=False) if width else part
+            for part, piece, width in zip(parts, pieces, widths, strict=True)
+        ]
 
     def passes(self, round_: int, exchange: int) -> Array | None:
+        """(links, ..., 1): which messages get through, unless all do."""
         passed = None
         for number, (fault, _) in enumerate(self._faults):
             if fault.is_a(Loss) and fault.is_active(round_):
-                is_kept = self._stream(number, exchange, None)[2 * round_ + exchange % 2].reshape(*self._shape, 1)
+                is_kept = self._stream(number, exchange)[2 * round_ + exchange % 2].reshape(*self._shape, 1)
                 passed = is_kept if passed is None else passed & is_kept
         return passed
 
-    def _stream(self, number: int, exchange: int, vectors: Array | None) -> Stream:
-        """Of all links side by side: whether a message gets through, or the noise on `vectors`."""
-        if (number, exchange) not in self._streams:
-            self._streams[number, exchange] = self._new_stream(*self._faults[number], exchange, vectors)
-        return self._streams[number, exchange]
+    def _stream(self, number: int, exchange: int, width: int = 0, is_complex: bool = False) -> Stream:
+        """Of all links side by side: whether a message gets through, or else the noise on this many numbers."""
+        if (key := (number, exchange, width, is_complex)) not in self._streams:
+            fault, places = self._faults[number]
+            self._streams[key] = self._new_stream(fault, places, exchange, width, is_complex)
+        return self._streams[key]
 
-    def _new_stream(self, fault: "Fault", places: list[int], exchange: int, vectors: Array | None) -> Stream:
+    def _new_stream(self, fault: "Fault", places: list[int], exchange: int, width: int, is_complex: bool) -> Stream:
         seeds = self._seeds
         keys = [
             (fault.kind, k, sender, at * self._stride + exchange)
             for (sender, k), at in zip(self._links, places, strict=True)
         ]
-        if vectors is None:
+        if not width:
             streams = [seeds.uniform(*key) for key in keys]
             return _side_by_side(streams, places, lambda draws: draws >= fault.rate, True)
-        width, is_complex = vectors.shape[-1:], vectors.dtype.kind == "c"
-        length = min(max(NOISE_NUMBERS // prod((*seeds.shape, *width)), 1), seeds.block)
-        streams = [seeds.normal(*key, width=width, length=length, complex_=is_complex) for key in keys]
+        length = min(max(NOISE_NUMBERS // prod((*seeds.shape, width)), 1), seeds.block)
+        streams = [seeds.normal(*key, width=(width,), length=length, complex_=is_complex) for key in keys]
         return _side_by_side(streams, places, lambda draws: draws * (fault.var or 0.0) ** 0.5, 0)
 
 

@@ -1,7 +1,7 @@
 """What a lying node sends in place of its estimate. What it believes stays as it is."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,5 +29,13 @@ class Lies(Checkpointed):
                     setattr(self, origin, state)  # so that it is saved
                 start = getattr(self, origin) if estimate.shape[-1] == state.shape[-1] else estimate
                 moved = (fault.drift or 0.0) * (round_ - fault.round) / estimate.shape[-1] ** 0.5
-                estimate = np.where(is_liar, (start if fault.value is None else fault.value) + moved, estimate)
+                lie = _as_far_as_it_holds((start if fault.value is None else fault.value) + moved, estimate.dtype)
+                estimate = np.where(is_liar, lie, estimate)
         return estimate
+
+
+def _as_far_as_it_holds(lie: Any, dtype: np.dtype[Any]) -> Array:
+    if dtype.kind in "iuf":
+        span: Any = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+        lie = np.clip(np.real(lie), float(span.min), float(span.max))
+    return np.asarray(lie).astype(dtype)

@@ -26,7 +26,8 @@ class Filter(Checkpointed):
     """
 
     can_run_away = True  # if not, a huge error is the data's doing, and no reason to stop
-    shares_moments = False  # its state is no weight vector; it then needs no scaling, and may be blended
+    shares_moments = False  # its state is no weight vector
+    is_scale_free = False  # it needs no common scaling, and may be blended
     keeps_a_matrix = False  # of taps by taps
 
     def adapt(self, w: Array, u: Array, d: Any) -> tuple[Array, Any]:
@@ -53,6 +54,10 @@ class Filter(Checkpointed):
     def as_estimate(self, state: Array) -> Array:
         """The weights that any node's state stands for, in the filter's own units."""
         return self.weights(state)
+
+    def is_absurd(self, own: Array, theirs: Array) -> Any:
+        """False, or (links, ...): the neighbours' states that are wrong in a way that their weights do not show."""
+        return False
 
     def in_own_units(self, u: Array, d: Any) -> tuple[Array, Any]:
         """Samples as `as_estimate` predicts them."""

@@ -27,7 +27,7 @@ class MomentRLS(MatrixFilter):
     With `intercept`, u[0] must be 1. Steps without a sample forget too, but only down to `kept_rows`.
     """
 
-    can_run_away, shares_moments = False, True
+    can_run_away, shares_moments, is_scale_free = False, True, True
 
     def __init__(self, forgetting: float = 0.99, intercept: bool = False, kept_rows: float = TRUSTED_ROWS) -> None:
         require_forgetting(forgetting)

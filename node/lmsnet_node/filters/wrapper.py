@@ -22,6 +22,9 @@ class Wrapper(Filter):
     def as_estimate(self, state: Array) -> Array:
         return self.inner.as_estimate(state)
 
+    def is_absurd(self, own: Array, theirs: Array) -> Any:
+        return self.inner.is_absurd(own, theirs)
+
     def joined_late(self) -> None:
         self.inner.joined_late()
 

@@ -63,7 +63,7 @@ class LinkGate(Checkpointed):
         """(links, ...). `own` is what the node itself shares, and `theirs` is (links, ..., width)."""
         raise NotImplementedError
 
-    def judge(self, own: Array, theirs: Array, overshoots: Any, heard: Any) -> None:
+    def judge(self, theirs: Array, is_huge: Array, overshoots: Any, heard: Any) -> None:
         """Brings `bars` up to date. `overshoots` holds the neighbours' bits, and `heard` is True or a mask."""
         raise NotImplementedError
 

@@ -25,8 +25,8 @@ class MomentGate(LinkGate):
         is_modest = abs(theirs).max(axis=-1) * n <= HUGE_RATIO * abs(own).max(axis=-1) * their_n
         return ~(is_modest & (their_n >= 0) & (their_n <= most_rows))
 
-    def judge(self, own: Array, theirs: Array, overshoots: Any, heard: Any) -> None:
-        bars, is_huge = self.bars, self.is_huge(own, theirs)
+    def judge(self, theirs: Array, is_huge: Array, overshoots: Any, heard: Any) -> None:
+        bars = self.bars
         if bars.any or np.count_nonzero(is_huge):
             bars.standing = np.where(heard & is_huge, BARRED_MESSAGES, np.maximum(bars.standing - heard, 0))
             bars.update(bars.standing > 0, {HUGE: is_huge})

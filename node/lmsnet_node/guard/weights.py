@@ -58,15 +58,16 @@ class WeightGate(LinkGate):
 
     def is_huge(self, own: Array, theirs: Array) -> Array:
         record, (filter_,) = self.record, self._filter
+        is_absurd = filter_.is_absurd(own, theirs)
         own, theirs = filter_.as_estimate(own), filter_.as_estimate(theirs)
         limit = HUGE_POWER * record.leeway * (record.target_power + record.size(own))
         if any_of(limit == 0):  # there is nothing to go by
             limit = np.where(limit == 0, 1e300, limit)
-        return ~(record.size(theirs - own) <= limit)
+        is_huge = ~(record.size(theirs - own) <= limit)
+        return is_huge if is_absurd is False else is_huge | is_absurd
 
-    def judge(self, own: Array, theirs: Array, overshoots: Any, heard: Any) -> None:
-        record, bars = self.record, self.bars
-        is_huge, alarm = self.is_huge(own, theirs), record.alarm
+    def judge(self, theirs: Array, is_huge: Array, overshoots: Any, heard: Any) -> None:
+        record, bars, alarm = self.record, self.bars, self.record.alarm
         if not (bars.any or overshoots is not False or any_of(alarm) or any_of(is_huge)):
             return
         if self._round:

@@ -83,6 +83,7 @@ class Combined(Event):
     name, log = "combined", "mail"
     messages: dict[NodeId, tuple[int, int, int]]  # the sender's boot, by how many rounds it was behind, and the lag
     skips: int
+    gone: list[NodeId] = field(default_factory=list)  # the neighbours that are not up
 
 
 @dataclass

@@ -45,7 +45,8 @@ class FreeRunning:
         self._scores_skipped = plan.is_recorded
         self._count = 0  # of the rounds that it has begun
         self._backlog, self._has_news, self._is_winding_up = 0, False, False
-        self._last_combined: tuple[Any, int] = {}, 0
+        self._last_combined: tuple[Any, int, list[NodeId]] = {}, 0, []
+        self._boots: dict[NodeId, int] = {}  # of the neighbours that were up in the last round
 
     def on_payload(self, peer: Peer, payload: Payload, now: float) -> bool:
         if not self._participant.could_use(payload, 0):
@@ -124,31 +125,41 @@ class FreeRunning:
             self._rounds.end(participant.end(now))
             return
         head, (sends, self._expected) = (self._membership.id, own.boot, own.next_exchange()), participant.sends()
-        for to, vector, side, overshoots in sends:
+        for to, value, per_link, side, overshoots, speaks in sends:
             for k in to:
                 box = self._mailboxes[k]
                 echo = box.newest if box.boot == self._peers[k].boot else -1
-                self._membership.send((k,), Payload(*head, vector, side, overshoots, self._count - 1, echo))
+                self._membership.send(
+                    (k,), Payload(*head, value, per_link, side, overshoots, speaks, self._count - 1, echo)
+                )
 
     def _end_round(self, next_round: int, now: float) -> float:
-        own, payloads, came, lags = self._own, {}, {}, {}
+        own, payloads, came, lags, gone = self._own, {}, {}, {}, self._gone()
         for k, box in self._mailboxes.items():
             payload, has_come = box.take(now, too_early=next_round * own.stride)
-            if payload and k in self._expected:
+            if payload and k in self._expected and k not in gone:
                 payloads[k], came[k], lags[k] = payload, has_come, self._count - payload.echo
         # Before it combines, since its neighbours have already learnt the rows of those times.
         unlearnt = range(own.round + 1, next_round) if self._scores_skipped else ()
         predicted = [self._participant.recall(round_, self._rounds.source.take(round_), now) for round_ in unlearnt]
-        self._participant.hear_late(payloads, lags, came)
+        self._participant.hear_late(payloads, lags, came, gone)
         if not self._trials:
             used = {
                 k: (payload.boot, own.round - payload.step // own.stride, max(lags[k], FULL_WEIGHT_LAG))
                 for k, payload in payloads.items()
             }
-            if (combined := (used, next_round - own.round - 1)) != self._last_combined:
+            if (combined := (used, next_round - own.round - 1, gone)) != self._last_combined:
                 self._last_combined = combined
                 self._output.events.append(Combined(own.round, *combined))
         for done in (self._participant.end(now), *predicted):
             self._rounds.end(done)
+        if skipped := next_round - self._participant.node.round - 1:
+            self._participant.learner.skipped_rounds += skipped
         own.seek(next_round)
         return now
+
+    def _gone(self) -> list[NodeId]:
+        """One that has just been replaced by its next boot is gone for a round."""
+        earlier = self._boots
+        self._boots = {k: p.boot for k, p in self._peers.items() if p.alive and earlier.get(k, p.boot) == p.boot}
+        return [k for k in self._peers if k not in self._boots]

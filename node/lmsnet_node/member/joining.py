@@ -28,7 +28,7 @@ class Joining:
 
     def offer_to(self, peer: Peer) -> Array | None:
         is_wanted = peer.alive and peer.phase is GREETING and self._own.phase is not GREETING and self._own.round
-        return self._participant.told_state() if is_wanted else None
+        return self._participant.dispatch.told_state() if is_wanted else None
 
     def under_way(self) -> list[Peer]:
         return [p for p in self._peers if p.alive and p.phase is not GREETING and p.step >= self._own.stride]
@@ -45,13 +45,15 @@ class Joining:
 
     def join(self, round_: int) -> None:
         participant, events = self._participant, self._membership.output.events
-        if offers := [p.offer for p in self._peers if p.alive and p.offer is not None]:
-            participant.learner.join(offers)
+        if offers := {p.id: p.offer for p in self._peers if p.alive and p.offer is not None}:
+            participant.learner.join(
+                participant.protocol.joins_with(self._membership.id, participant.learner.state, offers)
+            )
         if absent := [p.id for p in self._peers if not p.alive]:
             events.append(GaveUpOn(round_, absent))
         self._own.join(round_)
         self._joins_at = inf
-        participant.restart()
+        participant.restart(round_)
         events.append(JoinedOnGraph(round_, self._own.boot, participant.save() if round_ else None))
         self._membership.announce(self._peers)
 

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Sequence
 from math import inf
 
 from lmsnet_node.arrays import Array
-from lmsnet_node.graph import COORDINATOR, NodeId
-from lmsnet_node.member.events import Hearing, HearingMidRound, LeftBehind
+from lmsnet_node.graph import COORDINATOR, NodeId, label
+from lmsnet_node.member.events import Hearing, HearingMidRound, LeftBehind, Warned
 from lmsnet_node.member.joining import Joining
 from lmsnet_node.member.messages import Payload, Status
 from lmsnet_node.member.peers import Peer
@@ -36,6 +36,7 @@ class LockStep:
         self._awaited: set[NodeId] = set()  # those of them that may still send
         self._awaited_until: dict[NodeId, float] = {}  # when the wait for each last ended
         self._began_at = now
+        self._last_count, self._has_told_of_exchanges = 0, False  # a Payload's `count`; 0 before the first round
         self._heard_boots: dict[NodeId, int] = {}
         self._notes: tuple[int, ...] = ()  # the protocol's gossip, which has spread by the round `_settled_after`
         self._diameter, self._settled_after = plan.layout.diameter, -1
@@ -163,13 +164,15 @@ class LockStep:
         """Opens the next exchange, or else ends the round."""
         own, participant = self._own, self._participant
         if participant.share is None:
+            self._last_count = participant.exchange + 2
             self._expected, ran_since = None, self._membership.ran_since  # its own downtime is no wait for others
             since = self._began_at if self._began_at > ran_since else ran_since
             self._rounds.end(participant.end(now, self._timetable.waited(own.round, since, now)), self._awaited_until)
             return
         step, (sends, self._expected), peers = own.next_exchange(), participant.sends(), self._peers
-        for to, vector, side, overshoots in sends:
-            self._membership.send(to, Payload(self._id, own.boot, step, vector, side, overshoots))
+        for to, value, per_link, side, overshoots, speaks in sends:
+            payload = Payload(self._id, own.boot, step, value, per_link, side, overshoots, speaks, self._last_count)
+            self._membership.send(to, payload)
         if own.round <= self._settled_after:  # while gossip spreads, a neighbour may await what is not coming
             self._membership.announce(peers.values())
         for k in self._expected:
@@ -182,10 +185,25 @@ class LockStep:
         for k in expected:
             if (payload := peers[k].inbox.pop(step, None)) is not None:
                 payloads[k], boots[k] = payload, payload.boot
+                if payload.count != self._last_count and payload.count and self._last_count:
+                    self._tell_of_other_exchanges(k, payload.count)
         if boots != self._heard_boots and self._participant.protocol.is_replayable:
+            for k in [k for k, boot in boots.items() if self._heard_boots.get(k, boot) != boot]:
+                del payloads[k], boots[k]  # so that the protocol sees a gap between two boots
             self._heard_boots, (round_, exchange) = boots, divmod(step, self._own.stride)
             self._output.events.append(HearingMidRound(round_, boots, exchange) if exchange else Hearing(round_, boots))
         return payloads
+
+    def _tell_of_other_exchanges(self, peer: NodeId, count: int) -> None:
+        text = (
+            f"{self._participant.protocol.name} must make equally many exchanges on every node; in round "
+            f"{self._own.round - 1}, {label(peer)} made {count - 1} and {label(self._id)} made {self._last_count - 1}"
+        )
+        if self._participant.reception.is_strict:
+            raise TypeError(text)
+        if not self._has_told_of_exchanges:
+            self._has_told_of_exchanges = True
+            self._output.events.append(Warned(self._own.round, text))
 
     # Joining.
 
@@ -196,6 +214,7 @@ class LockStep:
         self._joining.join(self._round_to_join(under_way))
         self._timetable.admit(self._own.round, now)
         self._joined_at, self._heard_boots, self._is_catching_up = now, {}, bool(under_way)
+        self._last_count = 0
         return now
 
     def _round_to_join(self, under_way: list[Peer]) -> int:

@@ -62,4 +62,6 @@ def _merged(is_new: Any, new: Payload, old: Payload) -> Payload:
         ours, theirs = getattr(new, part), getattr(old, part)
         return ours if ours is theirs else np.where(is_new, np.transpose(ours), np.transpose(theirs)).T
 
-    return replace(new, **{part: chosen(part) for part in ("vector", "side", "overshoots", "echo")})
+    return replace(
+        new, **{part: chosen(part) for part in ("value", "per_link", "side", "overshoots", "speaks", "echo")}
+    )

@@ -26,7 +26,7 @@ from lmsnet_node.sources.samples import Source
 class Member:
     """A driver calls `receive` and `link_changed` as things happen, and `poll` after each and when a Poll says.
 
-    It may read `position` and `learner`, and never writes to them.
+    It may read `position`, `learner` and `protocol`, and never writes to them.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class Member:
     ) -> None:
         """`losses` are for a member that runs free; otherwise the participant applies them."""
         self.id, self.position, self.learner = id_, Position(plan, boot), participant.learner
-        self._output = Output()
+        self.protocol, self._output = participant.protocol, Output()
         self._membership = Membership(plan, id_, self.position, self._output, self.learner.state.shape, now)
         self._rounds = rounds = Rounds(plan, self._membership, participant, source)
         # Mailboxes delay their own payloads, so that those can overtake each other, and differently in each trial.

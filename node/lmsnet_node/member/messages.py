@@ -16,12 +16,14 @@ class Payload(Struct, gc=False):
     sender: NodeId
     boot: int
     step: int  # round * steps_per_round + exchange
-    vector: Array | None  # estimates, which link noise disturbs
-    side: Array | None = None  # anything else
+    value: Array | None  # these three as in a Share
+    per_link: Array | None = None
+    side: Array | None = None
     overshoots: Any = False  # the guard's verdict on the sender's own steps; in the simulator, maybe one for each trial
-    # Only if nodes run free:
-    count: int = 0  # how many rounds this boot has done before
-    echo: Any = -1  # the highest `count` that it has had from the receiver
+    speaks: Any = True  # likewise; a silent message has no numbers
+    # If nodes run free, how many rounds this boot has done before. In lock-step, 1 + the exchanges of its last round.
+    count: int = 0
+    echo: Any = -1  # if nodes run free, the highest `count` that it has had from the receiver
 
 
 class Status(NamedTuple):

@@ -18,7 +18,8 @@ from lmsnet_node.member.position import FINISHED, GREETING
 from lmsnet_node.member.rounds import Rounds
 from lmsnet_node.member.successor import SuccessorSearch
 from lmsnet_node.member.terms import OVERRUN
-from lmsnet_node.protocols.parcels import Token
+from lmsnet_node.protocols.exchange import Share
+from lmsnet_node.protocols.parcels import Token, fits
 from lmsnet_node.settings import Plan
 
 QUEUED_TOKENS = 256
@@ -36,8 +37,8 @@ class TokenRing:
         self._chosen_at = self._idle_since = now
 
     def on_payload(self, peer: Peer, payload: Payload, now: float) -> bool:
-        own, vector = self._own, payload.vector
-        if payload.side is not None or vector is None or vector.shape != self._participant.learner.state.shape:
+        own, vector = self._own, payload.value
+        if vector is None or not fits(payload, Share(self._participant.learner.state), lambda side: False):
             self._membership.dropped["misshapen"] += 1
             return False
         self._chosen_at, token = now, Token(peer.id, payload.step // own.stride, vector, payload.overshoots)
@@ -135,5 +136,5 @@ class TokenRing:
         self._rounds.end(participant.end(now, wait_s), {token.sender: now} if token else {}, keeps_step=True)
 
     def _token(self, lap: int) -> Payload:
-        own, participant = self._own, self._participant
-        return Payload(self._id, own.boot, lap * own.stride, participant.told_state(), None, participant.overshoots)
+        own, dispatch = self._own, self._participant.dispatch
+        return Payload(self._id, own.boot, lap * own.stride, dispatch.told_state(), overshoots=dispatch.overshoots)

@@ -1,6 +1,6 @@
 """What a protocol is: one round from one node's point of view, and a description of itself."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from enum import Enum
 from typing import TYPE_CHECKING
 
@@ -50,6 +50,26 @@ class Protocol:
         raise NotImplementedError(f"{type(self).__name__} needs a method round(self, node)")
 
     # Few protocols need any of the rest.
+
+    def pack(self, numbers: Array) -> bytes:
+        """One message's `value` or `per_link` as it is to travel. With `Share(bits=)`, simulations count the same."""
+        raise NotImplementedError
+
+    def unpack(self, data: bytes) -> Array:
+        """Exactly what was packed."""
+        raise NotImplementedError(f"{self.name} has a method pack, and so needs unpack(self, data)")
+
+    @property
+    def packs(self) -> bool:
+        return type(self).pack is not Protocol.pack
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    def joins_with(self, node: NodeId, own: Array, offers: Mapping[NodeId, Array]) -> list[Array]:
+        """The states whose mean a node starts from when it joins neighbours that are under way."""
+        return list(offers.values())
 
     @classmethod
     def check(cls, method: "Method") -> None:

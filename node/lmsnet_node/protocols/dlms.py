@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lmsnet_node.arrays import zeros_by_link
 from lmsnet_node.errors import require, require_range
 from lmsnet_node.graph import NodeId, bridges_are_valid, choose_bridges
 from lmsnet_node.protocols.base import Protocol, Round
@@ -32,14 +33,14 @@ class BridgeFree(Protocol):
         self.fixed_pull = self.method.pull(layout.largest_degree) if layout.whole and not layout.motion else None
 
     def start(self, node: NodeView) -> None:
-        self.y = np.zeros((node.degree, *node.w.T.shape), node.w.dtype).swapaxes(1, -1)  # laid out as node.w is
+        self.y = zeros_by_link(node.degree, node.w)
 
     def round(self, node: NodeView) -> Round:
-        heard = yield Share(node.w, per_link=self.y)
-        gap = node.w - heard.values
-        self.y = heard.where_arrived((self.y - heard.per_link) * 0.5 + gap)
         # Where the largest degree is not known, both ends of a link at least know the larger of theirs.
         pull = self.fixed_pull or self.method.pull(np.maximum(node.links.own.degree, node.links.others.degree))
+        heard = yield Share(node.w, per_link=self.y, leverage=pull)
+        gap = node.w - heard.values
+        self.y = heard.where_arrived((self.y - heard.per_link) * 0.5 + gap)
         return node.adapt(node.w) - (pull * (self.y + gap)).sum(0)
 
 

@@ -1,6 +1,6 @@
 """One exchange: what a node shares, and what it has then heard. `links` is its degree, in the order of the ids."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,10 +14,18 @@ if TYPE_CHECKING:
 
 # What is made in every round is a Struct, which costs a fraction of a class. None of them can be part of a cycle.
 class Share(Struct, gc=False):
-    """What a node sends. It expects messages of the same shape in return."""
+    """What a node sends. Each array travels in its own dtype. The neighbours' must match in dtype and shape."""
 
     value: Any = None  # (..., any), for every neighbour
     per_link: Any = None  # (links, ..., any), one for each
+    when: Any = True  # (..., 1) or (links, ..., 1). Where it is false the node stays silent, and is not missed.
+    bits: Any = None  # what to count for one message, if not the size of its arrays; a number, or shaped like `when`
+    # It only stands for an estimate. Lies, link noise and the guard then act in `node.claim` and `heard.decode`.
+    coded: bool = False
+    # How far a unit of `per_link` moves the estimate. If given, the guard also bars a neighbour for a huge one.
+    leverage: Any = None
+
+    # The rest serves the built-in protocols.
     side: Any = None  # (..., any): numbers that are no estimates, so that noise on a link spares them
     # Which links to send on, and which to wait for: a mask that broadcasts to (links, ..., 1). The two ends of a
     # link must agree, so neither may depend on the data.
@@ -27,7 +35,7 @@ class Share(Struct, gc=False):
     @property
     def estimate(self) -> Any:
         """The part that the guard judges, and that a lie replaces."""
-        return self.per_link if self.value is None else self.value
+        return None if self.coded else self.per_link if self.value is None else self.value
 
 
 class Heard(Struct, gc=False):
@@ -39,13 +47,18 @@ class Heard(Struct, gc=False):
     mask: Array | None = None  # `arrived`, unless everything has
     per_link: Any = None  # (links, ..., any); zero where nothing came
     sides: Any = None  # each link's `side` or None, to be used only where it has arrived
+    present: Array | None = None  # `up`, unless every neighbour is there
     freshness: Array | None = None  # (links, ..., 1): a factor on the weights of messages that are old
+    vet: Callable[["Heard"], None] | None = None  # for a coded share
+    factor: Any = None  # that of the last `mix`
     _weights: Array | None = None
 
     @property
     def values(self) -> Array:
         """(links, ..., any). Where nothing came, the node's own value."""
         if not isinstance(self.received, np.ndarray):
+            if self.own is None:
+                raise TypeError("heard.values needs a Share with a value; what was sent per link is in heard.per_link")
             self.received = stack(self.received) if self.received else np.empty((0, *self.own.shape), self.own.dtype)
         return self.received
 
@@ -53,6 +66,12 @@ class Heard(Struct, gc=False):
     def arrived(self) -> Array:
         """Broadcasts to (links, ..., 1)."""
         return self.rule.links.every if self.mask is None else self.mask
+
+    @property
+    def up(self) -> Array:
+        """The same shape. False while a neighbour is gone, and at least once between two of its boots."""
+        usable = self.rule.links.usable
+        return usable if self.present is None else self.present & usable
 
     @property
     def weights(self) -> Array:
@@ -67,11 +86,27 @@ class Heard(Struct, gc=False):
         """The same, with zero where nothing came."""
         return by_link if self.mask is None else self.mask * by_link
 
-    def mix(self) -> Array:
-        """own + sum of weights * (values - own), so that a silent neighbour's weight stays with this node."""
-        if self.freshness is None and self.rule.is_fixed:
+    def mix(self, factor: Any = None) -> Array:
+        """own + sum of factor * weights * (values - own), so that a silent neighbour's weight stays with this node."""
+        if factor is None and self.freshness is None and (own := self.own) is not None and own.dtype.char in "dD":
             return self.rule.mix(self)
-        return self.own + (self.weights * (self.values - self.own)).sum(0)
+        self.factor, gaps = factor, np.subtract(self.values, self.own, dtype=np.result_type(self.own, float))
+        gaps *= self.weights if factor is None else factor * self.weights
+        return self.own + gaps.sum(0)
+
+    def decode(self, own: Array, estimates: Array, where: Any = None) -> None:
+        """After a coded share: makes `values` the neighbours' estimates, which are (links, ..., width).
+
+        `own` is this node's. A message counts as not arrived where `where` is false, or if the guard refuses it.
+        """
+        if self.vet is None:
+            raise TypeError("heard.decode goes once with each Share(..., coded=True)")
+        if estimates.shape != (wanted := (len(self.arrived), *own.shape)):
+            raise TypeError(f"heard.decode needs estimates of the shape {wanted}, not {estimates.shape}")
+        vet, self.vet, self.own, self.received, self._weights = self.vet, None, own, estimates, None
+        if where is not None:
+            self.mask = self.arrived & where
+        vet(self)
 
     def keep_only(self, arrived: Array) -> None:
         """For drivers."""
@@ -79,4 +114,4 @@ class Heard(Struct, gc=False):
         if self.own is not None:
             self.received = np.where(arrived, self.values, self.own)
         if self.per_link is not None:
-            self.per_link = np.where(arrived, self.per_link, 0)
+            self.per_link = np.where(arrived, self.per_link, self.per_link.dtype.type(0))

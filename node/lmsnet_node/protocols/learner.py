@@ -5,26 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from lmsnet_node.arrays import Array, Shape, all_finite, dot
+from lmsnet_node.arrays import Array, all_finite, dot
 from lmsnet_node.divergence import RunawayWatch
 from lmsnet_node.errors import Diverged
 from lmsnet_node.filters import Filter
 from lmsnet_node.guard.bars import LinkGate
 from lmsnet_node.memory import Checkpointed
 from lmsnet_node.sources.samples import Samples
+from lmsnet_node.streams import Draws
 
 
 class Learner(Checkpointed):
-    """`shape` is () on a sensor. In the simulator it may be one axis of *lanes*: each trial of each of `nodes`."""
+    """On a sensor it has no leading axes. In the simulator it may have one of *lanes*: each trial of each node."""
 
+    counters = ("skipped_rounds",)
     refused_rows: Any = 0.0  # of each lane
+    skipped_rounds = 0  # that came too fast for a node that runs free
 
-    def __init__(
-        self, filter: Filter, shape: Shape, taps: int, dtype: type, nodes: int = 1, gate: LinkGate | None = None
-    ) -> None:
-        self.filter, self.gate = filter, gate
-        self.state = filter.start(shape, taps, dtype)
-        self._watch = RunawayWatch(filter.can_run_away, nodes)
+    def __init__(self, filter: Filter, draws: Draws, taps: int, dtype: type, gate: LinkGate | None = None) -> None:
+        self.filter, self.draws, self.gate = filter, draws, gate
+        self.state = filter.start(draws.shape, taps, dtype)
+        self._watch = RunawayWatch(filter.can_run_away, len(draws.nodes))
 
     @property
     def weights(self) -> Array:

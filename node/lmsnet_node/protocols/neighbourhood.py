@@ -33,10 +33,18 @@ class Links(Struct, frozen=True, eq=False):
     largest_degree: int
     every: Array  # true for each link
     in_range: Array | None  # on a mobile network, where any two nodes may meet
+    nodes: int  # how many share these arrays
 
     @property
     def usable(self) -> Array:
         return self.every if self.in_range is None else self.in_range
+
+    def per_node(self, by_link: Array) -> Any:
+        """The sum over a node's links, in the mean over trials. `by_link` broadcasts to (links, ..., 1)."""
+        if self.nodes == 1 or by_link.shape[-2] == 1:
+            total = np.count_nonzero(by_link) if by_link.dtype.char == "?" else by_link.sum()
+            return total * len(by_link) / max(by_link.size, 1)
+        return by_link.reshape(len(by_link), self.nodes, -1).sum((0, 2)) * (self.nodes / by_link.shape[-2])
 
 
 class Neighbourhood:
@@ -89,6 +97,7 @@ class Neighbourhood:
             plan.layout.largest_degree if degrees is None else int(degrees.max()),
             np.ones((len(senders), *[1] * len(self._shape), 1), bool),
             None if near is None else self._by_lane(near[senders, nodes]),
+            len(nodes),
         )
 
     def _by_lane(self, by_node: Array) -> Array:

@@ -6,20 +6,23 @@ from typing import Any, Protocol
 import numpy as np
 from msgspec import Struct
 
-from lmsnet_node.arrays import Array, stack
+from lmsnet_node.arrays import Array, Shape, stack
 from lmsnet_node.graph import NodeId
 from lmsnet_node.protocols.exchange import Share
 
 HEADER_BYTES = 20  # what a message typically adds to its numbers on the wire
-Send = tuple[Sequence[NodeId], Array | None, Array | None, Any]  # to whom, and a Parcel's parts
+Send = tuple[Sequence[NodeId], Array | None, Array | None, Array | None, Any, Any]  # to whom, and a Parcel's parts
+Accepts = Callable[[Array], bool]  # a neighbour's `side`
 
 
 class Parcel(Protocol):
     """The numbers of one message."""
 
-    vector: Any  # a Share's `value`, then its `per_link` for this link
+    value: Any
+    per_link: Any  # for this link
     side: Any
     overshoots: Any  # the guard's bit: False, or (...)
+    speaks: Any  # True, False or (...). A silent message only shows that there is no need to wait.
 
 
 class Token(Struct, gc=False):
@@ -27,63 +30,66 @@ class Token(Struct, gc=False):
 
     sender: NodeId
     lap: int
-    vector: Any
+    value: Any
     overshoots: Any = False
+    per_link: Any = None
     side: Any = None
+    speaks: Any = True
 
 
-def message_bytes(share: Share) -> int:
-    """The size of one trial's message."""
-    value, per_link, side = share.value, share.per_link, share.side
-    size = HEADER_BYTES if value is None else HEADER_BYTES + value.shape[-1] * value.itemsize
-    if per_link is not None:
-        size += per_link.shape[-1] * per_link.itemsize
-    return size if side is None else size + side.shape[-1] * side.itemsize
+class Arrivals(Struct, gc=False):
+    """The parcels of all links, side by side. Masks broadcast to (links, ..., 1), and are None if wholly true."""
+
+    values: Any  # (links, ..., any), or None if the share has no such part
+    per_link: Any
+    sides: Any
+    overshoots: Any  # False, or (links, ...)
+    speaks: Array | None = None
+    came: Array | None = None
 
 
-def width_of(part: Array | None) -> int:
-    return 0 if part is None else part.shape[-1]
+def message_bytes(share: Share) -> Any:
+    """The size of one trial's message. It may be a fraction, and is an array if `bits` is."""
+    if share.bits is not None:
+        return HEADER_BYTES + share.bits / 8
+    size = HEADER_BYTES
+    for part in (share.value, share.per_link, share.side):
+        if part is not None:
+            size += part.shape[-1] / 8 if part.dtype.char == "?" else part.shape[-1] * part.itemsize
+    return size
 
 
-def vectors_by_link(share: Share) -> Array:
-    if share.value is None:
-        return share.per_link
-    (links, *lanes, width), start = share.per_link.shape, share.value.shape[-1]
-    vectors = np.empty((links, start + width, *lanes), share.value.dtype).swapaxes(1, -1)  # with the lanes fastest
-    vectors[..., :start], vectors[..., start:] = share.value, share.per_link
-    return vectors
-
-
-def vector_shape(own: Share, state: Array) -> tuple[int, ...]:
-    return (*state.shape[:-1], width_of(own.value) + width_of(own.per_link))
-
-
-def fits(parcel: Parcel, own: Share, shape: tuple[int, ...], accepts_side: Callable[[Array], bool]) -> bool:
-    """Whether it is shaped like what the node itself shares, whose vectors have this shape."""
-    is_vector_right = not shape[-1] if parcel.vector is None else parcel.vector.shape == shape
+def fits(parcel: Parcel, own: Share, accepts_side: Accepts) -> bool:
+    """Whether it has the form of what the node itself shares."""
+    if parcel.speaks is False:
+        return True
+    if not (_is_like(parcel.value, own.value, 0) and _is_like(parcel.per_link, own.per_link, 1)):
+        return False
     if parcel.side is None:
-        return is_vector_right and own.side is None and shape[-1] > 0
-    return is_vector_right and accepts_side(parcel.side)
+        return own.side is None and (own.value is not None or own.per_link is not None)
+    return accepts_side(parcel.side)
 
 
-def overshoots_of(parcels: Sequence[Parcel | None], shape: tuple[int, ...]) -> Any:
-    """False, or (links, ...)."""
-    bits = [parcel.overshoots if parcel else False for parcel in parcels]
-    return any(bit is not False for bit in bits) and np.array([np.broadcast_to(bit, shape) for bit in bits])
+def _is_like(theirs: Array | None, own: Array | None, link_axes: int) -> bool:
+    if theirs is None or own is None:
+        return theirs is own
+    return theirs.shape == own.shape[link_axes:] and theirs.dtype == own.dtype
 
 
-def stacked(
-    parcels: Sequence[Parcel | None], own: Share, state: Array, accepts_side: Callable[[Array], bool]
-) -> tuple[Array | None, list[Array | None], list[bool]]:
-    """Each link's vector and side, and whether they have come. What does not fit has not."""
-    shape = vector_shape(own, state)
-    fitting = [parcel if parcel and fits(parcel, own, shape, accepts_side) else None for parcel in parcels]
-    sides, came = [parcel.side if parcel else None for parcel in fitting], list(map(bool, fitting))
-    if not shape[-1]:
-        return None, sides, came
-    nothing = np.zeros(shape, state.dtype, order="F")
-    return (
-        stack([parcel.vector if parcel else nothing for parcel in fitting]) if fitting else nothing[None][:0],
-        sides,
-        came,
-    )
+def side_by_side(parcels: Sequence[Parcel | None], own: Share, lanes: Shape) -> Arrivals:
+    """Of parcels that fit. It leaves `came` to the caller."""
+
+    def stacked(name: str, link_axes: int) -> Array | None:
+        if (like := getattr(own, name)) is None:
+            return None
+        nothing = np.zeros(like.shape[link_axes:], like.dtype, order="F")
+        parts = [nothing if (part := getattr(parcel, name, None)) is None else part for parcel in parcels]
+        return stack(parts) if parts else nothing[None][:0]
+
+    def flags(name: str, usual: bool) -> Any:
+        found = [getattr(parcel, name, usual) for parcel in parcels]
+        return usual if all(flag is usual for flag in found) else np.array([np.broadcast_to(f, lanes) for f in found])
+
+    sides, speaks = [parcel.side if parcel else None for parcel in parcels], flags("speaks", True)
+    mask = None if speaks is True else speaks[..., None]
+    return Arrivals(stacked("value", 0), stacked("per_link", 1), sides, flags("overshoots", False), mask)

@@ -38,8 +38,8 @@ class Weighting(Checkpointed):
         raise NotImplementedError
 
     def mix(self, heard: "Heard") -> Array:
-        """A fixed rule's quicker way to `heard.mix()`."""
-        raise NotImplementedError
+        """`heard.mix()`, to which a fixed rule has a quicker way."""
+        return heard.mix(1.0)
 
 
 def sides_of(heard: "Heard") -> Array:

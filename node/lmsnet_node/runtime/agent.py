@@ -15,9 +15,10 @@ from lmsnet_node.member.events import Event, FaultInjected, Poll, Snapshot, Warn
 from lmsnet_node.member.member import Member
 from lmsnet_node.member.messages import Payload, Status
 from lmsnet_node.protocols.participant import RoundDone
+from lmsnet_node.runtime.array_codec import Rejected
 from lmsnet_node.runtime.links import Links
 from lmsnet_node.runtime.recorder import Recorder
-from lmsnet_node.runtime.wire import OtherVersion, Rejected, Wire
+from lmsnet_node.runtime.wire import OtherVersion, Wire
 from lmsnet_node.settings import Fault
 
 FLUSH_S = 0.25

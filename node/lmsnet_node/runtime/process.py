@@ -74,7 +74,8 @@ def run_node(
                 member = assembly.member(node, secrets.randbelow(2**31) + 1, monotonic(), source)
                 if saved:
                     _resume(member, saved, plan)
-                wire = Wire(plan.model.dtype, wiring.reply_address if wiring.by_hand else "")
+                packer = member.protocol if member.protocol.packs else None
+                wire = Wire(plan.model.dtype, wiring.reply_address if wiring.by_hand else "", packer)
                 agent = Agent(member, links, wire, recorder, observer or Observer(), faults)
                 agent.record(Started(0, os.getpid(), str(wiring.listen)))
                 for text in warnings:

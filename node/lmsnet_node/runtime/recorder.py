@@ -17,7 +17,7 @@ from lmsnet_node.memory import to_json
 from lmsnet_node.metrics import as_rows, measure
 from lmsnet_node.protocols.participant import RoundDone
 from lmsnet_node.runtime import files
-from lmsnet_node.runtime.tally import MISSED, MSE, ROUND, STRETCHES, TIME, Tally
+from lmsnet_node.runtime.tally import BYTES, MISSED, MSE, ROUND, STRETCHES, TIME, Tally
 from lmsnet_node.settings import Plan
 
 
@@ -89,7 +89,9 @@ class Recorder:
 
 def _as_csv(rows: Array) -> str:
     counts, times = rows[:, :MSE].T.astype(int), rows[:, TIME:MISSED].T.round(4)
-    columns = counts[ROUND].tolist(), *times.tolist(), *counts[MISSED:].tolist(), *rows[:, MSE:].T.tolist()
+    columns = [counts[ROUND].tolist(), *times.tolist(), *counts[MISSED:].tolist(), *rows[:, MSE:].T.tolist()]
+    if (counts[BYTES] != rows[:, BYTES]).any():  # a protocol may count single bits
+        columns[BYTES] = rows[:, BYTES].tolist()
     return _as_lines(list(zip(*columns, strict=True)))
 
 

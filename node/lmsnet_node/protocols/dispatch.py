@@ -1,0 +1,89 @@
+"""From what a protocol shares to the messages that go out, and their cost."""
+
+from collections.abc import Sequence
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from lmsnet_node.arrays import Array
+from lmsnet_node.faults.lies import Lies
+from lmsnet_node.graph import NodeId
+from lmsnet_node.protocols.exchange import Share
+from lmsnet_node.protocols.learner import Learner
+from lmsnet_node.protocols.node_view import NodeView
+from lmsnet_node.protocols.parcels import Send, message_bytes
+
+
+class Dispatch:
+    """A silent message is not counted: like a heartbeat, it carries no numbers."""
+
+    __slots__ = ("_learner", "_lies", "_node", "_peers", "bytes", "messages")
+
+    def __init__(self, node: NodeView, learner: Learner, peers: tuple[NodeId, ...], lies: Lies | None) -> None:
+        self._node, self._learner, self._peers, self._lies = node, learner, peers, lies
+        self.messages: Any = 0  # in this round; for a group, by node
+        self.bytes: Any = 0
+
+    @property
+    def overshoots(self) -> Any:
+        """The guard's bit, which goes with every message: False, or (...)."""
+        return (gate := self._learner.gate) is not None and gate.overshoots
+
+    def told(self, share: Share) -> Share:
+        """The same, unless the node lies."""
+        if self._lies is None or share.estimate is None:
+            return share
+        told = self._node.claim(share.estimate)
+        return replace(share, per_link=told) if share.value is None else replace(share, value=told)
+
+    def told_state(self) -> Array:
+        """A ring's token, or the offer to a neighbour that joins."""
+        return self._node.claim(self._learner.state)
+
+    def sends(self, share: Share) -> Sequence[Send]:
+        """A single node's messages. It also counts them."""
+        share = share if self._lies is None else self.told(share)
+        to, overshoots = self.among(share.to), self.overshoots
+        if share.when is True and share.bits is None:
+            self.messages += len(to)
+            self.bytes += len(to) * message_bytes(share)
+        else:
+            self.count(share)
+        if share.when is True and share.per_link is None:
+            return ((to, share.value, None, share.side, overshoots, True),)
+        sends: list[Send] = []
+        for link, (peer, speaks) in enumerate(zip(self._peers, self._speaks(share), strict=True)):
+            if to is self._peers or peer in to:
+                per_link = None if share.per_link is None else share.per_link[link]
+                value, per_link, side = (None, None, None) if speaks is False else (share.value, per_link, share.side)
+                sends.append(((peer,), value, per_link, side, overshoots, speaks))
+        return sends
+
+    def _speaks(self, share: Share) -> Sequence[Any]:
+        """For each link: True, False or (...)."""
+        if share.when is True:
+            return [True] * len(self._peers)
+        by_link = self.by_link(share.when)[..., 0]
+        return by_link.tolist() if by_link.ndim == 1 else list(by_link)
+
+    def by_link(self, mask: Any) -> Array:
+        """(links, ..., 1)."""
+        return np.broadcast_to(mask, (len(self._peers), *self._node.w.shape[:-1], 1))
+
+    def count(self, share: Share) -> None:
+        links, size = self._node.links, message_bytes(share)
+        if share.to is True and share.when is True and links.in_range is None:
+            sent, copies = links.every, len(self._peers)
+        else:
+            copies = links.per_node(sent := share.to & share.when & links.usable)
+        self.messages += copies
+        self.bytes += links.per_node(sent * size) if np.ndim(size) else copies * size
+
+    def among(self, mask: Any) -> Sequence[NodeId]:
+        """The peers in range that a mask of links marks."""
+        links = self._node.links
+        if mask is True and links.in_range is None:
+            return self._peers
+        return [] if mask is False else list(compress(self._peers, (mask & links.usable).flat))
