@@ -23,6 +23,9 @@ if TYPE_CHECKING:
         Sequential,
         Stochastic,
     )
+    from lmsnet_node.protocols.base import Protocol
+    from lmsnet_node.protocols.exchange import Heard, Share
+    from lmsnet_node.protocols.node_view import NodeView
     from lmsnet_node.rules.users import Rule, Voice
 
 __all__ = [
@@ -35,15 +38,19 @@ __all__ = [
     "Diverged",
     "Experiment",
     "Filter",
+    "Heard",
     "Huber",
     "MMax",
     "MethodResult",
     "MomentRLS",
+    "NodeView",
     "Periodic",
+    "Protocol",
     "Result",
     "Rule",
     "RunFailed",
     "Sequential",
+    "Share",
     "Stochastic",
     "Voice",
     "load",
@@ -56,6 +63,7 @@ __all__ = [
 _HOMES = (
     "lmsnet_node.errors",
     "lmsnet_node.filters",
+    "lmsnet_node.protocols.base",
     "lmsnet_node.rules.users",
     "lmsnet.api",
     "lmsnet.results.result",

@@ -2,23 +2,22 @@
 
 import tempfile
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from shutil import rmtree
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lmsnet.experiment.definition import Experiment
+from lmsnet.experiment.graphs import with_graph
+from lmsnet.experiment.sweep import Sweep
 from lmsnet.workflows import tasks
 from lmsnet.workflows.publishing import Result
-from lmsnet_node.errors import BadInput, require
-
-if TYPE_CHECKING:
-    import networkx
+from lmsnet_node.errors import BadInput
 
 Source = Experiment | str | PathLike[str] | None
 Folder = str | PathLike[str] | None
-Sweep = tuple[str, Sequence[Any]] | None
+Swept = Mapping[str, Iterable[Any]] | tuple[str, Iterable[Any]] | None
 
 
 class RunFailed(RuntimeError):
@@ -32,7 +31,7 @@ class RunFailed(RuntimeError):
 def run(
     experiment: Source = None,
     *,
-    graph: "networkx.Graph | None" = None,
+    graph: Any = None,
     data: Any = None,
     out: Folder = None,
     hosts: Folder = None,
@@ -40,9 +39,9 @@ def run(
 ) -> Result:
     """Run on real processes and sockets. The run folder is `out`, or a new one under runs/.
 
-    `experiment` is an Experiment, a TOML file or an example's name. `graph` replaces its network, and
-    `data` its files: either (u, d) with shapes (nodes, steps, taps) and (nodes, steps), or a list or dict
-    with one series, one dict of columns or one (u, d) per sensor.
+    `experiment` is an Experiment, a TOML file or an example's name. `graph`, a networkx graph or an adjacency matrix,
+    replaces its network. `data` replaces its files: either (u, d) or (u, d, truth), with shapes (nodes, steps, taps)
+    and (nodes, steps), or a list or dict with one series, one dict of columns or one such tuple per sensor.
     """
     job = tasks.Task(_complete(experiment, graph, data), data, Path(out) if out else None, report)
     return _checked(job.run(hosts_file=Path(hosts) if hosts else None))
@@ -51,32 +50,30 @@ def run(
 def simulate(
     experiment: Source = None,
     *,
-    graph: "networkx.Graph | None" = None,
+    graph: Any = None,
     data: Any = None,
     trials: int | None = None,
-    sweep: Sweep = None,
+    sweep: Swept = None,
     workers: int | None = None,
     scheduler: str | None = None,
     out: Folder = None,
     report: bool = True,
 ) -> Result:
-    """Simulate in virtual time. `sweep` is (key, values). Files and a report are kept only if `out` is given."""
+    """Simulate in virtual time. `sweep` is {key: values}. Files and a report are kept only if `out` is given."""
     complete = _complete(experiment, graph, data)
     complete = complete if trials is None else complete.set("run.trials", trials)
     return _kept_if_asked(
         out,
-        lambda path: tasks.Task(complete, data, path, report and bool(out)).simulate(
-            _listed(sweep), workers, scheduler
-        ),
+        lambda path: tasks.Task(complete, data, path, report and bool(out)).simulate(Sweep(sweep), workers, scheduler),
     )
 
 
 def predict(
     experiment: Source = None,
     *,
-    graph: "networkx.Graph | None" = None,
+    graph: Any = None,
     data: Any = None,
-    sweep: Sweep = None,
+    sweep: Swept = None,
     best_step: bool = False,
     out: Folder = None,
     report: bool = True,
@@ -84,7 +81,7 @@ def predict(
     """Predict from theory. Where none applies, a method's status is "no theory" and its figures are None."""
     complete = _complete(experiment, graph, data)
     return _kept_if_asked(
-        out, lambda path: tasks.Task(complete, data, path, report and bool(out)).predict(_listed(sweep), best_step)
+        out, lambda path: tasks.Task(complete, data, path, report and bool(out)).predict(Sweep(sweep), best_step)
     )
 
 
@@ -93,20 +90,9 @@ def load(folder: str | PathLike[str]) -> Result:
     return Result.load(Path(folder))
 
 
-def _listed(sweep: Sweep) -> tuple[str, list[Any]] | None:
-    return sweep and (sweep[0], [value.tolist() if hasattr(value, "tolist") else value for value in sweep[1]])
-
-
-def _complete(source: Source, graph: "networkx.Graph | None", data: Any) -> Experiment:
+def _complete(source: Source, graph: Any, data: Any) -> Experiment:
     experiment = source if isinstance(source, Experiment) else Experiment.load(source) if source else Experiment()
-    if graph is None:
-        return experiment
-    require(not graph.is_directed(), "the graph is directed, and links work both ways; use graph.to_undirected()")
-    has_data = data is not None or "data" in experiment.raw
-    ids = {node: index for index, node in enumerate(sorted(graph))}
-    # Named nodes are sensors of the data. Other labels, such as a grid's pairs, count in sorted order.
-    ends = [[node if has_data and isinstance(node, str) else ids[node] for node in edge[:2]] for edge in graph.edges]
-    return experiment.set("network.edges", ends).set("network.nodes", len(ids))
+    return experiment if graph is None else with_graph(experiment, graph, data is not None or "data" in experiment.raw)
 
 
 def _kept_if_asked(out: Folder, work: Callable[[Path], Result]) -> Result:

@@ -34,7 +34,8 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     """The longest first, so that parallel workers end together."""
-    items[:] = [item for item in items if item.name.startswith(LONG) == config.getoption("long")]
+    is_long = {item: item.name.startswith(LONG) or bool(item.get_closest_marker("long")) for item in items}
+    items[:] = [item for item in items if is_long[item] == config.getoption("long")]
     longest = ("test_reference_figures", "test_samples_run", "test_s8_steady", "test_from_a_wheel")
     items.sort(key=lambda item: not item.name.startswith(longest))
 

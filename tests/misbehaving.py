@@ -48,17 +48,17 @@ class Mistuned(LMS):
 class WithMistuned(NetworkAssembly):
     bad_step: tuple = ()
 
-    def filter(self, nodes, share=1.0):
-        usual = super().filter(nodes, share)
+    def filter(self, draws, share=1.0):
+        usual = super().filter(draws, share)
         mu, start = self.bad_step
-        return Mistuned(usual.mu, mu * share, start) if list(nodes) == [BAD] else usual
+        return Mistuned(usual.mu, mu * share, start) if list(draws.nodes) == [BAD] else usual
 
 
 @dataclass(frozen=True)
 class MistunedBatch(Batch):
     bad_step: tuple = ()
 
-    def in_arrays(self, meter):
+    def in_arrays(self, meter, grouped=None):
         return super().in_arrays(meter, grouped=False)
 
     def _assembly(self, plan):

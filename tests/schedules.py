@@ -107,8 +107,9 @@ def check_schedule(protocol, schedule, seed):
         is_gone_for_good = any(fault.lasts_s is None for fault in plan.faults_of(ProcessFault, process.id))
         assert process.state == "finished" or is_gone_for_good, f"{process.id} is {process.state}"
     boots = [boot for of_member in rounds.values() for boot in of_member]
+    weights = NetworkAssembly(plan).learner([0]).filter.weights
     for boot in boots:
         numbers = [done.round for done in boot]
         assert numbers == sorted(set(numbers)), "a round was repeated"
         if all(abs(lie.value or 0) >= 1e9 for lie in plan.faults_of(Lie)):  # smaller lies may get in for a while
-            assert all(np.linalg.norm(done.state) < 3 for done in boot), "the estimate ran away"
+            assert all(np.linalg.norm(weights(done.state)) < 3 for done in boot), "the estimate ran away"

@@ -22,7 +22,15 @@ S8_EDGES = [[k, (k + 1) % 8] for k in range(8)] + [[0, 2], [0, 4], [1, 5]]
 S8_NOISE = [0.01, 0.02, 0.05, 0.1, 0.01, 0.2, 0.03, 0.5]
 W16 = [0.01, 0.02, -0.04, -0.08, 0.15, -0.3, 0.45, 0.6, 0.6, 0.45, -0.3, 0.15, -0.08, -0.04, 0.02, 0.01]
 PROTOCOLS = list(protocols.PROTOCOLS)  # so that a new one is held to the contract
+# The others are variants of diffusion, on the same schedule.
+CLASSIC = ("alone", "atc", "cta", "incremental", "convex", "dlms", "dlms-bridge", "center")
 COOPERATING = [name for name in PROTOCOLS if name != "alone"]
+
+
+def cases(all_of_them, is_quick):
+    """Parameters, of which the others are left to scripts/test --long."""
+    listed = [case if isinstance(case, tuple) else (case,) for case in all_of_them]
+    return [pytest.param(*case, marks=[] if is_quick(*case) else [pytest.mark.long]) for case in listed]
 
 
 def need(condition, reason):

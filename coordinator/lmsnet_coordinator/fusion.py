@@ -48,6 +48,7 @@ class Fusion(Protocol):
             samples, learner.state = unpack_samples(packed, self._taps, self._steps), node.w
             if lost_share or (self._is_guarded and node.w.ndim > 1):  # trials differ, and a refused row comes as zeros
                 samples.absent = lost[link] | ~(samples.u.any(axis=-1) | (samples.d != 0))
+            learner.draws.round = node.round
             learner.learn(samples)
             steps[link] = learner.state - node.w
             if gate and len(samples.d):

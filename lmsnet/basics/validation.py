@@ -2,7 +2,6 @@
 
 import tomllib
 from collections.abc import Mapping
-from dataclasses import fields
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -46,7 +45,7 @@ def validate(kind: type[T], raw: Mapping[str, Any], origin: str, tables: Mapping
 
 
 def keys_of(table: type[Table]) -> list[str]:
-    return [key.name for key in fields(table)]
+    return list(table.defaults())
 
 
 def _explain(problem: ErrorDetails, kind: type[Table], tables: Mapping[str, type[Table]]) -> str:

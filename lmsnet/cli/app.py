@@ -10,7 +10,7 @@ hosts_app = click.Group("hosts", [hosts.check, hosts.install, hosts.units], help
 
 SECTIONS: dict[str, list[click.Command]] = {
     "Experiments": [experiments.run, experiments.simulate, experiments.predict, experiments.compare, experiments.init],
-    "Results": [finished.report, finished.replay, finished.apply],
+    "Results": [finished.report, finished.plot, finished.export, finished.replay, finished.apply],
     "A run in progress": [control.status, control.watch, *control.FAULT_COMMANDS, control.stop],
     "Testbeds": [node_app, coordinator_app, hosts_app, hosts.keygen],
 }

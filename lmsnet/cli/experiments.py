@@ -15,6 +15,7 @@ from lmsnet.cli.console import print_json, say
 from lmsnet_node.errors import require, suggest
 
 if TYPE_CHECKING:
+    from lmsnet.experiment.sweep import Sweep
     from lmsnet.store.folder import RunFolder
     from lmsnet.workflows.tasks import Task
 
@@ -43,11 +44,11 @@ def _task(
     return Task(experiment, None, out, not no_report, Terminal())
 
 
-def _sweep(given: Sequence[str]) -> tuple[str, list[Any]] | None:
+def _sweep(given: Sequence[str]) -> "Sweep":
     from lmsnet.experiment.definition import parse_sweep
+    from lmsnet.experiment.sweep import Sweep
 
-    require(len(given) < 2, "--sweep is given twice; sweep one key, and vary the other as methods or with --set")
-    return parse_sweep(given[0]) if given else None
+    return Sweep(list(map(parse_sweep, given)))
 
 
 def _split(entry: str, names: list[str]) -> list[str]:

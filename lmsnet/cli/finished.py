@@ -3,12 +3,16 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from lmsnet.cli import options
 from lmsnet.cli.console import print_json, say
 from lmsnet_node.errors import require
+
+if TYPE_CHECKING:
+    from lmsnet.workflows.publishing import Result
 
 
 @click.command()
@@ -41,6 +45,41 @@ def replay(run: Path, methods: Sequence[str], out: Path | None, trust: bool, as_
     from lmsnet.workflows import tasks
 
     present(tasks.replay(RunFolder(run), methods, out, Terminal(), not no_report, trust), as_json)
+
+
+@click.command(epilog="FILE ends in .pdf, .svg or .png.")
+@options.run
+@click.argument("file", type=options.PATH)
+@click.option("--figure", default="learning-curves", metavar="NAME", help="Any in the run's figures/, such as sweep.")
+@click.option("--size", default="column", metavar="NAME", help="column (3.5 inches, the default), or page (7.16).")
+@click.option("--against", default="rounds", metavar="AXIS", help="rounds, bits, seconds or samples.")
+@click.option("--metric", metavar="NAME", help="mse, emse or msd. Default: msd where the truth is known.")
+@options.methods
+def plot(run: Path, file: Path, figure: str, methods: Sequence[str], **looks: Any) -> None:
+    """Draw one figure at the size and in the style of a paper."""
+    _load(run, methods).save_figure(file, figure, **looks)
+    print(file)
+
+
+@click.command(epilog="FILE ends in .mat, .csv or .parquet.")
+@options.run
+@click.argument("file", type=options.PATH)
+@click.option("--table", default="curves", metavar="NAME", help="curves, nodes or summary. A .mat file has them all.")
+@options.methods
+def export(run: Path, file: Path, table: str, methods: Sequence[str]) -> None:
+    """Write a run's numbers at full resolution."""
+    from lmsnet.results.export import write
+
+    require(not file.exists(), f"{file} exists, and nothing is overwritten; choose another name")
+    write(_load(run, methods), file, table)
+    print(file)
+
+
+def _load(run: Path, methods: Sequence[str]) -> "Result":
+    from lmsnet.workflows.publishing import Result
+
+    result = Result.load(run)
+    return result.only(methods) if methods else result
 
 
 @click.command(epilog="FILE holds new data, laid out like the run's.")

@@ -47,7 +47,7 @@ of_process = options.together(
 @click.command("start")
 @option("--id", "node", type=int, required=True, help="This node's id.")
 @peers_option
-@option("--protocol", metavar="NAME", help=f"{', '.join(PROTOCOLS)}. Default: {DEFAULT}.")
+@option("--protocol", metavar="NAME", help=f"{', '.join(PROTOCOLS)} or module:Class. Default: {DEFAULT}.")
 @option("--coordinator", metavar="HOST[:PORT]", help="For --protocol center. Default port: 5599.")
 @option("--data", metavar="FILE", help="A recording, or - for live CSV lines on standard input.")
 @of_plan

@@ -36,7 +36,7 @@ no_report = flag("--no-report", help="Skip report.html and its figures.")
 trust = flag("--trust", help="Use the ssh settings and classes of a run folder that you did not make.")
 hosts = option("--hosts", type=PATH, metavar="FILE", help="Run on these machines, over ssh.")
 trials = option("--trials", type=int, metavar="N", help="How many trials to simulate. Default: 100.")
-sweep = option("--sweep", multiple=True, metavar="KEY=V1,V2,...", help="Repeat for each value of a setting.")
+sweep = option("--sweep", multiple=True, metavar="KEY=V1,V2,...", help="Try each value. Repeat for a grid.")
 target = option("--target", metavar="COLUMN", help="The reading to predict.")
 
 

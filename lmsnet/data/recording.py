@@ -49,6 +49,7 @@ class Recording:
     times: "Grid"
     remarks: list[str] = field(default_factory=list)
     verdicts: list[Array] | None = None  # the gate's, in the shape of `columns`
+    truths: list[Array] | None = None  # per sensor (time steps or 1, taps)
 
     @cached_property
     def guarded(self) -> "Recording":
@@ -71,7 +72,19 @@ class Recording:
         return -(-self.steps // per_round)
 
     def source(self, node: int, per_round: int = 1) -> Recorded:
-        return Recorded(self.columns[node], self.model, per_round, self.verdicts[node] if self.verdicts else None)
+        verdicts, truth = (by_node[node] if by_node else None for by_node in (self.verdicts, self.truths))
+        return Recorded(self.columns[node], self.model, per_round, verdicts, truth=truth)
+
+    def against_optimum(self) -> "Recording":
+        """With the weights that suit all sensors' inputs and truths best, in place of each one's own."""
+        assert self.truths
+        rows, moved = np.arange(max(map(len, self.truths))), 0
+        correlations = [
+            source.correlation(source.possible) for source in map(self.guarded.source, range(len(self.names)))
+        ]
+        for correlation, truth in zip(correlations, self.truths, strict=True):
+            moved = moved + truth.take(rows, axis=0, mode="clip") @ correlation.T
+        return replace(self, truths=[moved @ np.linalg.pinv(np.sum(correlations, axis=0)).T] * len(self.names))
 
     def require_rows(self) -> "Recording":
         reasons = {reason for account in self.accounts for reason in account.skipped}
@@ -134,8 +147,7 @@ class Recording:
             source = self.source(node)
             learnt = source.admitted[: self.trained_steps(run)]
             if count := int(learnt.sum()):
-                scaled = ((u - offsets) / spreads for u, _ in source.chunks(learnt))
-                correlation = sum(u.conj().T @ u for u in scaled) / count
+                correlation = source.correlation(learnt, offsets, spreads) / count
                 largest = max(largest, float(np.linalg.eigvalsh(correlation).max()))
         return largest
 

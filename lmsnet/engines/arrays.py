@@ -41,8 +41,7 @@ class ArrayEngine:
 
     def run(self, meter: Meter) -> None:
         """Raises Diverged as soon as any node does."""
-        plan, seats = self._assembly.plan, self.seats
-        play = self._lap if plan.reach is Reach.RING else self._round
+        plan, seats, play = self._assembly.plan, self.seats, self.play
         gauges = [meter.gauge(seat.nodes, seat.participant.learner.filter) for seat in seats]
         with np.errstate(all="ignore"):
             for round_ in range(plan.run.training_rounds or 0):
@@ -52,6 +51,9 @@ class ArrayEngine:
             for round_ in range(plan.run.training_rounds or 0, plan.run.rounds or 0):
                 for seat, gauge in zip(seats, gauges, strict=True):
                     gauge.add(seat.participant.recall(round_, seat.source.take(round_)))
+
+    def play(self, round_: int) -> None:
+        (self._lap if self._assembly.plan.reach is Reach.RING else self._round)(round_)
 
     def _round(self, round_: int) -> None:
         for seat in self.seats:

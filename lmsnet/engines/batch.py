@@ -10,6 +10,8 @@ import numpy as np
 from lmsnet.engines.arrays import ArrayEngine
 from lmsnet.engines.events import Process, VirtualNetwork
 from lmsnet.engines.meter import Meter
+from lmsnet.engines.rehearsal import Verdict, rehearse
+from lmsnet.results.error_sums import ErrorSums
 from lmsnet.results.method_run import KEPT_TRIALS, MethodRun, NodeResult
 from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.errors import Diverged
@@ -39,12 +41,23 @@ class Batch:
 
     def run(self, progress: Callable[[float], None] = lambda share: None) -> MethodRun:
         """In arrays, unless timing matters. It does once a member diverges or crashes, so then it starts anew."""
+        verdict = rehearse(self._assembly(self.plan)) if self.plan.method.users_classes else Verdict()
+        if verdict.fails_anyway and (single := replace(self, trials=1).run(progress)).status == "crashed":
+            return single
+        if verdict.mistake:
+            crashed = {k: NodeResult("crashed", reason=verdict.mistake) for k in self.plan.layout.nodes}
+            return MethodRun(ErrorSums.of(self.plan), crashed, trials=self.trials)
+        run = self._by_either(progress, None if verdict.may_group else False)
+        run.remark = verdict.remark
+        return run
+
+    def _by_either(self, progress: Callable[[float], None], grouped: bool | None) -> MethodRun:
         if not self.plan.depends_on_timing:
             meter = Meter(self.plan, self.trials, progress)
             try:
-                return self.in_arrays(meter)
+                return self.in_arrays(meter, grouped)
             except Exception as error:
-                if not (isinstance(error, Diverged) or self.plan.method.users_classes):
+                if not (isinstance(error, Diverged) or self.plan.users_classes):
                     raise
             progress(-meter.reported)
         return self.by_events(Meter(self.plan, self.trials, progress))
@@ -86,7 +99,7 @@ class Batch:
 
     def _method_run(self, meter: Meter, results: dict[NodeId, NodeResult], faults: list[dict[str, Any]]) -> MethodRun:
         meter.finish()
-        return MethodRun(meter.sums, results, faults, self.trials, meter.spread.moments())
+        return MethodRun(meter.sums, results, faults, self.trials, meter.spread.moments(), history=meter.history)
 
     def _of_process(self, process: Process) -> NodeResult:
         if not hasattr(process, "member"):

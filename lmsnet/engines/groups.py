@@ -14,6 +14,7 @@ from lmsnet_node.graph import NodeId
 from lmsnet_node.protocols.base import Reach
 from lmsnet_node.protocols.exchange import Share
 from lmsnet_node.protocols.parcels import Arrivals
+from lmsnet_node.settings.table import is_users
 
 GROUP_NUMBERS = 2**17  # in all of a group's messages, so that they stay in the processor's cache
 NODE_NUMBERS = 2048  # a node with more has little to gain from company
@@ -23,7 +24,7 @@ SMALLEST_MEAN = 4  # nodes per group; below it, single nodes are as quick
 def can_be_grouped(assembly: Assembly) -> bool:
     """Whether a group would give each node the numbers that it gets alone."""
     plan, method = assembly.plan, assembly.plan.method
-    if plan.reach not in (Reach.GRAPH, Reach.NOBODY) or method.users_classes:
+    if plan.reach not in (Reach.GRAPH, Reach.NOBODY) or is_users(method.weights) or plan.model.has_truth:
         return False
     # A lane can skip its one sample of a round, unless something counts samples for all lanes at once.
     can_skip = plan.run.samples_per_round == 1 and method.partial is None and method.rule_class.is_fixed
@@ -38,12 +39,15 @@ def is_worth_grouping(assembly: Assembly, groups: list[list[NodeId]]) -> bool:
 
 
 def alike(assembly: Assembly) -> list[list[NodeId]]:
-    plan, by_degree = assembly.plan, defaultdict(list)
+    """Nodes of one degree whose filters, rules and protocols are made with the same numbers."""
+    plan = assembly.plan
+    by_kind: dict[tuple[Any, ...], list[NodeId]] = defaultdict(list)
     for node in plan.layout.nodes:
-        by_degree[len(plan.peers(node))].append(node)
+        defaults = plan.method.filter_class.defaults(plan, node).values()
+        by_kind[len(plan.peers(node)), plan.method.numbers_of(node), *defaults].append(node)
     per_node = prod(assembly.trials) * plan.model.taps ** (2 if plan.method.filter_class.keeps_a_matrix else 1)
     groups = []
-    for degree, nodes in by_degree.items():
+    for (degree, *_), nodes in by_kind.items():
         pieces = -(-len(nodes) // max(GROUP_NUMBERS // (per_node * (degree + 1)), 2 * SMALLEST_MEAN))
         groups += [piece.tolist() for piece in np.array_split(nodes, pieces)]
     return groups

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lmsnet.results.error_sums import ErrorSums, Spread
+from lmsnet.results.history import History
 from lmsnet.results.timing import Timing
 from lmsnet_node.arrays import Array
 from lmsnet_node.filters import Filter
@@ -21,6 +22,7 @@ MOST_KEPT_ROWS = 50_000  # of all nodes together
 class Meter:
     def __init__(self, plan: Plan, trials: int, progress: Callable[[float], None], reached: int | None = None) -> None:
         self.sums, self.spread, self.timing = ErrorSums.of(plan, reached), Spread(plan, trials), Timing(plan)
+        self.history = History.of(plan)
         self.plan, self.trials, self._progress = plan, trials, progress
         self.reported = 0.0  # the share of the whole
         self._gauges: dict[NodeId, Gauge] = {}
@@ -62,8 +64,23 @@ class Gauge:
         if done.round >= self._next_round:  # after a resume, some rounds come twice
             self._next_round = done.round + 1
             self._rounds.append(done)
+            if (
+                self._meter.history
+                and done.weights is not None
+                and not done.round % (self._meter.plan.run.history or 1)
+            ):
+                self._keep(self._meter.history, done)
             if len(self._rounds) >= self._enough:
                 self.flush()
+
+    def _keep(self, history: History, done: RoundDone) -> None:
+        lanes = len(self._nodes), self._meter.trials
+        weights, given = done.weights.reshape(*lanes, -1).mean(axis=1), done.combination
+        given = None if given is None else given.reshape(len(given), *lanes).mean(axis=2)
+        for at, node in enumerate(self._nodes):
+            history.add(
+                done.round, node, weights[at], self._meter.plan.peers(node), None if given is None else given[:, at]
+            )
 
     def flush(self, is_last: bool = False) -> None:
         if self._rounds:

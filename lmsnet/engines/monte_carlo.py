@@ -6,12 +6,13 @@ from pathlib import Path
 
 from lmsnet.engines.batch import Batch, block_length
 from lmsnet.results.method_run import MethodRun
-from lmsnet_node import limits
+from lmsnet_node import limits, plugins
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.faults.kinds import Loss
 from lmsnet_node.settings import Plan
-from lmsnet_node.settings.method import is_users
+from lmsnet_node.settings.table import is_users
 from lmsnet_node.sources.recorded import Recorded
+from lmsnet_node.sources.users import SAMPLES_PER_CALL
 from lmsnet_node.streams import BLOCK
 
 LARGEST_BATCH = 1000
@@ -24,12 +25,15 @@ SimulationInput = tuple[Plan, Path | None, list[Recorded]]  # with its code fold
 def batch_sizes(plan: Plan) -> list[int]:
     """From the experiment alone, never from the number of workers."""
     taps, trials, method = plan.model.taps, plan.run.trials, plan.method
-    if is_users(method.weights) and any(fault.is_a(Loss) for fault in plan.faults):
+    if is_users(method.weights) and (plan.faults_of(Loss) or method.protocol_class.may_stay_silent):
         return [1] * trials  # a user's rule is told who was heard, and each trial hears others
     block = block_length(plan, trials)
     drawn_ahead = 1500 if block == BLOCK else block * (taps + 6) * plan.most_samples
+    drawn_ahead += 3 * SAMPLES_PER_CALL * (2 * taps + 1) * plan.has_users_signal
     per_node = drawn_ahead + 12 * taps * plan.most_samples + 16 * taps**2 * method.filter_class.keeps_a_matrix
-    per_link = 8 * taps + (block // 2 if any(fault.is_a(Loss) for fault in plan.faults) else 0)
+    per_link = (8 + 2 * method.protocol_class.kept_vectors) * taps + (
+        block // 2 if any(fault.is_a(Loss) for fault in plan.faults) else 0
+    )
     fitting = NUMBERS_PER_BATCH // (len(plan.members) * per_node + per_link * len(plan.layout.edges))
     batches = -(-trials // (plan.run.trials_per_batch or min(max(fitting, 1), LARGEST_BATCH)))
     return [trials // batches + (index < trials % batches) for index in range(batches)]
@@ -73,6 +77,11 @@ def _results(
     batches: list[Batch], progress: Callable[[float], None], workers: int | None, scheduler: str | None
 ) -> Iterator[Iterator[MethodRun]]:
     work = sum(len(b.plan.members) * (b.plan.run.rounds or 0) * (1 + b.trials / 100) for b in batches)
+    names = {name for batch in batches for name in batch.plan.users_classes}
+    if scheduler:
+        plugins.require_portable(names)
+    elif any(name in plugins.PASSED and not plugins.PASSED[name].source for name in names):
+        workers = 1
     if not scheduler and (workers == 1 or len(batches) == 1 or (work < WORTH_A_PROCESS and not workers)):
         yield (batch.run(progress) for batch in batches)
         return

@@ -11,13 +11,18 @@ import numpy as np
 
 from lmsnet import examples
 from lmsnet.basics.validation import keys_of, read_toml, validate
+from lmsnet.experiment.classes import CLASS_KEYS, is_own, name_of, title_of
 from lmsnet.experiment.tables import TABLES, Tables
+from lmsnet_node.catalog import settings_of, takes
 from lmsnet_node.errors import BadInput, require, suggest
+from lmsnet_node.plugins import find_class
 from lmsnet_node.protocols import BASELINE, DEFAULT, PROTOCOLS
-from lmsnet_node.settings.method import further_keys, is_users
+from lmsnet_node.settings.method import further_keys
+from lmsnet_node.settings.table import is_users
 
 DEFAULT_METHODS = ({"protocol": BASELINE}, {"protocol": DEFAULT})
 LISTS = ("method", "fault")
+USUAL_HOMES = {"samples_per_round": "run", "options": "method"}  # of keys that two tables have
 BY_COLUMN = ("inputs", "valid", "where")  # keys of [data]
 
 
@@ -30,7 +35,7 @@ class Experiment:
     def __init__(self, folder: str | PathLike[str] = ".", **tables: Any) -> None:
         """Paths in the tables are relative to `folder`."""
         self.folder, self.name, self.origin = Path(folder).absolute(), "experiment", "the experiment"
-        self.raw: dict[str, Any] = _plain(tables)
+        self.raw: dict[str, Any] = plain(tables)
 
     @classmethod
     def load(cls, source: str | PathLike[str]) -> "Experiment":
@@ -45,8 +50,11 @@ class Experiment:
         return experiment
 
     def tables(self) -> Tables:
-        methods = self.raw.get("method")
-        raw = self.raw | {"method": list(map(_with_options, methods))} if isinstance(methods, list) else self.raw
+        raw = dict(self.raw)
+        if isinstance(raw.get("method"), list):
+            raw["method"] = [_with_options(_with_names(method)) for method in raw["method"]]
+        if "signal" in raw:
+            raw["signal"] = _with_names(raw["signal"])
         return validate(Tables, raw, self.origin, TABLES)
 
     def set(self, key: str, value: Any) -> "Experiment":
@@ -54,9 +62,10 @@ class Experiment:
         changed = deepcopy(self)
         tables, name = changed._locate(_in_full(key, value))
         for table in tables:
-            table[name] = _plain(value)
+            table[name] = plain(value)
             if name in ("edges", "topology"):
                 table.pop("topology" if name == "edges" else "edges", None)
+                table.pop("link_weights", None)
         return changed
 
     def only(self, names: Sequence[str]) -> "Experiment":
@@ -65,8 +74,13 @@ class Experiment:
         known = dict(zip(self.method_names(), changed._methods(), strict=True))
         for name in names:
             options = dict.fromkeys([*known, *PROTOCOLS])
-            require(name in options, f"{self.origin} has no method {name!r}; {suggest(name, options)}")
-        changed.raw["method"] = [known.get(name, {}) | {"name": name} for name in dict.fromkeys(names)]
+            require(
+                name in options or is_users(name), f"{self.origin} has no method {name!r}; {suggest(name, options)}"
+            )
+        added = {name: {"protocol": name} for name in names if name not in options}
+        changed.raw["method"] = [
+            added.get(name) or known.get(name, {}) | {"name": name} for name in dict.fromkeys(names)
+        ]
         return changed
 
     def method_names(self) -> list[str]:
@@ -74,7 +88,7 @@ class Experiment:
         names: list[str] = []
         given = [method.get("name") for method in self._methods()]
         for name, method in zip(given, self._methods(), strict=True):
-            base = method.get("protocol", DEFAULT)
+            base = title_of(method.get("protocol", DEFAULT))
             numbered = (f"{base}-{n}" if n > 1 else base for n in range(1, len(given) + 2))
             names.append(name or next(free for free in numbered if free not in given and free not in names))
         return names
@@ -97,12 +111,7 @@ class Experiment:
             return [by_column], name
         scope, _, name = key.rpartition(".")
         if not scope:
-            homes = [table for table, kind in TABLES.items() if name in keys_of(kind)]
-            homes += ["method"] * (name in further_keys())
-            every_key = [known for kind in TABLES.values() for known in keys_of(kind)]
-            require(homes, f"there is no key {name!r} to set; {suggest(name, [*every_key, *further_keys()])}")
-            require(len(homes) == 1, f"{name} could be {' or '.join(f'{h}.{name}' for h in homes)}; say which")
-            scope = homes[0]
+            scope = self._home(name)
         if scope.rpartition(".")[2] == "options":
             return self._options(key, scope), name
         table, _, which = scope.partition(".")
@@ -120,14 +129,46 @@ class Experiment:
         )
         return [by_name[which]], name
 
+    def _home(self, key: str) -> str:
+        """The scope of a key that is given without one."""
+        homes = [table for table, kind in TABLES.items() if key in keys_of(kind)]
+        if key in USUAL_HOMES:
+            return USUAL_HOMES[key]
+        if homes and key in further_keys():  # such as radius, which clips a message or limits a radio
+            protocols = (PROTOCOLS.get(str(method.get("protocol", method.get("name")))) for method in self._methods())
+            if any(protocol and takes(protocol, key) for protocol in protocols):
+                homes = ["method"] + homes * (self.raw.get("network", {}).get("topology") == "mobile")
+        elif key in further_keys():
+            homes = ["method"]
+        elif not homes:
+            homes = [scope for scope in ("options", "signal.options") if key in self._keys_of_own_classes(scope)]
+        every_key = [*(known for kind in TABLES.values() for known in keys_of(kind)), *further_keys()]
+        require(
+            homes,
+            f"there is no key {key!r} to set; {suggest(key, [*every_key, *self._keys_of_own_classes('options')])}",
+        )
+        require(len(homes) == 1, f"{key} could be {' or '.join(f'{h}.{key}' for h in homes)}; say which")
+        return homes[0]
+
+    def _keys_of_own_classes(self, scope: str) -> list[str]:
+        tables = deepcopy(self)._locate(scope)[0]
+        own = (table[key] for table in tables for key in CLASS_KEYS if is_own(table.get(key)))
+        return [key for cls in own for key in settings_of(find_class(cls, self.folder) if is_users(cls) else cls)]
+
     def _options(self, key: str, scope: str) -> list[dict[str, Any]]:
-        """Of the methods in `scope` ("options" or "atc.options") that have a class of the user's."""
-        methods, _ = self._locate(scope)
-        own = [method for method in methods if any(is_users(str(method.get(k))) for k in ("filter", "weights"))]
-        require(own, f'cannot set {key}: options are for a filter or weights of your own, given as "module:Class"')
+        """Of the tables in `scope` ("options", "atc.options" or "signal.options") that have a class of the user's."""
+        own = [table for table in self._locate(scope)[0] if any(is_own(table.get(k)) for k in CLASS_KEYS)]
+        require(own, f'cannot set {key}: options are for a class of your own, given as "module:Class"')
         if not all(isinstance(method.setdefault("options", {}), dict) for method in own):
             self.tables()  # which explains it
         return [method["options"] for method in own]
+
+
+def _with_names(table: Any) -> Any:
+    """A table with a name in place of each class."""
+    if not isinstance(table, dict):
+        return table
+    return table | {key: name_of(key, table[key]) for key in CLASS_KEYS if key in table}
 
 
 def _with_options(method: Any) -> Any:
@@ -167,12 +208,12 @@ def _parse_value(text: str) -> Any:
         return text.strip()
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Python's own containers and numbers in place of numpy's, as a file would give."""
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items() if item is not None}
+        return {key: plain(item) for key, item in value.items() if item is not None}
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, list | tuple | range):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     return str(value) if isinstance(value, Path) else value

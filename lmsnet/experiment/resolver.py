@@ -4,19 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from lmsnet.experiment.tables import Tables
+from lmsnet.experiment.weight_matrix import check_matrix
 from lmsnet.theory.consensus import require_stable_penalty
-from lmsnet_node import catalog, limits
+from lmsnet_node import limits, plugins
 from lmsnet_node.assembly import Assembly
 from lmsnet_node.errors import BadInput, require, require_range
 from lmsnet_node.faults.kinds import Lie, Noise, SensorFault
-from lmsnet_node.graph import COORDINATOR, label
+from lmsnet_node.graph import COORDINATOR, NodeId, label
 from lmsnet_node.protocols.base import Protocol, Reach
 from lmsnet_node.settings import Fault, Layout, Method, Model, Plan, Run, Signal
 from lmsnet_node.settings.method import protocols_that
-from lmsnet_node.settings.run import DEFAULT_RATE_HZ, LAN_TIMEOUT_S, TIMEOUT_S
+from lmsnet_node.settings.run import DEFAULT_RATE_HZ, LAN_TIMEOUT_S, NETWORK, TIMEOUT_S
+from lmsnet_node.settings.table import each_of
+from lmsnet_node.streams import Draws
 
 if TYPE_CHECKING:
     from lmsnet.data.recording import Recording
@@ -57,27 +60,44 @@ class Resolver:
     def plan(self, method: Method) -> tuple[Plan, list[str]]:
         """The plan of a resolved method, and what the user should know about it. Raises BadInput if it is unsound."""
         recording, model, remarks = self.recording and self.recording.seen_by(method), self.model, []
+        run = self._run_of(method)
         if (
             not self.signal
             and self.tables.data
             and self.tables.data.standardize
-            and not method.filter_class.shares_moments
+            and not method.filter_class.is_scale_free
         ):
             if recording and self.has_all_data:
-                model = recording.standardized(self.run)
+                model = recording.standardized(run)
             else:
                 remarks.append(
                     f"{method.filter} runs on raw units here, since a common scaling needs all sensors' data"
                 )
-        plan = Plan(method, self.run, self.layout, model, self.signal, faults_of(method, self.tables.fault))
-        for node in self.run.score_nodes or () if self.layout.whole else ():
-            require_range("an entry of score_nodes", node, 0, len(self.layout.nodes) - 1)
+        plan = Plan(method, run, self.layout, model, self.signal, faults_of(method, self.tables.fault))
+        _check_lists(plan)
+        _check_scoring(plan)
         _check_sizes(plan)
         _check_combination(plan)
         plan = method.protocol_class.completed(plan)
-        require_stable_penalty(plan, partial(recording.largest_input_power, model, self.run) if recording else None)
-        _check_classes(Assembly(plan, self.folder))
-        return plan, [*remarks, *_missing_hops(plan), *method.filter_class.remarks(method, model.taps)]
+        require_stable_penalty(plan, partial(recording.largest_input_power, model, run) if recording else None)
+        for node in {method.numbers_of(node): node for node in plan.layout.nodes}.values():
+            require_range("updated_taps", cast(int | None, method.at(node).updated_taps), 1, model.taps)
+            method.filter_class.check(method.at(node), model.taps)
+            _check_classes(Assembly(plan, self.folder), node)
+            remarks += method.filter_class.remarks(method.at(node), model.taps)
+        return plan, [*dict.fromkeys(remarks), *_missing_hops(plan), *_other_optimum(plan)]
+
+    def _run_of(self, method: Method) -> Run:
+        """With its own samples_per_round, a method has as many rounds of a signal, but the same rows of a recording."""
+        run, own = self.run, method.samples_per_round or self.run.samples_per_round
+        if self.recording is None or own == run.samples_per_round:
+            return replace(run, samples_per_round=own)
+        keys = ("rounds", "steady_from", "recall_from")
+        rounds: dict[str, Any] = {
+            key: (at := getattr(run, key)) and -(-at * run.samples_per_round // own) for key in keys
+        }
+        rounds["rounds"] = rounds["rounds"] and min(rounds["rounds"], self.recording.rounds(own))
+        return replace(run, samples_per_round=own, **rounds)
 
     def check_faults(self, plans: Sequence[Plan], has_all_methods: bool = True) -> list[str]:
         """Returns remarks on those that have no effect."""
@@ -103,7 +123,51 @@ class Resolver:
         return remarks
 
 
+def _check_lists(plan: Plan) -> None:
+    method = plan.method
+    for key, count in plan.signal.by_node.items() if plan.signal else ():
+        plan.layout.require_one_each(f"signal.{key}", count)
+    for key in method.by_node:
+        plan.layout.require_one_each(key, len((vars(method) | method.options)[key]))
+    if isinstance(method.weights, list):
+        check_matrix(method.weights, plan.layout)
+
+
+def _check_scoring(plan: Plan) -> None:
+    for node in plan.run.score_nodes or () if plan.layout.whole else ():
+        require_range("an entry of score_nodes", node, 0, len(plan.layout.nodes) - 1)
+    if plan.run.score_against != NETWORK or plan.model.has_truth:
+        return
+    signal = plan.signal
+    require(
+        signal and signal.kind == "identification",
+        "score_against needs the truth of an identification signal, or of arrays; a signal of your own can return "
+        "the network's optimum as its truth",
+    )
+    for key in ("drift_var", "flip_at"):
+        require(
+            len(set(each_of(getattr(signal, key)))) <= 1,
+            f"nodes that differ in {key} have no one optimum to follow; give it one number, or remove score_against",
+        )
+
+
+def _other_optimum(plan: Plan) -> list[str]:
+    is_misjudged = plan.method.protocol_class.seeks_network_optimum and plan.run.score_against is None
+    text = "it seeks the network's optimum, but is scored against each node's own; see score_against = \"network\""
+    return [text] if is_misjudged and plan.signal and not plan.signal.has_one_truth else []
+
+
 def _check_sizes(plan: Plan) -> None:
+    nodes, rounds = len(plan.layout.nodes), plan.run.rounds or 0
+    require(
+        nodes * rounds <= limits.NODE_ROUNDS or not plan.layout.whole or not plan.method.samples_per_round,
+        f"samples_per_round is {plan.run.samples_per_round}, making over {limits.NODE_ROUNDS:,} node-rounds; raise it",
+    )
+    least = -(-rounds * nodes * (nodes + plan.model.taps) // limits.HISTORY_NUMBERS)
+    require(
+        not plan.run.history or plan.run.history >= least,
+        f"history is {plan.run.history}, which keeps over {limits.HISTORY_NUMBERS:,} numbers; give {least} or more",
+    )
     require(
         plan.model.taps * plan.run.samples_per_round <= limits.NUMBERS_PER_ROUND,
         f"samples_per_round is {plan.run.samples_per_round:,}, and with {plan.model.taps:,} taps the limit is "
@@ -128,7 +192,7 @@ def _check_combination(plan: Plan) -> None:
     )
     require(
         not method.rule_class.needs_variances or min(map(plan.noise_var, plan.layout.nodes)) > 0,
-        f"{method.weights} weights divide by noise_var, and it is 0 for a node; raise it",
+        f"{method.rule_name} weights divide by noise_var, and it is 0 for a node; raise it",
     )
 
 
@@ -136,14 +200,18 @@ def _needs_fixed_links(protocol: type[Protocol]) -> bool:
     return protocol.reach is Reach.RING or protocol.needs_whole_graph
 
 
-def _check_classes(assembly: Assembly) -> None:
+def _check_classes(assembly: Assembly, node: NodeId) -> None:
     """A wrong name or setting is bad input. A mistake in a user's class is left for a node to report in full."""
     plan = assembly.plan
     try:
-        catalog.build(plan.method.protocol_class, plan.method.settings() | {"plan": plan})
-        assembly.rule(assembly.filter(plan.layout.nodes[:1]))
+        assembly.protocol(node)
+        assembly.rule(node, assembly.filter(Draws(assembly.seeds, [node], ())))
+        if plan.signal and plan.has_users_signal:
+            cls = plugins.find_class(plan.signal.kind, assembly.code)
+            require(hasattr(cls, "samples"), f"{cls.__name__} is no signal; it needs a method samples(self, t)")
+            plugins.require_taken(plan.signal.options, [cls])
     except Exception as error:
-        if isinstance(error, BadInput) or not plan.method.users_classes:
+        if isinstance(error, BadInput) or not plan.users_classes:
             raise
 
 

@@ -6,17 +6,19 @@ from typing import Any
 
 from lmsnet.data.recording import Recording
 from lmsnet.experiment.definition import Experiment
+from lmsnet.experiment.methods import resolve_method
 from lmsnet.experiment.resolver import Resolver, paced
 from lmsnet.experiment.tables import Tables
-from lmsnet.experiment.topology import build_layout, find_places
+from lmsnet.experiment.topology import build_layout, find_places, link_matrix
 from lmsnet_node import limits, plugins
 from lmsnet_node.arrays import Array
 from lmsnet_node.catalog import settings_of
 from lmsnet_node.errors import BadInput, require, require_range
 from lmsnet_node.protocols import BASELINE
 from lmsnet_node.settings import Layout, Method, Model, Plan, Run, Signal
-from lmsnet_node.settings.method import further_keys, is_users
-from lmsnet_node.settings.run import DEFAULT_ROUNDS
+from lmsnet_node.settings.method import further_keys
+from lmsnet_node.settings.run import DEFAULT_ROUNDS, NETWORK
+from lmsnet_node.settings.table import is_users
 
 DEFAULT_NODES = 8
 
@@ -25,6 +27,7 @@ DEFAULT_NODES = 8
 class Study:
     experiment: Experiment
     tables: Tables
+    run: Run  # a method may have its own samples_per_round
     names: list[str]  # of the nodes
     places: Array | None
     recording: Recording | None
@@ -63,20 +66,28 @@ def _resolve(experiment: Experiment, tables: Tables, recording: Recording | None
     signal = None if recording else tables.signal or Signal()
     if signal:
         signal = replace(signal, taps=signal.length)
-        signal.check_nodes(len(names))
+    if recording and recording.truths and run.score_against == NETWORK:
+        recording = recording.against_optimum()
     if recording:
         recording = recording.with_faults(tables.fault, run, {node: node for node in layout.nodes})
-    study = Study(experiment, tables, names, places, recording, remarks=list(recording.remarks if recording else ()))
+    study = Study(
+        experiment, tables, run, names, places, recording, remarks=list(recording.remarks if recording else ())
+    )
 
     model = recording.model if recording else Model.of(signal or Signal())
     resolver = Resolver(tables, experiment.folder, run, layout, model, signal, recording)
-    for method in _methods(experiment, bool(recording)):
+    matrix = link_matrix(tables.network, names)
+    for method in _methods(experiment, tables, bool(recording)):
         try:
-            plan, remarks = resolver.plan(method.resolved(model.taps, bool(recording)))
+            plan, remarks = resolver.plan(
+                resolve_method(method, experiment.folder, len(names), bool(recording), matrix=matrix)
+            )
         except BadInput as error:
             raise BadInput(f"method {method.title!r}: {error}") from None
         study.plans.append(plan)
         study.remarks += [f"{method.name}: {remark}" for remark in remarks]
+    if weighted := [plan.method.title for plan in study.plans if matrix and plan.method.weights == matrix]:
+        study.remarks.append(f"{', '.join(weighted)}: the links' own weights are used; set weights for a rule instead")
     plugins.require_known_options(tables.method, experiment.folder)
     study.remarks += resolver.check_faults(study.plans)
     return study
@@ -92,8 +103,8 @@ def node_names(tables: Tables, sensors: list[str] | None) -> list[str]:
         )
         return sensors
     listed = [end + 1 for edge in network.edges or [] for end in edge if isinstance(end, int)]
-    per_node = tables.signal.noise_var if tables.signal else None
-    count = network.nodes or max(listed, default=len(per_node) if isinstance(per_node, list) else DEFAULT_NODES)
+    by_node = tables.signal.by_node if tables.signal else {}
+    count = network.nodes or max(listed, default=by_node.get("noise_var", DEFAULT_NODES))
     require_range("the number of nodes", count, 1, limits.NODES)
     return [str(node) for node in range(count)]
 
@@ -114,14 +125,14 @@ def _resolve_run(tables: Tables, layout: Layout, recording: Recording | None, on
     return paced(replace(run, rounds=rounds, trials=1 if recording else run.trials), is_timed, on_lan, crowding)
 
 
-def _methods(experiment: Experiment, recorded: bool) -> list[Method]:
+def _methods(experiment: Experiment, tables: Tables, recorded: bool) -> list[Method]:
     names = experiment.method_names()
-    methods = [replace(m, name=name) for m, name in zip(experiment.tables().method, names, strict=True)]
+    methods = [replace(m, name=name) for m, name in zip(tables.method, names, strict=True)]
     if not recorded or not all(method.co_operates for method in methods):
         return methods
     # Only the same filter, going alone, shows whether co-operation paid.
-    first = methods[0].resolved(taps=limits.MATRIX_TAPS, recorded=True) if not methods[0].filter else methods[0]
-    keys = {"filter", "guard", "forgetting", "updated_taps", *settings_of(first.filter_class)} & {*vars(first)}
+    first = methods[0] if methods[0].filter else resolve_method(methods[0], experiment.folder, None, recorded=True)
+    keys = {"filter", "guard", "forgetting", "updated_taps", *settings_of(first.filter_class)} & {*Method.defaults()}
     alike = {key: getattr(first, key) for key in keys | {"mu"} if key != "mu" or first.has_step}
     options = {key: value for key, value in first.options.items() if is_users(first.filter) or key in further_keys()}
     return [Method(BASELINE if BASELINE not in names else "going alone", BASELINE, **alike, options=options), *methods]

@@ -24,6 +24,7 @@ class Network(Table):
     topology: str | None = None
     nodes: int | None = None
     edges: list[list[int | str]] | None = None
+    link_weights: list[list[float]] | None = None  # for each edge [a, b]: what a gives b, and b gives a
     columns: int | None = None
     probability: float | None = None
     neighbours: int = 3
@@ -35,7 +36,9 @@ class Network(Table):
         require(self.topology is None or self.edges is None, "edges take the place of topology; keep one")
         name = self.topology or "ring"
         require_choice("topology", name, KEYS_BY_TOPOLOGY)
-        self.allow_only(("topology", "nodes", "edges", "positions", *KEYS_BY_TOPOLOGY[name]), f"a {name}")
+        self.allow_only(
+            ("topology", "nodes", "edges", "link_weights", "positions", *KEYS_BY_TOPOLOGY[name]), f"a {name}"
+        )
         require_range("nodes", self.nodes, 1, limits.NODES)
         require_range("columns", self.columns, 1)
         require_range("probability", self.probability, 0, 1)
@@ -43,6 +46,10 @@ class Network(Table):
         require_range("speed", self.speed, 0, 1)
         require_positive("radius", self.radius)
         require_range("the number of edges", len(self.edges or []), 0, limits.LINKS)
+        require(
+            self.link_weights is None or list(map(len, self.link_weights)) == [2] * len(self.edges or []),
+            "link_weights must hold a pair for each of the edges",
+        )
         for edge in self.edges or []:
             require(len(edge) == 2, f"edges holds {edge}; write each as a pair, such as [0, 1]")
 

@@ -40,7 +40,23 @@ def build_layout(network: Network, names: Sequence[str], seed: int, places: Arra
     return Layout(list(range(count)), edges, diameter=diameter(graph.adj))
 
 
+def link_matrix(network: Network, names: Sequence[str]) -> list[list[float]] | None:
+    """`link_weights` as a matrix of combination weights."""
+    if not network.link_weights:
+        return None
+    matrix = np.zeros((len(names), len(names)))
+    for (a, b), pair in zip(_pairs(network, names), network.link_weights, strict=True):
+        matrix[a, b], matrix[b, a] = pair
+    return matrix.tolist()
+
+
 def _listed(network: Network, names: Sequence[str]) -> nx.Graph:
+    graph = nx.empty_graph(len(names))
+    graph.add_edges_from(_pairs(network, names))
+    return graph
+
+
+def _pairs(network: Network, names: Sequence[str]) -> list[tuple[int, int]]:
     def node(end: int | str) -> int:
         if isinstance(end, str):
             require(end in names, f"network.edges names the sensor {end!r}; {suggest(end, names)}")
@@ -48,9 +64,7 @@ def _listed(network: Network, names: Sequence[str]) -> nx.Graph:
         require_range("a node in network.edges", end, 0, len(names) - 1)
         return end
 
-    graph = nx.empty_graph(len(names))
-    graph.add_edges_from((node(a), node(b)) for a, b in network.edges or [])
-    return graph
+    return [(node(a), node(b)) for a, b in network.edges or []]
 
 
 def _generated(network: Network, count: int, seed: int, places: Array | None) -> nx.Graph:

@@ -6,7 +6,8 @@ import jinja2
 import matplotlib.style
 from markupsafe import Markup
 
-from lmsnet.report import charts, curves, graph, responses
+from lmsnet.report import charts
+from lmsnet.report.figures import best_of, charts_of
 from lmsnet.report.style import STYLE
 from lmsnet.results import tables
 from lmsnet.results.findings import findings, theory_notes
@@ -26,18 +27,9 @@ KINDS = {
 
 def write_report(result: Analysis) -> None:
     (result.folder / FIGURES).mkdir(exist_ok=True)
-    makers = (
-        charts.sweep,
-        curves.against_time,
-        curves.learning_curves,
-        curves.running_gain,
-        responses.application,
-        curves.steady_panels,
-    )
     with matplotlib.style.context(["default", STYLE]):  # whatever a matplotlibrc says
-        made = [make(result) for make in (*makers, charts.per_node, charts.cost, graph.network, charts.weights)]
         # matplotlib escapes all text that it writes into an SVG.
-        figures = [(chart, Markup(chart.save(result.folder / FIGURES))) for chart in made if chart]
+        figures = [(chart, Markup(chart.save(result.folder / FIGURES))) for chart in charts_of(result)]
     first, manifest = result.first, result.run_folder.manifest
     is_compared = any(
         method.summary.get(source, {}).get("gap_db")
@@ -58,7 +50,7 @@ def write_report(result: Analysis) -> None:
         wide=[figure for figure in figures if figure[0].is_wide],
         narrow=[figure for figure in figures if not figure[0].is_wide],
         data=tables.data_table(result),
-        weights=_weights_table(result),
+        weights=_weights_table(best_of(result)),
         nodes={name: tables.nodes_table(result, method) for name, method in result.items()},
         faults=_faults_table(result),
         settings=(result.folder / EXPERIMENT).read_text(encoding="utf-8", errors="replace"),

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.lines import Line2D
 
-from lmsnet.report.style import FAULT, INK, WIDE, Chart, add_legend, colours, in_db, new_figure, short
+from lmsnet.report.style import DASHED, FAULT, INK, Chart, Panels, add_legend, in_db, looks, short
 from lmsnet.results import applications
 from lmsnet.results.result import Analysis
 from lmsnet_node.arrays import Array, power
@@ -44,30 +44,25 @@ def application(result: Analysis) -> Chart | None:
     if not methods or not (signal := methods[0].plan.signal) or signal.kind not in PICTURES:
         return None
     name, x_title, x_column, caption = PICTURES[signal.kind]
-    columns = min(len(methods), 2 if len(methods) == 4 else 3)
-    rows = -(-len(methods) // columns)
-    figure, shades = new_figure((WIDE[0], 2.4 * rows + 0.7)), colours(result)
-    chart = Chart(name.replace(" ", "-"), name.capitalize(), caption, figure, ("method", "node", x_column, "db"))
-    first_ax = None
-    for index, method in enumerate(methods):
-        ax = figure.add_subplot(rows, columns, index + 1, sharey=first_ax)
-        first_ax = first_ax or ax
+    panels, by_name = Panels(len(methods), height=2.4, shares_axes=True), looks(result)
+    chart = Chart(name.replace(" ", "-"), name.capitalize(), caption, panels.figure, ("method", "node", x_column, "db"))
+    for ax, method in zip(panels.axes, methods, strict=True):
         drawn: list[tuple[Any, Array, dict[str, Any]]] = [
-            (node, w, {"color": shades[method.name], "alpha": 0.8, "linewidth": 1})
+            (node, w, {"color": by_name[method.name]["color"], "alpha": 0.8, "linewidth": 1})
             for node, w in enumerate(method.weights[:MOST_NODES])
         ]
         if method.fit:
             is_shared = signal.kind == "prediction"  # elsewhere a node's own fit is the best that it could do
             reference = method.fit.weights if is_shared else method.fit.own_weights[0]
-            drawn.append(("batch", reference, {"color": INK, "linestyle": (0, (4, 2)), "linewidth": 1}))
+            drawn.append(("batch", reference, {"color": INK, "linestyle": DASHED, "linewidth": 1}))
         for node, w, look in drawn:
             x, y = _response(method.plan.signal or signal, 0 if node == "batch" else node, w)
             ax.plot(x, y, **look)
             chart.rows += [(method.name, node, *point) for point in zip(x, y, strict=True)]
         for mark in _landmarks(signal):
             ax.axvline(mark, color=FAULT, linewidth=0.8, linestyle=":")
-        ax.set(title=short(method.name), ylabel="" if index % columns else "gain (dB)")
-        ax.set_xlabel(x_title if index >= len(methods) - columns else "")
-    key: list[tuple[Artist, str]] = [(Line2D([], [], color=INK, linestyle=(0, (4, 2))), "batch least squares")]
-    add_legend(figure, key)
+        ax.set_title(short(method.name))
+    panels.label(x_title, "gain (dB)")
+    key: list[tuple[Artist, str]] = [(Line2D([], [], color=INK, linestyle=DASHED), "batch least squares")]
+    add_legend(panels.figure, key)
     return chart

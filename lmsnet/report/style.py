@@ -11,7 +11,9 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 
 from lmsnet.basics.text import cell_text, printable
 from lmsnet.results.result import Analysis
@@ -22,9 +24,12 @@ INK, MUTED, FAULT = "#1f2933", "#7b8794", "#b42318"
 # Okabe and Ito's colours, which people with colour blindness can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f4e9c", "#8c6d31", "#a3a300")
 MARKERS = "osD^vP<X>"
+Look = Any  # keywords for a line
+DASHED = (0, (4, 2))
 MOST_NAMED = 24  # nodes
 WIDE, HALF = (8.4, 3.9), (4.6, 3.5)
 STYLE: Any = {
+    "figure.figsize": WIDE,
     "font.size": 9.5,
     "text.parse_math": False,  # a $ in a name is text
     "svg.fonttype": "none",
@@ -47,6 +52,19 @@ STYLE: Any = {
     "legend.fontsize": 9,
     "lines.linewidth": 1.3,
 }
+# A column and a page of the IEEE's journals, in inches. Text is then as large as in their captions.
+PAPER_WIDTHS = {"column": 3.5, "page": 7.16}
+FOR_PAPER: Any = {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "legend.fontsize": 7.5,
+    "legend.handletextpad": 0.5,
+    "lines.linewidth": 1.0,
+    "lines.markeredgewidth": 0.8,
+    "savefig.dpi": 600,
+    "figure.constrained_layout.h_pad": 0.06,
+    "svg.fonttype": "path",
+} | dict.fromkeys(("axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"), "black")
 
 
 @dataclass
@@ -83,18 +101,61 @@ def _cell(value: Any) -> str:
 
 
 def new_figure(size: tuple[float, float]) -> Figure:
-    return Figure(size, layout="constrained")
-
-
-def colours(result: Analysis) -> dict[str, Any]:
-    """Going alone is always grey."""
-    alone = [name for name, method in result.items() if not method.plan.method.co_operates]
-    grey = alone if len(alone) == 1 < len(result) else []
-    others = [name for name in result if name not in grey]
-    palette: Any = (
-        COLOURS if len(others) <= len(COLOURS) else matplotlib.colormaps["turbo"](np.linspace(0, 1, len(others)))
+    """For a paper it is as wide as the style says, whatever its size in the report."""
+    width = matplotlib.rcParams["figure.figsize"][0]
+    is_for_report = width == WIDE[0]
+    return Figure(
+        size if is_for_report else (width, size[1] * (0.68 if width < HALF[0] else 0.85)), layout="constrained"
     )
-    return dict.fromkeys(grey, MUTED) | dict(zip(others, palette, strict=False))
+
+
+class Panels:
+    """A figure of several plots in rows."""
+
+    def __init__(self, count: int, height: float, widest: int = 3, shares_axes: bool = False) -> None:
+        """`height` is that of a row, and `widest` the most plots that one can hold."""
+        is_narrow = matplotlib.rcParams["figure.figsize"][0] < HALF[0]
+        self._columns = 1 if is_narrow else min(count, 2 if count == 4 else widest)
+        rows = -(-count // self._columns)
+        self.figure = new_figure((WIDE[0], (height + 0.9 * (count == 1)) * rows + 0.7))
+        self.axes: list[Axes] = []
+        for at in range(count):
+            first = self.axes[0] if self.axes and shares_axes else None
+            self.axes.append(self.figure.add_subplot(rows, self._columns, at + 1, sharex=first, sharey=first))
+
+    def label(self, x_title: str, y_title: str) -> None:
+        """Along the outer edges."""
+        for at, ax in enumerate(self.axes):
+            ax.set_xlabel(x_title if at >= len(self.axes) - self._columns else "")
+            ax.set_ylabel("" if at % self._columns else y_title)
+
+
+def looks(result: Analysis, by_point: bool = False) -> dict[str, Look]:
+    """A colour, and a marker that tells it apart in grey. Going alone is always grey.
+
+    The points of a sweep look like their method, unless each is to have its own look.
+    """
+    groups = [[method] for method in result.values()] if by_point else list(result.by_method.values())
+    alone = [group[0].name for group in groups if not group[0].plan.method.co_operates]
+    grey = alone if len(alone) == 1 < len(groups) else []
+    count = len(groups) - len(grey)
+    palette: Any = iter(
+        COLOURS if count <= len(COLOURS) else matplotlib.colormaps["viridis"](np.linspace(0, 0.9, count))
+    )
+    found: dict[str, Look] = {}
+    for at, group in enumerate(groups):
+        colour = MUTED if group[0].name in grey else next(palette)
+        face = colour if (at + at // len(MARKERS)) % 2 else "white"
+        look = {"color": colour, "marker": MARKERS[at % len(MARKERS)], "markerfacecolor": face, "markersize": 4.5}
+        found |= {method.name: look for method in group}
+    return found
+
+
+def score_of(result: Analysis) -> tuple[str, str]:
+    """The summary's key for the main figure, and its axis title."""
+    if result.main_metric == "mse" and result.first.persistence:
+        return "mse_db", "MSE (dB)"
+    return f"steady_{result.main_metric}_db", f"steady {result.main_metric.upper()} (dB)"
 
 
 def short(name: str, most: int = 30) -> str:
@@ -108,10 +169,13 @@ def distinct_parts(names: list[str], most: int = 14) -> list[str]:
 
 def add_legend(figure: Figure, entries: Iterable[tuple[Artist, str]]) -> None:
     handles, names = zip(*entries, strict=True)
-    labels = [short(name) for name in names]
-    per_row = max(int(figure.get_figwidth() * 12.5 / (max(map(len, labels)) + 7)), 1)
+    labels, points = (
+        [short(name, 36) for name in names],
+        FontProperties(size=matplotlib.rcParams["legend.fontsize"]).get_size(),
+    )
+    per_row = max(int(figure.get_figwidth() * 120 / points / (max(map(len, labels)) + 7)), 1)
     rows = -(-len(labels) // per_row)
-    figure.set_figheight(figure.get_figheight() + 0.2 * (rows - 1))
+    figure.set_figheight(figure.get_figheight() + points / 45 * (rows - 1))
     figure.legend(handles, labels, loc="outside lower center", ncols=-(-len(labels) // rows), columnspacing=1.4)
 
 

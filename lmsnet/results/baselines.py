@@ -55,7 +55,7 @@ class BatchFit:
 
 def batch_fit(plan: Plan, recording: list[Recorded]) -> BatchFit | None:
     taps = plan.model.taps
-    if taps > MOST_TAPS:
+    if taps > MOST_TAPS or plan.has_users_signal:  # opening a run folder must not run the code in it
         return None
     stop = (plan.run.training_rounds or 0) * plan.run.samples_per_round
     streams: list[Iterable[Array]] = [map(np.column_stack, s.chunks(s.possible[:stop])) for s in recording]
@@ -77,7 +77,7 @@ def _synthetic_rounds(plan: Plan) -> int:
 
 
 def _changes_over_time(plan: Plan) -> bool:
-    is_fixed = plan.signal and plan.signal.flip_at is None and not plan.signal.drift_var
+    is_fixed = plan.signal and plan.signal.is_fixed
     return not is_fixed or any(fault.is_a(SensorFault) and (fault.round or fault.until) for fault in plan.faults)
 
 

@@ -1,11 +1,13 @@
 """Sums of squared errors, by node and round. Everything is averaged in linear units."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 import numpy as np
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
+from lmsnet_node.protocols.parcels import HEADER_BYTES
 from lmsnet_node.runtime import tally
 from lmsnet_node.settings import Plan
 
@@ -13,18 +15,22 @@ METRICS = ("mse", "emse", "msd")
 WINDOWS = WHOLE, STEADY, RECALL = range(3)
 SUMS, WEIGHTS = range(2)
 MOST_CELLS = 2_000_000  # beyond this many node-rounds, neighbouring rounds share a point of the curve
-PLOTTED_POINTS = 250
+FINEST_POINTS, PLOTTED_POINTS = 1_000_000, 250
 
 
 @dataclass
 class ErrorSums:
     """The last row of each array is the coordinator's, so that its id of -1 indexes it."""
 
-    bounds: Array  # rounds per point, and the rounds at which steady state and recall begin
+    bounds: Array  # rounds per point, and the rounds at which steady state and recall begin; see `bits`
     curves: Array  # (SUMS and WEIGHTS, members, points, metrics)
     windows: Array  # (members, windows, SUMS and WEIGHTS, metrics)
     counts: Array  # (members, 4): rounds, missed, messages, bytes
     stalls: Array  # (members,)
+    # These have a point for each round, or for as few as FINEST_POINTS allows.
+    bits: Array = field(default_factory=lambda: np.zeros(0))  # sent by all members
+    overall: Array = field(default_factory=lambda: np.zeros(0))  # the scored nodes' `curves`, if those are coarser
+    scored: Array = field(default_factory=lambda: np.zeros(0, int))  # their ids
 
     @classmethod
     def of(cls, plan: Plan, reached: int | None = None) -> "ErrorSums":
@@ -33,13 +39,17 @@ class ErrorSums:
         if reached and plan.run.steady_from is None:
             steady_from = min(steady_from, reached // 2)
         rounds, members = plan.run.rounds or 1, len(plan.layout.nodes) + 1
-        width = _sums_width(plan)
+        width, finest = _sums_width(plan), -(-rounds // FINEST_POINTS)
+        points = -(-rounds // finest)
         return cls(
-            np.array([width, steady_from, plan.run.training_rounds]),
+            np.array([width, steady_from, plan.run.training_rounds, finest]),
             np.zeros((2, members, -(-rounds // width), len(METRICS))),
             np.zeros((members, len(WINDOWS), 2, len(METRICS))),
             np.zeros((members, 4)),
             np.zeros(members),
+            np.zeros(points),
+            np.zeros((2, points * (finest < width), len(METRICS))),
+            np.unique(plan.run.score_nodes or plan.layout.nodes),
         )
 
     @property
@@ -57,12 +67,18 @@ class ErrorSums:
             return
         if (np.diff(rows[0, :, tally.ROUND]) < 0).any():
             rows = rows[:, rows[0, :, tally.ROUND].argsort()]
-        width, steady_from, recall_from = self.bounds
+        width, steady_from, recall_from, finest = self.bounds
         rounds, weights = rows[0, :, tally.ROUND].astype(np.int64), tally.weights(rows)
         totals = np.array([np.where(weights > 0, rows[..., tally.MSE :], 0) * weights, weights])
-        starts = np.flatnonzero(np.diff(rounds // width, prepend=-1))
-        by_point = totals if len(starts) == len(rounds) else np.add.reduceat(totals, starts, axis=2)
-        self.curves[:, ids[:, None], rounds[starts] // width] += by_point
+        points, by_point = _by_point(rounds // width, totals, axis=2)
+        self.curves[:, ids[:, None], points] += by_point
+        points, by_point = _by_point(
+            rounds // finest, payload_bits(*rows[..., tally.MESSAGES : tally.SAMPLES].sum(0).T), axis=0
+        )
+        self.bits[points] += by_point
+        if self.overall.size:
+            points, by_point = _by_point(rounds // finest, totals[:, np.isin(ids, self.scored)].sum(axis=1), axis=1)
+            self.overall[:, points] += by_point
         steady, recall = rounds.searchsorted([steady_from, recall_from])
         for window, chosen in zip(WINDOWS, (slice(None), slice(steady, recall), slice(recall, None)), strict=True):
             self.windows[ids, window] += totals[:, :, chosen].sum(axis=2).swapaxes(0, 1)
@@ -72,7 +88,8 @@ class ErrorSums:
 
     def merge(self, other: "ErrorSums", share: float) -> None:
         """Average with another batch, which makes up `share` of all trials so far."""
-        for name in ("curves", "windows", "counts"):
+        self.bits += share * (other.bits - self.bits)
+        for name in ("curves", "windows", "counts", "overall"):
             ours, theirs = getattr(self, name), getattr(other, name)
             ours *= 1 - share
             for row, more in zip(ours, theirs, strict=True):  # a piece at a time, to save memory
@@ -92,13 +109,38 @@ class ErrorSums:
         stops = np.append(starts[1:], totals.shape[1])
         return ((starts + stops) * width - 1) / 2, sums / np.where(weights > 0, weights, np.nan)
 
+    def finest(self, nodes: list[NodeId]) -> tuple[Array, Array]:
+        """The same for all metrics, as (points, metrics), with the fewest rounds in a point that have been kept."""
+        is_finer = self.overall.size and self.scored.tolist() == sorted(nodes)
+        (sums, weights), width = (
+            (self.overall, self.bounds[3]) if is_finer else (self.curves[:, nodes].sum(1), self.width)
+        )
+        return np.arange(len(sums)) * width + (width - 1) / 2, sums / np.where(weights > 0, weights, np.nan)
+
+    def bits_until(self, rounds: Array) -> Array:
+        """Sent up to the end of each of these rounds. A simulation of format 1 may not have kept that."""
+        if not len(self.bits):
+            return np.full(len(rounds), np.nan)
+        return np.interp(rounds + 1, np.arange(len(self.bits) + 1) * self.bounds[3], np.append(0, self.bits.cumsum()))
+
     def steady_totals(self, nodes: list[NodeId]) -> Array:
         """(points, SUMS and WEIGHTS, metrics) of these nodes together, over the steady rounds."""
-        width, steady_from, recall_from = self.bounds
+        width, steady_from, recall_from = self.bounds[:3]
         return self.curves[:, nodes, steady_from // width : recall_from // width].sum(axis=1).swapaxes(0, 1)
 
     def arrays(self) -> dict[str, Array]:
         return {key.name: getattr(self, key.name) for key in fields(self)}
+
+
+def payload_bits(messages: Any, size: Any) -> Any:
+    """From the logs' counts of messages and bytes."""
+    return 8 * (size - HEADER_BYTES * messages)
+
+
+def _by_point(points: Array, totals: Array, axis: int) -> tuple[Array, Array]:
+    """The distinct ones of some sorted points, and the sum of `totals` at each."""
+    starts = np.flatnonzero(np.diff(points, prepend=-1))
+    return points[starts], totals if len(starts) == len(points) else np.add.reduceat(totals, starts, axis=axis)
 
 
 def _sums_width(plan: Plan) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 
 from lmsnet.basics.text import counted
 from lmsnet.results.error_sums import ErrorSums
+from lmsnet.results.history import History
 from lmsnet.results.method_run import FAILURES, MethodRun, NodeResult
 from lmsnet.results.timing import Timing
 from lmsnet_deploy.folder import FAULTS, Job
@@ -30,7 +31,7 @@ def read_measured(job: Job, plan: Plan, states: dict[int, str]) -> MethodRun:
     reached = max((files.logged_rounds(boot) for of_member in boots.values() for boot in of_member), default=0)
     sums, node_results, paces = ErrorSums.of(plan, reached), {}, []
     damage: list[str] = []
-    timing = Timing(plan)
+    timing, history = Timing(plan), History.of(plan)
     for member, of_member in boots.items():
         restarts = (fault for fault in faults if fault["kind"] == "restart" and member_id(fault["node"]) == member)
         done = 0
@@ -47,6 +48,8 @@ def read_measured(job: Job, plan: Plan, states: dict[int, str]) -> MethodRun:
             for path in (files.older_part(boot / files.WAITS), boot / files.WAITS):
                 for event in files.read_records(path):
                     timing.add_wait(member, msgspec.convert(event, Waited, str_keys=True))
+            if history:
+                _read_history(history, boot, member, plan.peers(member))
             paces.append(pace)
         node_results[member] = _node_result(job.member(member), done, states.get(member), damage.append)
     longest = max((pace.rounds for pace in paces), default=0)
@@ -54,7 +57,15 @@ def read_measured(job: Job, plan: Plan, states: dict[int, str]) -> MethodRun:
     remark = "; ".join(damage[:5]).replace(f"{job.root}/", "") + ("." if damage else "")
     run = MethodRun(sums, node_results, faults, rounds_per_s=float(np.median(rates)) if rates else None, remark=remark)
     run.take_timing(timing)
+    run.history = history
     return run
+
+
+def _read_history(history: History, boot: Path, member: int, peers: list[int]) -> None:
+    for path in (files.older_part(boot / files.HISTORY), boot / files.HISTORY):
+        for kept in files.read_records(path):
+            given = None if kept["combination"] is None else from_json(kept["combination"])
+            history.add(kept["round"], member, from_json(kept["weights"]), peers, given)
 
 
 class Pace:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lmsnet.results.error_sums import ErrorSums
+from lmsnet.results.history import History
 from lmsnet.results.timing import NOTABLE_SHARE, Timing, Waits
 from lmsnet_node.arrays import Array
 from lmsnet_node.filters.blend import saved_shares
@@ -66,6 +67,7 @@ class MethodRun:
     seconds: Array | None = None  # see Timing
     held_up_by: list[NodeId] = field(default_factory=list)
     scored: Collection[NodeId] | None = None  # the plan's `score_nodes`
+    history: History | None = None
 
     @property
     def status(self) -> str:
@@ -103,6 +105,8 @@ class MethodRun:
         self.trials += other.trials
         share = other.trials / self.trials
         self.sums.merge(other.sums, share)
+        if self.history and other.history:
+            self.history.merge(other.history, share)
         if self.moments is not None and other.moments is not None:
             self.moments = (1 - share) * self.moments + share * other.moments
         for k, theirs in other.node_results.items():
@@ -124,6 +128,8 @@ class MethodRun:
         arrays = self.sums.arrays() | {
             name: part for name in ("moments", "seconds") if (part := getattr(self, name)) is not None
         }
+        if self.history:
+            arrays |= {f"history:{name}": part for name, part in vars(self.history).items() if part is not None}
         node_results = {}
         for k, node_result in self.node_results.items():
             node_results[k] = {
@@ -146,5 +152,7 @@ class MethodRun:
                 )
                 for k, node_result in facts.pop("fates").items()
             }
-            sums = ErrorSums(**{key.name: stored[key.name] for key in fields(ErrorSums)})
+            sums = ErrorSums(**{key.name: stored[key.name] for key in fields(ErrorSums) if key.name in stored})
+            if kept := {name.partition(":")[2]: stored[name] for name in stored if name.startswith("history:")}:
+                facts["history"] = History(**kept)
             return cls(sums, node_results, moments=stored.get("moments"), seconds=stored.get("seconds"), **facts)

@@ -1,6 +1,6 @@
 """A run folder as numbers: what the Python API returns, and what the summary and the report are made from."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
@@ -10,7 +10,8 @@ from typing import Any, Self
 import numpy as np
 
 from lmsnet.results import baselines
-from lmsnet.results.error_sums import METRICS, ErrorSums, plotted_width
+from lmsnet.results.error_sums import METRICS, WEIGHTS, WHOLE, ErrorSums, plotted_width
+from lmsnet.results.history import History
 from lmsnet.results.instability import mark_unstable
 from lmsnet.results.logs import read_measured
 from lmsnet.results.method_run import MethodRun
@@ -18,12 +19,13 @@ from lmsnet.results.summary import summarise_method, summarise_run
 from lmsnet.store.folder import Entry, RunFolder
 from lmsnet.store.inspection import reading
 from lmsnet_node.arrays import Array
-from lmsnet_node.errors import require_choice
+from lmsnet_node.errors import require, require_choice
 from lmsnet_node.settings import Plan
 from lmsnet_node.settling import is_still_falling
 
 MEASURED, SIMULATED, PREDICTED, REPLAYED = "measured", "simulated", "predicted", "replayed"
 MAIN_SOURCE = {"run": MEASURED, "compare": MEASURED, "simulate": SIMULATED, "predict": PREDICTED, "replay": REPLAYED}
+AXES = ("rounds", "bits", "seconds", "samples")
 
 
 @dataclass
@@ -35,10 +37,16 @@ class MethodResult:
     main: str
     persistence: ErrorSums | None
     fit: baselines.BatchFit | None
+    swept: dict[str, Any]  # each swept key's value
 
     @property
     def name(self) -> str:
         return self.entry.name
+
+    @property
+    def own_name(self) -> str:
+        """Without the values of a sweep."""
+        return self.entry.swept[0] if self.entry.swept else self.name
 
     @property
     def plan(self) -> Plan:
@@ -65,10 +73,46 @@ class MethodResult:
     def msd(self) -> Array:
         return self.curve("msd")
 
-    def curve(self, metric: str, node: int | None = None) -> Array:
-        """Of one node, or the mean over all."""
+    @property
+    def bits(self) -> Array:
+        """The payload that all members have sent up to the end of each round."""
+        return self.axis("bits", self.rounds, self.main)
+
+    @property
+    def seconds(self) -> Array:
+        return self.axis("seconds", self.rounds, self.main)
+
+    @property
+    def history(self) -> History | None:
+        """If `[run] history` asked for one."""
+        return self.run.history
+
+    def curve(self, metric: str, node: int | str | None = None) -> Array:
+        """Of one node, by its id or its sensor's name, or else the mean over all. -1 is the last."""
         require_choice("metric", metric, METRICS)
-        return self.run.sums.curve(metric, self.run.counted if node is None else [node])[1]
+        names = self.entry.sensors
+        if isinstance(node, str):
+            require_choice("node", node, names)
+            node = names.index(node)
+        require(node is None or -len(names) <= node < len(names), f"node is {node}; the ids are 0 to {len(names) - 1}")
+        return self.run.sums.curve(metric, self.run.counted if node is None else [node % len(names)])[1]
+
+    def axis(self, against: str, rounds: Array, source: str) -> Array:
+        """These rounds in one of AXES, or NaN. A source that lacks that axis takes the main one's."""
+        if against in ("rounds", "samples"):
+            return rounds if against == "rounds" else (rounds + 1) * self.plan.run.samples_per_round
+        for run in (self.runs[each] for each in (source, self.main) if each != PREDICTED):
+            if against == "bits":
+                return run.sums.bits_until(rounds)
+            if run.seconds is not None:
+                return _interpolated(rounds, self.plotted(self.main, "mse")[0], run.seconds)
+        is_paced = against == "seconds" and self.plan.rate_hz and self.main != REPLAYED
+        return rounds / (self.plan.rate_hz if is_paced and self.plan.rate_hz else np.nan)
+
+    @property
+    def sources(self) -> list[str]:
+        """Those of `runs` that have figures."""
+        return [source for source, run in self.runs.items() if run.sums.windows[run.counted].any()]
 
     @property
     def weights(self) -> Array:
@@ -79,12 +123,19 @@ class MethodResult:
             [lacking if node_result.weights is None else node_result.weights for node_result in node_results]
         )
 
+    @property
+    def has_truth(self) -> bool:
+        plan = self.plan
+        if plan.has_users_signal:  # only its figures can tell
+            return bool(self.run.sums.windows[:, WHOLE, WEIGHTS, METRICS.index("msd")].any())
+        return plan.signal.kind == "identification" if plan.signal else plan.model.has_truth
+
     @cached_property
     def is_still_falling(self) -> bool:
         """Whether its steady rounds are not steady yet, by any run in which nothing is meant to change there."""
         plan = self.plan
         changes = [
-            plan.signal.flip_at if plan.signal else None,
+            *(plan.signal.flips if plan.signal else ()),
             *(at for f in plan.faults for at in (f.round, f.until)),
         ]
         return any(
@@ -118,6 +169,8 @@ class MethodResult:
 class Analysis(Mapping[str, MethodResult]):
     """The results of a run folder's methods, by name."""
 
+    _whole: "Analysis"
+
     def __init__(self, folder: RunFolder, states: Mapping[str, dict[int, str]] | None = None) -> None:
         """`states` tells, per method, which members are running or out of reach just now."""
         self.run_folder, self.folder = folder, folder.path
@@ -139,7 +192,9 @@ class Analysis(Mapping[str, MethodResult]):
                 recording = entry.recording()
                 naive = baselines.persistence(plan, recording) if recording else None
                 references[same_data] = naive, baselines.batch_fit(plan, recording)
-            method = self._methods[entry.name] = MethodResult(entry, runs, main, *references[same_data])
+            method = self._methods[entry.name] = MethodResult(
+                entry, runs, main, *references[same_data], folder.swept_values(entry)
+            )
             for run in runs.values():
                 run.scored = plan.run.score_nodes
                 mark_unstable(plan, run, method.fit)
@@ -165,6 +220,24 @@ class Analysis(Mapping[str, MethodResult]):
         """A RunSummary, as in summary.json."""
         return dict(summarise_run(self))
 
+    @cached_property
+    def by_method(self) -> dict[str, list[MethodResult]]:
+        """Each method's points of a sweep, or else itself."""
+        points: dict[str, list[MethodResult]] = {}
+        for method in self.values():
+            points.setdefault(method.own_name, []).append(method)
+        return points
+
+    def only(self, names: Iterable[str]) -> Self:
+        """With just these methods, or points of a sweep."""
+        chosen = object.__new__(type(self))
+        vars(chosen).update({key: value for key, value in vars(self).items() if key not in ("summary", "by_method")})
+        chosen._methods, chosen._whole = {}, self  # whose files last as long as it does
+        for name in names:
+            require_choice("method", name, dict.fromkeys([*self.by_method, *self]))
+            chosen._methods |= {method.name: method for method in self.by_method.get(name) or [self[name]]}
+        return chosen
+
     @property
     def first(self) -> MethodResult:
         """Stands for all methods in what they share: the data, the signal and the run's settings."""
@@ -173,8 +246,15 @@ class Analysis(Mapping[str, MethodResult]):
     @property
     def main_metric(self) -> str:
         """MSD where the true weights are known, else MSE."""
-        signals = (method.plan.signal for method in self.values())
-        return "msd" if all(signal and signal.kind == "identification" for signal in signals) else "mse"
+        return "msd" if all(method.has_truth for method in self.values()) else "mse"
+
+
+def _interpolated(rounds: Array, known_rounds: Array, seconds: Array) -> Array:
+    """Times are kept for the points of a figure alone. Round 0 is at 0, and the last pace goes on."""
+    if len(seconds) < 2:
+        return np.full(len(rounds), np.nan)
+    end, pace = 2 * known_rounds[-1] - known_rounds[-2], seconds[-1] - seconds[-2]
+    return np.interp(rounds, [min(0, known_rounds[0] - 0.5), *known_rounds, end], [0, *seconds, seconds[-1] + pace])
 
 
 def run_file(entry: Entry, source: str) -> Path:

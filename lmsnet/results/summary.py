@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from lmsnet.results import applications
 from lmsnet.results.baselines import persistence_level
-from lmsnet.results.error_sums import RECALL, STEADY, WHOLE
+from lmsnet.results.error_sums import RECALL, STEADY, WHOLE, payload_bits
 from lmsnet.results.method_run import FAILURES, MethodRun
 from lmsnet.results.summary_types import Beside, Levels, MethodSummary, NodeSummary, RunSummary
 from lmsnet_node.assembly import Assembly
@@ -13,7 +13,8 @@ from lmsnet_node.memory import to_json
 from lmsnet_node.runtime.files import FORMAT
 from lmsnet_node.runtime.tally import STEADY_KEYS
 from lmsnet_node.settings import Plan
-from lmsnet_node.settings.method import LOCKSTEP, is_users
+from lmsnet_node.settings.method import LOCKSTEP
+from lmsnet_node.settings.table import is_users
 
 if TYPE_CHECKING:
     from lmsnet.results.result import Analysis, MethodResult
@@ -23,13 +24,13 @@ def summarise_run(result: "Analysis") -> RunSummary:
     manifest = result.run_folder.manifest
     methods = {name: cast(MethodSummary, method.summary) for name, method in result.items()}
     summary: RunSummary = {"format": FORMAT, "kind": manifest["kind"], "folder": str(result.folder), "methods": methods}
-    if manifest["sweep"]:
-        points = [
-            {"name": name, "method": m.entry.swept[0], "value": m.entry.swept[1]}
-            for name, m in result.items()
-            if m.entry.swept
-        ]
-        summary["sweep"] = {"key": manifest["sweep"], "points": points}
+    if keys := result.run_folder.swept_keys:
+        points = [{"name": name, "method": m.own_name, "values": m.swept} for name, m in result.items()]
+        summary["sweep"] = {"keys": keys, "points": points}
+        if len(keys) == 1:
+            summary["sweep"]["key"] = keys[0]
+            for point, method in zip(points, result.values(), strict=True):
+                point["value"] = method.swept[keys[0]]
     if manifest["kind"] == "replay":
         differences = [method.get("largest_difference") for method in methods.values()]
         summary["largest_difference"] = max((d for d in differences if d is not None), default=None)
@@ -40,6 +41,7 @@ def summarise_method(method: "MethodResult", source: str) -> MethodSummary:
     plan, run = method.plan, method.runs[source]
     sums, is_theory = run.sums, source == "predicted"
     _, _, messages, size = (None if is_theory else round(total) for total in sums.counts.sum(axis=0))
+    bits = None if is_theory else round(payload_bits(*sums.counts.sum(axis=0)[2:]))
     figures = {k: applications.node_figures(plan, run, method.fit, k) for k in run.sound if not is_theory}
     nodes = {k: _node(method, run, k, figures.get(k)) for k in run.node_results}
     fit, levels = method.fit, _levels(method, run, run.counted)
@@ -54,6 +56,7 @@ def summarise_method(method: "MethodResult", source: str) -> MethodSummary:
         "longest_stall_s": round(float(sums.stalls.max()), 4) if source in ("measured", "simulated") else None,
         "messages": messages,
         "bytes": size,
+        "bits": bits,
         "multiplications_per_sample": _multiplications(plan),
         **levels,
         "application": applications.in_units([figures[k] for k in run.counted if k in figures]),

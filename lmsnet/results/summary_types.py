@@ -60,6 +60,7 @@ class MethodSummary(Levels):
     longest_stall_s: float | None
     messages: int | None
     bytes: int | None
+    bits: int | None
     multiplications_per_sample: float | None
     application: dict[str, Any] | None
     batch: dict[str, Any] | None

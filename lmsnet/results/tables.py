@@ -1,6 +1,7 @@
 """A result as rows of text, for the terminal and the report alike."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from lmsnet.results.applications import TITLES
@@ -28,11 +29,12 @@ def count(value: float | None) -> str:
     return ABSENT if value is None else f"{value:,.0f}"
 
 
-def size(value: float | None) -> str:
+def size(value: float | None, unit: str = "B") -> str:
     if value is None:
         return ABSENT
-    factor, unit = next(((f, u) for f, u in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")) if value >= f), (1, "B"))
-    return f"{value / factor:.3g} {unit}"
+    value = float(f"{value:.3g}")
+    factor, prefix = next(((f, p) for f, p in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")) if value >= f), (1, ""))
+    return f"{value / factor:.3g} {prefix}{unit}"
 
 
 def number(value: Any) -> str:
@@ -97,6 +99,7 @@ def methods_table(result: Analysis) -> TextTable:
             columns += [
                 ("messages", ("messages",), count),
                 ("sent", ("bytes",), size),
+                ("payload", ("bits",), partial(size, unit="bit")),
                 ("mult./ sample", ("multiplications_per_sample",), count),
                 ("rounds/s", ("rounds_per_s",), count),
             ]

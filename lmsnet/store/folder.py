@@ -6,7 +6,7 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib import metadata
@@ -25,6 +25,7 @@ from lmsnet_node.errors import BadInput, require, require_range
 from lmsnet_node.plugins import CODE
 from lmsnet_node.runtime.files import FORMAT, write_whole
 from lmsnet_node.settings import Plan
+from lmsnet_node.settings.table import each_of
 from lmsnet_node.sources.recorded import Recorded, sample_files
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class Entry:
     samples: str | None = None  # the folder of its recording
     sensor_notes: list[dict[str, Any]] | None = None
     places: list[list[float]] | None = None
-    swept: tuple[str, Any] | None = None  # the method's own name, and the value
+    swept: tuple[str, Any] | None = None  # the method's own name, and the value or else the list of them
 
     @cached_property
     def plan(self) -> Plan:
@@ -105,25 +106,33 @@ class RunFolder:
         """The command that made it."""
         return self.manifest["kind"]
 
+    @property
+    def swept_keys(self) -> list[str]:
+        return each_of(self.manifest["sweep"])
+
+    def swept_values(self, entry: Entry) -> dict[str, Any]:
+        keys, value = self.swept_keys, entry.swept and entry.swept[1]
+        return dict(zip(keys, value if len(keys) > 1 else [value], strict=False))  # type: ignore[arg-type]
+
     @classmethod
     def create(
         cls,
         out: Path | None,
         kind: str,
         studies: Sequence["Study"],
-        sweep: tuple[str, list[Any]] | None = None,
+        points: Sequence[dict[str, Any]] = ({},),
         hosts: Any = None,
     ) -> "RunFolder":
-        """One study, or one for each value of the sweep."""
+        """One study for each point of the sweep, which has the swept keys' values."""
         first = studies[0]
         path = _claim(out, f"{first.experiment.name}-{kind}")
         entries: list[dict[str, Any]] = []
-        for index, study in enumerate(studies):
+        for index, (study, point) in enumerate(zip(studies, points, strict=True)):
             samples = _write_samples(path, study, index)
             notes = {guard: _sensor_notes(study, guard) for guard in {plan.method.guard for plan in study.plans}}
             for plan in study.plans:
                 own_name = plan.method.title
-                name = f"{own_name} [{sweep[0]}={sweep[1][index]}]" if sweep else own_name
+                name = f"{own_name} [{', '.join(f'{k}={v}' for k, v in point.items())}]" if point else own_name
                 folder = _folder_name(name, [*RESERVED, *(entry["folder"] for entry in entries)])
                 (path / folder).mkdir()
                 write_whole(path / folder / PLAN, json.dumps(plan.to_json()))
@@ -136,7 +145,7 @@ class RunFolder:
                         "samples": samples,
                         "sensor_notes": notes[plan.method.guard],
                         "places": None if study.places is None else study.places.tolist(),
-                        "swept": sweep and (own_name, sweep[1][index]),
+                        "swept": (own_name, _one_or_all(point.values())) if point else None,
                     }
                 )
         write_whole(path / EXPERIMENT, _resolved_toml(first))
@@ -151,13 +160,13 @@ class RunFolder:
             "versions": {"python": platform.python_version()}
             | {n: metadata.version(n) for n in ("lmsnet", "numpy", "pyzmq")},
             "hosts": hosts and asdict(hosts),
-            "sweep": sweep and sweep[0],
+            "sweep": _one_or_all(points[0]) if points[0] else None,
             "data": first.tables.data and asdict(first.tables.data),
             "methods": entries,
         }
         write_whole(path / MANIFEST, json.dumps(manifest, indent=1))
         made = cls(path)
-        if hosts or any(plan.method.users_classes for study in studies for plan in study.plans):
+        if hosts or any(plan.users_classes for study in studies for plan in study.plans):
             seal(path.absolute(), made._instructions())
         return made
 
@@ -175,6 +184,10 @@ class RunFolder:
             path / MANIFEST, json.dumps(self.manifest | {"kind": kind, "hosts": None, "methods": entries}, indent=1)
         )
         return RunFolder(path)
+
+
+def _one_or_all(items: Collection[Any]) -> Any:
+    return next(iter(items)) if len(items) == 1 else list(items)
 
 
 def _claim(out: Path | None, name: str) -> Path:
@@ -212,11 +225,13 @@ def _write_samples(path: Path, study: "Study", index: int) -> str | None:
     (path / name).mkdir(parents=True)
     for node, columns in enumerate(study.recording.columns):
         np.save(sample_files(path / name, node)[0], columns, allow_pickle=False)
+    for node, truth in enumerate(study.recording.truths or ()):
+        np.save(sample_files(path / name, node)[2], truth, allow_pickle=False)
     if any(plan.method.guard for plan in study.plans):
         guarded = study.recording.guarded
         for node, verdicts in enumerate(guarded.verdicts or []):
             np.save(sample_files(path / name, node)[1], verdicts, allow_pickle=False)
-        write_whole(path / name / REFUSED, refusals_csv(guarded, guarded.trained_steps(study.plans[0].run)))
+        write_whole(path / name / REFUSED, refusals_csv(guarded, guarded.trained_steps(study.run)))
     return name
 
 
@@ -224,14 +239,14 @@ def _sensor_notes(study: "Study", guard: bool | None) -> list[dict[str, Any]] | 
     if study.recording is None:
         return None
     recording = study.recording.guarded if guard else study.recording
-    steps = recording.trained_steps(study.plans[0].run)
+    steps = recording.trained_steps(study.run)
     return [notes | {"refused": refusal_notes(recording, k, steps)} for k, notes in enumerate(recording.sensor_notes())]
 
 
 def _copy_code(path: Path, plan: Plan, source_folder: Path) -> None:
-    for source in plugins.source_files(plan.method, source_folder):
+    for name, source in plugins.sources(plan.users_classes, source_folder).items():
         (path / CODE).mkdir(exist_ok=True)
-        shutil.copyfile(source, path / CODE / source.name)
+        (path / CODE / name).write_bytes(source)
 
 
 def _resolved_toml(study: "Study") -> str:
@@ -239,7 +254,7 @@ def _resolved_toml(study: "Study") -> str:
     tables, folder = study.tables, study.experiment.folder
     plan = study.plans[0]
     document: dict[str, Any] = {key: value for key in ("title", "about") if (value := getattr(tables, key))}
-    document["run"] = {key: value for key, value in asdict(plan.run).items() if value is not None}
+    document["run"] = {key: value for key, value in asdict(study.run).items() if value is not None}
     document["network"] = tables.network.given() | {"nodes": len(study.names)}
     if isinstance(tables.network.positions, str):
         document["network"]["positions"] = str(folder / tables.network.positions)

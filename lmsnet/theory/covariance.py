@@ -58,7 +58,10 @@ class Inputs:
         shape, self.repeats, self.start = matrices.input_modes(signal)
         self.lam = np.outer(shape, [signal.number("input_var", k) for k in plan.layout.nodes])  # (modes, nodes)
         # Instability shows as the growth of what noise drives, so there has to be a trace of it.
-        self.v, self.q = np.maximum(matrices.noise_variances(plan), 1e-30 * self.lam.max()), signal.drift_var
+        self.v, self.q = (
+            np.maximum(matrices.noise_variances(plan), 1e-30 * self.lam.max()),
+            signal.number("drift_var", 0),
+        )
         self.kurtosis = 0.0 if signal.complex else 1.0  # circular inputs lack the term lam_k V_k
 
 
@@ -203,7 +206,7 @@ class Incremental(Inputs):
 
     def __init__(self, plan: Plan, conditions: Conditions) -> None:
         super().__init__(plan)
-        self.mu = plan.method.effective_mu * matrices.shares(plan)
+        self.mu = matrices.shares(plan) * plan.method.effective_mu
         self.order = [k for k in plan.layout.nodes if k not in conditions.absent]
         self.r = conditions.link_noise[self.order, np.roll(self.order, 1)] * (len(self.order) > 1)
         self.flops_per_round = 3e5 * len(self.order)  # the time of a small numpy call, in flops

@@ -38,7 +38,8 @@ def combination(plan: Plan, absent: Collection[NodeId] = ()) -> Array:
     """The weights of the whole graph, with each absent neighbour's moved to the node itself."""
     near = adjacency(plan) + np.eye(len(plan.layout.nodes))
     n, v = near.sum(axis=1), np.array([plan.noise_var(k) for k in plan.layout.nodes])
-    weights = RULES[plan.method.weights or ""](near, n, v)
+    rule = plan.method.weights
+    weights = np.array(rule) if isinstance(rule, list) else RULES[rule or ""](near, n, v)
     weights = weights * adjacency(plan, absent)
     return weights + np.diag(1 - weights.sum(axis=1))
 
@@ -74,13 +75,13 @@ def consensus_laplacian(plan: Plan, absent: Collection[NodeId] = ()) -> Array:
     return np.diag(linked.sum(axis=1)) - linked
 
 
-def input_modes(signal: Signal) -> tuple[Array, Array, Array]:
+def input_modes(signal: Signal, node: int = 0) -> tuple[Array, Array, Array]:
     """The distinct eigenvalues of the input at unit variance, how often each occurs, and the mean square of
     the true weights along each."""
-    taps, truth = signal.length, signal.vector("truth", 0)
-    values = np.array(signal.tap_var or [1.0] * taps)
-    if signal.input_ar:
-        values, vectors = np.linalg.eigh(signal.input_ar ** abs(np.arange(taps)[:, None] - np.arange(taps)))
+    taps, truth = signal.length, signal.vector("truth", node)
+    values = signal.vector("tap_var", node)
+    if pole := signal.number("input_ar", node):
+        values, vectors = np.linalg.eigh(pole ** abs(np.arange(taps)[:, None] - np.arange(taps)))
         truth = vectors.T @ truth
     distinct, which, counts = np.unique(values, return_inverse=True, return_counts=True)
     return distinct, counts, np.bincount(which, truth**2) / counts
@@ -90,8 +91,9 @@ def noise_variances(plan: Plan) -> Array:
     """Impulses count at their share."""
     signal = plan.signal
     assert signal
-    usual = np.array([plan.noise_var(k) for k in plan.layout.nodes])
-    return (1 - signal.impulse_rate) * usual + signal.impulse_rate * signal.impulse_var
+    keys = "noise_var", "impulse_rate", "impulse_var"
+    usual, rate, impulse = np.array([[signal.number(key, k) for k in plan.layout.nodes] for key in keys])
+    return (1 - rate) * usual + rate * impulse
 
 
 def largest_input_power(plan: Plan) -> float:
@@ -99,6 +101,11 @@ def largest_input_power(plan: Plan) -> float:
     signal = plan.signal
     if signal is None or signal.kind != "identification":
         return 0.0
-    peak = (1 + abs(signal.input_ar)) / (1 - abs(signal.input_ar))  # of the spectrum, which long lines approach
-    shape = peak if signal.input_ar and signal.length > 256 else input_modes(signal)[0].max()
+    poles = {abs(signal.number("input_ar", k)): k for k in plan.layout.nodes}
+    if not (pole := max(poles)):
+        shape = max(signal.vector("tap_var", k).max() for k in plan.layout.nodes)
+    elif signal.length > 256:
+        shape = (1 + pole) / (1 - pole)  # the peak of the spectrum, which long lines approach
+    else:
+        shape = input_modes(signal, poles[pole])[0].max()
     return float(shape * max(signal.number("input_var", k) for k in plan.layout.nodes))

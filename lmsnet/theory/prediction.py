@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from math import inf
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from lmsnet_node.settings import Fault, Plan
 from lmsnet_node.settings.run import DEFAULT_RATE_HZ
 
 COVERED = ("alone", "atc", "cta", "incremental", "convex", "dlms", "dlms-bridge", "center")
+MAY_DIFFER = ("noise_var", "input_var", "impulse_rate", "impulse_var", "truth")  # from node to node
 CURVE_FLOPS = 3e11  # some ten seconds
 CUT_SHORT = "The curve is too costly to follow to its end, so the steady figures are its limit."
 LARGEST_STATE = 1e7  # modes times the squared size of the state
@@ -67,16 +68,19 @@ def _require_theory(plan: Plan) -> None:
     if signal is None:
         raise NoTheory("the statistics of recorded data are unknown")
     is_tracker = method.filter in ("rls", "cg")
+    has_own_steps = method.filter == "lms" and method.protocol not in (*DLMS, "convex")
+    differing = [key for key in (*signal.by_node, *method.by_node) if key not in MAY_DIFFER + ("mu",) * has_own_steps]
     obstacles = {
         f"the signal is {signal.kind}, not the identification of a known system": signal.kind != "identification",
         "the signal holds a tone": signal.tone is not None,
         "the target flips its sign": signal.flip_at is not None,
         "the nodes have different targets": not signal.has_one_truth,
+        f"the nodes differ in {', '.join(differing)}": differing,
         f"the filter is {method.filter}": method.filter != "lms" and not is_tracker,
         f"{method.filter} has it only when going alone": is_tracker and method.co_operates,
         f"the updates are {method.partial}": method.partial and not (is_tracker and method.partial == "mmax"),
-        f"the weights ({method.weights}) change with the data": not method.rule_class.is_fixed,
-        f"the weights are {method.weights}": method.weights not in (None, *matrices.RULES),
+        f"the weights ({method.rule_name}) change with the data": not method.rule_class.is_fixed,
+        f"the weights are {method.rule_name}": method.rule_name not in (None, "matrix", *matrices.RULES),
         f"the protocol is {method.protocol}": method.protocol not in COVERED,
         "the mix is adaptive": method.protocol == "convex" and method.mix is None,
         "a round takes several samples": plan.run.samples_per_round > 1,
@@ -128,7 +132,7 @@ def stretches_of(plan: Plan) -> Iterator[tuple[int, int, Conditions]]:
 def _by_recursion(plan: Plan) -> Prediction:
     signal = plan.signal
     assert signal
-    modes = signal.length if signal.input_ar else len(set(signal.tap_var or [1.0]))
+    modes = signal.length if signal.input_ar else len(set(signal.vector("tap_var", 0)))
     state = len(plan.layout.nodes) * (3 if plan.method.protocol in DLMS else 1)
     if modes * state**2 > LARGEST_STATE:
         raise NoTheory("this many nodes and input modes are beyond its size limit")
@@ -169,7 +173,7 @@ def _two_nodes(plan: Plan) -> dict[str, Any]:
     signal, v = plan.signal, matrices.noise_variances(plan)
     assert signal
     s = signal.number("input_var", 0)
-    is_plain = not (signal.drift_var or signal.tap_var or signal.input_ar or plan.faults)
+    is_plain = not (signal.drift_var or signal.tap_var or signal.input_ar or plan.faults or plan.method.by_node)
     if not is_plain or s != signal.number("input_var", 1) or not s * v.sum():
         return {}
 
@@ -197,7 +201,7 @@ def _convex(plan: Plan) -> Prediction:
     if later or conditions.absent or np.ptp(v) or np.ptp(r) or len(powers) > 1 or not is_plain:
         raise NoTheory("the convex ring has it only for equal nodes and links, white input and a fixed target")
     levels = closed_forms.convex_ring(
-        len(nodes), signal.length, plan.method.effective_mu, plan.method.mix, max(powers), v[0], r[0]
+        len(nodes), signal.length, plan.method.effective_mu, cast(float, plan.method.mix), max(powers), v[0], r[0]
     )
     return Prediction(is_stable=False) if levels is None else _steady_only(plan, np.outer(levels, np.ones(len(nodes))))
 
@@ -206,17 +210,18 @@ def _tracking(plan: Plan) -> Prediction:
     signal, method = plan.signal, plan.method
     assert signal
     taps, is_white = signal.length, not (signal.tap_var or signal.input_ar)
-    if method.forgetting == 1 or any(fault.is_a(ProcessFault) for fault in plan.faults):
+    forgetting, updated_taps = cast(float, method.forgetting), cast(int, method.updated_taps or taps)
+    if forgetting == 1 or any(fault.is_a(ProcessFault) for fault in plan.faults):
         raise NoTheory(f"{method.filter} has it only with forgetting below 1 and no process faults")
-    if method.partial and (method.updated_taps or 0) < taps and (signal.complex or not is_white):
+    if method.partial and updated_taps < taps and (signal.complex or not is_white):
         raise NoTheory("mmax has it only for real white input")
     power = np.array([signal.number("input_var", k) for k in plan.layout.nodes])
-    trace = power * sum(signal.tap_var or [taps])
-    captured = closed_forms.mmax_capture(taps, method.updated_taps or taps)
+    trace = power * signal.vector("tap_var", 0).sum()
+    captured = closed_forms.mmax_capture(taps, updated_taps)
     emse = closed_forms.tracking_emse(
-        taps, method.forgetting, matrices.noise_variances(plan), signal.drift_var, trace, captured
+        taps, forgetting, matrices.noise_variances(plan), signal.number("drift_var", 0), trace, captured
     )
     prediction = _steady_only(plan, np.array([emse, emse / power if is_white else emse * np.nan]))
-    if taps * (1 - method.forgetting) > 0.5:
+    if taps * (1 - forgetting) > 0.5:
         prediction.notes.append("It assumes taps * (1 - forgetting) well below 1, which does not hold here.")
     return prediction

@@ -19,6 +19,7 @@ GOLDEN = (5**0.5 - 1) / 2
 def has_step_theory(plan: Plan) -> bool:
     return (
         plan.method.filter == "lms"
+        and not plan.method.by_node
         and plan.method.protocol != "convex"
         and matrices.largest_input_power(plan) > 0
         and bool(_at(plan, plan.method.effective_mu))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lmsnet.data.refusals import describe_refusals, refusal_notes
+from lmsnet.experiment.methods import resolve_method
 from lmsnet.experiment.resolver import Resolver, faults_of, paced
 from lmsnet.experiment.tables import Tables
 from lmsnet_node.errors import BadInput, require, require_range
@@ -79,10 +80,13 @@ def set_up(typed: NodeOptions) -> Setup:
             remarks.append("live lines are taken as they come, not by their time; send NA for a step with no reading")
     else:
         model = Model.of(signal := tables.signal or Signal())
-    method = tables.method[0].resolved(model.taps, bool(data), by_hand=True)
+    method = resolve_method(tables.method[0], folder, None, bool(data), by_hand=True)
     layout = _layout(typed, tables, method, of_all, folder)
-    if signal:
-        signal.check_nodes(max(layout.nodes) + 1, exactly=layout.whole)
+    if layout.whole:  # which tells more
+        from lmsnet.experiment.topology import link_matrix
+
+        matrix = link_matrix(tables.network, of_all.names if of_all else list(map(str, layout.nodes)))
+        method = resolve_method(tables.method[0], folder, len(layout.nodes), bool(data), True, matrix)
 
     run = _run(typed, tables, method, recording)
     if recording:
@@ -146,7 +150,7 @@ def _layout(typed: NodeOptions, tables: Tables, method: Method, recording: "Reco
     # Live sensors cannot be counted from files, so a topology alone does not make a graph.
     has_graph = tables.network.given().keys() - ({"topology"} if typed.data == "-" else set())
     if not (has_graph or (typed.experiment and (needs_graph or not listed))):
-        wish = method.protocol if protocol.needs_whole_graph else method.weights
+        wish = method.protocol if protocol.needs_whole_graph else method.rule_name
         require(not needs_graph, f"{wish} needs the whole graph; describe it in a file, and pass --experiment")
         is_needless = not method.co_operates or (method.has_coordinator and member != COORDINATOR)
         require(listed or is_needless, "--peers is missing; list the neighbours' ids, as in --peers 2,4")

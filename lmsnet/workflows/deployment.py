@@ -1,6 +1,5 @@
 """Works out the by-hand command of every member of a permanent deployment, and writes it as a unit."""
 
-import shutil
 from pathlib import Path
 
 import tomli_w
@@ -12,7 +11,7 @@ from lmsnet_deploy.ssh import Ssh
 from lmsnet_deploy.units import unit
 from lmsnet_node.errors import require
 from lmsnet_node.graph import COORDINATOR, NodeId, label
-from lmsnet_node.plugins import source_files
+from lmsnet_node.plugins import sources
 from lmsnet_node.runtime.addresses import EVERYWHERE, Address
 from lmsnet_node.runtime.files import member_folder
 from lmsnet_node.settings import Plan
@@ -43,8 +42,8 @@ def write_units(
         folder = out / f"host-{hosts.host.index(host)}"
         folder.mkdir(parents=True)
         (folder / EXPERIMENT).write_text(tomli_w.dumps(settings), encoding="utf-8")
-        for path in source_files(plan.method, experiment.folder):
-            shutil.copy(path, folder)
+        for name, source in sources(plan.users_classes, experiment.folder).items():
+            (folder / name).write_bytes(source)
         for member in share:
             words = _command(plan, member, addresses)
             text = unit(label(member), host.folder, words, None if member == COORDINATOR else reader)

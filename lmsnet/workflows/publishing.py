@@ -1,27 +1,63 @@
 """The result that users get, and the files that are derived from it: the summary and the report."""
 
 import json
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lmsnet.results.error_sums import METRICS
 from lmsnet.results.result import Analysis
+from lmsnet.results.tables import methods_table
 from lmsnet.store.folder import SUMMARY
-from lmsnet_node.errors import require_choice
 from lmsnet_node.runtime.files import write_whole
 
 if TYPE_CHECKING:
+    import pandas
     from matplotlib.axes import Axes
 
 
 class Result(Analysis):
     """Each method's `MethodResult`, by name."""
 
-    def plot(self, ax: "Axes | None" = None, metric: str | None = None) -> "Axes":
+    # matplotlib and pandas are slow to load.
+
+    def plot(self, ax: "Axes | None" = None, metric: str | None = None, against: str = "rounds") -> "Axes":
         """Draw the learning curves. Calls on one axis overlay theory, simulation and measurement."""
         from lmsnet.report.curves import draw_on
 
-        require_choice("metric", metric or self.main_metric, METRICS)
-        return draw_on(ax, self, metric or self.main_metric)
+        return draw_on(ax, self, metric, against)
+
+    def save_figure(
+        self,
+        path: str | PathLike[str],
+        figure: str = "learning-curves",
+        *,
+        size: str = "column",
+        metric: str | None = None,
+        against: str = "rounds",
+    ) -> None:
+        """Write one of the report's figures for a paper, as PDF, SVG or PNG. `size` is "column" or "page"."""
+        from lmsnet.report.figures import save_figure
+
+        save_figure(self, Path(path), figure, size, metric, against)
+
+    def to_frame(self, table: str = "curves") -> "pandas.DataFrame":
+        """A long table: the methods' "curves", those of the "nodes", or the "summary"."""
+        from lmsnet.results.export import to_frame
+
+        return to_frame(self, table)
+
+    def to_mat(self, path: str | PathLike[str]) -> None:
+        """Write all of those, the weights and any history for MATLAB or Octave."""
+        from lmsnet.results.export import write_mat
+
+        write_mat(self, Path(path))
+
+    def _repr_html_(self) -> str:
+        """A notebook shows the table that the command line prints."""
+        import pandas
+
+        header, rows = methods_table(self)
+        return pandas.DataFrame(rows, columns=header).to_html(index=False)
 
 
 def publish(result: Result, with_report: bool) -> Result:

@@ -15,9 +15,10 @@ from lmsnet.engines.replay.lockstep import LockStepReplay
 from lmsnet.engines.replay.sessions import read_sessions
 from lmsnet.experiment.definition import Experiment
 from lmsnet.experiment.study import Study, resolve
+from lmsnet.experiment.sweep import Sweep
 from lmsnet.results.predicted import predicted_run
 from lmsnet.results.result import PREDICTED, REPLAYED, SIMULATED, run_file
-from lmsnet.store.folder import NOT_OWN, RunFolder
+from lmsnet.store.folder import NOT_OWN, Entry, RunFolder
 from lmsnet.store.inspection import reading
 from lmsnet.workflows.progress import Progress
 from lmsnet.workflows.publishing import Result, publish
@@ -26,10 +27,9 @@ from lmsnet_deploy.folder import CONTROL
 from lmsnet_node import limits
 from lmsnet_node.errors import require, require_choice, require_range
 from lmsnet_node.graph import label
-from lmsnet_node.plugins import CODE
-from lmsnet_node.protocols import PROTOCOLS
+from lmsnet_node.plugins import CODE, require_portable
+from lmsnet_node.settings.method import protocols_that
 
-MOST_SWEEP_VALUES = 200
 THEORY_BESIDE_UP_TO = 128  # nodes; beyond that it takes long enough to be asked for
 
 
@@ -43,11 +43,8 @@ class Task:
     with_report: bool = True
     progress: Progress = field(default_factory=Progress)
 
-    def _studies(self, sweep: tuple[str, list[Any]] | None = None, on_lan: bool = False) -> list[Study]:
-        require_range("the number of values to sweep", len(sweep[1]) if sweep else 1, 1, MOST_SWEEP_VALUES)
-        require(not sweep or len(set(map(str, sweep[1]))) == len(sweep[1]), "the sweep repeats a value; list each once")
-        variants = [self.experiment.set(sweep[0], value) for value in sweep[1]] if sweep else [self.experiment]
-        studies = [resolve(variant, self.arrays, on_lan) for variant in variants]
+    def _studies(self, sweep: Sweep, on_lan: bool = False) -> list[Study]:
+        studies = [resolve(variant, self.arrays, on_lan) for variant in sweep.variants(self.experiment)]
         for remark in dict.fromkeys(remark for study in studies for remark in study.remarks):
             self.progress.say(remark)
         return studies
@@ -57,7 +54,8 @@ class Task:
         from lmsnet.workflows.hosts_file import load_hosts, require_ready
 
         hosts = hosts_file and load_hosts(hosts_file)
-        (study,) = self._studies(on_lan=bool(hosts))
+        (study,) = self._studies(Sweep(), on_lan=bool(hosts))
+        require_portable(name for plan in study.plans for name in plan.users_classes)
         for plan in study.plans if kind == "compare" else ():
             require_bounded_time(plan)
         if hosts:
@@ -75,14 +73,12 @@ class Task:
     def run(self, kind: str = "run", hosts_file: Path | None = None) -> Result:
         return attend(self.prepare_run(kind, hosts_file), self.progress, self.with_report)
 
-    def simulate(
-        self, sweep: tuple[str, list[Any]] | None = None, workers: int | None = None, scheduler: str | None = None
-    ) -> Result:
+    def simulate(self, sweep: Sweep, workers: int | None = None, scheduler: str | None = None) -> Result:
         require_range("workers", workers, 1)
         studies = self._studies(sweep)
         for plan in (plan for study in studies for plan in study.plans):
             require_bounded_time(plan)
-        folder = RunFolder.create(self.out, "simulate", studies, sweep)
+        folder = RunFolder.create(self.out, "simulate", studies, sweep.points)
         problem = _simulate(folder, self.progress, workers, scheduler)
         if self.with_report:
             _predict_beside(folder)
@@ -90,8 +86,8 @@ class Task:
         result.problem = problem
         return publish(result, self.with_report)
 
-    def predict(self, sweep: tuple[str, list[Any]] | None = None, best_step: bool = False) -> Result:
-        folder = RunFolder.create(self.out, "predict", self._studies(sweep), sweep)
+    def predict(self, sweep: Sweep, best_step: bool = False) -> Result:
+        folder = RunFolder.create(self.out, "predict", self._studies(sweep), sweep.points)
         for entry in folder.entries:
             predicted_run(entry.plan, True, best_step).write(run_file(entry, PREDICTED))
         return publish(Result(folder), self.with_report)
@@ -122,11 +118,15 @@ def _simulate(
 ) -> dict[str, str] | None:
     """Returns what ended it early, if anything did."""
     code = folder.path.absolute() / CODE
-    tasks = [(entry.plan, code, entry.recording()) for entry in folder.entries]
+    alike: dict[str, list[Entry]] = {}  # a sweep may leave some methods as they are
+    for entry in folder.entries:
+        alike.setdefault(repr((entry.plan, entry.samples)), []).append(entry)
+    tasks = [(entry.plan, code, entry.recording()) for entry, *_ in alike.values()]
     problem = None
     try:
-        for entry, run in zip(folder.entries, simulate_all(tasks, progress.advance, workers, scheduler), strict=True):
-            run.write(run_file(entry, SIMULATED))
+        for entries, run in zip(alike.values(), simulate_all(tasks, progress.advance, workers, scheduler), strict=True):
+            for entry in entries:
+                run.write(run_file(entry, SIMULATED))
             for node, node_result in run.node_results.items():
                 if node_result.status == "crashed" and not problem:
                     text = f"{entry.name}: {label(node)} crashed in round {node_result.round}:\n{node_result.reason}"
@@ -162,16 +162,17 @@ def replay(
         progress.say(warning)
     for name in names:
         require_choice("method", name, measured)
-    chosen, replayable = [], [name for name, protocol in PROTOCOLS.items() if protocol.is_replayable]
+    chosen = []
     for name in names or measured:
-        protocol, status = measured[name].plan.method.protocol, measured[name].run.status
-        if protocol not in replayable or status in ("not run", "running"):
-            why = f"it is {status}" if protocol in replayable else f"only {', '.join(replayable)} can be replayed"
+        protocol, status = measured[name].plan.method.protocol_class, measured[name].run.status
+        if not protocol.is_replayable or status in ("not run", "running"):
+            others = protocols_that(lambda each: not each.is_replayable)
+            why = f"it is {status}" if protocol.is_replayable else f"no run of {others} can be replayed"
             progress.say(f"{name} is left out: {why}")
         else:
             chosen.append(measured[name])
     require(chosen, f"{source.path} holds no method that can be replayed")
-    classes = sorted({name for method in chosen for name in method.plan.method.users_classes})
+    classes = sorted({name for method in chosen for name in method.plan.users_classes})
     require(
         trust or not classes or source.is_own(),
         f"replaying {source.path} would run {', '.join(classes)}, and {NOT_OWN}. Read its {CODE}/ folder and "

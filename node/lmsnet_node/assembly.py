@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 from lmsnet_node import catalog, plugins
 from lmsnet_node.arrays import Array, Shape
@@ -26,12 +27,17 @@ from lmsnet_node.protocols.base import Protocol
 from lmsnet_node.protocols.learner import Learner
 from lmsnet_node.protocols.neighbourhood import Neighbourhood
 from lmsnet_node.protocols.participant import Participant
+from lmsnet_node.protocols.users import UsersProtocol
 from lmsnet_node.rules.base import Weighting
 from lmsnet_node.rules.users import Rule, UsersRule
-from lmsnet_node.settings import Plan
-from lmsnet_node.settings.method import is_users
+from lmsnet_node.settings import Method, Plan
+from lmsnet_node.settings.method import NUMBER_KEYS
+from lmsnet_node.settings.run import NETWORK
+from lmsnet_node.settings.table import each_of, is_users
 from lmsnet_node.sources.samples import Source
+from lmsnet_node.sources.scenes import SCENES, ScoredAgainstOptimum
 from lmsnet_node.sources.synthetic import Synthetic
+from lmsnet_node.sources.users import UsersScene
 from lmsnet_node.streams import BLOCK, Draws, Seeds, Stream
 
 
@@ -68,20 +74,38 @@ class Assembly:
         return self.synthetic(node)
 
     def synthetic(self, node: NodeId) -> Synthetic:
-        assert self.plan.signal
-        faults = self.plan.faults_of(SensorFault, node)
-        per_round, guard = self.plan.run.samples_per_round, bool(self.plan.method.guard)
-        return Synthetic(self.plan.signal, node, self.seeds, per_round, faults, guard)
+        plan, signal = self.plan, self.plan.signal
+        assert signal
+        scene: Any = ScoredAgainstOptimum if plan.run.score_against == NETWORK else SCENES.get(signal.kind)
+        if plan.has_users_signal:
+            scene = partial(UsersScene, plugins.find_class(signal.kind, self.code))
+        faults, guard = plan.faults_of(SensorFault, node), bool(plan.method.guard)
+        return Synthetic(scene, signal, node, self.seeds, plan.run.samples_per_round, faults, guard)
 
     def participant(self, nodes: Sequence[NodeId]) -> Participant:
         method = self.plan.method
-        protocol = catalog.build(method.protocol_class, method.settings() | {"plan": self.plan})
-        return self._at_work(protocol, self.learner(nodes, is_guarded=method.guard and method.co_operates), nodes)
+        learner = self.learner(nodes, is_guarded=method.guard and method.co_operates)
+        participant = self._at_work(self.protocol(nodes[0]), learner, nodes)
+        # An endless node outlasts its neighbours' mistakes.
+        participant.reception.is_strict = is_users(method.protocol) and self.plan.run.rounds is not None
+        participant.takes_weights = (
+            bool(self.plan.run.history) or self.plan.model.has_truth
+        )  # a blend's change by the row
+        return participant
+
+    def protocol(self, node: NodeId) -> Protocol:
+        plan = self.plan.at(node)
+        method, taps = plan.method, plan.model.taps
+        if not is_users(method.protocol):
+            return catalog.build(method.protocol_class, method.settings() | {"plan": plan, "taps": taps})
+        numbers = {key: value for key, value in method.settings().items() if key in NUMBER_KEYS}
+        offered = numbers | {"mu": method.effective_mu, "taps": taps, "plan": plan} | method.options
+        return UsersProtocol(partial(catalog.build, plugins.load(method.protocol, Protocol, self.code), offered))
 
     def _at_work(self, protocol: Protocol, learner: Learner, nodes: Sequence[NodeId]) -> Participant:
         neighbourhood = Neighbourhood(self.plan, nodes, self.shape(nodes))
         lies = Lies(faults, neighbourhood.at(0).id) if (faults := self.plan.faults_of(Lie, *nodes)) else None
-        rule = self.rule(learner.filter)
+        rule = self.rule(nodes[0], learner.filter)
         return Participant(protocol, learner, rule, neighbourhood, partial(self.channel, nodes), lies)
 
     def channel(self, receivers: Sequence[NodeId], senders: Array) -> Channel | None:
@@ -93,41 +117,49 @@ class Assembly:
         stride, shape = self.plan.steps_per_round, self.shape(receivers)
         return Channel(senders, receivers, faults, self.seeds, stride, shape, kinds) or None
 
-    def rule(self, filter_: Filter) -> Weighting:
-        method = self.plan.method
-        if method.weights and is_users(method.weights):
-            return UsersRule(plugins.instantiate(method.weights, Rule, self.code, method.options), filter_.as_estimate)
-        return catalog.build(method.rule_class, method.settings())
+    def rule(self, node: NodeId, filter_: Filter) -> Weighting:
+        method = self.plan.method.at(node)
+        if is_users(method.weights):
+            rule = catalog.build(plugins.load(method.weights, Rule, self.code), method.options)
+            return UsersRule(rule, filter_.as_estimate)
+        return catalog.build(method.rule_class, method.settings() | {"revision": self.plan.revision})
 
     def learner(self, nodes: Sequence[NodeId], blended: bool = True, is_guarded: bool | None = False) -> Learner:
         method, model = self.plan.method, self.plan.model
-        share = method.protocol_class.step_share(self.plan, nodes[0])
-        filter_ = self.filter(nodes, share)
+        share, draws = (
+            method.protocol_class.step_share(self.plan, nodes[0]),
+            Draws(self.seeds, nodes, self.shape(nodes)),
+        )
+        filter_ = self.filter(draws, share)
         if model.offsets and model.spreads:
             filter_ = Scaled(filter_, model.offsets, model.spreads)
         if method.blend and blended:
-            filter_ = Blend(filter_, self.filter(nodes), model.persistence, self.trusted_rows)
-        gate = self._gate(filter_, self.shape(nodes), share) if is_guarded else None
-        return Learner(filter_, Draws(self.seeds, nodes, self.shape(nodes)), model.taps, model.dtype, gate)
+            filter_ = Blend(filter_, self.filter(draws), model.persistence, self.trusted_rows)
+        gate = self._gate(filter_, nodes, share) if is_guarded else None
+        return Learner(filter_, draws, model.taps, model.dtype, gate)
 
-    def _gate(self, filter_: Filter, shape: Shape, step_share: float) -> LinkGate:
-        method, model = self.plan.method, self.plan.model
-        if method.filter_class.shares_moments:
-            return MomentGate(shape, method.forgetting**step_share)
+    def _gate(self, filter_: Filter, nodes: Sequence[NodeId], step_share: float) -> LinkGate:
+        method, model, shape = self.plan.method, self.plan.model, self.shape(nodes)
+        if method.filter_class.is_scale_free:
+            return MomentGate(shape, max(each_of(method.forgetting)) ** step_share)
         return WeightGate(filter_, shape, model.taps, model.dtype, step_share if method.has_step else 1.0)
 
-    def filter(self, nodes: Sequence[NodeId], share: float = 1.0) -> Filter:
-        """`share` is the part of each step that it takes."""
-        method, model = self.plan.method, self.plan.model
-        if method.filter and is_users(method.filter):
+    def filter(self, draws: Draws, share: float = 1.0) -> Filter:
+        """Of the nodes that have these draws. `share` is the part of each step that it takes."""
+        plan, nodes = self.plan, draws.nodes
+        method, model = plan.method.at(nodes[0]), plan.model
+        if is_users(method.filter):
             offered = {"mu": method.effective_mu * share, "forgetting": method.forgetting, "taps": model.taps}
-            return UsersFilter(plugins.instantiate(method.filter, Filter, self.code, offered | method.options))
-        of_data = {"taps": model.taps, "intercept": model.intercept, "kept_rows": self.trusted_rows}
-        settings = method.settings() | of_data | {"partial": self.selector(nodes)}
-        return catalog.build(method.filter_class, method.filter_class.with_step_share(settings, share))
+            cls = plugins.load(method.filter, Filter, self.code)
+            offered |= {"random": draws} if "random" in catalog.settings_of(cls) else {}
+            return UsersFilter(catalog.build(cls, offered | method.options))
+        cls = method.filter_class
+        settings = catalog.defaults_of(cls) | cls.defaults(plan, nodes[0]) | method.settings()
+        settings |= {"taps": model.taps, "intercept": model.intercept, "kept_rows": self.trusted_rows}
+        settings |= {"partial": self.selector(method, nodes), "samples_per_round": plan.run.samples_per_round}
+        return catalog.build(cls, cls.with_step_share(settings, share))
 
-    def selector(self, nodes: Sequence[NodeId]) -> Selector | None:
-        method = self.plan.method
+    def selector(self, method: Method, nodes: Sequence[NodeId]) -> Selector | None:
         if method.partial is None:
             return None
         draws = Stream.joined([self.seeds.uniform("partial", node) for node in nodes])

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_signature: Any = lru_cache(64)(inspect.signature)  # bounded, since a user's class is loaded afresh each time
+_signature: Any = lru_cache(64)(inspect.signature)  # bounded, since a user's class is loaded afresh after each edit
 
 
 class Catalog(Mapping[str, type[T]]):
@@ -34,6 +34,10 @@ def _imported(package: str, place: str) -> Any:
 
 def settings_of(cls: type) -> Mapping[str, inspect.Parameter]:
     return _signature(cls).parameters
+
+
+def defaults_of(cls: type) -> dict[str, Any]:
+    return {key: each.default for key, each in settings_of(cls).items() if each.default is not each.empty}
 
 
 def takes(cls: type, key: str) -> bool:

@@ -16,6 +16,7 @@ VIRTUAL_HEARTBEATS = 100_000_000  # in one simulation
 MAGNITUDE = 1e60  # of a variance or a step, and its inverse
 NODE_ROUNDS = 100_000_000
 TRIALS = 10_000_000
+HISTORY_NUMBERS = 100_000_000  # kept rounds x nodes x (taps + nodes)
 MESSAGE_BYTES = 16 * 2**20
 FILE_BYTES = 2**29
 RECORDED_VALUES = 250_000_000  # sensors x time steps x columns

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,7 +33,8 @@ def measure(rounds: Sequence[RoundDone], filter_: Filter) -> Metrics:
     if rounds[0].samples.truth is None:
         unknown = np.full(mse.shape, np.nan)
         return Metrics(counts, mse, unknown, unknown)
-    excess = joined - np.concatenate([done.samples.noise for done in rounds])
+    of_rounds: list[Any] = [done.samples for done in rounds]
+    excess = joined - np.concatenate([s.noise if s.scored is None else s.noise[s.scored] for s in of_rounds])
     return Metrics(counts, mse, _mean_by_round(power(excess), counts), _squared_deviations(rounds, filter_))
 
 
@@ -51,6 +52,8 @@ def as_rows(rounds: Sequence[RoundDone], metrics: Iterable[Array]) -> Array:
 
 
 def _squared_deviations(rounds: Sequence[RoundDone], filter_: Filter) -> Array:
+    if rounds[0].weights is not None:
+        return np.array([inner(gap := done.weights - done.samples.truth, gap) for done in rounds])
     if rounds[0].state.ndim > 1:  # one round of many trials already fills the processor's cache
         gaps = (filter_.weights(done.state) - done.samples.truth for done in rounds)
         return np.array([inner(gap, gap) for gap in gaps])

@@ -54,7 +54,7 @@ def test_its_keys_are_checked(setting, words):
     assert words in cli("simulate", save(s8(METHOD)), "--set", setting, status=2).stderr
 
 
-@pytest.mark.parametrize("slip", ['w.astype(object)', "w[None]"])
+@pytest.mark.parametrize("slip", ["w.astype(object)", "w[None]"])
 def test_a_share_that_no_neighbour_could_read_is_an_error(slip):
     path = Path("node/lmsnet_node/protocols/repeated.py")
     path.write_text(path.read_text().replace("Share(w)", f"Share({slip})"))

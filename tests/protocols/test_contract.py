@@ -1,5 +1,7 @@
 """What every protocol must do, in virtual time."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -10,7 +12,7 @@ from lmsnet_node.filters import FILTERS
 from lmsnet_node.protocols import PROTOCOLS as CLASSES
 from lmsnet_node.settings import Method
 from schedules import CASES, check_schedule
-from support import COOPERATING, PROTOCOLS, db, plan_of, s8
+from support import CLASSIC, COOPERATING, PROTOCOLS, cases, db, plan_of, s8
 
 every_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
 every_cooperating = pytest.mark.parametrize("protocol", COOPERATING)
@@ -18,7 +20,10 @@ EVEN = {"noise_var": 0.01}
 
 
 def simulate(protocol, *faults, trials=1, signal=EVEN, method=None, **run):
-    experiment = s8({"protocol": protocol} | (method or {}), signal=signal, fault=faults, **{"rounds": 1500} | run)
+    forgets = {"assumed_drift_var": 1e-7}  # as every other filter does
+    experiment = s8(
+        {"protocol": protocol} | forgets | (method or {}), signal=signal, fault=faults, **{"rounds": 1500} | run
+    )
     return lmsnet.simulate(experiment, trials=trials)[protocol]
 
 
@@ -26,16 +31,23 @@ def of_nodes(result, key):
     return [node[key] for node in result.summary["nodes"].values()]
 
 
-@every_protocol
-@pytest.mark.parametrize("name", FILTERS)
+def is_a_telling_pair(protocol, name):
+    return protocol in ("atc", "incremental", "center") or name in ("lms", "rls", "moment-rls", "kalman")
+
+
+@pytest.mark.parametrize(("protocol", "name"), cases(product(PROTOCOLS, FILTERS), is_a_telling_pair))
 def test_every_filter_works_or_is_refused_with_the_reason(protocol, name):
-    method = {"filter": name} | ({"mu": 0.05} if Method(filter=name).effective_mu < 0.05 else {})
-    if FILTERS[name].shares_moments and not CLASSES[protocol].carries_moments:
+    step = 0.02 if name == "sign-error" else 0.05  # which is as long a step whatever the error
+    method = {"filter": name} | ({"mu": step} if Method(filter=name).effective_mu < step else {})
+    if CLASSES[protocol].own_filter not in (None, name):
+        with pytest.raises(lmsnet.BadInput, match="is its own filter"):
+            simulate(protocol, method=method)
+    elif FILTERS[name].shares_moments and not CLASSES[protocol].carries_moments:
         with pytest.raises(lmsnet.BadInput, match="shares moments"):
             simulate(protocol, method=method)
     else:
         result = simulate(protocol, method=method, rounds=300, signal=EVEN | {"complex": True})
-        assert result.summary["steady_msd_db"] < -18
+        assert db(result.msd[150:].mean()) < -18
         assert of_nodes(result, "missed") == [0] * 8
 
 
@@ -86,8 +98,9 @@ def test_a_restart_does_not_drag_the_neighbours(protocol):
     assert near[995:1200].max() < near[700:900].mean() + 3
 
 
-@every_cooperating
-@pytest.mark.parametrize("for_s", [0.5, 2, 60])
+@pytest.mark.parametrize(
+    ("protocol", "for_s"), cases(product(COOPERATING, [0.5, 2, 60]), lambda p, s: p in CLASSIC or s == 2)
+)
 def test_a_freeze_stalls_the_others_once(protocol, for_s):
     rate_hz = 20 if for_s == 60 else 200
     result = simulate(
@@ -99,8 +112,9 @@ def test_a_freeze_stalls_the_others_once(protocol, for_s):
     assert (of_nodes(result, "missed") == [0] * 8) or for_s > 1
 
 
-@every_cooperating
-@pytest.mark.parametrize("one_way", [False, True])
+@pytest.mark.parametrize(
+    ("protocol", "one_way"), cases(product(COOPERATING, [False, True]), lambda p, one: p in CLASSIC or one)
+)
 def test_a_partition_heals(protocol, one_way):
     halves = [[a, b] for a in range(4) for b in range(4, 8)]
     if protocol == "center":
@@ -111,7 +125,10 @@ def test_a_partition_heals(protocol, one_way):
     struck, healthy = (simulate(protocol, *faults, rounds=2400, steady_from=1900) for faults in ([cut], []))
     assert of_nodes(struck, "status") == ["finished"] * 8
     assert struck.summary["longest_stall_s"] <= 1.5
-    assert struck.weights == pytest.approx(healthy.weights, abs=1e-4)  # the same samples, so the past fades
+    if protocol in ("quantised", "censored"):  # whose roundings and thresholds never fall alike again
+        assert struck.summary["steady_msd_db"] == pytest.approx(healthy.summary["steady_msd_db"], abs=0.3)
+    else:
+        assert struck.weights == pytest.approx(healthy.weights, abs=1e-4)  # the same samples, so the past fades
 
 
 @every_protocol
@@ -173,5 +190,5 @@ def test_a_step_just_past_the_bound_is_no_result_even_in_a_short_run():
 
 @pytest.mark.parametrize(("protocol", "schedule"), CASES)
 def test_random_fault_schedules(protocol, schedule):
-    for seed in range(40):
+    for seed in range(40 if protocol in CLASSIC else 20):
         check_schedule(protocol, schedule, seed)

@@ -11,6 +11,7 @@ from lmsnet.engines.events import VirtualNetwork
 from lmsnet.engines.meter import Meter
 from lmsnet.experiment.study import resolve
 from lmsnet_coordinator.assembly import NetworkAssembly
+from newer_methods import EXACT, LMS
 from oracles import local, network
 from support import PROTOCOLS, S8_EDGES, S8_NOISE, exact_samples, plan_of, s8, s8_adjacency
 
@@ -39,12 +40,12 @@ class Lossy(NetworkAssembly):
         return EverySeventh(receivers, senders)
 
 
-@pytest.mark.parametrize(
-    ("protocol", "expected"),
-    [("atc", 0.173902065173), ("cta", 0.170685011816), ("dlms-bridge", 0.173849009660), ("dlms", 0.173772998474)],
-)
-def test_exact_vectors_with_loss(protocol, expected):
-    method = {"protocol": protocol, "filter": "lms", "mu": 0.05, "penalty": 2}
+WITH_LOSS = {"atc": 0.173902065173, "cta": 0.170685011816, "dlms-bridge": 0.173849009660, "dlms": 0.173772998474}
+
+
+@pytest.mark.parametrize("name", [*WITH_LOSS, *EXACT])
+def test_exact_vectors_with_loss(name):
+    method, _, expected = EXACT.get(name) or (LMS | {"protocol": name, "penalty": 2}, None, WITH_LOSS[name])
     experiment = lmsnet.Experiment(network={"edges": S8_EDGES}, data={"standardize": False}, method=[method])
     study = resolve(experiment, exact_samples())
     sources = {k: study.recording.source(k) for k in range(8)}
@@ -52,7 +53,7 @@ def test_exact_vectors_with_loss(protocol, expected):
     engine = ArrayEngine(Lossy(study.plans[-1]), list(sources.values()), grouped=True)
     engine.run(Meter(study.plans[-1], 1, lambda share: None))
     seat = next(seat for seat in engine.seats if 3 in seat.nodes)
-    assert seat.participant.learner.weights[seat.nodes.index(3), 0] == pytest.approx(expected, abs=1e-10)
+    assert seat.participant.learner.weights.reshape(-1, 4)[seat.nodes.index(3), 0] == pytest.approx(expected, abs=1e-10)
 
 
 def samples_of(plan):

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import lmsnet
+import newer_methods
 from oracles import local
 from recordings import real_task
 from support import (
@@ -39,7 +40,7 @@ EXACT = {
     "free": ({"protocol": "dlms", "penalty": 2}, 3, 0.174537556851),
     "adaptive": ({"weights": "adaptive"}, 3, 0.167024875175),
     "distance": ({"weights": "adaptive-distance"}, 3, 0.159870381956),
-}
+} | {name: (method, 3, value) for name, (method, value, _) in newer_methods.EXACT.items()}
 
 
 def test_exact_vectors_from_csv_files():
@@ -52,7 +53,8 @@ def test_exact_vectors_from_csv_files():
         "intercept": False,
         "standardize": False,
     }
-    methods = [method | {"name": name, "filter": "lms", "mu": 0.05} for name, (method, _, _) in EXACT.items()]
+    lms = {name: {} if name in newer_methods.EXACT else newer_methods.LMS for name in EXACT}
+    methods = [method | {"name": name} | lms[name] for name, (method, _, _) in EXACT.items()]
     done = cli(
         "run", save(lmsnet.Experiment(network={"edges": S8_EDGES}, data=data, method=methods)), "--json", "--no-report"
     )
@@ -76,7 +78,7 @@ def test_exact_vectors_of_the_convex_ring():
     "experiment",
     [
         s8(
-            *({"protocol": p} for p in PROTOCOLS),
+            *({"protocol": p} for p in PROTOCOLS if p != "kalman"),  # which refuses noise
             signal={"drift_var": 1e-6},
             rounds=200,
             fault=[{"kind": "loss", "rate": 0.1}, {"kind": "noise", "var": 1e-4}],
@@ -103,6 +105,7 @@ def test_run_equals_one_simulated_trial(experiment):
             "rounds",
             "messages",
             "bytes",
+            "bits",
             "mse_db",
             "steady_emse_db",
             "steady_msd_db",

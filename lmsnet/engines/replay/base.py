@@ -37,7 +37,7 @@ class Replay:
         results = {k: result.with_weights(self._weights.get(k)) for k, result in measured.node_results.items()}
         require(not any(session.saved for session in self._sessions), INCOMPLETE)
         extras = {"largest_difference": max(self._differences, default=None)}
-        return MethodRun(self._meter.sums, results, measured.faults, extras=extras)
+        return MethodRun(self._meter.sums, results, measured.faults, extras=extras, history=self._meter.history)
 
     def _play_all(self) -> None:
         raise NotImplementedError

@@ -18,6 +18,14 @@ FILTERS = Catalog[Filter](
         "rls": "rls:RLS",
         "cg": "cg:CG",
         "moment-rls": "moment_rls:MomentRLS",
+        "apa": "affine_projection:APA",
+        "sign-error": "sign_error:SignError",
+        "leaky": "leaky:Leaky",
+        "zero-attracting": "zero_attracting:ZeroAttracting",
+        "ipnlms": "proportionate:IPNLMS",
+        "correntropy": "correntropy:Correntropy",
+        "variable-step": "variable_step:VariableStep",
+        "kalman": "kalman:Kalman",
     },
 )
 

@@ -10,7 +10,7 @@ from lmsnet_node.filters.partial import Selector
 from lmsnet_node.memory import Checkpointed
 
 if TYPE_CHECKING:
-    from lmsnet_node.settings import Method
+    from lmsnet_node.settings import Method, Plan
 
 
 def require_forgetting(forgetting: float) -> None:
@@ -80,7 +80,7 @@ class Filter(Checkpointed):
 
     @classmethod
     def check(cls, method: "Method", taps: int) -> None:
-        """Raise BadInput if a method's settings do not suit this filter, beyond what the constructor checks."""
+        """Raise BadInput if one node's settings do not suit this filter, beyond what the constructor checks."""
 
     @classmethod
     def remarks(cls, method: "Method", taps: int) -> list[str]:
@@ -88,8 +88,13 @@ class Filter(Checkpointed):
         return []
 
     @classmethod
+    def defaults(cls, plan: "Plan", node: int) -> dict[str, Any]:
+        """Those that the plan knows better than the constructor."""
+        return {}
+
+    @classmethod
     def with_step_share(cls, settings: dict[str, Any], share: float) -> dict[str, Any]:
-        """The settings of a node that takes only this part of each step, as on a ring."""
+        """The settings, defaults and all, of a node that takes only this part of each step, as on a ring."""
         return settings | {"mu": settings["mu"] * share} if settings.get("mu") else settings
 
 

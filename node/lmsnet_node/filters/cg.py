@@ -1,6 +1,6 @@
 """Xie and Bose's online conjugate gradient filter."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from lmsnet_node.filters.partial import Selector
 if TYPE_CHECKING:
     from lmsnet_node.settings import Method
 
-TINY = 1e-200
+TINY, ETA = 1e-200, 0.6
 
 
 class CG(TapFilter, MatrixFilter):
@@ -24,7 +24,7 @@ class CG(TapFilter, MatrixFilter):
     """
 
     def __init__(
-        self, forgetting: float = 0.99, eta: float = 0.6, delta: float = 0.01, partial: Selector | None = None
+        self, forgetting: float = 0.99, eta: float = ETA, delta: float = 0.01, partial: Selector | None = None
     ) -> None:
         super().__init__(partial)
         require_forgetting(forgetting)
@@ -35,9 +35,10 @@ class CG(TapFilter, MatrixFilter):
     @classmethod
     def check(cls, method: "Method", taps: int) -> None:
         super().check(method, taps)
+        eta, forgetting = cast(float, method.eta or ETA), cast(float, method.forgetting)
         require(
-            method.forgetting - 0.5 <= method.eta <= method.forgetting,
-            f"eta is {method.eta}; cg needs it between forgetting - 0.5 and forgetting ({method.forgetting})",
+            forgetting - 0.5 <= eta <= forgetting,
+            f"eta is {eta}; cg needs it between forgetting - 0.5 and forgetting ({forgetting})",
         )
 
     def start(self, shape: Shape, taps: int, dtype: type) -> Array:

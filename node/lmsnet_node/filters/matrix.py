@@ -1,6 +1,6 @@
 """What the filters that keep a taps-by-taps matrix have in common."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from lmsnet_node import limits
 from lmsnet_node.errors import require
@@ -39,4 +39,4 @@ def _mmax_strain(method: "Method", taps: int) -> float:
     """The quantity that decides whether MMax RLS and CG stay stable."""
     if method.partial != "mmax" or not method.updated_taps or method.updated_taps == taps:
         return 0.0
-    return (1 - method.forgetting) * taps / method.updated_taps
+    return (1 - cast(float, method.forgetting)) * taps / cast(int, method.updated_taps)

@@ -17,6 +17,14 @@ PROTOCOLS = Catalog[Protocol](
         "dlms": "dlms:BridgeFree",
         "dlms-bridge": "dlms:Bridged",
         "center": "center:CenterSensor",
+        "exact-diffusion": "exact_diffusion:ExactDiffusion",
+        "gradient-tracking": "gradient_tracking:GradientTracking",
+        "multitask": "multitask:Multitask",
+        "quantised": "quantised:Quantised",
+        "partial-diffusion": "partial_diffusion:PartialDiffusion",
+        "censored": "censored:Censored",
+        "clipped": "clipped:Clipped",
+        "kalman": "kalman:DiffusionKalman",
     },
 )
 DEFAULT, BASELINE, COORDINATED = "atc", "alone", "center"

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
 Round = Generator[Share, Heard, Array]
 
+# What a plan records of a user's protocol.
+TRAITS = ("most_exchanges", "default_rule", "observes_its_step", "carries_moments", "needs_lockstep", "kept_vectors")
+
 
 class Reach(Enum):
     """Whom a node has links to."""
@@ -41,6 +44,10 @@ class Protocol:
     needs_whole_graph = False  # and one that stays as it is
     needs_lockstep: str | None = "it is written for messages of one and the same round"  # why; None allows `async`
     is_replayable = True  # nothing but the messages that it hears depends on timing
+    own_filter: str | None = None  # the only one that it works with
+    seeks_network_optimum = False  # even where the nodes' own optima differ
+    may_stay_silent = False  # in some trials and not in others
+    kept_vectors = 0  # for each link, if they are so many that the simulator must allow for them
 
     def start(self, node: NodeView) -> None:
         """Set up whatever is tied to the neighbours' past. It is called again whenever the node rejoins."""

@@ -30,13 +30,6 @@ if TYPE_CHECKING:
 MOST_FORMS = 4096
 
 
-class Moment(Struct, gc=False):
-    """What a history keeps of a round."""
-
-    weights: Array  # (..., taps)
-    combination: Array | None  # (links, ...): what the last exchange gave each neighbour, if a rule decides that
-
-
 class RoundDone(Struct, gc=False):
     """One completed round. For a group, the three counts have an entry per node."""
 
@@ -49,7 +42,9 @@ class RoundDone(Struct, gc=False):
     samples: Samples
     errors: Array
     state: Array
-    moment: Moment | None = None
+    # Only if the participant `takes_weights`:
+    weights: Any = None  # (..., taps)
+    combination: Array | None = None  # (links, ...): what the last exchange gave each neighbour, if a rule decides that
 
 
 class Participant(Checkpointed):
@@ -70,7 +65,7 @@ class Participant(Checkpointed):
     )
 
     _samples: Samples
-    history_every = 0  # rounds
+    takes_weights = False  # in each round, and not only the state from which they can mostly be worked out later
 
     def __init__(
         self,
@@ -118,25 +113,23 @@ class Participant(Checkpointed):
     def end(self, time_s: float = 0.0, wait_s: float = 0.0) -> RoundDone:
         node, sent, state, missed = self.node, self.dispatch, self.learner.state, self.reception.missed
         assert node.errors is not None
-        moment = self._moment(node.round, self._heard) if self.history_every else None
-        return RoundDone(
-            node.round, time_s, wait_s, missed, sent.messages, sent.bytes, self._samples, node.errors, state, moment
+        done = RoundDone(
+            node.round, time_s, wait_s, missed, sent.messages, sent.bytes, self._samples, node.errors, state
         )
+        return self._with_weights(done, self._heard) if self.takes_weights else done
 
     def recall(self, round_: int, samples: Samples, time_s: float = 0.0) -> RoundDone:
         """A round with frozen weights and no messages."""
-        learner, moment = self.learner, self._moment(round_, None) if self.history_every else None
-        return RoundDone(round_, time_s, 0.0, 0, 0, 0, samples, learner.score(samples), learner.state, moment)
+        done = RoundDone(round_, time_s, 0.0, 0, 0, 0, samples, self.learner.score(samples), self.learner.state)
+        return self._with_weights(done, None) if self.takes_weights else done
 
-    def _moment(self, round_: int, heard: Heard | None) -> Moment | None:
-        if round_ % self.history_every:
-            return None
-        if not (self.protocol.default_rule and self.protocol.reach is Reach.GRAPH):
-            return Moment(self.learner.weights, None)
-        given = np.zeros((len(self.peers), *self.node.w.shape[:-1]))
-        if heard is not None:
-            given += (heard.weights * (1 if heard.factor is None else heard.factor)).mean(axis=-1).real
-        return Moment(self.learner.weights, given)
+    def _with_weights(self, done: RoundDone, heard: Heard | None) -> RoundDone:
+        done.weights = self.learner.weights
+        if self.protocol.default_rule and self.protocol.reach is Reach.GRAPH:
+            done.combination = np.zeros((len(self.peers), *self.node.w.shape[:-1]))
+            if heard is not None:
+                done.combination += (heard.weights * (1 if heard.factor is None else heard.factor)).mean(axis=-1).real
+        return done
 
     def _go_on(self, heard: Heard | None) -> None:
         self._heard = heard

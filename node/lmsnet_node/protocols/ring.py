@@ -50,7 +50,7 @@ class Convex(Protocol):
     reach, most_exchanges, default_rule, is_replayable = Reach.RING, 1, None, False
     needs_lockstep = ONE_TOKEN
 
-    def __init__(self, mix: float | None, mix_gain: float) -> None:
+    def __init__(self, mix: float | None = None, mix_gain: float = 100.0) -> None:
         self.mix, self.mix_gain = mix, mix_gain
 
     def round(self, node: NodeView) -> Round:

@@ -70,6 +70,16 @@ class Hastings(Fixed):
         return hastings(links.own, links.others)
 
 
+class Matrix(Fixed):
+    """weights[k][l], as given."""
+
+    def __init__(self, weights: list[list[float]]) -> None:
+        self._rows = weights
+
+    def weights(self, links: Links) -> Any:
+        return np.vectorize(lambda k, other: self._rows[k][other], [float])(links.id, links.neighbours)
+
+
 class Uniform(Fixed):
     """Equal shares. Its subclasses give shares in proportion to a score."""
 

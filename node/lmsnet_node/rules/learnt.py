@@ -12,7 +12,7 @@ from lmsnet_node.rules.base import Weighting, sides_of
 from lmsnet_node.rules.fixed import hastings
 from lmsnet_node.sources.samples import Samples
 
-FLOOR = 1e-12
+FLOOR = FLAT_BELOW = 1e-12
 
 
 class Flatness(Checkpointed):
@@ -32,13 +32,38 @@ class Flatness(Checkpointed):
         return self.still >= self.SAMPLES
 
 
+class Bias(Checkpointed):
+    """Finds that a node is held away from its own optimum: its gradient then points steadily one way."""
+
+    GAIN, ROUNDS_TO_JUDGE = 0.02, 50
+    counters = ("rounds",)
+
+    def __init__(self) -> None:
+        self.rounds = 0
+        self.mean: Any = np.zeros(())
+        self.power: Any = np.zeros(())
+        self.is_found: Any = np.zeros(())
+
+    def update(self, samples: Samples, errors: Array) -> None:
+        if not len(errors):
+            return
+        gradient, self.rounds = (errors[..., None] * samples.u.conj()).sum(axis=0), self.rounds + 1
+        self.mean = self.mean + self.GAIN * (gradient - self.mean)
+        self.power = self.power + self.GAIN * (power(gradient) - self.power)
+        if self.rounds > self.ROUNDS_TO_JUDGE:
+            # By chance alone this is a chi-square over its degrees of freedom, and beyond the limit once in a thousand.
+            steadiness = (power(self.mean) / (self.power + 1e-300)).mean(axis=-1) * 2 / self.GAIN
+            tail = 7 / gradient.shape[-1]
+            self.is_found = steadiness > np.where(self.is_found, 1, 1 + 2 * tail**0.5 + 2 * tail)
+
+
 class AdaptiveHastings(Weighting):
     """Hastings weights from each node's smoothed squared error. A flat node poses as its worst neighbour."""
 
     needs_step = True
     counters = ("updates",)
 
-    def __init__(self, flat_below: float) -> None:
+    def __init__(self, flat_below: float = FLAT_BELOW) -> None:
         self.flatness = Flatness(flat_below)
         self.updates = 0
         self.error_power: Any = np.zeros(())
@@ -61,18 +86,24 @@ class AdaptiveHastings(Weighting):
 
 
 class AdaptiveDistance(Weighting):
-    """Weights by the inverse of the smoothed |psi_l - old w|^2. A flat node counts as the farthest."""
+    """Weights by the inverse of the smoothed |psi_l - old w|^2. A flat node counts as the farthest.
+
+    Neighbours with other optima look near for as long as they hold the node near them. So a node that finds a bias
+    withdraws, and gives them nothing until it is gone. By then the distances tell them apart.
+    """
 
     needs_step = needs_weights = True
 
-    def __init__(self, flat_below: float) -> None:
-        self.flatness = Flatness(flat_below)
+    def __init__(self, revision: int, flat_below: float = FLAT_BELOW) -> None:
+        self.flatness, self.bias, self._withdraws = Flatness(flat_below), Bias(), revision > 2
 
     def restart(self) -> None:
         self._distances: Any = -1.0  # the node's own, then each link's; negative until one has been heard
 
     def observe(self, before: Array, samples: Samples, errors: Array) -> Any:
         self.before = before
+        if self._withdraws:
+            self.bias.update(samples, errors)
         return np.broadcast_to(self.flatness.update(samples), before.shape[:-1]).astype(float)
 
     def weigh(self, heard: Heard) -> Array:
@@ -89,4 +120,4 @@ class AdaptiveDistance(Weighting):
         )
         farthest = (is_there * self._distances).max(axis=0)
         scores = is_there / (np.where(is_flat, farthest, self._distances) + FLOOR)
-        return scores[1:] / scores.sum(0)
+        return scores[1:] * np.logical_not(self.bias.is_found)[..., None] / scores.sum(0)

@@ -71,7 +71,12 @@ class UsersRule(Weighting):
             )
         by_link = np.zeros((len(ids), *heard.own.shape[:-1], 1))
         for at, k in enumerate(ids):
-            by_link[at, ..., 0] = weights.get(k, 0.0) if k in voices else 0.0
+            if np.shape(weight := weights.get(k, 0.0) if k in voices else 0.0) not in ((), by_link.shape[1:-1]):
+                raise TypeError(
+                    f"{type(self._rule).__name__}.weights gives a weight of the shape {np.shape(weight)}; it must be "
+                    "one number for each trial. For a weight per tap, write a protocol and call heard.mix(factor)"
+                )
+            by_link[at, ..., 0] = weight
         return by_link
 
     def _voice(self, state: Array, facts: Facts, side: Any) -> Voice:

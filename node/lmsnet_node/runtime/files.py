@@ -12,7 +12,7 @@ from lmsnet_node.graph import COORDINATOR, NodeId
 
 FORMAT = 1  # of run folders, summaries and models
 ROUNDS, EVENTS, MODEL, STDERR = "rounds.csv", "events.jsonl", "model.json", "stderr.log"
-MAIL, WAITS = "mail.jsonl", "waits.jsonl"
+MAIL, WAITS, HISTORY = "mail.jsonl", "waits.jsonl", "history.jsonl"
 DIGEST = "rounds.digest.csv"  # stands for the rounds that a log limit has removed
 COLUMNS = ("round", "time_s", "wait_s", "missed", "messages", "bytes", "samples", "mse", "emse", "msd")
 ENDINGS = ("finished", "stopped", "diverged", "crashed", "refused")

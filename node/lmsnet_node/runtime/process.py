@@ -53,6 +53,8 @@ def run_node(
 ) -> Ending:
     """Adds a boot to `folder`. Raises BadInput if the member cannot start, and OSError if it cannot write."""
     plan = assembly.plan
+    if plan.users_classes:
+        np.random.seed()  # or all that were forked from one launcher would draw the same
     warnings: list[str] = []
     saved = files.last_model(folder, warnings.append) if resume else None
     if resume and not saved:

@@ -29,6 +29,8 @@ class Recorder:
         limit = plan.run.log_limit_mb and plan.run.log_limit_mb * 1e6
         # Shares of the limit. Only a node that runs free logs its mail, and only one that does not ever waits.
         shares = {"events": 0.1, "mail": 0.4} if plan.method.runs_free else {"events": 0.08, "waits": 0.02}
+        shares |= {"history": 0.2} if plan.run.history else {}
+        self._history_every = plan.run.history
         self._limits = {name: limit and share * limit for name, share in shares.items()}
         header, share = ",".join(files.COLUMNS) + "\n", 0.95 - sum(shares.values())
         self._rounds = files.Log(boot_folder / files.ROUNDS, header, limit and share * limit)
@@ -62,6 +64,9 @@ class Recorder:
         self._rounds.append(_as_csv(rows), before_moving=self._write_digest)
         if self._tally:
             self._tally.add(rows)
+        if every := self._history_every:
+            kept = (done for done in rounds if done.weights is not None and not done.round % every)
+            self._log("history").append("".join(map(_as_history, kept)))
         return rows
 
     def _write_digest(self) -> None:
@@ -85,6 +90,11 @@ class Recorder:
     def close(self) -> None:
         for log in (self._rounds, *self._logs.values()):
             log.close()
+
+
+def _as_history(done: RoundDone) -> str:
+    given = None if done.combination is None else to_json(done.combination)
+    return json.dumps({"round": done.round, "weights": to_json(done.weights), "combination": given}) + "\n"
 
 
 def _as_csv(rows: Array) -> str:

@@ -5,7 +5,9 @@ from functools import cached_property
 from typing import Any
 from zlib import crc32
 
+from lmsnet_node import limits
 from lmsnet_node.catalog import settings_of
+from lmsnet_node.errors import require
 from lmsnet_node.faults.kinds import Kind, Loss
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.protocols.base import Reach
@@ -13,11 +15,13 @@ from lmsnet_node.settings.fault import Fault
 from lmsnet_node.settings.method import LOCKSTEP, Method, further_keys
 from lmsnet_node.settings.run import DEFAULT_RATE_HZ, Run
 from lmsnet_node.settings.signal import Signal
+from lmsnet_node.settings.table import is_users
 
 LIVE_SAMPLES_PER_ROUND = 64
 # A stored plan keeps the rules that it ran under, so that its folder replays and reports as it did. In revision 1,
 # silence wore a model down to nothing, the blend trusted an empty model, and steady figures were never withheld.
-REVISION = 2
+# Until revision 3, a node under adaptive-distance weights never withdrew.
+REVISION = 3
 SAVES_PER_S = 25  # of all nodes together, since each holds up its neighbours
 
 
@@ -51,6 +55,14 @@ class Layout:
     def largest_degree(self) -> int:
         return max(map(len, self.graph.values()))
 
+    def require_one_each(self, key: str, entries: int) -> None:
+        """A list by id may go on beyond the ids that a node started by hand knows of."""
+        count = max(self.nodes) + 1
+        require(
+            entries == count or (entries > count and not self.whole),
+            f"{key} has {entries} entries for the nodes 0 to {count - 1}; give one for each",
+        )
+
 
 @dataclass(frozen=True)
 class Model:
@@ -67,6 +79,7 @@ class Model:
     live: bool = False
     offsets: list[float] | None = None  # of the common scaling: each input's, then the target's
     spreads: list[float] | None = None
+    has_truth: bool = False  # of a recording
 
     @property
     def taps(self) -> int:
@@ -95,6 +108,18 @@ class Plan:
     @property
     def reach(self) -> Reach:
         return self.method.protocol_class.reach
+
+    @property
+    def users_classes(self) -> list[str]:
+        return [name for name in (*self.method.users_classes, self.signal and self.signal.kind) if is_users(name)]
+
+    @property
+    def has_users_signal(self) -> bool:
+        return self.signal is not None and is_users(self.signal.kind)
+
+    def at(self, node: NodeId) -> "Plan":
+        """With this node's own numbers in its method."""
+        return replace(self, method=self.method.at(node)) if self.method.by_node else self
 
     @property
     def is_recorded(self) -> bool:
@@ -143,8 +168,10 @@ class Plan:
     @property
     def largest_message_bytes(self) -> int:
         """An upper bound on one message."""
+        if is_users(self.method.protocol):
+            return limits.MESSAGE_BYTES
         width = self.model.taps + 2
-        state = width**2 + 2 if self.method.filter_class.shares_moments else 2 * width
+        state = width**2 + 2 if self.method.filter_class.shares_moments else 3 * width
         samples = self.most_samples * width if self.method.has_coordinator else 0
         gossip = 3 * (len(self.layout.nodes) + 2 * len(self.layout.edges))
         return 8192 + 16 * max(state, samples) + 8 * gossip
@@ -174,6 +201,8 @@ class Plan:
         settings |= {
             key: method.options.get(key) for key in settings_of(method.protocol_class) if key in further_keys()
         }
+        if is_users(method.protocol):
+            settings["options"] = dict(sorted(method.options.items()))
         return {key: _brief(str(value)) for key, value in settings.items()}
 
     @property

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 from lmsnet_node import limits
-from lmsnet_node.errors import require, require_positive, require_range
+from lmsnet_node.errors import require, require_choice, require_positive, require_range
 from lmsnet_node.settings.table import Table
 
 DEFAULT_ROUNDS = 4000
 DEFAULT_RATE_HZ = 200.0
 TIMEOUT_S, LAN_TIMEOUT_S = 1.0, 3.0
+OWN, NETWORK = "own", "network"
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Run(Table):
     start_timeout_s: float = 30.0
     log_limit_mb: float | None = None
     score_nodes: list[int] | None = None
+    score_against: str | None = None
+    history: int | None = None  # keeps every such round
 
     def __post_init__(self) -> None:
         require_range("rounds", self.rounds, 1, limits.ROUNDS)
@@ -44,6 +47,8 @@ class Run(Table):
         require_positive("start_timeout_s", self.start_timeout_s)
         require_range("start_timeout_s", self.start_timeout_s, 0, limits.SECONDS)
         require_positive("log_limit_mb", self.log_limit_mb)
+        require_choice("score_against", self.score_against or OWN, (OWN, NETWORK))
+        require_range("history", self.history, 0)
         require(self.score_nodes != [], "score_nodes is empty; list some ids, or remove the key to score all nodes")
 
     @property

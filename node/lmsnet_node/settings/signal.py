@@ -1,15 +1,17 @@
 """The [signal] table: synthetic data."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
+from math import inf
+from typing import Any
 
 import numpy as np
 
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import require, require_choice, require_moderate, require_positive, require_range
-from lmsnet_node.settings.table import Table
+from lmsnet_node.settings.table import PerNode, Table, each_of, is_users
 
-PerNode = float | list[float]
 VectorPerNode = list[float] | list[list[float]]
 
 COMMON_KEYS = {"kind", "taps", "noise_var", "impulse_rate", "impulse_var"}
@@ -22,8 +24,15 @@ KEYS_BY_KIND = {
     "prediction": {"channel", "ar", "input_var", "shared_source"},
     "beamforming": {"angles_deg", "powers", "phase_deg"},
 }
-NUMBER_KEYS = ("noise_var", "input_var", "phase_deg")
-VECTOR_KEYS = ("truth", "channel")
+USERS_KEYS = {"kind", "taps", "noise_var", "complex", "options"}
+NUMBER_KEYS = (
+    *("noise_var", "input_var", "phase_deg", "input_ar", "drift_var"),
+    *("flip_at", "impulse_rate", "impulse_var", "tone", "delay"),
+)
+VECTOR_KEYS = ("truth", "channel", "tap_var")
+RANGES = {"impulse_rate": (0, 1), "input_ar": (-0.999, 0.999), "tone": (0, 0.5)} | dict.fromkeys(
+    ("noise_var", "input_var", "tap_var", "powers", "drift_var", "flip_at", "delay"), (0, inf)
+)
 
 
 @dataclass(frozen=True)
@@ -33,44 +42,44 @@ class Signal(Table):
     truth: VectorPerNode | None = None
     noise_var: PerNode = 0.01
     input_var: PerNode = 1.0
-    tap_var: list[float] | None = None
+    tap_var: VectorPerNode | None = None
     delay_line: bool = False
-    input_ar: float = 0.0
-    drift_var: float = 0.0
-    flip_at: int | None = None
-    impulse_rate: float = 0.0
-    impulse_var: float = 100.0
-    tone: float | None = None
+    input_ar: PerNode = 0.0
+    drift_var: PerNode = 0.0
+    flip_at: int | list[int] | None = None
+    impulse_rate: PerNode = 0.0
+    impulse_var: PerNode = 100.0
+    tone: PerNode | None = None
     complex: bool = False
     channel: VectorPerNode = field(default_factory=lambda: [1.0])
-    delay: int | None = None
+    delay: int | list[int] | None = None
     ar: list[float] = field(default_factory=lambda: [1.2728, -0.81])
     shared_source: bool = False
     angles_deg: list[float] = field(default_factory=lambda: [10.0, -40.0])
     powers: list[float] = field(default_factory=lambda: [1.0, 10.0])
     phase_deg: PerNode = 0.0
+    options: dict[str, Any] = field(default_factory=dict)  # for a user's class
 
     def __post_init__(self) -> None:
-        require_choice("kind", self.kind, KEYS_BY_KIND)
-        self.allow_only(COMMON_KEYS | KEYS_BY_KIND[self.kind], f"a signal of kind {self.kind!r}")
-        for key in (*NUMBER_KEYS, *VECTOR_KEYS, "tap_var", "ar", "powers"):
+        if not is_users(self.kind):
+            require_choice("kind", self.kind, KEYS_BY_KIND)
+        keys = USERS_KEYS if is_users(self.kind) else COMMON_KEYS | KEYS_BY_KIND[self.kind]
+        self.allow_only(keys, f"a signal of kind {self.kind!r}")
+        for key in (*NUMBER_KEYS, *VECTOR_KEYS, "ar", "powers"):
             require(getattr(self, key) != [], f"{key} is an empty list; give it values or remove it")
         require_range("taps", self.length, 1, limits.TAPS)
-        for key in ("noise_var", "input_var", "tap_var", "powers", "drift_var", "flip_at", "delay"):
-            if getattr(self, key) is not None:
-                require_range(key, np.min(getattr(self, key)).item(), 0)
-        for key in ("noise_var", "input_var", "tap_var", "powers", "drift_var", "impulse_var"):
-            for value in np.ravel(getattr(self, key)).tolist():
-                require_moderate(key, value)
-        for key in VECTOR_KEYS:
-            require_moderate(key, max((abs(value) for row in self._rows(key) for value in row), default=0))
-        require_range("impulse_rate", self.impulse_rate, 0, 1)
-        require_positive("impulse_var", self.impulse_var)
-        require_range("input_ar", self.input_ar, -0.999, 0.999)
-        require_range("tone", self.tone, 0, 0.5)
-        for key, rows in (("truth", self._rows("truth")), ("tap_var", self._rows("tap_var"))):
-            for row in rows:
+        for key in ("truth", "tap_var"):
+            for row in self._rows(key):
                 require(len(row) == self.length, f"{key} has {len(row)} entries; taps is {self.length}")
+        for key, span in RANGES.items():
+            for value in self._extremes(key):
+                require_range(key, value, *span)
+        for key in ("noise_var", "input_var", "tap_var", "powers", "drift_var", "impulse_var"):
+            for value in np.unique(getattr(self, key) or []).tolist():
+                require_moderate(key, value)
+        for key in ("truth", "channel"):
+            require_moderate(key, max((abs(value) for row in self._rows(key) for value in row), default=0))
+        require_positive("impulse_var", self._extremes("impulse_var")[0])
         require(all(self._rows("channel")), "channel holds an empty list; give each node at least one tap")
         require(
             self.delay_line or not self.input_ar,
@@ -105,19 +114,51 @@ class Signal(Table):
     def is_complex(self) -> bool:
         return self.complex or self.kind == "beamforming"
 
-    def number(self, key: str, node: int) -> float:
+    def _extremes(self, key: str) -> list[Any]:
         value = getattr(self, key)
-        return float(value[node] if isinstance(value, list) else value)
+        return [] if value is None else [np.min(value).item(), np.max(value).item()]
+
+    def number(self, key: str, node: int) -> float:
+        """0 if the key is not set."""
+        value = getattr(self, key)
+        return float(value[node] if isinstance(value, list) else value or 0)
 
     def vector(self, key: str, node: int) -> Array:
-        rows = self._rows(key) or [[self.length**-0.5] * self.length]
+        rows = self._rows(key) or [[1.0 if key == "tap_var" else self.length**-0.5] * self.length]
         return np.array(rows[node if len(rows) > 1 else 0], float)
 
-    def check_nodes(self, nodes: int, exactly: bool = True) -> None:
+    @property
+    def by_node(self) -> dict[str, int]:
+        """The keys that are given per node, and for how many."""
         counts = {key: len(getattr(self, key)) for key in NUMBER_KEYS if isinstance(getattr(self, key), list)}
-        counts |= {key: len(self._rows(key)) for key in VECTOR_KEYS if len(self._rows(key)) > 1}
-        for key, count in counts.items():
-            require(
-                count == nodes or (count > nodes and not exactly),
-                f"signal.{key} has {count} entries for {nodes} nodes; give one, or one each",
-            )
+        return counts | {key: len(self._rows(key)) for key in VECTOR_KEYS if len(self._rows(key)) > 1}
+
+    @property
+    def listed_nodes(self) -> int:
+        return max(self.by_node.values(), default=1)
+
+    @property
+    def flips(self) -> list[int]:
+        return sorted(set(each_of(self.flip_at)))
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the truth stays as it is."""
+        return not (self.flips or np.any(self.drift_var))
+
+    def correlation(self, node: int) -> Array:
+        """Of an identification's inputs: the first row of a delay line's Toeplitz matrix, or else the diagonal."""
+        shape = self.number("input_ar", node) ** np.arange(self.length)
+        return self.number("input_var", node) * (shape if self.delay_line else self.vector("tap_var", node))
+
+    @cached_property
+    def optimum(self) -> Array:
+        """The weights with the least squared error over all nodes of an identification."""
+        rows = [(self.correlation(k), self.vector("truth", k)) for k in range(self.listed_nodes)]
+        total = np.sum([row for row, _ in rows], axis=0)
+        if self.has_one_truth or not total.any():
+            return rows[0][1]
+        if not self.delay_line:
+            return np.sum([row * w for row, w in rows], axis=0) / np.maximum(total, 1e-300)
+        lags = abs(np.arange(self.length)[:, None] - np.arange(self.length))
+        return np.linalg.solve(total[lags], np.sum([row[lags] @ w for row, w in rows], axis=0))

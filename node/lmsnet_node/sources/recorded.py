@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from lmsnet_node.arrays import Array
+from lmsnet_node.arrays import Array, dot
 from lmsnet_node.settings import Model, Plan
 from lmsnet_node.sources.gate import IMPOSSIBLE, SOUND
 from lmsnet_node.sources.samples import Samples
@@ -13,9 +14,9 @@ from lmsnet_node.sources.samples import Samples
 CHUNK_NUMBERS = 65_536
 
 
-def sample_files(folder: Path, node: int) -> tuple[Path, Path]:
-    """Where a run folder keeps a node's readings, and the gate's verdicts on them."""
-    return folder / f"{node}.npy", folder / f"{node}.verdicts.npy"
+def sample_files(folder: Path, node: int) -> list[Path]:
+    """Where a run folder keeps a node's readings, the gate's verdicts on them, and their truth."""
+    return [folder / f"{node}{kind}.npy" for kind in ("", ".verdicts", ".truth")]
 
 
 class Recorded:
@@ -30,11 +31,18 @@ class Recorded:
     """
 
     def __init__(
-        self, columns: Array, model: Model, per_round: int = 1, verdicts: Array | None = None, is_start: bool = True
+        self,
+        columns: Array,
+        model: Model,
+        per_round: int = 1,
+        verdicts: Array | None = None,
+        is_start: bool = True,
+        truth: Array | None = None,
     ) -> None:
-        """`is_start` is false for a later piece of a stream."""
+        """`is_start` is false for a later piece of a stream. `truth` has a row for each step, or one for all."""
         assert model.lagged
         self.columns, self._intercept, self._per_round = columns, model.intercept, per_round
+        self.truth, self._taps = truth, model.taps
         self._sources, lags = np.array(model.lagged).T
         self.lead = int(lags.max())
         self._offsets = self.lead - lags
@@ -72,7 +80,21 @@ class Recorded:
             u, d = self.rows(start, start + len(kept))
             yield u[kept], d[kept]
 
+    def correlation(self, chosen: Array, offsets: Any = 0.0, spreads: Any = 1.0) -> Array:
+        """The sum of conj(u) u^T over the steps that this mask marks, with u scaled."""
+        scaled = ((u - offsets) / spreads for u, _ in self.chunks(chosen))
+        return sum((u.conj().T @ u for u in scaled), start=np.zeros((self._taps, self._taps)))
+
     def take(self, round_: int) -> Samples:
+        samples = self._readings(round_)
+        if self.truth is not None:
+            steps = np.arange(round_ * self._per_round, (round_ + 1) * self._per_round)
+            truths = self.truth.take(steps, axis=0, mode="clip")
+            complete = self.complete[steps[0] : steps[-1] + 1]
+            samples.truth, samples.noise = truths[-1], samples.d - dot(samples.u, truths[: len(complete)][complete])
+        return samples
+
+    def _readings(self, round_: int) -> Samples:
         start = round_ * self._per_round
         index, offset = divmod(start, self._chunk_steps)
         if index != self._chunk[0]:
@@ -93,7 +115,8 @@ class Recorded:
 
     @classmethod
     def read(cls, folder: Path, node: int, plan: Plan) -> "Recorded":
-        readings, verdicts = sample_files(folder, node)
+        readings, verdicts, truth = sample_files(folder, node)
         columns = np.asarray(np.load(readings, mmap_mode="r", allow_pickle=False))
         judged = np.load(verdicts, allow_pickle=False) if plan.method.guard else None
-        return cls(columns, plan.model, plan.run.samples_per_round, judged)
+        known = np.load(truth, allow_pickle=False) if plan.model.has_truth else None
+        return cls(columns, plan.model, plan.run.samples_per_round, judged, truth=known)

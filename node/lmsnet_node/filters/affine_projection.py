@@ -1,0 +1,36 @@
+"""The affine projection algorithm (Ozeki and Umeda)."""
+
+from typing import Any
+
+import numpy as np
+
+from lmsnet_node.arrays import Array, Shape, dot
+from lmsnet_node.errors import require, require_positive, require_range
+from lmsnet_node.filters.base import Filter
+
+LARGEST_ORDER = 64
+
+
+class APA(Filter):
+    """w += mu U^H (U U^H + eps I)^-1 (D - U w), where U and D are the last `order` rows."""
+
+    def __init__(self, mu: float = 0.2, order: int = 2, eps: float = 0.01) -> None:
+        require(0 < mu < 2, f"mu is {mu}; apa needs 0 < mu < 2, try 0.2")
+        require_range("order", order, 1, LARGEST_ORDER)
+        require_positive("eps", eps)
+        self.mu, self.order, self.eps = mu, order, eps
+
+    def start(self, shape: Shape, taps: int, dtype: type) -> Array:
+        self.U: Array = np.zeros((*shape, self.order, taps), dtype)  # a row of zeros counts for nothing
+        self.D: Array = np.zeros((*shape, self.order), dtype)
+        return super().start(shape, taps, dtype)
+
+    def adapt(self, w: Array, u: Array, d: Any) -> tuple[Array, Any]:
+        self.U = U = np.concatenate([u[..., None, :], self.U[..., :-1, :]], axis=-2)
+        self.D = np.concatenate([np.asarray(d)[..., None], self.D[..., :-1]], axis=-1)
+        errors = self.D - dot(U, w[..., None, :])
+        gains = np.linalg.solve(U @ U.conj().mT + self.eps * np.eye(self.order), errors[..., None])
+        return w + self.mu * (gains * U.conj()).sum(axis=-2), errors[..., 0][()]
+
+    def multiplications(self, taps: int) -> float:
+        return round(taps * (self.order**2 + 2 * self.order + 1) + self.order**3 / 3 + self.order**2)

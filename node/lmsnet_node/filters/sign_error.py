@@ -1,0 +1,22 @@
+"""The sign-error algorithm (Gersho), which impulses cannot throw."""
+
+from typing import Any
+
+import numpy as np
+
+from lmsnet_node.arrays import Array
+from lmsnet_node.filters.lms import LMS
+from lmsnet_node.filters.partial import Selector
+
+
+class SignError(LMS):
+    """w += mu x e / |e|."""
+
+    def __init__(self, mu: float = 0.005, partial: Selector | None = None) -> None:
+        super().__init__(mu, partial)
+
+    def update(self, w: Array, u: Array, x: Array, e: Any) -> Array:
+        return super().update(w, u, x, np.sign(e))
+
+    def cost(self, taps: int, updated: int) -> float:
+        return taps + updated

@@ -1,0 +1,40 @@
+"""LMS whose step is largest while the gradient points steadily one way (after Shin, Sayed and Song)."""
+
+from typing import Any
+
+import numpy as np
+
+from lmsnet_node.arrays import Array, Shape, inner, scale
+from lmsnet_node.errors import require_positive, require_range
+from lmsnet_node.filters.base import TapFilter
+from lmsnet_node.filters.partial import Selector
+
+MEMORY = 0.99
+
+
+class VariableStep(TapFilter):
+    """g = x e;  m follows g, and s follows |g|^2;  w += clip(mu (M + 2) |m|^2 / s, smallest, mu) g."""
+
+    def __init__(self, mu: float = 0.05, smallest: float = 0.002, partial: Selector | None = None) -> None:
+        super().__init__(partial)
+        require_positive("mu", mu)
+        require_range("smallest", smallest, 0)
+        self.mu, self.smallest = mu, min(smallest, mu)
+
+    @classmethod
+    def with_step_share(cls, settings: dict[str, Any], share: float) -> dict[str, Any]:
+        return settings | {key: settings[key] * share for key in ("mu", "smallest")}
+
+    def start(self, shape: Shape, taps: int, dtype: type) -> Array:
+        self.mean, self.power = super().start(shape, taps, dtype), np.zeros(shape)
+        return super().start(shape, taps, dtype)
+
+    def update(self, w: Array, u: Array, x: Array, e: Any) -> Array:
+        g = scale(x, e)
+        self.mean = MEMORY * self.mean + (1 - MEMORY) * g
+        self.power = MEMORY * self.power + (1 - MEMORY) * inner(g, g)
+        steadiness = inner(self.mean, self.mean) / (self.power + 1e-300)
+        return w + scale(g, np.clip(self.mu * (w.shape[-1] + 2) * steadiness, self.smallest, self.mu))
+
+    def cost(self, taps: int, updated: int) -> float:
+        return 3 * taps + 4 * updated + 4

@@ -1,0 +1,52 @@
+"""Multitask diffusion (after Chen, Richard and Sayed), in a form with one exchange."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lmsnet_node.arrays import Array
+from lmsnet_node.errors import require, require_range
+from lmsnet_node.graph import NodeId
+from lmsnet_node.protocols.base import Protocol, Round
+from lmsnet_node.protocols.exchange import Share
+from lmsnet_node.protocols.node_view import NodeView
+
+if TYPE_CHECKING:
+    from lmsnet_node.settings import Plan
+
+
+class Multitask(Protocol):
+    """w_k = psi_k + sum_l t_kl a_kl (psi_l - psi_k), with t_kl = 1 within a cluster and `coupling` between two."""
+
+    most_exchanges, carries_moments, needs_lockstep = 1, True, None
+
+    def __init__(self, clusters: list[int | str] | None = None, coupling: float = 0.0) -> None:
+        require_range("coupling", coupling, 0, 1)
+        self.clusters, self.coupling = np.array(clusters), coupling
+
+    def start(self, node: NodeView) -> None:
+        self.ties = np.where(self.clusters[node.neighbours] == self.clusters[node.id], 1.0, self.coupling)
+
+    def round(self, node: NodeView) -> Round:
+        heard = yield Share(node.adapt(node.w))
+        return heard.mix(self.ties)
+
+    def joins_with(self, node: NodeId, own: Array, offers: Mapping[NodeId, Array]) -> list[Array]:
+        """Its own cluster if it hears any of that, or else its own saved state, and only then strangers."""
+        kin = [offer for k, offer in offers.items() if self.clusters[k] == self.clusters[node]]
+        return kin or ([own] if own.any() else list(offers.values()))
+
+    @classmethod
+    def completed(cls, plan: "Plan") -> "Plan":
+        """By default the nodes of a signal that have the same truth form a cluster."""
+        options, count = plan.method.options, max(plan.layout.nodes) + 1
+        if (clusters := options.get("clusters")) is None:
+            require(plan.signal and plan.signal.kind == "identification", "multitask needs clusters: a label per node")
+            assert plan.signal
+            labels: dict[bytes, int] = {}
+            count = max(count, plan.signal.listed_nodes)
+            clusters = [labels.setdefault(plan.signal.vector("truth", k).tobytes(), len(labels)) for k in range(count)]
+        plan.layout.require_one_each("clusters", len(clusters))
+        return replace(plan, method=replace(plan.method, options=options | {"clusters": clusters}))
