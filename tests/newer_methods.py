@@ -105,7 +105,8 @@ TABLE = {
     "impulses, lms": (of_filter("lms", IMPULSES), -25.1, -24.6, -24.1, -22.6, -21.6),
     "impulses, sign-error": (of_filter("sign-error", IMPULSES), -35.2, -34.3, -33.9, -31.6, -32.2),
     "impulses, correntropy": (of_filter("correntropy", IMPULSES), -36.1, -35.4, -35.1, -33.4, -31.7),
-    "coloured, nlms": (of_filter("nlms", COLOURED, mu=0.2), -25.8, -26.4, -26.2, -26.4, -26.6),
+    # It is still converging, so its start matters. These are a plain recursion's, with the delay line at rest.
+    "coloured, nlms": (of_filter("nlms", COLOURED, mu=0.2), -24.9, -25.3, -25.3, -25.8, -25.0),
     "coloured, apa": (of_filter("apa", COLOURED), -37.1, -36.3, -36.1, -34.0, -33.9),
     "sparse, lms": (of_filter("lms", SPARSE), -26.0, -25.4, -25.1, -23.3, -22.5),
     "sparse, za": (of_filter("zero-attracting", SPARSE), -28.3, -27.4, -27.0, -24.6, -24.2),

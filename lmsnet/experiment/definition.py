@@ -50,7 +50,7 @@ class Experiment:
         return experiment
 
     def tables(self) -> Tables:
-        raw = dict(self.raw)
+        raw = self.raw | {"method": self.raw.get("method") or list(DEFAULT_METHODS)}
         if isinstance(raw.get("method"), list):
             raw["method"] = [_with_options(_with_names(method)) for method in raw["method"]]
         if "signal" in raw:
@@ -60,6 +60,9 @@ class Experiment:
     def set(self, key: str, value: Any) -> "Experiment":
         """A copy with one key changed: "rounds", "run.rounds", "mu" (every method), "atc.mu" or "fault.0.rate"."""
         changed = deepcopy(self)
+        if key == "fault":
+            changed.raw[key] = plain(value)
+            return changed
         tables, name = changed._locate(_in_full(key, value))
         for table in tables:
             table[name] = plain(value)

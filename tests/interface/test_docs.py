@@ -4,14 +4,15 @@ import os
 import re
 import subprocess
 import sys
-from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 from lmsnet import examples
 from lmsnet.experiment.tables import TABLES
-from support import ROOT
+from lmsnet_node.filters import FILTERS
+from lmsnet_node.settings.method import further_keys
+from support import PROTOCOLS, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(<!-- not run: [^\n]+ -->\n)?^```(\w+)\n(.*?)^```$", re.S | re.M)
@@ -44,4 +45,9 @@ def test_links_lead_somewhere(page):
 
 def test_every_key_and_example_is_documented():
     words = set(re.findall(r"`([\w-]+)", "".join(page.read_text() for page in PAGES)))
-    assert {key.name for table in TABLES.values() for key in fields(table)} | set(examples.names()) <= words
+    assert {key for table in TABLES.values() for key in table.defaults()} | {
+        *examples.names(),
+        *further_keys(),
+        *FILTERS,
+        *PROTOCOLS,
+    } <= words

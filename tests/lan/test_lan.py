@@ -239,3 +239,40 @@ def test_the_cleaning_of_tmp_spares_a_run_and_a_failed_restart_is_no_success(lan
         assert status(lan)["nodes"]["3"]["state"] == "running"
     finally:
         lan.cli("stop", "out")
+
+
+def test_quantised_diffusion_sends_under_a_quarter_of_atcs_tcp_payload(lan, spawn):
+    def payload_bytes(protocol):
+        capture = spawn(
+            *lan.inside(1),
+            "tcpdump",
+            "-U",
+            "--immediate-mode",
+            "-s",
+            96,
+            "-B",
+            16384,
+            "-Z",
+            "root",
+            "-i",
+            "lo",
+            "-w",
+            f"{protocol}.pcap",
+            "tcp",
+        )
+        assert "listening" in capture.stderr.readline()
+        experiment = lmsnet.Experiment(
+            run={"rounds": 2000}, network={"nodes": 3}, signal={"taps": 64}, method=[{"protocol": protocol}]
+        )
+        cli("run", save(experiment), "--no-report", prefix=lan.inside(1))
+        capture.terminate()
+        assert "\n0 packets dropped by kernel" in capture.communicate()[1]
+        lines = subprocess.run(
+            ["tcpdump", "-qnr", f"{protocol}.pcap"], capture_output=True, text=True, check=True
+        ).stdout.splitlines()
+        return sum(int(line.split()[-1]) for line in lines)
+
+    quantised, atc = payload_bytes("quantised"), payload_bytes("atc")
+    print(f"{quantised / atc:.3f} of {atc:,} bytes")
+    assert atc > 2000 * 6 * 512
+    assert quantised < atc / 4

@@ -13,7 +13,7 @@ from lmsnet_node.assembly import Assembly
 from oracles import network
 from support import ROOT, cli, plan_of, s8, s8_adjacency, save, summary
 
-METHOD = {"protocol": "repeated", "filter": "leaky", "mu": 0.05, "leak": 0.5}
+METHOD = {"protocol": "repeated", "filter": "dead-zone", "mu": 0.05, "zone": 0.5}
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +36,8 @@ def test_three_exchanges_a_round_equal_the_recursion_on_sockets_and_in_arrays():
     sources, w = [Assembly(plan_of(s8({}))).synthetic(k) for k in range(8)], np.zeros((8, 4))
     for round_ in range(50):
         u, d = (np.concatenate([getattr(source.take(round_), part) for source in sources]) for part in "ud")
-        psi = (1 - 0.05 * 0.5) * w + 0.05 * (d - (u * w).sum(axis=1))[:, None] * u
+        errors = d - (u * w).sum(axis=1)
+        psi = w + 0.05 * np.where(abs(errors) > 0.5, errors, 0)[:, None] * u
         w = np.linalg.matrix_power(network.weights(s8_adjacency(), "metropolis"), 3) @ psi
     for command in ("run", "simulate"):
         assert weights(summary(command, save(s8(METHOD, rounds=50, trials=1)))) == pytest.approx(w, abs=1e-12)
@@ -49,7 +50,7 @@ def test_it_survives_faults_and_replays():
     assert summary("replay", "out")["largest_difference"] < 1e-12
 
 
-@pytest.mark.parametrize(("setting", "words"), [("leak=2", "leak is 2"), ("mixes=many", "mixes is 'many'")])
+@pytest.mark.parametrize(("setting", "words"), [("zone=-2", "zone is -2"), ("mixes=many", "mixes is 'many'")])
 def test_its_keys_are_checked(setting, words):
     assert words in cli("simulate", save(s8(METHOD)), "--set", setting, status=2).stderr
 
