@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lmsnet.api import RunFailed, load, predict, run, simulate
+    from lmsnet.api import RunFailed, load, predict, replay, run, simulate
     from lmsnet.experiment.definition import Experiment
     from lmsnet.results.result import MethodResult
     from lmsnet.workflows.publishing import Result
@@ -55,6 +55,7 @@ __all__ = [
     "Voice",
     "load",
     "predict",
+    "replay",
     "run",
     "simulate",
 ]

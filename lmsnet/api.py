@@ -11,7 +11,9 @@ from typing import Any
 from lmsnet.experiment.definition import Experiment
 from lmsnet.experiment.graphs import with_graph
 from lmsnet.experiment.sweep import Sweep
+from lmsnet.store.folder import RunFolder
 from lmsnet.workflows import tasks
+from lmsnet.workflows.progress import Progress
 from lmsnet.workflows.publishing import Result
 from lmsnet_node.errors import BadInput
 
@@ -83,6 +85,12 @@ def predict(
     return _kept_if_asked(
         out, lambda path: tasks.Task(complete, data, path, report and bool(out)).predict(Sweep(sweep), best_step)
     )
+
+
+def replay(folder: str | PathLike[str], *, out: Folder = None, report: bool = True, trust: bool = False) -> Result:
+    """Repeat a real run in the simulator. Its summary has the `largest_difference` from the saved weights."""
+    source = RunFolder(Path(folder))
+    return _kept_if_asked(out, lambda path: tasks.replay(source, (), path, Progress(), report and bool(out), trust))
 
 
 def load(folder: str | PathLike[str]) -> Result:

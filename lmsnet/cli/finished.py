@@ -54,6 +54,7 @@ def replay(run: Path, methods: Sequence[str], out: Path | None, trust: bool, as_
 @click.option("--size", default="column", metavar="NAME", help="column (3.5 inches, the default), or page (7.16).")
 @click.option("--against", default="rounds", metavar="AXIS", help="rounds, bits, seconds or samples.")
 @click.option("--metric", metavar="NAME", help="mse, emse or msd. Default: msd where the truth is known.")
+@click.option("--smooth", type=int, default=1, metavar="ROUNDS", help="Draw a moving mean over this many.")
 @options.methods
 def plot(run: Path, file: Path, figure: str, methods: Sequence[str], **looks: Any) -> None:
     """Draw one figure at the size and in the style of a paper."""

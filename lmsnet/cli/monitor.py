@@ -168,8 +168,8 @@ class Monitor(Observer):
         if entry["refused_messages"]:
             senders = _names(sorted(map(int, entry["barred"])))
             ending += f", with {counted(entry['refused_messages'], 'message')} refused from {senders}"
-        if self._tally.is_still_falling():
-            ending += ", still converging"
+        if trend := self._tally.trend():
+            ending += f", {trend}"
         return f"{label(self._member)} {ending}{''.join(levels)}; its files are in {folder}"
 
 

@@ -1,7 +1,6 @@
 """The event engine: a network in virtual time. It treats members as the ZeroMQ agent and the operating system would."""
 
 import heapq
-import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lmsnet_coordinator.assembly import NetworkAssembly
-from lmsnet_node.errors import Diverged
+from lmsnet_node.errors import Diverged, traceback_of
 from lmsnet_node.faults.kinds import Kill, ProcessFault
 from lmsnet_node.graph import NodeId, as_written
 from lmsnet_node.member.events import Envelope, Poll, Snapshot
@@ -89,8 +88,9 @@ class VirtualNetwork:
         process.boots += 1
         try:
             process.member = assembly.member(process.id, process.boots << 20, self.now, self._sources.get(process.id))
-        except Exception:
-            process.state, process.reason, self._has_crashed = "crashed", traceback.format_exc(), True
+        except Exception as error:
+            process.state, self._has_crashed = "crashed", True
+            process.reason = traceback_of(error, bool(self.plan.users_classes))
             return
         if process.saved:
             process.member.resume(process.saved.round, process.saved.memory)
@@ -109,8 +109,8 @@ class VirtualNetwork:
             process.reason = str(error)
             self._end(process, "diverged")
             return
-        except Exception:
-            process.reason, self._has_crashed = traceback.format_exc(), True
+        except Exception as error:
+            process.reason, self._has_crashed = traceback_of(error, bool(self.plan.users_classes)), True
             self._end(process, "crashed")
             return
         if poll.rounds or poll.events:

@@ -5,7 +5,6 @@ result is compared with what it becomes when only the other trials' samples chan
 """
 
 import io
-import traceback
 from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from itertools import count
@@ -17,12 +16,13 @@ from lmsnet.engines import groups
 from lmsnet.engines.arrays import ArrayEngine
 from lmsnet_node.arrays import Array
 from lmsnet_node.assembly import Assembly
-from lmsnet_node.errors import Diverged
+from lmsnet_node.errors import Diverged, traceback_of
 from lmsnet_node.protocols.checks import LAST_AXIS
 from lmsnet_node.sources.samples import Samples, Source
 
 FEWEST_ROUNDS, MOST_ROUNDS, NODE_ROUNDS = 16, 128, 1024
 WATCHED = 1  # a trial that neither [0] nor [-1] picks
+SEEDED = "use node.normal and node.uniform, or a filter's `random`"
 ADVICE = (
     f"In the simulator, arrays have a leading axis of trials. So {LAST_AXIS}, and choose with np.where, not with `if`. "
     "Or set trials_per_batch = 1, which runs the trials one by one."
@@ -47,18 +47,19 @@ def rehearse(assembly: Assembly) -> Verdict:
     small = replace(assembly, trials=(next(trials for trials in count(3) if trials not in taken),))
     try:
         first, again, beside_others = (_play(small, shaken=shaken) for shaken in (False, False, True))
+        is_seeded = _agree(first, _play(small, global_seed=1))
     except Diverged:
         return Verdict(may_group=False)
-    except Exception:
+    except Exception as error:
         if not _runs_as_on_a_sensor(assembly):
             return Verdict(may_group=False, fails_anyway=True)
-        return Verdict(False, f"{traceback.format_exc()}{ADVICE}")
+        return Verdict(False, f"{traceback_of(error, True)}{ADVICE}")
     if not _agree(first, again):
-        return Verdict(
-            False, remark=f"{names} is not checked for mixing trials, since the seed does not fix its numbers."
-        )
+        return Verdict(False, remark=f"`seed` does not fix the numbers of {names}, so it is not checked; {SEEDED}.")
     if not _agree(first[:, WATCHED], beside_others[:, WATCHED]):
         return Verdict(False, f"{names} mixes the simulator's trials. {ADVICE}")
+    if not is_seeded:
+        return Verdict(False, remark=f"{names} draws from numpy's global stream, which `seed` does not fix; {SEEDED}.")
     try:
         return Verdict(groups.can_be_grouped(small) and _agree(first, _play(small, grouped=True)))
     except Exception:
@@ -77,11 +78,11 @@ def _agree(ours: Array, theirs: Array) -> bool:
     return np.allclose(ours, theirs, rtol=1e-7, atol=1e-9 * np.nanmax(abs(ours), initial=0), equal_nan=True)
 
 
-def _play(assembly: Assembly, grouped: bool = False, shaken: bool = False) -> Array:
+def _play(assembly: Assembly, grouped: bool = False, shaken: bool = False, global_seed: int = 0) -> Array:
     """(nodes, trials, width): the states after some rounds."""
     plan, users_state = assembly.plan, np.random.get_state()
     rounds = min(plan.run.training_rounds or 0, MOST_ROUNDS, max(NODE_ROUNDS // len(plan.members), FEWEST_ROUNDS))
-    np.random.seed(0)  # for a class that draws from numpy's global stream
+    np.random.seed(global_seed)  # for a class that draws from numpy's global stream
     try:
         with np.errstate(all="ignore"), redirect_stdout(io.StringIO()):
             engine = ArrayEngine(assembly, grouped=grouped)

@@ -49,6 +49,11 @@ class Experiment:
         experiment.raw, experiment.name, experiment.origin = read_toml(path), path.stem, str(source)
         return experiment
 
+    @property
+    def code_folder(self) -> Path:
+        """Where the user's classes are. A bundled example has none beside it."""
+        return Path.cwd() if self.folder == Path(examples.__file__).parent else self.folder
+
     def tables(self) -> Tables:
         raw = self.raw | {"method": self.raw.get("method") or list(DEFAULT_METHODS)}
         if isinstance(raw.get("method"), list):
@@ -156,7 +161,7 @@ class Experiment:
     def _keys_of_own_classes(self, scope: str) -> list[str]:
         tables = deepcopy(self)._locate(scope)[0]
         own = (table[key] for table in tables for key in CLASS_KEYS if is_own(table.get(key)))
-        return [key for cls in own for key in settings_of(find_class(cls, self.folder) if is_users(cls) else cls)]
+        return [key for cls in own for key in settings_of(find_class(cls, self.code_folder) if is_users(cls) else cls)]
 
     def _options(self, key: str, scope: str) -> list[dict[str, Any]]:
         """Of the tables in `scope` ("options", "atc.options" or "signal.options") that have a class of the user's."""
@@ -178,7 +183,9 @@ def _with_options(method: Any) -> Any:
     """A method's table, with the keys that only some class declares among its options."""
     if not isinstance(method, dict) or not isinstance(options := method.get("options", {}), dict):
         return method
-    further = {key: value for key, value in method.items() if key in further_keys()}
+    known = {key for table in TABLES.values() for key in keys_of(table)}
+    has_own = any(is_own(method.get(key)) for key in CLASS_KEYS)
+    further = {key: value for key, value in method.items() if key in further_keys() or (has_own and key not in known)}
     return {key: value for key, value in method.items() if key not in further} | {"options": options | further}
 
 

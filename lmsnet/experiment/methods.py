@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from lmsnet_node import plugins
-from lmsnet_node.catalog import settings_of
+from lmsnet_node.catalog import is_by_node, settings_of
 from lmsnet_node.errors import BadInput, require, require_range
 from lmsnet_node.protocols.base import TRAITS, Protocol, Reach
 from lmsnet_node.settings import Method
@@ -111,7 +111,7 @@ def _checked_options(method: Method) -> Iterator[tuple[str, Any]]:
         if key in further_keys() and key in declared:
             kind: Any = Any if declared[key].annotation is Parameter.empty else declared[key].annotation
             try:
-                yield key, msgspec.convert(value, list[kind] if _is_by_node(declared[key], value) else kind)
+                yield key, msgspec.convert(value, list[kind] if is_by_node(declared[key], value) else kind)
             except msgspec.ValidationError as error:
                 raise BadInput(f"{key} is {value!r}; {str(error).replace('Expected', 'it must be')}") from None
         elif method.users_classes:
@@ -121,25 +121,18 @@ def _checked_options(method: Method) -> Iterator[tuple[str, Any]]:
             require(key in further_keys(), f"options does not apply to {what}; remove it")
 
 
-def _is_by_node(parameter: Parameter | None, value: Any) -> bool:
-    """Whether it is a list where the constructor wants a number, by its annotation or its default."""
-    if parameter is None or not isinstance(value, list):
-        return False
-    is_annotated = parameter.annotation is not Parameter.empty
-    return (parameter.annotation if is_annotated else type(parameter.default)) in (int, float, "int", "float")
-
-
 def _keys_by_node(method: Method, folder: Path, nodes: int | None) -> list[str]:
     keys = [key for key in NUMBER_KEYS if isinstance(getattr(method, key), list)]
     lists, declared = {key: v for key, v in method.options.items() if isinstance(v, list)}, _declared(method)
-    keys += [key for key, value in lists.items() if key in further_keys() and _is_by_node(declared.get(key), value)]
+    keys += [key for key, value in lists.items() if key in further_keys() and is_by_node(declared.get(key), value)]
     for name in method.users_classes if lists else ():
         try:
             taken = settings_of(plugins.find_class(name, folder))
         except Exception:
             continue  # the node that loads the class reports this, with its traceback
-        # A list of another length may be meant as it is, such as a gain for each tap.
-        keys += [key for key, v in lists.items() if _is_by_node(taken.get(key), v) and nodes in (None, len(v))]
+        by_node = [key for key, value in lists.items() if is_by_node(taken.get(key), value)]
+        # For a filter or a rule, a list of another length may be meant as it is, such as a gain for each tap.
+        keys += [key for key in by_node if name == method.protocol or nodes in (None, len(lists[key]))]
     return list(dict.fromkeys(keys))
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 from lmsnet.experiment.tables import Tables
 from lmsnet.experiment.weight_matrix import check_matrix
 from lmsnet.theory.consensus import require_stable_penalty
-from lmsnet_node import limits, plugins
+from lmsnet_node import catalog, limits, plugins
 from lmsnet_node.assembly import Assembly
 from lmsnet_node.errors import BadInput, require, require_range
 from lmsnet_node.faults.kinds import Lie, Noise, SensorFault
@@ -210,6 +210,9 @@ def _check_classes(assembly: Assembly, node: NodeId) -> None:
             cls = plugins.find_class(plan.signal.kind, assembly.code)
             require(hasattr(cls, "samples"), f"{cls.__name__} is no signal; it needs a method samples(self, t)")
             plugins.require_taken(plan.signal.options, [cls])
+            for key, value in plan.signal.options.items():
+                if catalog.is_by_node(catalog.settings_of(cls).get(key), value):
+                    plan.layout.require_one_each(key, len(value))
     except Exception as error:
         if isinstance(error, BadInput) or not plan.users_classes:
             raise

@@ -75,12 +75,12 @@ def _resolve(experiment: Experiment, tables: Tables, recording: Recording | None
     )
 
     model = recording.model if recording else Model.of(signal or Signal())
-    resolver = Resolver(tables, experiment.folder, run, layout, model, signal, recording)
+    resolver = Resolver(tables, experiment.code_folder, run, layout, model, signal, recording)
     matrix = link_matrix(tables.network, names)
     for method in _methods(experiment, tables, bool(recording)):
         try:
             plan, remarks = resolver.plan(
-                resolve_method(method, experiment.folder, len(names), bool(recording), matrix=matrix)
+                resolve_method(method, experiment.code_folder, len(names), bool(recording), matrix=matrix)
             )
         except BadInput as error:
             raise BadInput(f"method {method.title!r}: {error}") from None
@@ -88,7 +88,7 @@ def _resolve(experiment: Experiment, tables: Tables, recording: Recording | None
         study.remarks += [f"{method.name}: {remark}" for remark in remarks]
     if weighted := [plan.method.title for plan in study.plans if matrix and plan.method.weights == matrix]:
         study.remarks.append(f"{', '.join(weighted)}: the links' own weights are used; set weights for a rule instead")
-    plugins.require_known_options(tables.method, experiment.folder)
+    plugins.require_known_options(tables.method, experiment.code_folder)
     study.remarks += resolver.check_faults(study.plans)
     return study
 
@@ -99,12 +99,13 @@ def node_names(tables: Tables, sensors: list[str] | None) -> list[str]:
         require_range("the number of sensors", len(sensors), 1, limits.NODES)
         require(
             network.nodes in (None, len(sensors)),
-            f"network.nodes is {network.nodes}, but the data has {len(sensors)} sensors; remove the key",
+            f"the network has {network.nodes} nodes, but the data has {len(sensors)} sensors; "
+            "correct network.nodes or the graph",
         )
         return sensors
     listed = [end + 1 for edge in network.edges or [] for end in edge if isinstance(end, int)]
     by_node = tables.signal.by_node if tables.signal else {}
-    count = network.nodes or max(listed, default=by_node.get("noise_var", DEFAULT_NODES))
+    count = network.nodes or max(listed, default=next(iter(by_node.values()), DEFAULT_NODES))
     require_range("the number of nodes", count, 1, limits.NODES)
     return [str(node) for node in range(count)]
 
@@ -131,7 +132,7 @@ def _methods(experiment: Experiment, tables: Tables, recorded: bool) -> list[Met
     if not recorded or not all(method.co_operates for method in methods):
         return methods
     # Only the same filter, going alone, shows whether co-operation paid.
-    first = methods[0] if methods[0].filter else resolve_method(methods[0], experiment.folder, None, recorded=True)
+    first = methods[0] if methods[0].filter else resolve_method(methods[0], experiment.code_folder, None, recorded=True)
     keys = {"filter", "guard", "forgetting", "updated_taps", *settings_of(first.filter_class)} & {*Method.defaults()}
     alike = {key: getattr(first, key) for key in keys | {"mu"} if key != "mu" or first.has_step}
     options = {key: value for key, value in first.options.items() if is_users(first.filter) or key in further_keys()}

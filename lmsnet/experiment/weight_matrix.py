@@ -38,5 +38,9 @@ def of_link_weights(given: Array) -> Array | None:
     links = given * (1 - np.eye(len(given)))
     if np.isin(links, (0, 1)).all():
         return None
+    is_transposed = np.allclose(given.sum(axis=0), 1, atol=TOLERANCE) and not np.allclose(
+        given.sum(axis=1), 1, atol=TOLERANCE
+    )
+    require(not is_transposed, "the columns of graph sum to 1, but row k must hold what node k gives; transpose it")
     totals = links.sum(axis=1)
     return links if totals.max() <= 1 + TOLERANCE else links / (np.maximum.outer(totals, totals) + links.max())

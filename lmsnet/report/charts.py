@@ -17,6 +17,7 @@ from lmsnet.report.style import (
     distinct_parts,
     in_db,
     looks,
+    marked,
     new_figure,
     score_of,
     short,
@@ -111,7 +112,13 @@ def cost(result: Analysis) -> Chart | None:
         return None
     figure = new_figure(HALF)
     header = ("method", "messages", "bytes", "multiplications_per_sample", key, "bits")
-    chart = Chart("cost", "Accuracy against bits sent", "Lower and further left is better.", figure, header)
+    chart = Chart(
+        "cost",
+        "Accuracy against bits sent",
+        "Lower and further left is better. Only methods with a figure are drawn.",
+        figure,
+        header,
+    )
     ax, entries = figure.subplots(), {}
     for method, look in scored:
         size = 8 if len(scored) < 12 else 5
@@ -119,8 +126,8 @@ def cost(result: Analysis) -> Chart | None:
             0
         ]
         chart.rows.append((method.name, *(method.summary[column] for column in header[1:])))
-    ax.set(xlabel="sent by all members", ylabel=axis_title)
-    ax.xaxis.set_major_formatter(EngFormatter("bit"))
+    ax.set(xlabel="bits sent by all nodes", ylabel=axis_title)
+    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     ax.xaxis.set_major_locator(MaxNLocator(4, min_n_ticks=1, integer=True))
     ax.margins(0.08, 0.12)
     add_legend(figure, zip(entries.values(), entries, strict=True))
@@ -141,7 +148,17 @@ def running_gain(result: Analysis) -> Chart | None:
         _, baseline = naive.curve("mse", method.run.counted, plotted_width(method.plan))
         known = np.isfinite(own + baseline)
         gain = in_db(baseline[known].cumsum()) - in_db(own[known].cumsum())
-        entries.append((ax.plot(rounds[known], gain, **looks(result)[method.name], markevery=0.14)[0], method.name))
+        entries.append(
+            (
+                ax.plot(
+                    rounds[known],
+                    gain,
+                    **looks(result)[method.name],
+                    markevery=marked(len(gain), looks(result)[method.name]),
+                )[0],
+                method.name,
+            )
+        )
         chart.rows += [(method.name, *point) for point in zip(rounds[known], gain, strict=True)]
         later += [value for value in gain[len(gain) // 10 :] if np.isfinite(value)]
     ax.axhline(0, color=INK, linewidth=0.8, linestyle=":")

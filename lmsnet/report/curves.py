@@ -23,14 +23,18 @@ from lmsnet.report.style import (
     Panels,
     add_legend,
     in_db,
+    is_narrow,
     looks,
+    marked,
     new_figure,
     short,
+    symbol,
 )
 from lmsnet.report.sweeps import by_panel, swept_values, written
-from lmsnet.results.error_sums import METRICS, plotted_width
+from lmsnet.results.error_sums import METRICS, STEADY, plotted_width
 from lmsnet.results.result import AXES, MEASURED, PREDICTED, REPLAYED, SIMULATED, Analysis, MethodResult
-from lmsnet_node.errors import require, require_choice
+from lmsnet_node.arrays import Array
+from lmsnet_node.errors import require, require_choice, require_range
 
 WORDS = {MEASURED: "measured", REPLAYED: "replayed", SIMULATED: "simulated", PREDICTED: "theory"}
 AXIS_TITLES = {"rounds": "round", "bits": "bits sent by all nodes", "seconds": "seconds", "samples": "samples per node"}
@@ -40,7 +44,6 @@ LACKING = {
 }
 FAINT: dict[str, Any] = {"linewidth": 0.6, "alpha": 0.4, "zorder": 1.8}  # one measured trial beside the mean of many
 MOST_PANELS, MOST_CURVES = 24, 8
-MARKER_SPACING = 0.14  # of a panel's diagonal
 
 
 @dataclass(frozen=True)
@@ -49,20 +52,30 @@ class View:
 
     metric: str
     against: str
+    smooth: int = 1  # rounds
 
     @classmethod
-    def of(cls, result: Analysis, metric: str | None = None, against: str = "rounds") -> "View":
+    def of(cls, result: Analysis, metric: str | None = None, against: str = "rounds", smooth: int = 1) -> "View":
         require_choice("metric", metric or result.main_metric, METRICS)
         require_choice("against", against, AXES)
-        view = cls(metric or result.main_metric, against)
+        require_range("smooth", smooth, 1)
+        view = cls(metric or result.main_metric, against, smooth)
         for method in (method for method in result.values() if method.sources):
+            require(method.has_truth or view.metric == "mse", f"{method.name} has no {metric}, as the truth is unknown")
             is_known = np.isfinite(view.curve(method, method.main)[0]).any()
             require(is_known, f"{method.name} cannot be drawn against {against}: {LACKING.get(against)}")
         return view
 
     def curve(self, method: MethodResult, source: str) -> tuple[Any, Any]:
         rounds, values = method.plotted(source, self.metric)
-        return method.axis(self.against, rounds, source), in_db(values)
+        return method.axis(self.against, rounds, source), self.levels(method, values)
+
+    def levels(self, method: MethodResult, values: Array) -> Array:
+        """In dB. The moving mean is centred, and narrows towards the ends."""
+        at, half = np.arange(len(values)), self.smooth // plotted_width(method.plan) // 2
+        reach = np.minimum(np.minimum(at, at[::-1]), half)
+        windows = np.where(abs(at[:, None] - at) <= reach[:, None], values, np.nan) if half else values[:, None]
+        return in_db(np.nansum(windows, axis=1) / np.maximum(np.isfinite(windows).sum(axis=1), 1))
 
     def draw(
         self, ax: Axes, method: MethodResult, look: Look, theory_colour: Any = None
@@ -70,7 +83,6 @@ class View:
         """The markers go on the most telling curve, and lie apart from those of the other methods."""
         sources, colour = method.sources, look["color"]
         leading = SIMULATED if SIMULATED in sources else method.main
-        first = MARKER_SPACING * (0.2 + 0.618 * MARKERS.index(look["marker"])) % MARKER_SPACING
         for source in sources:
             x, levels = self.curve(method, source)
             style: dict[str, Any] = {"color": colour, "linewidth": 1.1}
@@ -81,15 +93,18 @@ class View:
                     "color": colour if theory_colour is None or source == leading else theory_colour,
                 }
             if source == leading:
-                style |= look | {"markevery": (first, MARKER_SPACING)}
+                style |= look | {"markevery": marked(len(x), look, self.against == "bits")}
             elif source == MEASURED:
                 style |= FAINT
-            if self.against == "bits" and not x.any():  # it sends nothing, so its level holds for any budget
+            if self.against == "bits" and not x.any():  # it sends nothing, so its steady level holds for any budget
                 if source == leading:
-                    yield ax.axhline(np.nanmean(levels[-len(levels) // 10 :]), color=colour, linestyle=":"), source
+                    run = method.runs[source]
+                    level = run.sums.levels(run.counted, STEADY)[METRICS.index(self.metric)]
+                    yield ax.axhline(np.nan if level is None else level, color=colour, linestyle=":"), source
                 continue
             if source == SIMULATED and (band := method.band(self.metric)) is not None:
-                ax.fill_between(x, *in_db(band), color=colour, alpha=0.25, linewidth=0)
+                low, high = (self.levels(method, edge) for edge in band)
+                ax.fill_between(x, low, high, color=colour, alpha=0.25, linewidth=0)
             yield ax.plot(x, levels, **style)[0], source
 
     def finish(self, ax: Axes, methods: list[MethodResult], with_words: bool) -> None:
@@ -155,8 +170,8 @@ def draw_on(ax: Axes | None, result: Analysis, metric: str | None, against: str)
     return ax
 
 
-def learning_curves(result: Analysis, metric: str | None = None, against: str = "rounds") -> Chart:
-    view, methods = View.of(result, metric, against), list(result.values())
+def learning_curves(result: Analysis, metric: str | None = None, against: str = "rounds", smooth: int = 1) -> Chart:
+    view, methods = View.of(result, metric, against, smooth), list(result.values())
     if len(methods) > len(result.by_method):
         return _of_sweep(result, view)
     figure, by_name = new_figure(WIDE), looks(result)
@@ -168,9 +183,14 @@ def learning_curves(result: Analysis, metric: str | None = None, against: str = 
         if drawn := list(view.draw(ax, method, look, darker)):
             is_level = against == "bits" and len(drawn) == 1 and not method.summary["bits"]
             entries.append((drawn[0][0] if is_level else Line2D([], [], **look), method.name))
-    if (naive := methods[0].persistence) and view == View("mse", "rounds"):
+    if (naive := methods[0].persistence) and (view.metric, against) == ("mse", "rounds"):
         rounds, values = naive.curve("mse", methods[0].plan.layout.nodes, plotted_width(methods[0].plan))
-        entries.append((ax.plot(rounds, in_db(values), color=INK, linewidth=0.8, linestyle=":")[0], "persistence"))
+        entries.append(
+            (
+                ax.plot(rounds, view.levels(methods[0], values), color=INK, linewidth=0.8, linestyle=":")[0],
+                "persistence",
+            )
+        )
         chart.rows += [("persistence", "baseline", *point) for point in zip(rounds, in_db(values), strict=True)]
     view.finish(ax, methods, with_words=True)
     if entries:
@@ -181,7 +201,10 @@ def learning_curves(result: Analysis, metric: str | None = None, against: str = 
 def _of_sweep(result: Analysis, view: View) -> Chart:
     """A panel for each method, with a curve for each value of the first key."""
     swept, *others = result.run_folder.swept_keys
-    titled, per_method = by_panel(result, others), max(min(3, MOST_PANELS // len(result.by_method)), 1)
+    titled, per_method = (
+        by_panel(result, others),
+        max(min(3, (4 if is_narrow() else MOST_PANELS) // len(result.by_method)), 1),
+    )
     of_methods = (
         [title for title, points in titled.items() if points[0].own_name == name] for name in result.by_method
     )
@@ -204,7 +227,9 @@ def _of_sweep(result: Analysis, view: View) -> Chart:
     if view.against == "rounds":
         panels.axes[0].set_xlim(0, max(method.plan.run.rounds or 1 for method in result.values()))
     panels.label(AXIS_TITLES[view.against], f"{view.metric.upper()} (dB)")
-    entries = [(Line2D([], [], **look), f"{swept} = {written(v)}") for v, look in zip(values, by_value, strict=True)]
+    entries = [
+        (Line2D([], [], **look), f"{symbol(swept)} = {written(v)}") for v, look in zip(values, by_value, strict=True)
+    ]
     add_legend(panels.figure, [*entries, *view.key(list(result.values()))])
     return chart
 

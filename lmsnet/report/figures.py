@@ -54,17 +54,16 @@ def charts_of(result: Analysis) -> list[Chart]:
     return [chart for make in makers if callable(make) and (chart := make())]
 
 
-def save_figure(result: Analysis, path: Path, name: str, size: str, metric: str | None, against: str) -> None:
+def save_figure(result: Analysis, path: Path, name: str, size: str, **view: Any) -> None:
+    """`view` has the arguments of `View.of`."""
     require_choice("size", size, PAPER_WIDTHS)
     kind = path.suffix.lower().lstrip(".")
     require(kind in UNDATED, f"{path} has no ending that names a format; use .pdf, .svg or .png")
-    require(
-        name == LEARNING_CURVES or (metric, against) == (None, "rounds"),
-        f"only {LEARNING_CURVES} takes a metric or an axis",
-    )
+    is_usual = curves.View.of(result, **view) == curves.View.of(result)
+    require(name == LEARNING_CURVES or is_usual, f"only {LEARNING_CURVES} takes a metric, an axis or smoothing")
     with matplotlib.style.context(["default", STYLE, FOR_PAPER, {"figure.figsize": (PAPER_WIDTHS[size], 1)}]):
         if name == LEARNING_CURVES:
-            chart = curves.learning_curves(result, metric, against)
+            chart = curves.learning_curves(result, **view)
         else:
             made = {chart.name: chart for chart in charts_of(result)}
             require(name in made, f"this result has no figure {name!r}; {suggest(name, made)}")

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6
 MARKERS = "osD^vP<X>"
 Look = Any  # keywords for a line
 DASHED = (0, (4, 2))
+MARKS = 7  # on a curve
 MOST_NAMED = 24  # nodes
 WIDE, HALF = (8.4, 3.9), (4.6, 3.5)
 STYLE: Any = {
@@ -100,6 +102,20 @@ def _cell(value: Any) -> str:
     return "" if value is None or not np.isfinite(value) else f"{value:.6g}"
 
 
+def is_narrow() -> bool:
+    return matplotlib.rcParams["figure.figsize"][0] < HALF[0]
+
+
+def marked(points: int, look: Look, is_logarithmic: bool = False) -> list[int]:
+    """Which points of a curve get its marker. Those of different markers lie apart."""
+    places = (np.arange(MARKS) + (0.3 + 0.618 * MARKERS.index(look["marker"])) % 1) / MARKS
+    return np.unique(points**places - 1 if is_logarithmic else points * places).astype(int).tolist()[:points]
+
+
+def symbol(key: str) -> str:
+    return re.sub(r"\bmu$", "\u03bc", short(key))
+
+
 def new_figure(size: tuple[float, float]) -> Figure:
     """For a paper it is as wide as the style says, whatever its size in the report."""
     width = matplotlib.rcParams["figure.figsize"][0]
@@ -114,8 +130,7 @@ class Panels:
 
     def __init__(self, count: int, height: float, widest: int = 3, shares_axes: bool = False) -> None:
         """`height` is that of a row, and `widest` the most plots that one can hold."""
-        is_narrow = matplotlib.rcParams["figure.figsize"][0] < HALF[0]
-        self._columns = 1 if is_narrow else min(count, 2 if count == 4 else widest)
+        self._columns = 1 if is_narrow() else min(count, 2 if count == 4 else widest)
         rows = -(-count // self._columns)
         self.figure = new_figure((WIDE[0], (height + 0.9 * (count == 1)) * rows + 0.7))
         self.axes: list[Axes] = []

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 
-from lmsnet.report.style import DASHED, INK, WIDE, Chart, Panels, add_legend, looks, new_figure, score_of, short
+from lmsnet.report.style import DASHED, INK, WIDE, Chart, Panels, add_legend, looks, new_figure, score_of, short, symbol
 from lmsnet.results.result import Analysis, MethodResult
 
 MOST_MAPS, MOST_WRITTEN_CELLS, MOST_TICKS = 24, 10, 12
@@ -25,12 +25,26 @@ def swept_values(result: Analysis, key: str) -> list[Any]:
 
 
 def by_panel(result: Analysis, keys: list[str]) -> dict[str, list[MethodResult]]:
-    """By title: the points of each method that agree in these keys."""
+    """By title: the points of each method that agree in these keys. Keys that leave a method as it is are left out."""
     panels: dict[str, list[MethodResult]] = {}
-    for method in sorted(result.values(), key=lambda method: list(result.by_method).index(method.own_name)):
-        title = ", ".join([short(method.own_name, 22), *(f"{key} = {written(method.swept[key])}" for key in keys)])
-        panels.setdefault(title, []).append(method)
+    for name, points in result.by_method.items():
+        telling = [key for key in keys if _affects(key, points)]
+        for point in points:
+            if all(point.swept[key] == points[0].swept[key] for key in keys if key not in telling):
+                title = ", ".join(
+                    [short(name, 22), *(f"{symbol(key)} = {written(point.swept[key])}" for key in telling)]
+                )
+                panels.setdefault(title, []).append(point)
     return panels
+
+
+def _affects(key: str, points: list[MethodResult]) -> bool:
+    first_plans: dict[str, Any] = {}
+    for point in points:
+        others, plan = repr(point.swept | {key: None}), (point.plan, point.summary["mse_db"])
+        if first_plans.setdefault(others, plan) != plan:
+            return True
+    return False
 
 
 def written(value: Any) -> str:
@@ -61,7 +75,7 @@ def _lines(result: Analysis, swept: str) -> Chart:
     if is_numeric and (len(values) <= MOST_TICKS or ax.get_xscale() == "log"):
         ticks = values[:: -(-len(values) // min(MOST_TICKS, int(2 * figure.get_figwidth())))]
         ax.set_xticks(ticks, [f"{value:g}" for value in ticks])
-    ax.set(xlabel=short(swept), ylabel=axis_title)
+    ax.set(xlabel=symbol(swept), ylabel=axis_title)
     add_legend(figure, entries)
     return chart
 
@@ -77,9 +91,7 @@ def _heat_maps(result: Analysis, keys: list[str]) -> Chart:
     panels = Panels(
         min(len(maps), MOST_MAPS), height=1.0 + 0.28 * min(len(rows), 8), widest=2 if len(columns) > 4 else 3
     )
-    caption = "Darker is better." + " A star marks a curve that still falls." * any(
-        mark == "*" for _, mark in levels.values()
-    )
+    caption = "Darker is better."
     caption += f" Only the first {MOST_MAPS} maps are drawn." * (len(maps) > MOST_MAPS)
     chart = Chart("sweep", f"Sweep of {' and '.join(keys)}", caption, panels.figure, ("method", *keys, key))
     chart.rows += [(m.own_name, *map(str, m.swept.values()), m.summary[key]) for m in result.values()]
@@ -100,7 +112,9 @@ def _heat_maps(result: Analysis, keys: list[str]) -> Chart:
         ax.grid(False)
         ax.tick_params(length=0)
         ax.spines[:].set_visible(False)
-    panels.label(short(across), short(up))
+    panels.label(symbol(across), symbol(up))
+    if any(mark == "*" for _, mark in levels.values()):
+        panels.figure.supxlabel("* not steady", size="small", x=0.98, ha="right")
     bar = panels.figure.colorbar(mesh, ax=panels.axes, label=axis_title, aspect=30, pad=0.02)
     bar.outline.set_visible(False)
     return chart

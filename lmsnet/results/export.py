@@ -46,12 +46,16 @@ def _of_source(method: MethodResult, source: str) -> dict[str, Array]:
     axes = {
         name: method.axis(against, rounds, source) for name, against in (("bits_sent", "bits"), ("seconds", "seconds"))
     }
-    return {"round": rounds} | axes | dict(zip(METRICS, errors.T, strict=True))
+    return {"round": _whole(rounds)} | axes | dict(zip(METRICS, errors.T, strict=True))
+
+
+def _whole(rounds: Array) -> Array:
+    return rounds if (rounds % 1).any() else rounds.astype(int)
 
 
 def _node_curves(method: MethodResult) -> list[dict[str, Any]]:
     return [
-        {"round": method.rounds, "node": node, "sensor": name}
+        {"round": _whole(method.rounds), "node": node, "sensor": name}
         | {metric: method.curve(metric, node) for metric in METRICS}
         for node, name in enumerate(method.entry.sensors)
     ]
@@ -103,8 +107,8 @@ def _as_struct(method: MethodResult) -> dict[str, Any]:
         fields["swept"] = _doubles(
             {re.sub(r"^(?![a-zA-Z])|\W", "_", k, flags=re.A).lstrip("_")[:63]: v for k, v in method.swept.items()}
         )
-    fields |= _of_source(method, method.main)
-    fields |= {source: _of_source(method, source) for source in method.sources if source != method.main}
+    fields |= _doubles(_of_source(method, method.main))
+    fields |= {source: _doubles(_of_source(method, source)) for source in method.sources if source != method.main}
     by_node = {m: np.column_stack([method.curve(m, k) for k in method.plan.layout.nodes]) for m in METRICS}
     fields["nodes"] = {"round": method.rounds, **by_node}
     if method.main != PREDICTED:

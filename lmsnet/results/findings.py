@@ -13,6 +13,7 @@ from lmsnet.results.timing import describe_holdup
 from lmsnet_node.faults.kinds import Lie
 from lmsnet_node.graph import label
 from lmsnet_node.settings.run import DEFAULT_RATE_HZ
+from lmsnet_node.settling import FALLING, RISING
 
 MOST_NAMED = 5
 
@@ -25,8 +26,9 @@ def findings(result: Analysis) -> list[str]:
         if method.run.remark:
             lines.append(f"{name}: {method.run.remark}")
         lines += _cut_off(method) + _barring(method) + _pace(method) + _theory_findings(name, method.summary)
-    if unsettled := [name for name, method in result.items() if method.is_still_falling]:
-        lines.append(f"{', '.join(unsettled)}: still converging, so not steady; raise run.rounds or the step size.")
+    for trend, fix in ((FALLING, "raise run.rounds or the step size"), (RISING, "it may be unstable")):
+        if unsettled := [name for name, method in result.items() if method.trend == trend]:
+            lines.append(f"{', '.join(unsettled)}: {trend}, so not steady; {fix}.")
     if scored := result.first.plan.run.score_nodes:
         left_out = [str(k) for k in result.first.plan.layout.nodes if k not in scored]
         few = f"leave out {'node' if len(left_out) == 1 else 'nodes'} {', '.join(left_out)}"

@@ -21,7 +21,7 @@ from lmsnet.store.inspection import reading
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import require, require_choice
 from lmsnet_node.settings import Plan
-from lmsnet_node.settling import is_still_falling
+from lmsnet_node.settling import trend_of
 
 MEASURED, SIMULATED, PREDICTED, REPLAYED = "measured", "simulated", "predicted", "replayed"
 MAIN_SOURCE = {"run": MEASURED, "compare": MEASURED, "simulate": SIMULATED, "predict": PREDICTED, "replay": REPLAYED}
@@ -131,18 +131,19 @@ class MethodResult:
         return plan.signal.kind == "identification" if plan.signal else plan.model.has_truth
 
     @cached_property
-    def is_still_falling(self) -> bool:
-        """Whether its steady rounds are not steady yet, by any run in which nothing is meant to change there."""
+    def trend(self) -> str | None:
+        """How its steady rounds are not steady, if so, by any run in which nothing is meant to change there."""
         plan = self.plan
         changes = [
             *(plan.signal.flips if plan.signal else ()),
             *(at for f in plan.faults for at in (f.round, f.until)),
         ]
-        return any(
-            is_still_falling(run.sums.steady_totals(run.counted), inf if source == PREDICTED else run.trials)
+        trends = (
+            trend_of(run.sums.steady_totals(run.counted), inf if source == PREDICTED else run.trials)
             for source, run in self.runs.items()
             if max(filter(None, [*changes, *(f["round"] for f in run.faults)]), default=-1) < run.sums.steady_from
         )
+        return next(filter(None, trends), None)
 
     def plotted(self, source: str, metric: str) -> tuple[Array, Array]:
         """A run's network-wide curve at the resolution of a figure."""

@@ -84,7 +84,7 @@ def _beside(method: "MethodResult", run: MethodRun, main: Levels) -> Beside:
 
 def _levels(method: "MethodResult", run: MethodRun, nodes: list[int]) -> Levels:
     sums, steady = run.sums, run.sums.levels(nodes, STEADY)
-    is_unsteady = method.is_still_falling and method.plan.revision > 1
+    is_unsteady = method.trend and method.plan.revision > 1
     mse, emse, msd = [None] * 3 if is_unsteady else steady
     levels: Levels = {
         "mse_db": sums.levels(nodes, WHOLE)[0],

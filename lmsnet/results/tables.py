@@ -76,7 +76,7 @@ def _error_columns(result: Analysis) -> list[Column]:
     whole: list[Column] = [("MSE dB", ("mse_db",), level)] if is_recorded or lacks_steady else []
     own: list[Column] = [(t, ("application", k), level if k.endswith("_db") else number) for k, t in TITLES.items()]
     unsteady: Column = (
-        f"{result.main_metric.upper()} dB, still falling",
+        f"{result.main_metric.upper()} dB, not steady",
         (f"unsteady_{result.main_metric}_db",),
         level,
     )
@@ -86,6 +86,8 @@ def _error_columns(result: Analysis) -> list[Column]:
 def methods_table(result: Analysis) -> TextTable:
     summaries = {name: method.summary for name, method in result.items()}
     columns: list[Column] = [("status", ("status",), str), *_error_columns(result)]
+    if result.first.plan.is_recorded and len({summary["filter"] for summary in summaries.values()}) > 1:
+        columns.insert(0, ("filter", ("filter",), str))  # the default depends on the protocol
     match result.run_folder.kind:
         case "predict":
             columns += [

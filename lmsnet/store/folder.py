@@ -136,7 +136,7 @@ class RunFolder:
                 folder = _folder_name(name, [*RESERVED, *(entry["folder"] for entry in entries)])
                 (path / folder).mkdir()
                 write_whole(path / folder / PLAN, json.dumps(plan.to_json()))
-                _copy_code(path, plan, study.experiment.folder)
+                _copy_code(path, plan, study.experiment.code_folder)
                 entries.append(
                     {
                         "folder": folder,

@@ -65,6 +65,7 @@ class Setup:
 
 def set_up(typed: NodeOptions) -> Setup:
     tables, folder = _tables(typed)
+    code = typed.experiment.code_folder if typed.experiment else folder
     data, recording = _read(typed, tables.data, folder)
     of_all = recording if recording and (len(recording.names) > 1 or not typed.data) else None
     if of_all:
@@ -80,13 +81,13 @@ def set_up(typed: NodeOptions) -> Setup:
             remarks.append("live lines are taken as they come, not by their time; send NA for a step with no reading")
     else:
         model = Model.of(signal := tables.signal or Signal())
-    method = resolve_method(tables.method[0], folder, None, bool(data), by_hand=True)
+    method = resolve_method(tables.method[0], code, None, bool(data), by_hand=True)
     layout = _layout(typed, tables, method, of_all, folder)
     if layout.whole:  # which tells more
         from lmsnet.experiment.topology import link_matrix
 
         matrix = link_matrix(tables.network, of_all.names if of_all else list(map(str, layout.nodes)))
-        method = resolve_method(tables.method[0], folder, len(layout.nodes), bool(data), True, matrix)
+        method = resolve_method(tables.method[0], code, len(layout.nodes), bool(data), True, matrix)
 
     run = _run(typed, tables, method, recording)
     if recording:
@@ -97,11 +98,11 @@ def set_up(typed: NodeOptions) -> Setup:
             remarks.append(f"not to be learnt: {describe_refusals(notes)}")
     follows_longest = bool(recording) and tables.run.rounds is None and not typed.is_endless
     follows_longest |= typed.member == COORDINATOR and (tables.run.rounds is None or typed.is_endless)
-    resolver = Resolver(tables, folder, run, layout, model, signal, recording, has_all_data=bool(of_all))
+    resolver = Resolver(tables, code, run, layout, model, signal, recording, has_all_data=bool(of_all))
     plan, more = resolver.plan(method)
-    require_known_options([method], folder)
+    require_known_options([method], code)
     remarks += more + resolver.check_faults([plan], has_all_methods=False)
-    return Setup(replace(plan, follows_longest=follows_longest), data, recording, sensor, folder, remarks)
+    return Setup(replace(plan, follows_longest=follows_longest), data, recording, sensor, code, remarks)
 
 
 def _read(typed: NodeOptions, data: Data | None, folder: Path) -> tuple[Data | None, "Recording | None"]:

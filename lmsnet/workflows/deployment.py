@@ -42,7 +42,7 @@ def write_units(
         folder = out / f"host-{hosts.host.index(host)}"
         folder.mkdir(parents=True)
         (folder / EXPERIMENT).write_text(tomli_w.dumps(settings), encoding="utf-8")
-        for name, source in sources(plan.users_classes, experiment.folder).items():
+        for name, source in sources(plan.users_classes, experiment.code_folder).items():
             (folder / name).write_bytes(source)
         for member in share:
             words = _command(plan, member, addresses)

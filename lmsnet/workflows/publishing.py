@@ -1,10 +1,12 @@
 """The result that users get, and the files that are derived from it: the summary and the report."""
 
 import json
+from html import escape
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lmsnet.results.findings import findings
 from lmsnet.results.result import Analysis
 from lmsnet.results.tables import methods_table
 from lmsnet.store.folder import SUMMARY
@@ -34,11 +36,12 @@ class Result(Analysis):
         size: str = "column",
         metric: str | None = None,
         against: str = "rounds",
+        smooth: int = 1,
     ) -> None:
         """Write one of the report's figures for a paper, as PDF, SVG or PNG. `size` is "column" or "page"."""
         from lmsnet.report.figures import save_figure
 
-        save_figure(self, Path(path), figure, size, metric, against)
+        save_figure(self, Path(path), figure, size, metric=metric, against=against, smooth=smooth)
 
     def to_frame(self, table: str = "curves") -> "pandas.DataFrame":
         """A long table: the methods' "curves", those of the "nodes", or the "summary"."""
@@ -57,7 +60,8 @@ class Result(Analysis):
         import pandas
 
         header, rows = methods_table(self)
-        return pandas.DataFrame(rows, columns=header).to_html(index=False)
+        notes = "".join(f"<p>{escape(note)}</p>" for note in (*self.run_folder.manifest["remarks"], *findings(self)))
+        return pandas.DataFrame(rows, columns=header).to_html(index=False) + notes
 
 
 def publish(result: Result, with_report: bool) -> Result:

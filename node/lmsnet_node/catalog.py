@@ -44,6 +44,14 @@ def takes(cls: type, key: str) -> bool:
     return key in settings_of(cls) or any(each.kind is each.VAR_KEYWORD for each in settings_of(cls).values())
 
 
+def is_by_node(parameter: inspect.Parameter | None, value: Any) -> bool:
+    """Whether it is a list where the constructor wants a number, by its annotation or its default."""
+    if parameter is None or not isinstance(value, list):
+        return False
+    is_annotated = parameter.annotation is not parameter.empty
+    return (parameter.annotation if is_annotated else type(parameter.default)) in (int, float, "int", "float")
+
+
 def build(cls: type[T], offered: Mapping[str, Any]) -> T:
     """An instance, made with those of `offered` that its constructor takes."""
     return cls(**{key: value for key, value in offered.items() if takes(cls, key)})

@@ -3,10 +3,13 @@
 import json
 import re
 import shlex
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 from lmsnet_node import limits
+
+OUR_PACKAGES = ("lmsnet", "lmsnet_node", "lmsnet_coordinator", "lmsnet_deploy")
 
 
 class BadInput(ValueError):
@@ -54,6 +57,16 @@ def require_moderate(key: str, value: float | None, largest: float = limits.MAGN
         not value or 1 / largest <= abs(value) <= largest,
         f"{key} is {value}; its size must be from {1 / largest:g} to {largest:g}, so change its unit",
     )
+
+
+def traceback_of(error: BaseException, of_users_code: bool) -> str:
+    """Where the user's code is to blame, without the frames of ours that lead to it."""
+    summary = traceback.TracebackException.from_exception(error)
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+    theirs = [at for at, module in enumerate(modules) if module.partition(".")[0] not in OUR_PACKAGES]
+    if of_users_code and (theirs or type(error) is TypeError):  # as our checks of their code raise
+        summary.stack[:] = summary.stack[theirs[0] : theirs[-1] + 1] if theirs else []
+    return "".join(summary.format())
 
 
 def setting(key: str, value: object) -> str:

@@ -216,9 +216,10 @@ def test_code_that_suits_only_a_single_node_gets_one(name, run):
 
 def test_filters_that_draw_random_numbers():
     methods = [{"name": name, "filter": f"mine:{name}", "mu": 0.05} for name in ("Sampled", "Global", "Unseeded")]
-    result = lmsnet.simulate(s8(*methods, {"mu": 0.025}, rounds=100), trials=40)
+    result = lmsnet.simulate(s8(*methods, {"mu": 0.025}, rounds=100), trials=600)
     assert [method.msd[-1] for method in result.values()] == pytest.approx([result["atc"].msd[-1]] * 4, rel=0.25)
     assert "not checked" in result["Unseeded"].summary["note"]
+    assert "global stream" in result["Global"].summary["note"]
     once = s8(methods[0], rounds=50, trials=1)
     assert lmsnet.run(once, report=False)["Sampled"].weights == pytest.approx(
         lmsnet.simulate(once)["Sampled"].weights, abs=1e-12
@@ -238,7 +239,11 @@ def test_a_signal_of_ones_own():
     assert result.summary["steady_msd_db"] == pytest.approx(-35.1, abs=0.5)  # as with the built-in signal
 
     struck = lmsnet.run(s8({}, signal=signal, fault=[KILL | {"round": 300}], rounds=600, rate_hz=500), report=False)
-    assert summary("replay", struck.folder)["largest_difference"] < 1e-9
+    assert lmsnet.replay(struck.folder).summary["largest_difference"] < 1e-9
+    with pytest.raises(lmsnet.BadInput, match="size has 4 entries"):
+        lmsnet.simulate(s8({}, signal=signal).set("size", [1, 2, 3, 4]))
+    with pytest.raises(lmsnet.BadInput, match="chance has 4 entries"):
+        lmsnet.simulate(s8({"protocol": "mine:Busy", "chance": [1, 1, 0, 0]}))
     with pytest.raises(lmsnet.BadInput, match="did you mean 'size'"):
         lmsnet.simulate(s8({}, signal=signal).set("signal.options.sise", 1))
 

@@ -128,6 +128,22 @@ def test_a_method_may_take_more_samples_a_round():
     assert five.weights == pytest.approx(whole["one"].weights)
 
 
+def test_a_curve_that_keeps_rising_is_not_steady():
+    lie = {"kind": "lie", "node": 0, "drift": 1e-3, "round": 90}
+    summary = lmsnet.simulate(s8({"mu": 0.1}, fault=[lie], rounds=2000, steady_from=100), trials=3)["atc"].summary
+    assert (summary["steady_msd_db"], summary["unsteady_msd_db"] > -10) == (None, True)
+
+
+def test_what_sends_nothing_is_drawn_at_its_steady_level():
+    result = lmsnet.simulate(lmsnet.Experiment.load("weather").set("rounds", 300).only(["atc"]))
+    level, _ = result.plot(Figure().subplots(), against="bits").lines
+    assert level.get_ydata()[0] == result["alone"].summary["steady_mse_db"]
+    with pytest.raises(lmsnet.BadInput, match="the truth is unknown"):
+        result.save_figure("a.pdf", metric="msd")
+    with pytest.raises(lmsnet.BadInput, match="transpose it"):
+        lmsnet.simulate(graph=LOPSIDED.T)
+
+
 def test_radius_is_the_radios_or_the_clippings():
     assert lmsnet.Experiment(network={"topology": "mobile"}).set("radius", 0.3).tables().network.radius == 0.3
     assert s8({"protocol": "clipped"}).set("radius", 0.3).tables().method[0].options == {"radius": 0.3}
@@ -155,7 +171,7 @@ def test_a_grid_and_its_exports():
     assert re.search(rb"/MediaBox \[ 0 0 252 ", Path("map.pdf").read_bytes())  # 3.5 inches
     heat_map, curves, *_ = charts_of(lmsnet.load("grid"))
     assert [ax.get_title() for ax in heat_map.figure.axes if ax.get_title()] == ["=atc", "quantised"]
-    assert [len(ax.lines) for ax in curves.figure.axes] == [2] * 6
+    assert [len(ax.lines) for ax in curves.figure.axes] == [2] * 4  # bits leaves atc as it is
 
 
 def test_a_large_run_is_exported_round_by_round():

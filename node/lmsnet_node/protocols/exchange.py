@@ -82,6 +82,13 @@ class Heard(Struct, gc=False):
                 self._weights = self._weights * self.freshness
         return self._weights
 
+    @property
+    def given(self) -> Array | None:
+        """What the protocol has given to each neighbour, if it has used the weights."""
+        if self.factor is None:
+            return self._weights
+        return self.factor * self.weights
+
     def where_arrived(self, by_link: Array) -> Array:
         """The same, with zero where nothing came."""
         return by_link if self.mask is None else self.mask * by_link
@@ -89,6 +96,7 @@ class Heard(Struct, gc=False):
     def mix(self, factor: Any = None) -> Array:
         """own + sum of factor * weights * (values - own), so that a silent neighbour's weight stays with this node."""
         if factor is None and self.freshness is None and (own := self.own) is not None and own.dtype.char in "dD":
+            self.factor = 1.0
             return self.rule.mix(self)
         self.factor, gaps = factor, np.subtract(self.values, self.own, dtype=np.result_type(self.own, float))
         gaps *= self.weights if factor is None else factor * self.weights

@@ -125,10 +125,9 @@ class Participant(Checkpointed):
 
     def _with_weights(self, done: RoundDone, heard: Heard | None) -> RoundDone:
         done.weights = self.learner.weights
-        if self.protocol.default_rule and self.protocol.reach is Reach.GRAPH:
-            done.combination = np.zeros((len(self.peers), *self.node.w.shape[:-1]))
-            if heard is not None:
-                done.combination += (heard.weights * (1 if heard.factor is None else heard.factor)).mean(axis=-1).real
+        given = np.zeros((len(self.peers), *self.node.w.shape[:-1], 1))
+        if self.protocol.reach is Reach.GRAPH and (used := given if heard is None else heard.given) is not None:
+            done.combination = (given + used).mean(axis=-1).real
         return done
 
     def _go_on(self, heard: Heard | None) -> None:

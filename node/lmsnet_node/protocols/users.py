@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
 from lmsnet_node.protocols.base import TRAITS, Protocol, Round
-from lmsnet_node.protocols.checks import check_share
+from lmsnet_node.protocols.checks import LAST_AXIS, check_share
 from lmsnet_node.protocols.exchange import Share
 from lmsnet_node.protocols.node_view import NodeView
 
@@ -35,14 +35,19 @@ class UsersProtocol(Protocol):
     def round(self, node: NodeView) -> Round:
         w = node.w
         node.w = w.copy(order="K")
-        state: Any = self._inner.round(node)
-        if isinstance(state, Generator):  # one that never shares needs no yield
+        try:
+            state: Any = self._inner.round(node)
             rounds, heard = state, None
-            try:
-                while True:
-                    heard = yield self._copied(rounds.send(heard), node)
-            except StopIteration as end:
-                state = end.value
+            while isinstance(rounds, Generator):  # one that never shares needs no yield
+                heard = yield self._copied(rounds.send(heard), node)
+        except StopIteration as end:
+            state = end.value
+        except (AttributeError, ValueError) as error:
+            if isinstance(getattr(error, "obj", None), Share):
+                error.add_note("Write: heard = yield lmsnet.Share(...)")
+            elif "broadcast" in str(error):
+                error.add_note(f"To keep shapes alike, {LAST_AXIS}. The sum over links is axis=0.")
+            raise
         node.w = w
         if not isinstance(state, np.ndarray):
             return state
@@ -55,6 +60,8 @@ class UsersProtocol(Protocol):
             raise TypeError(f"{self.name}.round yields {type(share).__name__}; yield lmsnet.Share(...)")
         if share.value is None and share.per_link is None:
             raise TypeError(f"{self.name} shares nothing; give Share a value or per_link, and stay silent by `when`")
+        if isinstance(share.value, tuple | dict) or isinstance(share.per_link, tuple | dict):
+            raise TypeError(f"{self.name} shares several arrays; join them with np.concatenate(arrays, axis=-1)")
         parts = {key: np.array(part) for key in ("value", "per_link") if (part := getattr(share, key)) is not None}
         share = replace(share, **parts, when=True if share.when is True else np.array(share.when, bool))
         check_share(self.name, share, node)

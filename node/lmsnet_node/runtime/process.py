@@ -5,7 +5,6 @@ import os
 import secrets
 import signal
 import sys
-import traceback
 from contextlib import closing, suppress
 from pathlib import Path
 from time import monotonic
@@ -14,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lmsnet_node.assembly import Assembly
-from lmsnet_node.errors import BadInput, Diverged, require
+from lmsnet_node.errors import BadInput, Diverged, require, traceback_of
 from lmsnet_node.faults.kinds import ProcessFault
 from lmsnet_node.graph import NodeId
 from lmsnet_node.member.events import Started, Warned
@@ -92,7 +91,7 @@ def run_node(
             except Exception as error:
                 if isinstance(error, OSError) and error.errno in DISK_FULL:
                     raise
-                kind, reason = "crashed", traceback.format_exc()
+                kind, reason = "crashed", traceback_of(error, bool(plan.users_classes))
                 with suppress(OSError), (boot_folder / files.STDERR).open("a") as log:
                     log.write(reason)
             ending = Ending(kind, member.position.round if member else 0, reason)

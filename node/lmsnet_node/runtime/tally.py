@@ -5,7 +5,7 @@ import numpy as np
 from lmsnet_node.arrays import Array, decibels
 from lmsnet_node.runtime.files import COLUMNS
 from lmsnet_node.settings import Plan
-from lmsnet_node.settling import is_still_falling
+from lmsnet_node.settling import trend_of
 
 ROUND, TIME, WAIT, MISSED, MESSAGES, BYTES, SAMPLES, MSE, EMSE, MSD = range(len(COLUMNS))
 STEADY_KEYS = ("steady_mse_db", "steady_emse_db", "steady_msd_db")
@@ -68,11 +68,11 @@ class Tally:
     def steady_levels(self) -> list[float | None]:
         return levels(self._totals(is_steady=True).sum(axis=0))
 
-    def is_still_falling(self) -> bool:
-        return is_still_falling(self._totals(is_steady=True), trials=1)
+    def trend(self) -> str | None:
+        return trend_of(self._totals(is_steady=True), trials=1)
 
     def figures(self) -> dict[str, float | None]:
-        steady = [None] * 3 if self.is_still_falling() else self.steady_levels()
+        steady = [None] * 3 if self.trend() else self.steady_levels()
         whole = levels(self._totals(is_steady=False).sum(axis=0))[0]
         return {"mse_db": whole, **dict(zip(STEADY_KEYS, steady, strict=True))}
 

@@ -61,6 +61,7 @@ class Method(Table):
             ("weights", self.weights, RULES),
         ):
             if isinstance(value, str) and not is_users(value):
+                require("." not in value, f"{key} is {value!r}; name a class of your own as module:Class")
                 require_choice(key, value, names)
         if self.schedule is not None:
             require_choice("schedule", self.schedule, (LOCKSTEP, ASYNC))

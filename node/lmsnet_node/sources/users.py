@@ -51,7 +51,10 @@ class UsersScene(Scene):
             "rng": self.seeds.generator("signal", self.node, trial),
             "common_rng": self.seeds.generator("signal", "common", trial),
         }
-        return catalog.build(self._cls, offered | self.signal.options).samples
+        for key, value in self.signal.options.items():
+            is_by_node = catalog.is_by_node(catalog.settings_of(self._cls).get(key), value)
+            offered[key] = value[self.node] if is_by_node else value
+        return catalog.build(self._cls, offered).samples
 
     def _checked(self, returned: Any) -> Array:
         name, rows = f"{self._cls.__name__}.samples", (SAMPLES_PER_CALL, self.taps)
