@@ -112,4 +112,5 @@ def check_schedule(protocol, schedule, seed):
         numbers = [done.round for done in boot]
         assert numbers == sorted(set(numbers)), "a round was repeated"
         if all(abs(lie.value or 0) >= 1e9 for lie in plan.faults_of(Lie)):  # smaller lies may get in for a while
-            assert all(np.linalg.norm(weights(done.state)) < 3 for done in boot), "the estimate ran away"
+            unsettled = 2 * plan.model.taps * plan.method.filter_class.shares_moments  # least squares on too few rows
+            assert all(np.linalg.norm(weights(done.state)) < 3 for done in boot[unsettled:]), "the estimate ran away"

@@ -57,6 +57,10 @@ class Resolver:
     recording: "Recording | None"  # with its sensors' faults
     has_all_data: bool = True
 
+    def __post_init__(self) -> None:
+        for key, count in self.signal.by_node.items() if self.signal else ():
+            self.layout.require_one_each(f"signal.{key}", count)
+
     def plan(self, method: Method) -> tuple[Plan, list[str]]:
         """The plan of a resolved method, and what the user should know about it. Raises BadInput if it is unsound."""
         recording, model, remarks = self.recording and self.recording.seen_by(method), self.model, []
@@ -125,8 +129,6 @@ class Resolver:
 
 def _check_lists(plan: Plan) -> None:
     method = plan.method
-    for key, count in plan.signal.by_node.items() if plan.signal else ():
-        plan.layout.require_one_each(f"signal.{key}", count)
     for key in method.by_node:
         plan.layout.require_one_each(key, len((vars(method) | method.options)[key]))
     if isinstance(method.weights, list):

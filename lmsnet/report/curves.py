@@ -130,7 +130,7 @@ class View:
             if source in sources and len(sources) > 1
         ]
         has_band = any(method.band(self.metric) is not None for method in methods)
-        return [*key, (Patch(color=INK, alpha=0.25, linewidth=0), "95% band")] if has_band else key
+        return [*key, (Patch(color=INK, alpha=0.25, linewidth=0), "simulated, 95% band")] if has_band else key
 
     def chart(self, result: Analysis, figure: Any, caption: str = "") -> Chart:
         """With the numbers of all methods."""

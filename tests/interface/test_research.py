@@ -84,7 +84,7 @@ def test_any_number_of_a_signal_may_differ():
 @pytest.mark.parametrize(
     ("method", "words"),
     [
-        ({"mu": [0.1, 0.2]}, "mu has 2 entries for the nodes 0 to 7"),
+        ({"mu": [0.1, 0.2]}, "mu has 2 entries for 8 nodes"),
         ({"filter": "nlms", "mu": [0.5] * 7 + [3]}, "mu is 3"),
         ({"protocol": "quantised", "bits": [4] * 7 + [1]}, "bits is 1"),
         ({"weights": LOPSIDED.T}, "transpose it"),

@@ -60,7 +60,7 @@ class Layout:
         count = max(self.nodes) + 1
         require(
             entries == count or (entries > count and not self.whole),
-            f"{key} has {entries} entries for the nodes 0 to {count - 1}; give one for each",
+            f"{key} has {entries} entries for {count} nodes; give one for each" + ", by id from 0" * (not self.whole),
         )
 
 
