@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from lmsnet.api import RunFailed, load, predict, replay, run, simulate
     from lmsnet.experiment.definition import Experiment
+    from lmsnet.node import AsyncNode, Node
     from lmsnet.results.result import MethodResult
     from lmsnet.workflows.publishing import Result
     from lmsnet_node.errors import BadInput, Diverged
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from lmsnet_node.protocols.exchange import Heard, Share
     from lmsnet_node.protocols.node_view import NodeView
     from lmsnet_node.rules.users import Rule, Voice
+    from lmsnet_node.sources.forecasts import Step
 
 __all__ = [
     "CG",
@@ -34,6 +36,7 @@ __all__ = [
     "NLMS",
     "RLS",
     "Adaptive",
+    "AsyncNode",
     "BadInput",
     "Diverged",
     "Experiment",
@@ -43,6 +46,7 @@ __all__ = [
     "MMax",
     "MethodResult",
     "MomentRLS",
+    "Node",
     "NodeView",
     "Periodic",
     "Protocol",
@@ -51,6 +55,7 @@ __all__ = [
     "RunFailed",
     "Sequential",
     "Share",
+    "Step",
     "Stochastic",
     "Voice",
     "load",
@@ -72,7 +77,7 @@ _HOMES = (
 
 
 def __getattr__(name: str) -> Any:
-    for home in _HOMES if name in __all__ else ():
+    for home in ["lmsnet.node"] if name in ("Node", "AsyncNode", "Step") else _HOMES if name in __all__ else ():
         if hasattr(module := import_module(home), name):
             return getattr(module, name)
     filters = import_module("lmsnet_node.filters").FILTERS.values() if name[:1].isupper() else ()

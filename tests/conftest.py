@@ -23,7 +23,6 @@ LONG = (
     "test_all_reference_levels_and_speeds",
     "test_a_hundred_nodes_and_coloured_input",
     "test_reference_figures_on_real_recordings[forecast",
-    "test_slow_live_sensors_predict_like_the_recorded_run",
     "test_a_restart_on_molene_costs_less_than_a_tenth_of_a_db[300]",
 )
 

@@ -102,6 +102,13 @@ def summary(*words, **options):
     return json.loads(cli(*words, "--json", "--no-report", **options).stdout)
 
 
+def ask(*where, prefix=()):
+    """The exit status of `lmsnet status` on a running network, and its nodes."""
+    done = subprocess.run([*prefix, "lmsnet", "status", *map(str, where), "--json"], capture_output=True, text=True)
+    assert done.returncode in (0, 1), done.stderr
+    return done.returncode, json.loads(done.stdout)["nodes"]
+
+
 def until(condition, seconds=30):
     gives_up_at = time.monotonic() + seconds
     while not (value := condition()):

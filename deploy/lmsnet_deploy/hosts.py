@@ -16,6 +16,7 @@ class Host(Table):
     nodes: list[int] | None = None
     dir: str = "lmsnet"  # in the home folder, unless absolute
     python: str = "python3"
+    reader: str | None = None  # of a permanent deployment
 
     def __post_init__(self) -> None:
         for key in ("ssh", "dir", "python"):
@@ -31,6 +32,11 @@ class Host(Table):
         """As a path that no command can take for an option."""
         return self.dir if self.dir.startswith("/") else "./" + self.dir.removeprefix("~/")
 
+    @property
+    def place(self) -> tuple[str, str]:
+        """What tells it from other hosts."""
+        return self.ssh, self.folder
+
 
 @dataclass(frozen=True)
 class Hosts(Table):
@@ -45,7 +51,7 @@ class Hosts(Table):
         for node in placed:
             require_range("an entry of nodes", node, 0)
             require(placed.count(node) == 1, f"node {node} is placed twice; list it under one host")
-        places = [(host.ssh, host.folder) for host in self.host]
+        places = [host.place for host in self.host]
         for place in places:
             require(places.count(place) == 1, f"the host {place[0]} is listed twice; merge the two tables")
 

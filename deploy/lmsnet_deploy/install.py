@@ -11,10 +11,10 @@ from lmsnet_deploy.site import Unreachable
 from lmsnet_deploy.ssh import RemoteFailure, in_parallel
 
 
-def install(hosts: Hosts, say: Callable[[str], None]) -> list[str]:
-    """Returns what failed. One host's trouble does not hold up the others."""
+def install(hosts: Hosts, say: Callable[[str], None]) -> dict[tuple[str, str], str]:
+    """Returns what failed, by each host's place. One host's trouble does not hold up the others."""
     examined = examine_all(hosts)
-    failures = [text for host in examined for text in host.failures("lmsnet", "address")]
+    failures = {h.ssh.host.place: "\n".join(texts) for h in examined if (texts := h.failures("lmsnet", "address"))}
     by_kind: dict[tuple[str, str, str], list[Examination]] = {}
     for host in examined:
         if not host.failures("address"):
@@ -35,7 +35,7 @@ def install(hosts: Hosts, say: Callable[[str], None]) -> list[str]:
                 host.ssh.run(settings.python, "-I", "-c", source, settings.folder, bundle.build(), stdin=wheels)
                 say(f"{settings.ssh}: installed lmsnet {bundle.build()} in {host.facts['folder']}")
             except (Unreachable, RemoteFailure) as error:
-                failures.append(f"{settings.ssh}: {error}")
+                failures[settings.place] = f"{settings.ssh}: {error}"
 
         in_parallel(send, alike)
     return failures

@@ -2,6 +2,8 @@
 
 import sys
 
+import numpy as np
+
 from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_deploy.folder import SAMPLES, Job
 from lmsnet_node.errors import BadInput
@@ -9,7 +11,7 @@ from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.plugins import CODE
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.addresses import Wiring
-from lmsnet_node.runtime.process import DISK_FULL, EXIT_STATUS, run_node
+from lmsnet_node.runtime.process import DISK_FULL, EXIT_STATUS, Life, run_process
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.recorded import Recorded
 
@@ -25,11 +27,13 @@ def run_member(job: Job, plan: Plan, member: NodeId, wiring: Wiring) -> int:
     folder = job.member(member)
     is_restart = bool(files.boots(folder))
     assembly = NetworkAssembly(plan.for_restart() if is_restart else plan, job.root / CODE)
+    if plan.users_classes:
+        np.random.seed()  # or all that were forked from one launcher would draw the same
     source = None
     if plan.signal is None and member != COORDINATOR:
         source = Recorded.read(job.root / SAMPLES, member, plan)
     try:
-        return EXIT_STATUS[run_node(assembly, member, wiring, folder, source, is_restart, capture_stderr=True).kind]
+        return EXIT_STATUS[run_process(Life(assembly, member, wiring, folder, source, is_restart)).kind]
     except BadInput as error:
         files.write_whole(job.control / refusal_file(job, member), str(error))
         print(error, file=sys.stderr)

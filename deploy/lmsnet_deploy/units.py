@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 
+# Whatever ended a node may pass: a full disk, a network that is not up yet, a neighbour that is being upgraded.
+# With KillMode=mixed the node ends its own reader in good order, and systemd kills what a killed node leaves.
 UNIT = """\
 [Unit]
 Description=lmsnet {title}
 StartLimitIntervalSec=0
 
 [Service]
+# The code and files that it runs on: {digest}
 ExecStart={command}
-Restart=on-failure
-RestartSec=2
-# Bad settings do not mend by themselves.
-RestartPreventExitStatus=2
+Restart=always
+RestartSec=3
+KillMode=mixed
 NoNewPrivileges=yes
 UMask=0077
 
@@ -21,18 +23,15 @@ WantedBy=default.target
 """
 
 
-def unit(title: str, folder: str, arguments: Sequence[str], reader: str | None) -> str:
-    """`folder` is the host's dir; `reader` is a shell command whose output feeds the node."""
+def unit(title: str, folder: str, arguments: Sequence[str], digest: str) -> str:
+    """`folder` is the host's dir."""
     # The shell does the `cd` and finds the program, so the folder's name is only ever an argument.
-    feed = f"{{ {reader}\n}} | " if reader else "exec "
-    script = f'cd "$0" && {feed}env/bin/python -I -m lmsnet "$@"'
-    # A reader that ends, even in good order, should be started again.
-    text = UNIT.replace("on-failure", "always") if reader else UNIT
-    return text.format(title=title, command=" ".join(map(_quote, ["/bin/sh", "-c", script, folder, *arguments])))
+    words = ["/bin/sh", "-c", 'cd "$0" && exec env/bin/python -I -m lmsnet "$@"', folder, *arguments]
+    return UNIT.format(title=title, digest=digest, command=" ".join(map(_quote, words)))
 
 
 def _quote(word: str) -> str:
     """By the rules of systemd.syntax and systemd.service: C escapes, %% for specifiers, $$ for variables."""
-    for plain, escaped in (("\\", "\\\\"), ('"', '\\"'), ("\n", "\\n"), ("%", "%%"), ("$", "$$")):
+    for plain, escaped in (("\\", "\\\\"), ('"', '\\"'), ("\n", "\\n"), ("\r", "\\r"), ("%", "%%"), ("$", "$$")):
         word = word.replace(plain, escaped)
     return f'"{word}"'

@@ -2,11 +2,17 @@
 
 import click
 
-from lmsnet.cli import control, experiments, finished, hosts, members
+from lmsnet.cli import control, experiments, finished, hosts, members, network
 
-node_app = click.Group("node", [members.start_node], help="One sensor, started by hand.")
+node_app = click.Group(
+    "node", [members.start_node, network.remove, network.admit], help="Start a sensor by hand, or remove one."
+)
 coordinator_app = click.Group("coordinator", [members.start_coordinator], help="The fusion center, started by hand.")
-hosts_app = click.Group("hosts", [hosts.check, hosts.install, hosts.units], help="Prepare the machines of a LAN.")
+hosts_app = click.Group(
+    "hosts",
+    [hosts.check, hosts.install, hosts.deploy, hosts.remove, hosts.units],
+    help="Prepare the machines of a LAN, or deploy to them for good.",
+)
 
 SECTIONS: dict[str, list[click.Command]] = {
     "Experiments": [experiments.run, experiments.simulate, experiments.predict, experiments.compare, experiments.init],

@@ -1,13 +1,15 @@
 """The commands that look at a run in progress, or do something to it."""
 
+import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from lmsnet.cli import options
+from lmsnet.cli import network, options
 from lmsnet.cli.console import print_json, say
+from lmsnet_node.errors import BadInput, require
 
 if TYPE_CHECKING:
     from lmsnet.workflows.launch import Launch
@@ -16,7 +18,6 @@ if TYPE_CHECKING:
 def _open(run: Path, trust: bool, needs_hosts: bool = True) -> "Launch":
     from lmsnet.store.folder import RunFolder
     from lmsnet.workflows.launch import Launch
-    from lmsnet_node.errors import BadInput
 
     launch = Launch(RunFolder(run), trust)
     if needs_hosts and launch.distrust:
@@ -24,12 +25,25 @@ def _open(run: Path, trust: bool, needs_hosts: bool = True) -> "Launch":
     return launch
 
 
-@click.command()
-@options.run
+def _is_network(run: Path | None, where: dict[str, Any]) -> bool:
+    require(not (run and any(where.values())), "RUN names a run, and --peers, --hosts and --key a network; keep one")
+    require(run or where["peers"] or where["hosts"], "name a RUN, or ask running nodes with --peers or --hosts")
+    return run is None
+
+
+run_or_network = options.together(click.argument("run", type=options.PATH, required=False), network.of_network)
+
+
+@click.command(epilog="With --peers or --hosts, the exit status is 1 if any node is unwell.")
+@run_or_network
 @options.trust
 @options.as_json
-def status(run: Path, trust: bool, as_json: bool) -> None:
-    """Show each node's state, process id, round, error and live neighbours, and who holds the others up."""
+def status(run: Path, trust: bool, as_json: bool, **where: Any) -> None:
+    """Show each node's state, round, error and live neighbours, in a run or a permanent network."""
+    if _is_network(run, where):
+        (nodes := network.roll_call(**where)).call()
+        network.show_status(nodes, as_json)
+        sys.exit(int(not nodes.is_well))
     _show_status(_open(run, trust, needs_hosts=False), as_json)
 
 
@@ -64,12 +78,15 @@ def _show_status(launch: "Launch", as_json: bool) -> None:
 
 
 @click.command()
-@options.run
+@run_or_network
 @options.trust
-def watch(run: Path, trust: bool) -> None:
-    """Follow a run live. Ctrl-C ends the view, not the run."""
+def watch(run: Path, trust: bool, **where: Any) -> None:
+    """Follow a run or a permanent network live. Ctrl-C ends only the view."""
     from lmsnet.cli.live import Terminal
 
+    if _is_network(run, where):
+        network.watch_network(network.roll_call(**where))
+        return
     launch, terminal = _open(run, trust), Terminal()
     try:
         while True:
@@ -89,7 +106,6 @@ def watch(run: Path, trust: bool) -> None:
 
 def _act(action: str, run: Path, name: str, trust: bool) -> None:
     from lmsnet_deploy.site import Unreachable
-    from lmsnet_node.errors import BadInput, require
     from lmsnet_node.graph import label
     from lmsnet_node.settings.fault import member_id
 

@@ -21,13 +21,17 @@ if TYPE_CHECKING:
 @options.as_json
 @options.no_report
 def report(run: Path, trust: bool, as_json: bool, no_report: bool) -> None:
-    """Rebuild a run's summary and report from its logs, collecting any that are still on hosts."""
-    from lmsnet.cli.results import present
+    """Build the summary and report of a run or a node from its logs, collecting any that are still on hosts."""
+    from lmsnet.cli.results import present, present_node
     from lmsnet.store.folder import RunFolder
+    from lmsnet.store.node_folder import NodeFolder
     from lmsnet.workflows import tasks
-    from lmsnet.workflows.publishing import publish
+    from lmsnet.workflows.publishing import publish, publish_node
 
-    present(publish(tasks.gather(RunFolder(run), trust), not no_report), as_json)
+    if NodeFolder.is_one(run):
+        present_node(publish_node(NodeFolder(run), not no_report), as_json, not no_report)
+    else:
+        present(publish(tasks.gather(RunFolder(run), trust), not no_report), as_json)
 
 
 @click.command()
@@ -100,17 +104,17 @@ def apply(
     out: Path | None,
     as_json: bool,
 ) -> None:
-    """Predict new data with a run's saved weights, with no network."""
+    """Predict new data with the saved weights of a run or a node, with no network."""
     import io
 
     from lmsnet.results.tables import level
     from lmsnet.workflows.apply import Predictor
-    from lmsnet.workflows.publishing import Result
+    from lmsnet.workflows.trained import open_trained
     from lmsnet_node.runtime.files import write_whole
 
     require(not (out and out.exists()), f"{out} exists, and nothing is overwritten; choose another --out")
     rows = io.StringIO()
-    summary = Predictor(Result.load(run), method, file, options.data_settings(settings)).write(rows, node, say)
+    summary = Predictor(open_trained(run, method), file, options.data_settings(settings)).write(rows, node, say)
     if out:
         out.parent.mkdir(parents=True, exist_ok=True)
         write_whole(out, rows.getvalue())

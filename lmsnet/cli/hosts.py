@@ -1,8 +1,9 @@
-"""The commands that prepare a LAN."""
+"""The commands that prepare a LAN, and deploy to it."""
 
 import shlex
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -70,31 +71,77 @@ def install(file: Path) -> None:
     from lmsnet_deploy.install import install as install_on
 
     failures = install_on(load_hosts(file), say)
-    require(not failures, "\n".join(failures))
+    require(not failures, "\n".join(failures.values()))
+
+
+of_deployment = options.together(
+    for_experiment,
+    options.method,
+    options.reader,
+    options.target,
+    options.time,
+    options.inputs,
+    options.settings,
+    options.output_command,
+)
+
+
+def _typed(experiment: str | None, **typed: Any) -> tuple[dict[str, str], dict[str, str]]:
+    """The options that were given, and the settings."""
+    from lmsnet.workflows.deployment import as_settings
+
+    settings = as_settings(*map(typed.pop, ("target", "time", "inputs", "settings")))
+    typed["experiment"] = str(Path(experiment).absolute()) if experiment and Path(experiment).is_file() else experiment
+    return {key: value for key, value in typed.items() if value is not None}, settings
+
+
+@click.command(epilog="An option that is left out stays as it was last time. An empty value drops it.")
+@file_argument
+@of_deployment
+def deploy(file: Path, **typed: Any) -> None:
+    """Install, start, change and upgrade systemd units, so that the hosts match the file for good."""
+    from lmsnet.cli import network
+    from lmsnet.workflows.deployment import Deployment
+    from lmsnet_node.runtime.health import UNREACHABLE
+
+    deployment = Deployment(file, say)
+    deployment.deploy(*_typed(**typed))
+    require(not deployment.failures, "\n".join(deployment.failures.values()))
+    nodes = network.roll_call(None, file, None)
+    nodes.wait_until_settled()
+    network.show_status(nodes, as_json=False)
+    if any(node.status == UNREACHABLE for node in nodes.nodes.values()):
+        say("on its host, `journalctl --user-unit 'lmsnet-*'` tells what a node has said")
+        sys.exit(1)
 
 
 @click.command()
 @file_argument
-@for_experiment
-@options.method
-@click.option("--reader", metavar="COMMAND", help="A shell command on the host that prints CSV lines.")
-@options.target
+def remove(file: Path) -> None:
+    """Stop the deployed nodes, and take their units away. Their models stay."""
+    from lmsnet.workflows.deployment import Deployment
+
+    deployment = Deployment(file, say)
+    deployment.remove()
+    require(not deployment.failures, "\n".join(deployment.failures.values()))
+
+
+@click.command()
+@file_argument
+@of_deployment
 @click.option("--out", type=options.PATH, default="units", metavar="DIR", help="Where they go, a folder per host.")
-def units(
-    file: Path, experiment: str | None, method: str | None, reader: str | None, target: str | None, out: Path
-) -> None:
-    """Write systemd units that keep the nodes running for good."""
-    from lmsnet.experiment.definition import Experiment
-    from lmsnet.workflows.deployment import write_units
+def units(file: Path, out: Path, **typed: Any) -> None:
+    """Write the systemd units that deploy would, to look at or to copy yourself."""
+    from lmsnet.workflows.deployment import blueprint_of
     from lmsnet.workflows.hosts_file import load_hosts
+    from lmsnet.workflows.unit_files import write_units
 
     hosts = load_hosts(file)
     require(
         not out.exists() or not any(out.iterdir()),
         f"{out} is not empty, and nothing is overwritten; choose another --out",
     )
-    settings = Experiment.load(experiment) if experiment else Experiment()
-    written = write_units(hosts, settings.set("data.target", target) if target else settings, method, reader, out)
+    written = write_units(hosts, blueprint_of(*_typed(**typed)), out)
     say("Make a key with `lmsnet keygen lab.key`. Then, for each host:")
     for host, paths in written:
         print("\n".join(map(str, paths)))

@@ -13,6 +13,7 @@ from rich.text import Text
 from lmsnet.basics.text import printable
 from lmsnet.cli.console import say
 from lmsnet.cli.results import render
+from lmsnet.results import health
 from lmsnet.results.tables import ABSENT, TextTable, count, level, waits
 from lmsnet.results.timing import describe_holdup, holding_up
 from lmsnet.store.folder import Entry
@@ -117,6 +118,17 @@ class Terminal(Progress):
         if not self._blamed.issuperset(culprits := holding_up(overview.waits)):
             self._blamed.update(culprits)
             say(f"{entry.name}: {describe_holdup(overview.waits, culprits)}")
+
+    def show_network(self, nodes: health.Nodes, addresses: health.Addresses) -> None:
+        """Nodes that no launcher has started."""
+        if self._console.is_terminal:
+            lines = [Text(printable(text), style="yellow") for text in health.troubles(nodes, addresses)]
+            self._draw(Group(render(health.health_table(nodes, addresses)), *lines))
+            return
+        for k, node in nodes.items():
+            if node.status != self._states.get(k):
+                say(f"{time.strftime('%F %T')} {label(k)} is {node.status}" + f": {node.reason}" * bool(node.reason))
+        self._states = {k: node.status for k, node in nodes.items()}
 
     def advance(self, share: float) -> None:
         self._done = min(self._done + share, 1.0)

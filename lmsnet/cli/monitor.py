@@ -1,10 +1,9 @@
 """What a member that was started by hand shows while it runs."""
 
-import json
 import os
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
@@ -13,41 +12,27 @@ from typing import Any, cast
 from lmsnet.basics.text import counted
 from lmsnet.cli.console import CLEAR_LINE, has_lost_output, say
 from lmsnet.results.summary_types import Levels, NodeSummary
+from lmsnet.workflows.commentary import Commentary, names_of
+from lmsnet.workflows.station import Station
 from lmsnet_node.arrays import Array, power
 from lmsnet_node.divergence import ENDED_UNSTABLE, ends_unstable
-from lmsnet_node.graph import COORDINATOR, NodeId, label
+from lmsnet_node.graph import COORDINATOR, label
 from lmsnet_node.member.events import (
-    Barred,
     Event,
-    GaveUpOn,
-    Joined,
-    LetBack,
-    NeighboursChanged,
-    Started,
     Waited,
-    Warned,
 )
-from lmsnet_node.memory import to_json
 from lmsnet_node.protocols.participant import RoundDone
 from lmsnet_node.runtime import files, tally
-from lmsnet_node.runtime.addresses import Wiring
-from lmsnet_node.runtime.agent import Observer
 from lmsnet_node.runtime.process import Ending
-from lmsnet_node.settings import Plan
-from lmsnet_node.sources.live import Live
 
-FIRST_LINE_S, RAREST_LINE_S = 0.5, 60.0
+FIRST_LINE_S, RAREST_LINE_S = 0.5, 3600.0
 POWER_ROUNDS = 1000
 
 
-class Monitor(Observer):
-    def __init__(self, plan: Plan, member: NodeId, wiring: Wiring, live: Live | None, predictions: bool) -> None:
-        self._plan, self._member, self._wiring, self._live = plan, member, wiring, live
-        self.wants_each_round = predictions
-        self._tally = tally.Tally(plan)
-        self._alive: list[NodeId] = []
-        self._lost: set[NodeId] = set()
-        self._barred: set[NodeId] = set()
+class Monitor(Commentary):
+    def __init__(self, station: Station) -> None:
+        super().__init__(station.plan, station.id, station.wiring, say, lambda text: say(f"warning: {text}"))
+        self._station, self._live, self._tally = station, station.live, tally.Tally(station.plan)
         self._waited: Waited | None = None
         self._waited_at = 0.0
         self._recent: Any = 0.0
@@ -57,35 +42,9 @@ class Monitor(Observer):
         self._target_powers: list[float] = []  # of the first rounds
 
     def saw_event(self, event: Event) -> None:
-        match event:
-            case Started():
-                method, peers = self._plan.method, _names(list(self._wiring.peers))
-                waiting = f"; waiting for {peers}" if peers else ""
-                job = f"{method.protocol} with {method.filter}" + ", asynchronously," * method.runs_free
-                say(f"{label(self._member)} runs {job} on {self._wiring.listen}{waiting}")
-            case NeighboursChanged():
-                self._alive = event.alive
-                for peer in event.lost:
-                    consequence = "; learning alone until it returns" if peer == COORDINATOR else ""
-                    say(f"round {event.round:,}: {label(peer)} is silent{consequence}")
-                for peer in self._lost.intersection(self._alive):
-                    say(f"round {event.round:,}: {label(peer)} is back")
-                self._lost = self._lost.union(event.lost).difference(self._alive)
-            case GaveUpOn():
-                self._lost.update(event.peers)
-                say(f"no answer from {_names(event.peers)}; going on without, until that changes")
-            case Joined() if event.round:
-                say(f"joined at round {event.round:,}")
-            case Barred():
-                self._barred.add(event.peer)
-                say(f"round {event.round:,}: barred {label(event.peer)}: {event.why}")
-            case LetBack():
-                self._barred.discard(event.peer)
-                say(f"round {event.round:,}: let {label(event.peer)} back")
-            case Waited():
-                self._waited, self._waited_at = event, time.monotonic()
-            case Warned():
-                say(f"warning: {event.text}")
+        super().saw_event(event)
+        if isinstance(event, Waited):
+            self._waited, self._waited_at = event, time.monotonic()
 
     def saw_rounds(self, rounds: Sequence[RoundDone], rows: Array) -> None:
         self._tally.add(rows)
@@ -94,8 +53,7 @@ class Monitor(Observer):
         self._refused_rows += sum(
             int(done.samples.refused.sum()) for done in rounds if done.samples.refused is not None
         )
-        if self.wants_each_round:
-            self._print_predictions(rounds)
+        super().saw_rounds(rounds, rows)
         self._recent = self._recent + tally.sums(rows)
         if (now := time.monotonic()) < self._line_at:
             return
@@ -106,12 +64,12 @@ class Monitor(Observer):
             for name, db in zip(("MSE", "", "MSD"), self._levels, strict=True)
             if name and db is not None
         ]
-        line = "  ".join([f"round {rounds[-1].round + 1:,}", *errors, f"neighbours {_names(self._alive) or 'none'}"])
+        line = "  ".join([f"round {rounds[-1].round + 1:,}", *errors, f"neighbours {names_of(self._alive) or 'none'}"])
         if barred := sorted(self._barred.intersection(self._alive)):
-            line += f"  barred {_names(barred)}"
+            line += f"  barred {names_of(barred)}"
         if (waited := self._waited) and now - self._waited_at < 2 * waited.span_s:
             peer = max(waited.seconds, key=lambda k: waited.seconds[k])
-            line += f"  waiting {min(waited.seconds[peer] / waited.span_s, 1):.0%} of the time for {_names([peer])}"
+            line += f"  waiting {min(waited.seconds[peer] / waited.span_s, 1):.0%} of the time for {names_of([peer])}"
         if sys.stderr.isatty():
             self._line_at = now + 0.2
             with suppress(OSError):
@@ -122,9 +80,8 @@ class Monitor(Observer):
             self._line_at = now + min(max((now - self._started_at) / 10, FIRST_LINE_S), RAREST_LINE_S)
             say(line)
 
-    def _print_predictions(self, rounds: Sequence[RoundDone]) -> None:
-        sys.stdout.writelines(json.dumps(line) + "\n" for done in rounds for line in _predictions(done))
-        sys.stdout.flush()
+    def print_line(self, line: str) -> None:
+        print(line, end="", flush=True)
 
     def has_had_enough(self) -> bool:
         """The pipeline has ended at one side or the other. With --rounds, a node stays on as a relay."""
@@ -136,17 +93,19 @@ class Monitor(Observer):
             return Ending("diverged", ending.round, ENDED_UNSTABLE)
         return ending
 
-    def entry(self, ending: Ending, folder: Path, sensor: str | None) -> NodeSummary:
+    def entry(self, ending: Ending, folder: Path) -> NodeSummary:
         """This member's entry of a summary."""
         is_sound = ending.kind in ("finished", "stopped")
         model = files.last_model(folder) if is_sound and self._tally.rounds else None
         memory: Any = model["memory"] if model else {}
         barred = memory.get("learner", memory).get("gate", {}).get("refused", {})
         has_read_all = ending.kind == "stopped" and self._live and self._live.has_ended
+        setup, boots = self._station.setup, files.boots(folder)
+        sensor = setup.recording and setup.recording.names[setup.sensor]
         return {
             "name": "coordinator" if self._member == COORDINATOR else sensor or str(self._member),
             "status": "finished" if has_read_all else ending.kind,
-            "boots": len(files.boots(folder)),
+            "boots": int(boots[-1].name),
             "rounds": self._tally.rounds,
             "missed": self._tally.missed,
             "refused_rows": self._refused_rows,
@@ -166,21 +125,8 @@ class Monitor(Observer):
         if self._refused_rows:
             ending += f", with {counted(self._refused_rows, 'row')} refused"
         if entry["refused_messages"]:
-            senders = _names(sorted(map(int, entry["barred"])))
+            senders = names_of(sorted(map(int, entry["barred"])))
             ending += f", with {counted(entry['refused_messages'], 'message')} refused from {senders}"
         if trend := self._tally.trend():
             ending += f", {trend}"
         return f"{label(self._member)} {ending}{''.join(levels)}; its files are in {folder}"
-
-
-def _predictions(done: RoundDone) -> Iterator[dict[str, Any]]:
-    samples = done.samples
-    for row, (d, e) in enumerate(zip(samples.d, done.errors, strict=True)):
-        line = {"round": done.round, "target": to_json(d), "prediction": to_json(d - e), "error": to_json(e)}
-        if samples.refused is not None and samples.predictions is not None and samples.refused[row]:
-            line |= {"prediction": to_json(samples.predictions[row]), "refused": True}
-        yield line
-
-
-def _names(members: list[NodeId]) -> str:
-    return ", ".join("the coordinator" if member == COORDINATOR else str(member) for member in members)

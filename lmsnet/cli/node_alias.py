@@ -1,4 +1,4 @@
-"""The `node` command. Node.js owns that name too, so every call but `node start ...` is handed on to it."""
+"""The `node` command. Node.js owns that name too, so every call that is not ours is handed on to it."""
 
 import os
 import signal
@@ -24,9 +24,9 @@ def main() -> None:
 
 def _is_ours(arguments: list[str]) -> bool:
     """To Node.js, `node start` means the script start.js."""
+    names_a_node = any(argument.partition("=")[0] in ("--id", "--peers", "--hosts") for argument in arguments)
     if arguments[:1] != ["start"]:
-        return False
-    names_a_node = any(argument.partition("=")[0] in ("--id", "--peers") for argument in arguments)
+        return names_a_node and arguments[0] in ("remove", "admit")
     return names_a_node or not any(Path(name).exists() for name in ("start", "start.js"))
 
 

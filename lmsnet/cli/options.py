@@ -38,6 +38,12 @@ hosts = option("--hosts", type=PATH, metavar="FILE", help="Run on these machines
 trials = option("--trials", type=int, metavar="N", help="How many trials to simulate. Default: 100.")
 sweep = option("--sweep", multiple=True, metavar="KEY=V1,V2,...", help="Try each value. Repeat for a grid.")
 target = option("--target", metavar="COLUMN", help="The reading to predict.")
+time = option("--time", metavar="COLUMN", help="The time column. Default: row order, or a usual name if live.")
+inputs = option("--input", "inputs", multiple=True, metavar="COLUMN=LAG,...", help="Repeatable. Default: target=1,2,3.")
+peers = option("--peers", metavar="ID[=HOST[:PORT]],...", help="Default: this machine, port 5600 + id.")
+key = option("--key", type=PATH, metavar="FILE", help="From lmsnet keygen; needed off this machine.")
+reader = option("--reader", metavar="COMMAND", help="A shell command that prints live lines. It is kept running.")
+output_command = option("--output-command", metavar="COMMAND", help="Pipe a JSON line for each step to this command.")
 
 
 def data_settings(given: Sequence[str]) -> dict[str, Any]:

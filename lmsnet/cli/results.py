@@ -11,12 +11,14 @@ from lmsnet.basics.text import printable
 from lmsnet.cli.console import print_json, say
 from lmsnet.results import tables
 from lmsnet.results.findings import findings, theory_notes
+from lmsnet.results.node_history import NodeHistory
 from lmsnet.store.folder import REPORT
 from lmsnet.workflows.publishing import Result
 
 EXIT_STATUS = {"refused": 2, "interrupted": 130}
 TONES = {"diverged": "red", "crashed": "red", "killed": "red", "paused": "yellow", "ok": "green", "running": "green"}
-LEFT_ALIGNED = ("status", "state", "skipped", "neighbours", "host", "finding", "check", "error")
+TONES |= {"unreachable": "red", "alone": "yellow", "silent": "yellow", "refused": "yellow"}
+LEFT_ALIGNED = ("status", "state", "skipped", "neighbours", "host", "address", "finding", "check", "error")
 MOST_SENSORS = 30
 
 
@@ -52,6 +54,15 @@ def present(result: Result, as_json: bool) -> None:
         say(problem["text"] if problem["kind"] == "interrupted" else f"error: {problem['text'].rstrip()}")
         sys.exit(EXIT_STATUS.get(problem["kind"], 1))
     sys.exit(int(is_failure))
+
+
+def present_node(history: NodeHistory, as_json: bool, has_report: bool) -> None:
+    if as_json:
+        print_json(history.summary)
+    else:
+        print_table(tables.node_table(history.summary))
+    for line in history.folder.damage + [f"report: {history.folder.path / REPORT}"] * has_report:
+        say(line)
 
 
 def _print_tables(result: Result) -> None:

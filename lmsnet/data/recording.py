@@ -75,6 +75,11 @@ class Recording:
         verdicts, truth = (by_node[node] if by_node else None for by_node in (self.verdicts, self.truths))
         return Recorded(self.columns[node], self.model, per_round, verdicts, truth=truth)
 
+    def times_of_round(self, source: Recorded, per_round: int, round_: int) -> list[str]:
+        """Of the samples that one of its sources gives."""
+        steps = round_ * per_round + np.flatnonzero(source.complete[round_ * per_round : (round_ + 1) * per_round])
+        return [self.times.label(step + source.lead) for step in steps.tolist()]
+
     def against_optimum(self) -> "Recording":
         """With the weights that suit all sensors' inputs and truths best, in place of each one's own."""
         assert self.truths

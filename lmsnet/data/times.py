@@ -18,9 +18,9 @@ from lmsnet.data.stamps import DAY, Stamps, Times, require_times
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, require, setting
 from lmsnet_node.parsing.headers import column_key
+from lmsnet_node.parsing.stamps import PACKED_FORMATS, UNIX_UNITS
 from lmsnet_node.settings import Data
 
-PACKED_FORMATS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 DAY_OF_YEAR = r"doy|jd|jday|yday|julian(day)?|dayof(the)?year"
 SAMPLE = 50
 SERIAL_OF_1970 = 25_569
@@ -142,7 +142,7 @@ def _skips_to_each_hundred(numbers: Array) -> bool:
 def unix_unit(numbers: Array) -> float | None:
     """Counts per second, if these look like Unix time between 2001 and 2065."""
     middle = np.nanmedian(numbers[:: max(len(numbers) // 1000, 1)])
-    return next((unit for unit in (1.0, 1e3, 1e6, 1e9) if 1e9 <= middle / unit < 3e9), None)
+    return next((unit for unit in UNIX_UNITS if 1e9 <= middle / unit < 3e9), None)
 
 
 def _date_text(sheet: Sheet, names: Sequence[str], data: Data, written: Text) -> tuple[Text, Sequence[str]]:

@@ -30,6 +30,7 @@ def resolve_method(
     recorded: bool,
     by_hand: bool = False,
     matrix: list[list[float]] | None = None,
+    live: bool = False,
 ) -> Method:
     """`folder` holds the user's classes, `nodes` is their number if known, and `matrix` the links' own weights."""
     users = _load_protocol(given.protocol, folder) if is_users(given.protocol) else None
@@ -40,16 +41,17 @@ def resolve_method(
     method = _with_filter(replace(method, weights=protocol.default_rule and (given.weights or usual)), recorded)
     blends = recorded and method.filter_class.is_scale_free and method.co_operates
     require(blends or not given.blend, "blend needs recorded data, moment-rls and a co-operating protocol")
+    why = protocol.needs_lockstep or (protocol.most_exchanges > 1 and SEVERAL_EXCHANGES)
     method = replace(
         method,
         mu=method.effective_mu if method.has_step else None,
         blend=(given.blend is not False) if blends else None,
         guard=(recorded or by_hand) if given.guard is None else given.guard,
-        schedule=given.schedule or LOCKSTEP,
+        schedule=given.schedule or (ASYNC if live and not why else LOCKSTEP),
         options=dict(_checked_options(method)),
     )
     method = replace(method, by_node=_keys_by_node(method, folder, nodes))
-    if method.runs_free and (why := protocol.needs_lockstep or (protocol.most_exchanges > 1 and SEVERAL_EXCHANGES)):
+    if method.runs_free and why:
         others = "set most_exchanges = 1 and needs_lockstep = None" if users else None
         raise BadInput(
             f"{method.protocol} cannot run under the schedule {ASYNC}: {why}; "

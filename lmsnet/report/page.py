@@ -1,6 +1,8 @@
 """Puts tables and figures together as one HTML file that opens offline."""
 
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import matplotlib.style
@@ -8,7 +10,7 @@ from markupsafe import Markup
 
 from lmsnet.report import charts
 from lmsnet.report.figures import best_of, charts_of
-from lmsnet.report.style import STYLE
+from lmsnet.report.style import STYLE, Chart
 from lmsnet.results import tables
 from lmsnet.results.findings import findings, theory_notes
 from lmsnet.results.result import Analysis
@@ -25,20 +27,31 @@ KINDS = {
 }
 
 
-def write_report(result: Analysis) -> None:
-    (result.folder / FIGURES).mkdir(exist_ok=True)
+def drawn(folder: Path, make: Callable[[], Iterable[Chart]]) -> list[tuple[Chart, Markup]]:
+    """Each chart with its SVG element. Their files go to figures/."""
+    (folder / FIGURES).mkdir(exist_ok=True)
     with matplotlib.style.context(["default", STYLE]):  # whatever a matplotlibrc says
         # matplotlib escapes all text that it writes into an SVG.
-        figures = [(chart, Markup(chart.save(result.folder / FIGURES))) for chart in charts_of(result)]
+        return [(chart, Markup(chart.save(folder / FIGURES))) for chart in make()]
+
+
+def write_page(folder: Path, template: str, **values: Any) -> None:
+    pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True)
+    write_whole(folder / REPORT, pages.get_template(template).render(**values))
+
+
+def write_report(result: Analysis) -> None:
+    figures = drawn(result.folder, lambda: charts_of(result))
     first, manifest = result.first, result.run_folder.manifest
     is_compared = any(
         method.summary.get(source, {}).get("gap_db")
         for method in result.values()
         for source in ("predicted", "simulated")
     )
-    loader = jinja2.FileSystemLoader(Path(__file__).parent)
-    page = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template("report.html.j2")
-    text = page.render(
+    write_page(
+        result.folder,
+        "report.html.j2",
+        title=manifest["title"],
         manifest=manifest,
         kind=KINDS[manifest["kind"]],
         plan=first.plan,
@@ -55,7 +68,6 @@ def write_report(result: Analysis) -> None:
         faults=_faults_table(result),
         settings=(result.folder / EXPERIMENT).read_text(encoding="utf-8", errors="replace"),
     )
-    write_whole(result.folder / REPORT, text)
 
 
 def _weights_table(result: Analysis) -> tables.TextTable | None:

@@ -37,7 +37,7 @@ def read_measured(job: Job, plan: Plan, states: dict[int, str]) -> MethodRun:
         done = 0
         for boot in of_member:
             restart, pace = next(restarts, None) if boot != of_member[0] else None, Pace(plan)
-            for rows in filter(len, _read_rows(boot, damage.append)):
+            for rows in filter(len, read_rows(boot, damage.append)):
                 if restart:  # the keeper could only go by the others' logs, which lag
                     restart["round"], restart = int(max(restart["round"], rows[0, tally.ROUND])), None
                 sums.add(member, rows[rows[:, tally.ROUND] >= done])  # after a resume, some rounds come twice
@@ -84,7 +84,7 @@ class Pace:
             self.rounds, self.seconds = self.rounds + len(rows), rows[-1, tally.TIME] - self._began_s
 
 
-def _read_rows(boot: Path, tell_damage: Tell) -> Iterator[Array]:
+def read_rows(boot: Path, tell_damage: Tell) -> Iterator[Array]:
     """In pieces of bounded size. A round that the log limit has removed gets the means of its stretch, and no time."""
     digest = files.whole_lines(boot / files.DIGEST).partition(b"\n")[2]
     for *means, length in _numbers(digest) if digest else ():

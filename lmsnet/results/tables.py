@@ -165,3 +165,11 @@ def data_table(result: Analysis) -> TextTable | None:
         ("leans on shared", ("blend", "shared"), lambda share: f"{share:.0%}"),
     ]
     return _tabulate("sensor", {node["name"]: node for node in blended.summary["nodes"].values()}, columns)
+
+
+def node_table(summary: dict[str, Any]) -> TextTable:
+    """Of a node's own folder."""
+    cells = {key: str(summary[key] or ABSENT) for key in ("name", "method", "status")}
+    cells |= {key: count(summary[key]) for key in ("boots", "rounds", "samples", "missed")}
+    cells |= {"MSE dB": level(summary["mse_db"]), "later half": level(summary["steady_mse_db"])}
+    return TextTable(list(cells), [list(cells.values())])

@@ -3,54 +3,27 @@
 With options alone this loads no workstation library, which keeps a sensor small.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from lmsnet.data.refusals import describe_refusals, refusal_notes
 from lmsnet.experiment.methods import resolve_method
 from lmsnet.experiment.resolver import Resolver, faults_of, paced
 from lmsnet.experiment.tables import Tables
+from lmsnet.workflows.node_options import LIVE, NodeOptions
 from lmsnet_node.errors import BadInput, require, require_range
-from lmsnet_node.graph import COORDINATOR, NodeId, label
+from lmsnet_node.graph import COORDINATOR, label
 from lmsnet_node.plugins import require_known_options
 from lmsnet_node.protocols.base import Reach
-from lmsnet_node.runtime.addresses import Address
 from lmsnet_node.settings import Data, Layout, Method, Model, Plan, Run, Signal
-from lmsnet_node.settings.run import DEFAULT_ROUNDS
+from lmsnet_node.settings.run import DEFAULT_ROUNDS, IDLE_TIMEOUT_S
 
 if TYPE_CHECKING:
     from lmsnet.data.recording import Recording
     from lmsnet.experiment.definition import Experiment
 
 LOG_LIMIT_MB = 64.0
-LARGEST_ID = 59_000  # so that the default port exists
-
-
-def parse_peers(text: str | None, own: NodeId) -> dict[NodeId, Address]:
-    peers: dict[NodeId, Address] = {}
-    for entry in (text or "").replace(",", " ").split():
-        name, _, address = entry.partition("=")
-        require(name.isdecimal(), f"--peers holds {entry!r}; write ID or ID=HOST[:PORT], as in --peers 2,4=pi4.local")
-        require_range("an id in --peers", peer := int(name), 0, LARGEST_ID)
-        require(peer != own, f"--peers lists this node's own id, {own}; list only the others")
-        require(peer not in peers, f"--peers lists node {peer} twice; list it once")
-        peers[peer] = Address.parse(address, peer)
-    return peers
-
-
-@dataclass
-class NodeOptions:
-    """What was typed. `options` holds the keys of each table that have an option of their own."""
-
-    member: NodeId
-    peers: dict[NodeId, Address]
-    options: dict[str, dict[str, Any]]
-    experiment: "Experiment | None" = None
-    method: str | None = None
-    settings: list[str] = field(default_factory=list)
-    data: str | None = None  # a file, or "-"
-    is_endless: bool = False  # whatever the experiment says
 
 
 @dataclass
@@ -77,17 +50,15 @@ def set_up(typed: NodeOptions) -> Setup:
         model, remarks = recording.model, list(recording.remarks)
     elif data:
         model = replace(data.model(), live=True)
-        if data.time:
-            remarks.append("live lines are taken as they come, not by their time; send NA for a step with no reading")
     else:
         model = Model.of(signal := tables.signal or Signal())
-    method = resolve_method(tables.method[0], code, None, bool(data), by_hand=True)
+    method = resolve_method(tables.method[0], code, None, bool(data), by_hand=True, live=model.live)
     layout = _layout(typed, tables, method, of_all, folder)
     if layout.whole:  # which tells more
         from lmsnet.experiment.topology import link_matrix
 
         matrix = link_matrix(tables.network, of_all.names if of_all else list(map(str, layout.nodes)))
-        method = resolve_method(tables.method[0], code, len(layout.nodes), bool(data), True, matrix)
+        method = resolve_method(tables.method[0], code, len(layout.nodes), bool(data), True, matrix, model.live)
 
     run = _run(typed, tables, method, recording)
     if recording:
@@ -106,10 +77,10 @@ def set_up(typed: NodeOptions) -> Setup:
 
 
 def _read(typed: NodeOptions, data: Data | None, folder: Path) -> tuple[Data | None, "Recording | None"]:
-    require(data or not typed.data, "--data needs --target COLUMN, the reading to predict")
-    if data is None or typed.data == "-":
+    require(data or not typed.data, "--data and --reader need --target COLUMN, the reading to predict")
+    if data is None or typed.data == LIVE:
         return data, None
-    require(data.files or typed.data, "--target needs --data FILE, or --data - for standard input")
+    require(data.files or typed.data, "--target needs --data FILE, --data - for standard input, or --reader COMMAND")
     from lmsnet.data.reading import read_recording
 
     data = replace(data, files=str(Path(typed.data).absolute())) if typed.data else data
@@ -125,12 +96,12 @@ def _tables(typed: NodeOptions) -> tuple[Tables, Path]:
         data = Data(**options["data"]) if options["data"] else None
         return Tables(run=Run(**options["run"]), signal=signal, data=data, method=[Method(**options["method"])]), Path()
 
-    from lmsnet.experiment.definition import Experiment, parse_setting
+    from lmsnet.experiment.definition import Experiment
 
     experiment = typed.experiment or Experiment()
     experiment = experiment.only([typed.method or _default_method(experiment, options["method"].get("protocol"))])
     pairs = [(f"{table}.{key}", value) for table, keys in options.items() for key, value in keys.items()]
-    for key, value in [*pairs, *map(parse_setting, typed.settings)]:
+    for key, value in [*pairs, *typed.settings]:
         experiment = experiment.set(key, value)
     return experiment.tables(), experiment.folder
 
@@ -149,15 +120,15 @@ def _layout(typed: NodeOptions, tables: Tables, method: Method, recording: "Reco
     protocol = method.protocol_class
     needs_graph = protocol.needs_whole_graph or method.rule_class.needs_whole_graph
     # Live sensors cannot be counted from files, so a topology alone does not make a graph.
-    has_graph = tables.network.given().keys() - ({"topology"} if typed.data == "-" else set())
-    if not (has_graph or (typed.experiment and (needs_graph or not listed))):
+    has_graph = tables.network.given().keys() - ({"topology"} if typed.data == LIVE else set())
+    if not (has_graph or (typed.experiment and (needs_graph or not (listed or typed.data == LIVE)))):
         wish = method.protocol if protocol.needs_whole_graph else method.rule_name
         require(not needs_graph, f"{wish} needs the whole graph; describe it in a file, and pass --experiment")
-        is_needless = not method.co_operates or (method.has_coordinator and member != COORDINATOR)
+        is_needless = not method.co_operates or method.runs_free or (method.has_coordinator and member != COORDINATOR)
         require(listed or is_needless, "--peers is missing; list the neighbours' ids, as in --peers 2,4")
         if member == COORDINATOR:
             return Layout(listed, [], whole=False)
-        return Layout(sorted([member, *listed]), [[member, peer] for peer in listed], whole=False)
+        return Layout.around(member, listed)
 
     from lmsnet.experiment.study import node_names
     from lmsnet.experiment.topology import build_layout, find_places
@@ -185,8 +156,10 @@ def _run(typed: NodeOptions, tables: Tables, method: Method, recording: "Recordi
     elif typed.experiment and not tables.data:
         rounds = rounds or DEFAULT_ROUNDS
     # An endless node needs a timetable, or it would fill a core and race ahead whenever it is alone.
-    would_race = typed.member != COORDINATOR and (typed.data == "-" or rounds is None)
+    would_race = typed.member != COORDINATOR and (typed.data == LIVE or rounds is None)
     has_timed_fault = any(fault.plays_out_in_seconds for fault in faults_of(method, tables.fault))
     is_on_lan = not all(address.is_loopback for address in typed.peers.values())
     run = replace(run, rounds=rounds, log_limit_mb=run.log_limit_mb or (LOG_LIMIT_MB if rounds is None else None))
+    if typed.data == LIVE and method.runs_free and rounds is None and run.rate_hz is None and not has_timed_fault:
+        return replace(run, timeout_s=run.timeout_s or IDLE_TIMEOUT_S)  # it has a round for each reading
     return paced(run, would_race or has_timed_fault, is_on_lan)

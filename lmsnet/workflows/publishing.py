@@ -7,9 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lmsnet.results.findings import findings
+from lmsnet.results.node_history import NodeHistory
 from lmsnet.results.result import Analysis
 from lmsnet.results.tables import methods_table
 from lmsnet.store.folder import SUMMARY
+from lmsnet.store.inspection import reading
+from lmsnet.store.node_folder import NodeFolder
 from lmsnet_node.runtime.files import write_whole
 
 if TYPE_CHECKING:
@@ -71,3 +74,13 @@ def publish(result: Result, with_report: bool) -> Result:
 
         write_report(result)
     return result
+
+
+def publish_node(folder: NodeFolder, with_report: bool) -> NodeHistory:
+    history = NodeHistory(folder)
+    if with_report:
+        from lmsnet.report.node_page import write_node_report
+
+        with reading(folder.path):
+            write_node_report(history)
+    return history

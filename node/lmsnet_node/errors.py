@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 
 from lmsnet_node import limits
@@ -18,6 +18,20 @@ class BadInput(ValueError):
 
 class Diverged(ArithmeticError):
     """The estimate has left every sensible range."""
+
+
+class RareWarnings:
+    """Passes on the first few, and then ever fewer, since a node may run for months."""
+
+    FIRST = 10
+
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn, self._count = warn, 0
+
+    def __call__(self, text: str) -> None:
+        self._count += 1
+        if self._count <= self.FIRST or self._count.bit_count() == 1:
+            self._warn(text)
 
 
 def require(condition: object, message: str) -> None:

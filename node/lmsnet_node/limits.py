@@ -21,4 +21,5 @@ MESSAGE_BYTES = 16 * 2**20
 FILE_BYTES = 2**29
 RECORDED_VALUES = 250_000_000  # sensors x time steps x columns
 LINE_BYTES = 65_536
+NEIGHBOURS = 200  # up to which a node takes newcomers in
 STRANGERS = 16  # unlisted senders that a node answers and warns of

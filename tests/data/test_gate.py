@@ -10,7 +10,7 @@ import pytest
 import lmsnet
 from lmsnet_node.settings import Data
 from lmsnet_node.sources.gate import Gate, judge_recording
-from lmsnet_node.sources.live import Live
+from lmsnet_node.sources.live import Live, Reading
 from oracles import network
 from support import S8_EDGES, cli, db, figures, s8, s8_adjacency
 
@@ -156,7 +156,7 @@ def test_a_restart_changes_no_verdict_on_a_synthetic_signal():
 def live_refusals(source, readings):
     refused = []
     for step, reading in enumerate(readings):
-        source.put([reading])
+        source.put(Reading([reading]))
         if source.take(step).refused is not None:
             refused.append(step)
     return refused
@@ -164,7 +164,7 @@ def live_refusals(source, readings):
 
 @pytest.mark.parametrize(("row", "value"), [(0, 65535), (30, -127), (63, 1e30), (64, -127), (200, 3.4e38)])
 def test_live_only_the_rows_with_the_wild_reading_are_refused(row, value):
-    source = Live(Data(target="temp"), True, print)
+    source = Live(0, Data(target="temp"), True, print, by_reading=True)
     assert live_refusals(source, spoilt("temp", row, value)["a"]["temp"]) == list(range(max(row, 3), row + 4))
 
 
@@ -177,6 +177,6 @@ def test_a_resumed_live_node_knows_a_power_on_value():
     readings = weather()["a"]["temp"]
     start(readings[:300])
     lines, said = start([85, 85, 85, 85, *readings[300:]], "--resume")
-    assert [bool(line.get("refused")) for line in lines] == [True] * 4 + [False] * 17
-    assert max(abs(line["error"]) for line in lines[4:]) < 1
+    assert [line["refused"] for line in lines] == [True] * 7 + [False] * 17  # three more have it in their lags
+    assert max(abs(line["error"]) for line in lines[7:]) < 1
     assert "temp is wild: 85" in said

@@ -18,7 +18,7 @@ NAN = float("nan")
 def live(content, **keys):
     said, content = [], content.encode() if isinstance(content, str) else content
     lines = Lines(Data(**{"target": "temp"} | keys), said.append)
-    return [readings[0] for readings in lines.read(io.BufferedReader(io.BytesIO(content)))], " ".join(said)
+    return [reading.values[0] for reading in lines.read(io.BufferedReader(io.BytesIO(content)))], " ".join(said)
 
 
 @pytest.mark.parametrize(

@@ -1,62 +1,38 @@
-from dataclasses import replace
+"""What a live node makes of time, gaps and odd readings."""
+
+import json
+from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 
 import lmsnet
-from lmsnet.engines.events import VirtualNetwork
 from lmsnet.experiment.study import resolve
-from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.settings import Data
 from lmsnet_node.sources.lines import Lines
-from lmsnet_node.sources.live import Live
-from recordings import real_task
-from support import db
+from recordings import TASKS, folder, real_task
+from support import cli, db, free_ports
 
-ROUNDS_PER_ROW = 200
-HOURS = 200  # of 744, since nearly all the time goes on the rounds between rows
+START = datetime(2026, 3, 1, 23, 0, tzinfo=UTC)
 
 
-class Fed(Live):
-    """Gets one line of text every so many rounds, each sensor at a moment of its own."""
-
-    def __init__(self, data, columns, offset):
-        super().__init__(data, True, pytest.fail)
-        self._rows, self._columns, self._offset = Lines(data, pytest.fail), columns, offset
-        self._rows.parse(",".join(data.used_columns()))
-
-    def take(self, round_):
-        step, phase = divmod(round_, ROUNDS_PER_ROW)
-        if phase == self._offset and (row := self._rows.parse(",".join(map(str, self._columns[step])))):
-            self.put(row)
-        return super().take(round_)
+def wave(steps):
+    return 20 + 5 * np.sin(0.3 * np.asarray(steps))
 
 
-def scored(done):
-    return done.errors if done.samples.scored is None else done.errors[done.samples.scored]
+def steps_of(lines, *options):
+    words = ["--id", 0, "--listen", f":{free_ports(1)[0]}", "--data", "-", "--target", "temp", "--predictions"]
+    done = cli("node", "start", *words, *options, stdin="".join(f"{line}\n" for line in lines))
+    return [json.loads(line) for line in done.stdout.splitlines()]
 
 
-def test_slow_live_sensors_predict_like_the_recorded_run():
-    experiment = real_task("molene", {}, run={"rounds": HOURS - 24})
-    study = resolve(experiment)
-    plan, columns = study.plans[-1], study.recording.columns
-    run = replace(plan.run, rounds=HOURS * ROUNDS_PER_ROW)
-    plan = replace(plan, run=run, model=replace(plan.model, live=True))
-    errors = []
-
-    def watch(member, poll):
-        errors.extend(e for done in poll.rounds for e in scored(done))
-
-    sources = {k: Fed(study.tables.data, sensor, offset=9 * k) for k, sensor in enumerate(columns)}
-    VirtualNetwork(NetworkAssembly(plan), watch, sources).run()
-    assert len(errors) == sum(
-        study.recording.source(k).complete[: HOURS - 24].sum() - 1
-        for k in range(22)
-        if study.recording.source(k).complete.any()
-    )
-    assert db(np.mean(np.square(errors))) == pytest.approx(
-        lmsnet.simulate(experiment)["atc"].summary["mse_db"], abs=0.3
-    )
+def ring(stack, count, **options):
+    ports = free_ports(count)
+    peers = [{j % count: ports[j % count] for j in (k - 1, k + 1)} for k in range(count)]
+    return [stack.enter_context(lmsnet.Node(k, peers[k], listen=ports[k], **options)) for k in range(count)]
 
 
 @pytest.mark.parametrize(
@@ -65,4 +41,84 @@ def test_slow_live_sensors_predict_like_the_recorded_run():
 )
 def test_live_numbers_follow_the_decimal_sign(decimal, cell, number):
     rows = Lines(Data(target="d", inputs={"x": 0}, intercept=False, decimal=decimal), pytest.fail)
-    assert [rows.parse(line) for line in ("x;d", f"7;{cell}")] == [None, [number, 7]]
+    assert (rows.parse("x;d"), rows.parse(f"7;{cell}").values) == (None, [number, 7])
+
+
+@pytest.mark.parametrize(
+    ("header", "spell", "options"),
+    [
+        ([], lambda t, x: json.dumps({"timestamp": t.isoformat(), "Temp": x}), []),
+        ([], lambda t, x: json.dumps({"ts": int(t.timestamp() * 1000), "dht": {"temp": str(x)}}), []),
+        (
+            [],
+            lambda t, x: f'lab/a {{"at": {t.timestamp()}, "temp": {x}}}\nlab/b {{"at": 1, "temp": 99}}',
+            ["--time", "at", "--set", "where.topic=lab/a"],
+        ),
+        (["date;time;temp"], lambda t, x: f"{t:%d.%m.%Y;%H:%M};" + str(x).replace(".", ","), []),
+        (["time,temp"], lambda t, x: f"{t:%H:%M:%S},{x}", []),
+    ],
+    ids=["iso", "nested", "shared", "csv", "clock"],
+)
+def test_a_gap_is_filled_in_and_no_lag_crosses_it(header, spell, options):
+    kept = [n for n in range(120) if not 80 <= n < 84]
+    steps = steps_of([*header, *(spell(START + timedelta(minutes=n), wave(n)) for n in kept)], *options)
+    assert [n for n, step in enumerate(steps) if step["target"] is not None] == kept
+    assert [step["prediction"] for step in steps[60:]] == pytest.approx(wave(range(60, 120)), abs=0.25)
+    assert [step["forecast"] for step in steps[60:-1]] == pytest.approx([step["prediction"] for step in steps[61:]])
+    assert not any(step["anomaly"] for step in steps[:80] + steps[87:])
+    with_markers = steps_of([wave(n) if n in kept else "NA" for n in range(120)], "--out", "bare")
+    assert steps[-1]["forecast"] == pytest.approx(with_markers[-1]["forecast"], abs=1e-9)
+
+
+def test_a_long_gap_is_bridged_only_so_far_and_a_late_reading_is_left_out():
+    with lmsnet.Node(0, listen=free_ports(1)[0], time="n", fill_steps=2, output="steps.jsonl") as node:
+        answers = [node.feed(wave(n), time=n) for n in [*range(50), 20, *range(10**6, 10**6 + 5)]]
+    steps = [json.loads(line) for line in Path("steps.jsonl").read_text().splitlines()]
+    assert [step["time"] for step in steps[48:53]] == [48, 49, 50, 51, 10**6]
+    assert [step["prediction"] is None for step in steps[50:]] == [False, False, True, True, True, False, False]
+    assert (answers[50].refused, answers[50].prediction) == (True, None)
+
+
+def test_a_wild_reading_is_flagged_and_its_prediction_stands_in():
+    readings = wave(range(200)) + 0.05 * np.random.default_rng(3).standard_normal(200)
+    readings[150] = 65535
+    steps = steps_of(readings)
+    assert [n for n, step in enumerate(steps) if step["anomaly"]] == [150]
+    assert [step["forecast"] for step in steps[145:155]] == pytest.approx(wave(range(146, 156)), abs=0.6)
+
+
+def test_live_nodes_predict_molene_like_the_recorded_run():
+    experiment = real_task("molene", {})
+    recording, task = resolve(experiment).recording, TASKS["molene"]
+    is_scored, scored = [recording.source(k).scored for k in range(len(recording.names))], []
+    with ExitStack() as stack:
+        nodes = ring(stack, len(is_scored), target="t", inputs=task["inputs"], time="date", start_timeout_s=30)
+        for step in range(len(recording.columns[0])):
+            for node, columns, counts in zip(nodes, recording.columns, is_scored, strict=True):
+                if not np.isnan(columns[step]).all():
+                    row = dict(zip(recording.column_names, columns[step], strict=True))
+                    error = node.feed(row | {"date": recording.times.label(step)}).error
+                    scored += [error] if step >= 24 and counts[step - 24] else []
+    recorded = lmsnet.simulate(experiment)["atc"].summary
+    print(f"{db(np.mean(np.square(scored))):.2f} dB against {recorded['mse_db']:.2f}, on {len(scored):,} rows")
+    assert len(scored) == 10_648
+    assert db(np.mean(np.square(scored))) == pytest.approx(recorded["mse_db"], abs=0.2)
+
+
+def test_the_flag_finds_the_events_of_telosb_and_little_else():
+    motes = [rows for _, rows in pandas.read_csv(folder() / "telosb" / "readings.csv").groupby("mote_id")]
+    with ExitStack() as stack:
+        nodes = ring(stack, 4, target="temperature", inputs=TASKS["telosb"]["inputs"], time="reading")
+        by_time = zip(*(rows.to_dict("records") for rows in motes), strict=True)
+        flags = np.array(
+            [[bool(node.feed(row).anomaly) for node, row in zip(nodes, rows, strict=True)] for rows in by_time]
+        ).T
+    labels = np.array([rows["label"] == 1 for rows in motes])
+    delays = [
+        int(flagged[labelled.argmax() :].argmax())
+        for flagged, labelled in zip(flags, labels, strict=True)
+        if labelled.any()
+    ]
+    print(f"{delays} readings late; {flags[~labels].mean():.3%} of the other rows")
+    assert len(delays) == 2 and max(delays) < 3
+    assert flags[~labels].mean() < 0.002

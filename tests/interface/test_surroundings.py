@@ -45,7 +45,7 @@ def test_results_that_cannot_be_written_are_an_error():
 def test_a_live_node_ends_when_its_reader_goes():
     node = f"node start --id 0 --listen :{free_ports(1)[0]} --protocol alone --data - --target x --predictions"
     done = shell(f"(echo x; seq 1000000000 || true) | {node} | head -n 1")
-    assert (done.returncode, json.loads(done.stdout)["target"]) == (0, 4)
+    assert (done.returncode, json.loads(done.stdout)["target"]) == (0, 1)
 
 
 def test_ctrl_c_ends_a_run_whose_keeper_is_frozen(spawn):

@@ -70,6 +70,12 @@ class Lan:
         hosts = [{"ssh": f"root@pi{m}", "dir": f"{self.folder}/{FOLDERS[m]}", "python": python} for m in HOSTS]
         self.hosts_file.write_text(tomli_w.dumps({"ssh_config": "ssh config", "host": hosts}))
 
+    def session_of(self, machine):
+        folders = {"HOME": self.folder / f"home{machine}", "XDG_RUNTIME_DIR": self.folder / f"run{machine}"}
+        for folder in folders.values():
+            folder.mkdir(0o700, exist_ok=True)
+        return folders
+
     def _start_sshd(self, machine):
         pid_file = self.folder / f"pid{machine}"
         settings = {
@@ -78,7 +84,8 @@ class Lan:
             "AuthorizedKeysFile": self.folder / "user.pub",
         }
         settings |= {"StrictModes": "no", "UsePAM": "no", "PasswordAuthentication": "no"}
-        settings["SetEnv"] = f"HOME={self.folder}"  # so that no shell start-up file of this machine is read
+        # With a home of its own, no shell start-up file of this machine is read.
+        settings["SetEnv"] = " ".join(f"{name}={path}" for name, path in self.session_of(machine).items())
         options = [f"-o{key}={value}" for key, value in settings.items()]
         sh(*self.inside(machine), shutil.which("sshd"), "-f", "/dev/null", "-h", self.folder / "host", *options)
         until(pid_file.exists)
@@ -105,8 +112,8 @@ def bare_lan(tmp_path_factory):
         bundle.gather(
             lan.folder / "wheels", "{}.{}".format(*sys.version_info), platform.machine(), platform.libc_ver()[1]
         )
-        offline = [*lan.inside(WORKSTATION), "env", "PIP_NO_INDEX=1", f"PIP_FIND_LINKS={lan.folder}/wheels"]
-        lan.first_install = cli("hosts", "install", lan.hosts_file, prefix=offline).stderr
+        lan.offline = [*lan.inside(WORKSTATION), "env", "PIP_NO_INDEX=1", f"PIP_FIND_LINKS={lan.folder}/wheels"]
+        lan.first_install = cli("hosts", "install", lan.hosts_file, prefix=lan.offline).stderr
         yield lan
     finally:
         lan.destroy()

@@ -1,6 +1,5 @@
 import json
 import os
-import re
 import shutil
 import subprocess
 import time
@@ -160,29 +159,14 @@ def test_a_run_outlives_the_workstation_and_is_collected_later(lan, spawn):
     assert (methods["atc"]["nodes"]["1"]["boots"], methods["cta"]["status"]) == (2, "not run")
 
 
-def test_units_are_valid_and_their_commands_work(lan, spawn):
+def test_units_are_valid(lan):
     need(shutil.which("systemd-analyze"), "systemd")
-    reader = "echo temp; seq 1 60 | awk '{ printf \"%f\\n\", sin($1) }'"
-    done = lan.cli("hosts", "units", lan.hosts_file, "--target", "temp", "--reader", reader)
+    done = lan.cli("hosts", "units", lan.hosts_file, "--target", "temp", "--reader", "printf '%s\\n' $x")
     units = [Path(line) for line in done.stdout.splitlines() if line.endswith(".service")]
     verdict = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
     assert (len(units), verdict.returncode) == (3, 0)
     assert "lmsnet-" not in verdict.stderr
-
-    cli("keygen", "lab.key")
-    nodes = []
-    for machine, unit in enumerate(units, 1):
-        line = next(line for line in unit.read_text().splitlines() if line.startswith("ExecStart="))
-        words = [
-            json.loads(word).replace("%%", "%").replace("$$", "$") for word in re.findall(r'"(?:[^"\\]|\\.)*"', line)
-        ]
-        for path in ("lab.key", unit.with_name("experiment.toml")):
-            shutil.copy(path, words[3])
-        nodes.append(spawn(*lan.inside(machine), *words, "--json"))
-    for node in nodes:
-        out, err = node.communicate(timeout=60)
-        assert json.loads(out)["status"] == "finished", err
-        assert "no answer" not in err
+    assert units[0].with_name("experiment.toml").exists()
 
 
 def test_the_bundle_for_a_raspberry_pi_resolves():

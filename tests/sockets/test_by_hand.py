@@ -122,7 +122,7 @@ def test_a_wrong_key_gives_a_message_and_not_a_hang(start, other):
 
 
 def send_to(port, frames, configure=lambda link: None):
-    with zmq.Context() as context, context.socket(zmq.PUSH) as link:
+    with zmq.Context() as context, context.socket(zmq.DEALER) as link:
         link.linger = 500
         configure(link)
         link.connect(f"tcp://127.0.0.1:{port}")
@@ -196,13 +196,12 @@ def test_live_lines_are_learnt_as_they_come_and_a_silent_sensor_holds_nobody_up(
     for n in range(120):
         busy.stdin.write(f"{n};{20 + 5 * np.sin(0.3 * n):.6f}\n".replace(".", ",") if n != 60 else "60;oops\n")
         busy.stdin.flush()
-        if n == 3:
-            assert json.loads(busy.stdout.readline())["target"] == pytest.approx(
-                20 + 5 * np.sin(0.9)
-            )  # before any later line is written
+        if n < 4:  # before any later line is written
+            assert json.loads(busy.stdout.readline())["target"] == pytest.approx(20 + 5 * np.sin(0.3 * n))
     out, err = busy.communicate()
     lines = [json.loads(line) for line in out.splitlines()]
-    assert len(lines) == 120 - 3 - 1 - 4
+    assert len(lines) == 120 - 4
+    assert (lines[56]["target"], lines[56]["prediction"]) == (None, pytest.approx(20 + 5 * np.sin(18), abs=0.1))
     assert abs(lines[-1]["error"]) < 0.05
     assert lines[-1]["target"] == pytest.approx(lines[-1]["prediction"] + lines[-1]["error"])
     assert "line 64 of standard input has 'oops'" in err

@@ -46,6 +46,14 @@ class GaveUpOn(Event):
 
 
 @dataclass
+class PeerChanged(Event):
+    name = "peer"
+    peer: NodeId
+    change: str  # "added", "removed" or "moved"
+    address: str
+
+
+@dataclass
 class Joined(Event):
     name = "joined"
 

@@ -10,7 +10,7 @@
 - Which messages a round has used is an event, written before the next message is sent.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import inf
 from typing import Any
 
@@ -42,7 +42,7 @@ class FreeRunning:
         self._trials = self._participant.learner.state.shape[:-1]
         self._mailboxes = {k: Mailbox(0) for k in self._peers}
         self._expected: Sequence[NodeId] = ()
-        self._scores_skipped = plan.is_recorded
+        self._scores_skipped, self._is_replayed = plan.is_recorded, not (self._trials or plan.model.live)
         self._count = 0  # of the rounds that it has begun
         self._backlog, self._has_news, self._is_winding_up = 0, False, False
         self._last_combined: tuple[Any, int, list[NodeId]] = {}, 0, []
@@ -83,6 +83,13 @@ class FreeRunning:
     def wind_up(self) -> None:
         self._is_winding_up = True
 
+    def set_peers(self, relink: Callable[[], None], now: float) -> None:
+        """Between two rounds."""
+        if self._own.is_mid_round:
+            self._end_round(self._own.round + 1, now)
+        relink()
+        self._mailboxes = {k: self._mailboxes.get(k) or Mailbox(0) for k in self._peers}
+
     def work(self, now: float) -> float:
         own, has_news, self._has_news = self._own, self._has_news, False
         if own.phase is GREETING:
@@ -95,11 +102,14 @@ class FreeRunning:
             if own.round == 0 and self._joining.holds_back_round_0():
                 return inf
             self._timetable.admit(own.round, now)
+        return self._next_round(has_news, now)
+
+    def _next_round(self, has_news: bool, now: float) -> float:
+        own = self._own
         coming = own.round + own.is_mid_round
         if now < (due := self._timetable.ready_at(coming)):
             return due
-        if has_news and self._backlog < LONGEST_BACKLOG:  # more may be waiting, and only the newest counts
-            self._backlog += 1
+        if self._reads_on(has_news):
             return now
         if own.is_mid_round:
             self._end_round(max(min(self._timetable.present(coming, now), own.training_rounds - 1), coming), now)
@@ -107,14 +117,20 @@ class FreeRunning:
             self._begin_round(now)
         return self._timetable.ready_at(own.round + 1) if own.is_mid_round else now
 
+    def _reads_on(self, has_news: bool) -> bool:
+        """More messages may be waiting, and only the newest counts."""
+        self._backlog += has_news
+        return has_news and self._backlog <= LONGEST_BACKLOG
+
     def _greet(self, now: float) -> float:
         if now < (until := self._joining.listens_until(now)):
             return until
-        own = self._own
-        self._joining.join(
-            min(max((p.step // own.stride + 1 for p in self._joining.under_way()), default=own.round), own.rounds)
-        )
+        self._joining.join(self._round_to_join())
         return now
+
+    def _round_to_join(self) -> int:
+        own = self._own
+        return min(max((p.step // own.stride + 1 for p in self._joining.under_way()), default=own.round), own.rounds)
 
     def _begin_round(self, now: float) -> None:
         own, participant = self._own, self._participant
@@ -124,6 +140,8 @@ class FreeRunning:
         if participant.share is None:
             self._rounds.end(participant.end(now))
             return
+        if participant.node.errors is not None:
+            self._rounds.answer(participant.node.errors)
         head, (sends, self._expected) = (self._membership.id, own.boot, own.next_exchange()), participant.sends()
         for to, value, per_link, side, overshoots, speaks in sends:
             for k in to:
@@ -143,7 +161,7 @@ class FreeRunning:
         unlearnt = range(own.round + 1, next_round) if self._scores_skipped else ()
         predicted = [self._participant.recall(round_, self._rounds.source.take(round_), now) for round_ in unlearnt]
         self._participant.hear_late(payloads, lags, came, gone)
-        if not self._trials:
+        if self._is_replayed:
             used = {
                 k: (payload.boot, own.round - payload.step // own.stride, max(lags[k], FULL_WEIGHT_LAG))
                 for k, payload in payloads.items()

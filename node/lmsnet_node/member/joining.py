@@ -45,7 +45,8 @@ class Joining:
 
     def join(self, round_: int) -> None:
         participant, events = self._participant, self._membership.output.events
-        if offers := {p.id: p.offer for p in self._peers if p.alive and p.offer is not None}:
+        offers = {p.id: p.offer for p in self._peers if p.alive and p.offer is not None}
+        if offers and not self._own.is_veteran:
             participant.learner.join(
                 participant.protocol.joins_with(self._membership.id, participant.learner.state, offers)
             )
@@ -54,7 +55,9 @@ class Joining:
         self._own.join(round_)
         self._joins_at = inf
         participant.restart(round_)
-        events.append(JoinedOnGraph(round_, self._own.boot, participant.save() if round_ else None))
+        events.append(
+            JoinedOnGraph(round_, self._own.boot, participant.save() if round_ and not self._own.is_veteran else None)
+        )
         self._membership.announce(self._peers)
 
     def holds_back_round_0(self) -> bool:

@@ -1,6 +1,7 @@
 """A node or the coordinator, as a driver sees it."""
 
 from collections import Counter
+from collections.abc import Mapping
 from math import inf
 
 from lmsnet_node.arrays import Array
@@ -12,12 +13,15 @@ from lmsnet_node.member.events import Output, Poll, Snapshot
 from lmsnet_node.member.free_running import FreeRunning
 from lmsnet_node.member.lockstep import LockStep
 from lmsnet_node.member.membership import Membership
-from lmsnet_node.member.messages import Message, Payload
+from lmsnet_node.member.messages import Message, Payload, Status
+from lmsnet_node.member.per_reading import PerReading
 from lmsnet_node.member.position import Position
 from lmsnet_node.member.rounds import Rounds, Schedule
+from lmsnet_node.member.terms import Refusal
 from lmsnet_node.member.token import TokenRing
 from lmsnet_node.memory import Memory
-from lmsnet_node.protocols.base import Reach
+from lmsnet_node.protocols.base import Protocol, Reach
+from lmsnet_node.protocols.neighbourhood import Neighbourhood
 from lmsnet_node.protocols.participant import Participant
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.samples import Source
@@ -49,7 +53,7 @@ class Member:
         self._delay_line = DelayLine(delays, holds_payloads=not plan.method.runs_free) if delays else None
         self._schedule: Schedule
         if plan.method.runs_free:
-            self._schedule = FreeRunning(plan, rounds, losses, delays)
+            self._schedule = (PerReading if plan.goes_by_readings else FreeRunning)(plan, rounds, losses, delays)
         else:
             self._schedule = (TokenRing if plan.reach is Reach.RING else LockStep)(plan, rounds, now)
 
@@ -78,6 +82,32 @@ class Member:
 
     def link_changed(self, peer: NodeId, is_open: bool) -> None:
         self._membership.on_link_changed(peer, is_open)
+
+    def set_peers(self, plan: Plan, protocol: Protocol, now: float) -> None:
+        """To those of a plan that `takes_newcomers`, and is otherwise the same. `protocol` is a new one for it."""
+
+        def relink() -> None:
+            self._membership.set_peers(plan)
+            self._rounds.participant.relink(protocol, Neighbourhood(plan, [self.id], ()), self.position.round)
+
+        assert isinstance(self._schedule, FreeRunning)
+        self._schedule.set_peers(relink, now)
+        self.protocol = protocol
+
+    def agrees_with(self, stranger: Status) -> bool:
+        """If not, the stranger is sent this member's own greeting, from which it can tell why."""
+        return self._membership.agrees_with(stranger)
+
+    def turn_away(self, stranger: Status, why: Refusal) -> None:
+        self._membership.turn_away(stranger, why)
+
+    def refusal(self, stranger: Status, why: Refusal) -> Status:
+        """For a sender that the driver has to answer by itself, as it has a peer's id."""
+        return self._membership.terms.refusal(stranger, why)
+
+    def name_addresses(self, addresses: Mapping[NodeId, object]) -> None:
+        """For its messages to the user. The driver may keep them up to date."""
+        self._membership.terms.addresses = addresses
 
     def poll(self, now: float) -> Poll:
         """Makes what progress is possible, at most one round. Raises Diverged."""
@@ -111,6 +141,15 @@ class Member:
 
     def lists(self, peer: NodeId) -> bool:
         return peer in self._membership.peers
+
+    def boot_of(self, peer: NodeId) -> int | None:
+        """While it is alive."""
+        known = self._membership.peers.get(peer)
+        return known.boot if known and known.alive else None
+
+    @property
+    def barred(self) -> Mapping[NodeId, str]:
+        return self.learner.gate.bars.reasons if self.learner.gate else {}
 
     @property
     def hears_anyone(self) -> bool:

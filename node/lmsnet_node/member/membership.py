@@ -6,7 +6,7 @@
 - Clocks are never compared.
 """
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from math import inf
 from typing import Protocol
@@ -21,8 +21,10 @@ from lmsnet_node.member.events import NeighboursChanged, Output, Warned
 from lmsnet_node.member.messages import Payload, Status
 from lmsnet_node.member.peers import Peer
 from lmsnet_node.member.position import FINISHED, GREETING, Position
-from lmsnet_node.member.terms import NOT_LISTED, OVERRUN, Terms
+from lmsnet_node.member.terms import NOT_LISTED, OVERRUN, WHY, Refusal, Terms, refusal_in
 from lmsnet_node.settings import Plan
+
+GREETING_BEAT_S = 0.25
 
 
 class Watcher(Protocol):
@@ -57,8 +59,9 @@ class Membership:
         self._reviewed_at = self._beat_at = now
         self._step_at_beat = position.step
         self._known_alive: list[NodeId] = []
-        self._strangers: set[NodeId] = set()
-        self._terms, self._shape = Terms(plan, id_, position), shape
+        self._strangers: deque[NodeId] = deque(maxlen=limits.STRANGERS)  # that it has warned of
+        self._is_brief = plan.goes_by_readings  # its heartbeats leave out the settings, which are most of their size
+        self.terms, self._shape = Terms(plan, id_, position), shape
         cuts = [fault for fault in plan.faults if fault.is_a(Cut)]
         self._cuts = Cuts(id_, cuts) if cuts else None
 
@@ -77,6 +80,14 @@ class Membership:
         for peer in to:
             self.peers[peer].last_sent = payload
 
+    def set_peers(self, plan: Plan) -> None:
+        """In place, since the schedule holds them too."""
+        known = dict(self.peers)
+        self.peers.clear()
+        self.peers.update((k, known.get(k) or Peer(k)) for k in plan.peers(self.id))
+        self.terms.facts = self.terms.facts._replace(degree=len(self.peers))
+        self.announce(self.peers.values())
+
     def greet_anew(self, now: float) -> None:
         self.gives_up_at = now + self.timeout_s
         for peer in self.peers.values():
@@ -93,7 +104,7 @@ class Membership:
             pass
         elif payload.boot != peer.boot:
             self.dropped["stale"] += 1
-        elif payload.step > (own.rounds + OVERRUN) * own.stride and not self._terms.runs_free:
+        elif payload.step > (own.rounds + OVERRUN) * own.stride and not self.terms.runs_free:
             self.dropped["foreign"] += own.round < own.training_rounds
         else:
             peer.heard_at = now
@@ -106,11 +117,13 @@ class Membership:
         peer, own = self.peers.get(status.sender), self.position
         its_round = own.round if status.phase is GREETING else max(status.step, 0) // own.stride
         if peer is None:
-            self._turn_away(status)
+            self.turn_away(status, Refusal.FIXED)
         elif self._cuts and self._cuts.blocks(peer.id, status.boot, its_round):
             pass
-        elif complaint := self._terms.complaint(status):
+        elif complaint := self.terms.complaint(status):
             self._refuse(peer, status, complaint, now)
+        elif not status.settings and status.boot != peer.boot:
+            self.announce([peer])  # it takes this member for its last boot, and must greet anew
         elif status.offer is not None and status.offer.shape != self._shape:
             self.dropped["misshapen"] += 1
         elif status.boot != peer.boot and status.boot in peer.earlier_boots and peer.alive:
@@ -136,7 +149,7 @@ class Membership:
             self.review_soon()
         peer.heard_at, peer.hears_us, peer.phase = now, hears_us, status.phase
         peer.step = max(peer.step, status.step)
-        if self.position.phase is not FINISHED and self._terms.runs_longer(status):
+        if self.position.phase is not FINISHED and self.terms.runs_longer(status):
             self.position.extend(status.rounds)
 
     def _revive(self, peer: Peer) -> None:
@@ -145,32 +158,43 @@ class Membership:
             self.review_soon()
 
     def _refuse(self, peer: Peer, status: Status, complaint: str, now: float) -> None:
-        """A newcomer stops at a disagreement. One that is already learning must not be stopped by it."""
         self.dropped["foreign"] += 1
         if now - peer.refused_at > self.beat_s:
             peer.refused_at = now
             self._send_status(peer, None, ())
-        if not self.position.has_learnt:
+        if self.position.is_newcomer and refusal_in(status) is not Refusal.ID_IN_USE:  # that may be its own last boot
             raise BadInput(complaint)
         if peer.refused_boot != status.boot:
             peer.refused_boot = status.boot
             self.output.events.append(Warned(self.position.round, complaint))
 
-    def _turn_away(self, status: Status) -> None:
+    def agrees_with(self, stranger: Status) -> bool:
+        if stranger.settings and not self.terms.complaint(stranger):
+            return True
+        self.dropped["foreign"] += 1
+        self.output.sends.append(((stranger.sender,), self.terms.status(stranger.sender, 0)))
+        return False
+
+    def turn_away(self, status: Status, why: Refusal) -> None:
         self.dropped["foreign"] += 1
         name = label(status.sender)
         if status.heard == NOT_LISTED:
-            require(self.position.has_learnt, f"{name} answered at an address given for another node; correct --peers")
+            meant = "".join(map(self.terms.where, status.notes[1:2]))
+            is_mistaken = self.position.is_newcomer and status.notes[1:2] != (status.sender,)
+            require(not is_mistaken, f"{name} answered at an address given for another node; correct --peers{meant}")
             return
-        self.output.sends.append(((status.sender,), self._terms.status(status.sender, NOT_LISTED)))
-        if status.sender not in self._strangers and len(self._strangers) < limits.STRANGERS:
-            self._strangers.add(status.sender)
+        self.output.sends.append(((status.sender,), self.terms.refusal(status, why)))
+        if status.sender not in self._strangers:
+            self._strangers.append(status.sender)
             text = f"{name} lists this node, which does not list {name}; ignoring it"
+            if why is not Refusal.FIXED:
+                text = f"{name} is turned away: {WHY[why].format(they='this node', we=name)}"
             self.output.events.append(Warned(self.position.round, text))
 
     def _send_status(self, peer: Peer, offer: Array | None, notes: tuple[int, ...]) -> None:
-        status = self._terms.status(peer.id, peer.boot if peer.alive else 0)
-        self.output.sends.append(((peer.id,), status._replace(offer=offer, notes=notes)))
+        status = self.terms.status(peer.id, peer.boot if peer.alive else 0)._replace(offer=offer, notes=notes)
+        is_known = self._is_brief and peer.alive and peer.hears_us
+        self.output.sends.append(((peer.id,), status._replace(settings={}) if is_known else status))
 
     # Judging silence, and speaking.
 
@@ -184,9 +208,11 @@ class Membership:
         expires_at = self._expire(schedule, now)
         look_again_at = schedule.reconsider(now)
         own, is_beat = self.position, now >= self._beat_at
-        is_stuck = is_beat and own.step == self._step_at_beat
+        is_stuck = is_beat and own.step == self._step_at_beat and not self.terms.runs_free
         if is_beat:
-            self._beat_at, self._step_at_beat = now + self.beat_s, own.step
+            # A first refusal is lost while its sender dials, so a slow heart would leave a newcomer in the dark.
+            beat_s = min(self.beat_s, GREETING_BEAT_S) if self._is_brief and own.phase is GREETING else self.beat_s
+            self._beat_at, self._step_at_beat = now + beat_s, own.step
         for peer in schedule.audience(now):
             if (is_stuck or peer.owed_status) and peer.last_sent and peer.step < peer.last_sent.step + own.stride:
                 self.output.sends.append(((peer.id,), peer.last_sent))
@@ -221,7 +247,7 @@ class Membership:
                 alive.append(peer.id)
                 expires_at = min(expires_at, peer.heard_at + self.timeout_s)
         if alive != self._known_alive and self.position.phase is not FINISHED:
-            gone = (self.peers[k] for k in self._known_alive if k not in alive)
+            gone = (self.peers[k] for k in self._known_alive if k not in alive and k in self.peers)
             lost = [peer.id for peer in gone if peer.phase is not FINISHED and schedule.misses(peer)]
             self.output.events.append(NeighboursChanged(self.position.round, alive, lost))
         self._known_alive = alive

@@ -23,7 +23,18 @@ TRANSITIONS = {
 
 
 class Position:
-    __slots__ = ("boot", "has_learnt", "is_mid_round", "phase", "round", "rounds", "step", "stride", "training_rounds")
+    __slots__ = (
+        "boot",
+        "has_learnt",
+        "is_mid_round",
+        "is_veteran",
+        "phase",
+        "round",
+        "rounds",
+        "step",
+        "stride",
+        "training_rounds",
+    )
 
     def __init__(self, plan: Plan, boot: int) -> None:
         self.phase = GREETING
@@ -35,6 +46,12 @@ class Position:
         self.training_rounds = plan.run.training_rounds or ENDLESS  # the rest are recall
         self.has_learnt = False  # it has completed a round since it was started
         self.is_mid_round = False
+        self.is_veteran = False  # a live node that has resumed or begun: it keeps its model, and outlasts a bad peer
+
+    @property
+    def is_newcomer(self) -> bool:
+        """Such a member stops at a disagreement. One that is already learning must not be stopped by it."""
+        return not (self.has_learnt or self.is_veteran)
 
     def join(self, round_: int) -> None:
         self.phase = TRANSITIONS[self.phase, "join"]

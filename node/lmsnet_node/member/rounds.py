@@ -20,7 +20,7 @@ from lmsnet_node.memory import Checkpointed, Memory
 from lmsnet_node.protocols.base import Reach
 from lmsnet_node.protocols.participant import Participant, RoundDone
 from lmsnet_node.settings import Plan
-from lmsnet_node.sources.samples import Source
+from lmsnet_node.sources.samples import LiveSource, Source
 
 SOURCE = "source"  # where a snapshot keeps what a live source has learnt of its sensor
 
@@ -52,10 +52,13 @@ class Rounds:
         self._waits = Waits(self._output, plan.rate_hz)
         self._vetting = Vetting(plan.run.samples_per_round) if plan.method.guard and learner.state.ndim == 1 else None
         self._barred: Mapping[NodeId, str] = {}
-        self._has_overshot = False
+        self._has_overshot, self._saves_mid_round = False, plan.goes_by_readings
+        self._live = source if isinstance(source, LiveSource) else None
 
     def end(self, done: RoundDone, awaited_until: Mapping[NodeId, float] = {}, keeps_step: bool = False) -> None:
         self._output.rounds.append(done)
+        if self._live is not None:
+            self.answer(done.errors)
         if self._vetting is not None:
             self._guard(self._vetting, done)
         self._position.end_round(keeps_step)
@@ -63,6 +66,11 @@ class Rounds:
             self._waits.add(awaited_until, done.wait_s, done.round, done.time_s)
         if self._wants_snapshot:
             self._output.snapshot = self.snapshot()
+
+    def answer(self, errors: Array) -> None:
+        """A live source is told as soon as a round's errors are known."""
+        if self._live is not None and self._live.awaits_answer:
+            self._live.answer(errors, self.participant.learner.model)
 
     def _guard(self, vetting: Vetting, done: RoundDone) -> None:
         learner, began_with = self.participant.learner, self.participant.node.w
@@ -83,13 +91,15 @@ class Rounds:
             events.append(Warned(round_, "this node's step is far too large, so its neighbours may bar it; lower mu"))
 
     def snapshot(self) -> Snapshot | None:
-        self._wants_snapshot = self._position.is_mid_round
+        self._wants_snapshot = self._position.is_mid_round and not self._saves_mid_round
         if self._wants_snapshot:
             return None
         of_source = {SOURCE: self.source.save()} if isinstance(self.source, Checkpointed) else {}
         weights = self.participant.learner.model
         is_spoilt = self._vetting is not None and self._vetting.is_spoilt(weights)
-        return Snapshot(self._position.round, weights, self._saved.save() | of_source, is_spoilt)
+        return Snapshot(
+            self._position.round + self._position.is_mid_round, weights, self._saved.save() | of_source, is_spoilt
+        )
 
     def resume(self, round_: int, memory: Memory, weights: Array | None) -> None:
         learner = self.participant.learner
@@ -101,6 +111,7 @@ class Rounds:
         if self._vetting:
             self._vetting.best = learner.model
         self._position.seek(round_)
+        self._position.is_veteran = self._saves_mid_round
 
     def after_training(self, schedule: Schedule, now: float) -> float:
         """Recall with frozen weights, then linger while a neighbour may still need something resent."""

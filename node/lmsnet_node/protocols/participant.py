@@ -77,19 +77,23 @@ class Participant(Checkpointed):
         lies: Lies | None = None,
     ) -> None:
         """`channel_from` gives the faults on the links from some senders, which are (links, nodes)."""
-        self.protocol, self.learner, self.rule, self.neighbourhood = protocol, learner, rule, neighbourhood
-        self.lies = lies
-        self.peers: tuple[NodeId, ...] = tuple(neighbourhood.senders[:, 0].tolist())  # of a single node
-        self.node = node = NodeView(learner, rule, neighbourhood.at(0), lies)
-        accepts = partial(protocol.accepts, node=node)
-        self.reception = Reception(node, neighbourhood.senders, rule, learner.gate, channel_from, accepts)
-        self.dispatch = Dispatch(node, learner, self.peers, lies)
-        self.share: Share | None = None
+        self.learner, self.rule, self.lies, self._channel_from = learner, rule, lies, channel_from
         self.exchange = 0
         self._heard: Heard | None = None
+        self.relink(protocol, neighbourhood, 0)
+
+    def relink(self, protocol: Protocol, neighbourhood: Neighbourhood, round_: int) -> None:
+        """Starts with these neighbours, between two rounds."""
+        self.protocol, self.neighbourhood, learner = protocol, neighbourhood, self.learner
+        self.peers: tuple[NodeId, ...] = tuple(neighbourhood.senders[:, 0].tolist())  # of a single node
+        self.node = node = NodeView(learner, self.rule, neighbourhood.at(0), self.lies)
+        accepts = partial(protocol.accepts, node=node)
+        self.reception = Reception(node, neighbourhood.senders, self.rule, learner.gate, self._channel_from, accepts)
+        self.dispatch = Dispatch(node, learner, self.peers, self.lies)
+        self.share: Share | None = None
         self._forms: dict[tuple[int, Any, Any], Share] = {}  # a share for each exchange and each shape seen in it
-        rule.link(node.links)
-        self.restart()
+        self.rule.link(node.links)
+        self.restart(round_)
 
     def restart(self, round_: int = 0) -> None:
         """Forgets whatever is tied to the neighbours' past. `round_` is the next."""

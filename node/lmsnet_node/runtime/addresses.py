@@ -51,6 +51,14 @@ class Address(NamedTuple):
             raise BadInput(f"cannot find the host {self.host!r}: {reason}; check its name") from None
 
 
+def require_key_for(address: Address, key: Key | None) -> None:
+    require(
+        key or address.is_loopback,
+        f"{address} is beyond this machine, and without a key anyone there could read and forge "
+        "estimates; run `lmsnet keygen lab.key`, copy the file to every node, and pass --key lab.key",
+    )
+
+
 @dataclass(frozen=True)
 class Wiring:
     listen: Address
@@ -59,14 +67,10 @@ class Wiring:
     by_hand: bool = False  # so peers may have been given wrong keys or lists
 
     def __post_init__(self) -> None:
-        for address in () if self.key else (self.listen, *self.peers.values()):
-            require(
-                address.is_loopback,
-                f"{address} is beyond this machine, and without a key anyone there could read and forge "
-                "estimates; run `lmsnet keygen lab.key`, copy the file to every node, and pass --key lab.key",
-            )
+        for address in (self.listen, *self.peers.values()):
+            require_key_for(address, self.key)
 
     @property
     def reply_address(self) -> str:
-        is_wildcard = self.listen.host == EVERYWHERE
-        return str(self.listen._replace(host=socket.gethostname()) if is_wildcard else self.listen)
+        """A * stands for whatever address its messages come from."""
+        return str(self.listen._replace(host="*") if self.listen.host == EVERYWHERE else self.listen)

@@ -13,6 +13,8 @@ from lmsnet_node.graph import COORDINATOR, NodeId
 FORMAT = 1  # of run folders, summaries and models
 ROUNDS, EVENTS, MODEL, STDERR = "rounds.csv", "events.jsonl", "model.json", "stderr.log"
 MAIL, WAITS, HISTORY = "mail.jsonl", "waits.jsonl", "history.jsonl"
+PREDICTIONS = "predictions.jsonl"  # where a deployed node keeps its output, beside its boots
+ENDLESS = "endless"  # marks a boot that may be removed to make room for later ones
 DIGEST = "rounds.digest.csv"  # stands for the rounds that a log limit has removed
 COLUMNS = ("round", "time_s", "wait_s", "missed", "messages", "bytes", "samples", "mse", "emse", "msd")
 ENDINGS = ("finished", "stopped", "diverged", "crashed", "refused")
@@ -37,6 +39,7 @@ def new_boot(folder: Path) -> Path:
     earlier = boots(folder)
     path = folder / f"{int(earlier[-1].name) + 1 if earlier else 1:03}"
     path.mkdir(parents=True)
+    _sync_folder(folder)
     return path
 
 
@@ -70,8 +73,20 @@ def write_whole(path: Path, content: str | bytes | Callable[[BinaryIO], None], s
             if sync:
                 os.fsync(file.fileno())
         temporary.replace(path)
+        if sync and os.name == "posix":
+            _sync_folder(path.parent)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _sync_folder(folder: Path) -> None:
+    """A new name survives a power cut only once its folder is on the disk too."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # which some network file systems cannot do
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def whole_lines(path: Path, last_bytes: int | None = None) -> bytes:
@@ -121,16 +136,27 @@ class Log:
         self._write(lines)
 
     def _write(self, text: str) -> None:
-        content, start = text.encode(), self._file.tell()
+        content, written = text.encode(), 0
         try:
-            while content:
-                content = content[self._file.write(content) :]
+            while written < len(content):
+                written += self._file.write(content[written:])
         except OSError:
-            self._file.truncate(start)  # a later line must not follow half of this one
+            if written:
+                self._file.truncate(self._file.tell() - written)  # a later line must not follow half of this one
             raise
 
     def close(self) -> None:
         self._file.close()
+
+
+def open_output(path: Path, limit_bytes: float | None) -> Log:
+    """A log that earlier boots have written too, and that a power cut may have left in mid-line."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.is_file():
+        return Log(path, "", None if path.exists() else limit_bytes)
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - 1, 0))
+        return Log(path, "" if file.read() in (b"", b"\n") else "\n", limit_bytes)
 
 
 def last_rows(boot: Path, last_bytes: int) -> list[list[float]]:

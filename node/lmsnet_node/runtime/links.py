@@ -48,9 +48,12 @@ class Link:
 
 
 class Links:
+    INBOX, LINK = zmq.PULL, zmq.PUSH
+
     def __init__(self, wiring: Wiring, message_bytes: int, timeout_s: float) -> None:
-        self._wiring, self._addresses = wiring, dict(wiring.peers)
+        self._wiring, self.addresses = wiring, dict(wiring.peers)
         self._links: dict[NodeId, Link] = {}
+        self._spares: dict[NodeId, list[Address]] = {}  # where else a peer may be
         self.names = Names()
         self._idle_s, self._redial_s = 10 * timeout_s, max(REDIAL_S, timeout_s)
         self.tick_s = min(0.05, timeout_s / 10)
@@ -58,12 +61,12 @@ class Links:
         self.mistrusted: dict[NodeId, float] = {}  # since when handshakes with a peer have been failing
 
         self._context = context = zmq.Context()
-        context.max_sockets = 64 + 3 * len(wiring.peers)
+        context.max_sockets = 64 + 3 * (len(wiring.peers) + wiring.by_hand * limits.NEIGHBOURS)
         # Heartbeats end a connection that a partition has silenced; TCP would back off for many seconds.
         context.setsockopt(zmq.HEARTBEAT_IVL, int(1000 * max(1.0, timeout_s / 3)))
         context.setsockopt(zmq.HEARTBEAT_TIMEOUT, int(1000 * max(3.0, timeout_s)))
         context.setsockopt(zmq.LINGER, 0)
-        self._inbox = inbox = context.socket(zmq.PULL)
+        self._inbox = inbox = context.socket(self.INBOX)
         inbox.rcvtimeo, inbox.maxmsgsize = int(1000 * self.tick_s), message_bytes
         inbox.rcvhwm = max(16, min(1000, 2**25 // message_bytes))
         inbox.backlog = max(100, len(wiring.peers))
@@ -102,6 +105,9 @@ class Links:
         except zmq.Again:
             return None
 
+    def wake(self) -> None:
+        """Ends a `receive` early, if its ticks are long enough for that to matter."""
+
     def send(self, peer: NodeId, frame: bytes) -> None:
         """Never blocks. What a closed or full link refuses is resent when `changes` reports it open."""
         link = self._links.get(peer) or self._dial(peer)
@@ -117,24 +123,17 @@ class Links:
         for _ in range(20):
             if not (link := self._links.get(peer) or self._dial(peer)):
                 return
-            link.aim_at(self.names.last_known(self._addresses[peer]))
+            link.aim_at(self.names.last_known(self.addresses[peer]))
             if link.socket.poll(50, zmq.POLLOUT):
                 self.send(peer, frame)
                 return
 
-    def meet(self, stranger: NodeId, text: str) -> None:
-        """Note where an unlisted sender listens, so that it can be told. Without a key, on loopback only."""
-        if self._wiring.by_hand and len(self._addresses) < len(self._wiring.peers) + limits.STRANGERS:
-            with suppress(BadInput):
-                address = Address.parse(text, stranger)
-                if text and (self._wiring.key or address.is_loopback):
-                    self._addresses.setdefault(stranger, address)
-
     def _dial(self, peer: NodeId) -> Link | None:
-        if peer not in self._addresses:
+        if peer not in self.addresses:
             return None
-        socket = self._context.socket(zmq.PUSH)
+        socket = self._context.socket(self.LINK)
         socket.immediate, socket.sndhwm = True, 256  # no stale queue for a restarted peer
+        socket.rcvhwm, socket.maxmsgsize = 1, 4096  # nothing is read from it
         socket.connect_timeout, socket.reconnect_ivl = 1000, 50
         if self._wiring.key:
             self._wiring.key.present(socket)
@@ -142,8 +141,8 @@ class Links:
         now = time.monotonic()
         monitor = socket.get_monitor_socket(events, f"inproc://{peer}-{now}") if self._wiring.by_hand else None
         link = self._links[peer] = Link(socket, monitor, now, now)
-        self.names.refresh(self._addresses[peer])
-        link.aim_at(self.names.last_known(self._addresses[peer]))
+        self.names.refresh(self.addresses[peer])
+        link.aim_at(self.names.last_known(self.addresses[peer]))
         self.next_tick_s = FIRST_LOOK_S
         return link
 
@@ -162,10 +161,13 @@ class Links:
             link.has_refused = link.is_used = False
             self._watch_handshakes(peer, link, now)
             if not is_open:
-                link.aim_at(self.names.last_known(self._addresses[peer]))
+                link.aim_at(self.names.last_known(self.addresses[peer]))
                 self.next_tick_s = min(self.next_tick_s, FIRST_LOOK_S + now - link.changed_at)
             if now - link.used_at > self._idle_s or (not is_open and now - link.changed_at > self._redial_s):
                 self._links.pop(peer).close()
+                if not is_open and (spares := self._spares.get(peer)):
+                    spares.append(self.addresses[peer])
+                    self.addresses[peer] = spares.pop(0)
         return changes
 
     def _watch_handshakes(self, peer: NodeId, link: Link, now: float) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.filters import Filter
@@ -20,15 +21,58 @@ from lmsnet_node.runtime import files
 from lmsnet_node.runtime.tally import BYTES, MISSED, MSE, ROUND, STRETCHES, TIME, Tally
 from lmsnet_node.settings import Plan
 
+FLUSH_S, IDLE_FLUSH_S, IDLE_AFTER_S = 0.25, 5.0, 5.0
+RAREST_SAVE_S = 120.0
+MOST_UNWRITTEN = 256  # rows
 
-class Recorder:
-    def __init__(self, boot_folder: Path, plan: Plan, now: float) -> None:
-        self._model_path, self._started_at = boot_folder / files.MODEL, now
-        self.save_every_s = plan.save_every_s
-        self._about = {"inputs": plan.model.inputs, "method": asdict(plan.method), "settings": plan.agreement()}
+
+class Unrecorded:
+    """Measures a member's rounds, and keeps nothing. It also says how often that, and saving, are due."""
+
+    def __init__(self, plan: Plan, now: float) -> None:
+        self._plan, self._started_at = plan, now
+
+    def flush_every_s(self, now: float) -> float:
+        return IDLE_FLUSH_S if self._plan.goes_by_readings and now - self._started_at > IDLE_AFTER_S else FLUSH_S
+
+    def save_every_s(self, now: float) -> float:
+        """An endless node spares the disk more and more."""
+        age_s = now - self._started_at if self._plan.run.rounds is None else 0
+        return max(self._plan.save_every_s, min(3 * age_s, RAREST_SAVE_S))
+
+    def rounds(self, rounds: Sequence[RoundDone], filter_: Filter) -> Array:
+        """Returns the rows, in the order of `files.COLUMNS`."""
+        rows = as_rows(rounds, measure(rounds, filter_))
+        rows[:, TIME] -= self._started_at
+        return rows
+
+    def event(self, event: Event) -> None:
+        pass
+
+    def ending(self, kind: str, round_: int, reason: str) -> None:
+        pass
+
+    def model(self, snapshot: Snapshot, dropped: Counter[str]) -> None:
+        pass
+
+
+class Recorder(Unrecorded):
+    def __init__(self, boot_folder: Path, plan: Plan, now: float, about: dict[str, Any]) -> None:
+        """`about` is saved with the model."""
+        super().__init__(plan, now)
+        self._model_path = boot_folder / files.MODEL
+        self._about = about | {"inputs": plan.model.inputs, "method": asdict(plan.method), "settings": plan.agreement()}
         limit = plan.run.log_limit_mb and plan.run.log_limit_mb * 1e6
-        # Shares of the limit. Only a node that runs free logs its mail, and only one that does not ever waits.
-        shares = {"events": 0.1, "mail": 0.4} if plan.method.runs_free else {"events": 0.08, "waits": 0.02}
+        if limit and plan.run.rounds is None:
+            limit /= 2  # the other half is for its earlier boots
+            (boot_folder / files.ENDLESS).touch()
+        self._unwritten: list[Array] = []  # an idle node's rows wait for its model, since each write costs a page
+        # Shares of the limit. Mail is logged for replay, and only by a node that runs free, which never waits.
+        shares = (
+            {"events": 0.1, "mail": 0.4}
+            if plan.method.runs_free and not plan.model.live
+            else {"events": 0.08, "waits": 0.02}
+        )
         shares |= {"history": 0.2} if plan.run.history else {}
         self._history_every = plan.run.history
         self._limits = {name: limit and share * limit for name, share in shares.items()}
@@ -44,6 +88,7 @@ class Recorder:
         self._note(event.log, event.name, **vars(event))
 
     def ending(self, kind: str, round_: int, reason: str) -> None:
+        self._write_rows()
         self._note(Event.log, kind, round=round_, **{"reason": reason} if reason else {})
 
     def _log(self, name: str) -> files.Log:
@@ -58,16 +103,20 @@ class Recorder:
         self._log(log).append(json.dumps(record) + "\n")
 
     def rounds(self, rounds: Sequence[RoundDone], filter_: Filter) -> Array:
-        """Returns the rows, in the order of `files.COLUMNS`."""
-        rows = as_rows(rounds, measure(rounds, filter_))
-        rows[:, TIME] -= self._started_at
-        self._rounds.append(_as_csv(rows), before_moving=self._write_digest)
-        if self._tally:
-            self._tally.add(rows)
+        self._unwritten.append(rows := super().rounds(rounds, filter_))
+        if not self._plan.goes_by_readings or sum(map(len, self._unwritten)) >= MOST_UNWRITTEN:
+            self._write_rows()
         if every := self._history_every:
             kept = (done for done in rounds if done.weights is not None and not done.round % every)
             self._log("history").append("".join(map(_as_history, kept)))
         return rows
+
+    def _write_rows(self) -> None:
+        if self._unwritten:
+            rows, self._unwritten = np.concatenate(self._unwritten), []
+            self._rounds.append(_as_csv(rows), before_moving=self._write_digest)
+            if self._tally:
+                self._tally.add(rows)
 
     def _write_digest(self) -> None:
         """The older part of the log is about to go. What stands for it was made when that part was closed."""
@@ -77,6 +126,7 @@ class Recorder:
         self._digest = _as_lines([(int(row[0]), *row[1:-1], int(row[-1])) for row in self._tally.as_means().tolist()])
 
     def model(self, snapshot: Snapshot, dropped: Counter[str]) -> None:
+        self._write_rows()
         model = {
             "format": files.FORMAT,
             "round": snapshot.round,

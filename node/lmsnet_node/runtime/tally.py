@@ -10,6 +10,7 @@ from lmsnet_node.settling import trend_of
 ROUND, TIME, WAIT, MISSED, MESSAGES, BYTES, SAMPLES, MSE, EMSE, MSD = range(len(COLUMNS))
 STEADY_KEYS = ("steady_mse_db", "steady_emse_db", "steady_msd_db")
 STRETCHES = 250
+NO_ROWS = np.empty((0, len(COLUMNS)))
 # A stretch holds the sums of its rows' columns (but the first round and time, and the longest wait), then:
 _WEIGHTS, _LENGTH = slice(len(COLUMNS), len(COLUMNS) + 3), -1
 
@@ -20,9 +21,9 @@ class Tally:
     No stretch spans the start of the steady state or of recall. An endless node's steady state is its later half.
     """
 
-    def __init__(self, plan: Plan, most: int = STRETCHES) -> None:
-        self._steady_from, self._most = plan.steady_from, most
-        self._recall_from = plan.run.recall_from or np.inf
+    def __init__(self, plan: Plan | None, most: int = STRETCHES) -> None:
+        self._steady_from, self._most = plan.steady_from if plan else None, most
+        self._recall_from = (plan and plan.run.recall_from) or np.inf
         self._stretches = np.empty((0, len(COLUMNS) + 4))
 
     def add(self, rows: Array) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from lmsnet_node import limits
-from lmsnet_node.errors import require, require_choice, require_range
+from lmsnet_node.errors import require, require_choice, require_positive, require_range
 from lmsnet_node.parsing.headers import column_key
 from lmsnet_node.parsing.numbers import PLAIN, as_label
 from lmsnet_node.settings.plan import Model
@@ -39,6 +39,8 @@ class Data(Table):
     columns: list[str] | None = None
     hold: bool | None = None
     join: str | None = None
+    fill_steps: int = 10  # of a live gap, that forecasts bridge
+    anomaly_above: float = 5.0  # a live error's score
 
     def __post_init__(self) -> None:
         require(self.target or self.wide, "target is missing; name the column to predict")
@@ -46,6 +48,8 @@ class Data(Table):
         require_choice("repeats", self.repeats or "first", ("first", "last", "mean"))
         require_choice("join", self.join or "none", ("none", "dates", "all"))
         require(self.time or not self.hold, "hold needs the time of each row; set data.time")
+        require_range("fill_steps", self.fill_steps, 0, 10_000)
+        require_positive("anomaly_above", self.anomaly_above)
         require(self.columns != [], "columns is an empty list; name every column, or remove the key")
         require(self.decimal in (None, ".", ","), f'decimal is {self.decimal!r}; it must be "." or ","')
         for column, lag in self.lagged():

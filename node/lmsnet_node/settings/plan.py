@@ -1,5 +1,6 @@
 """A plan: one method of an experiment, fully resolved. With an id, it is all that a node needs."""
 
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -8,7 +9,7 @@ from zlib import crc32
 from lmsnet_node import limits
 from lmsnet_node.catalog import settings_of
 from lmsnet_node.errors import require
-from lmsnet_node.faults.kinds import Kind, Loss
+from lmsnet_node.faults.kinds import Kind, LinkFault, Loss
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.protocols.base import Reach
 from lmsnet_node.settings.fault import Fault
@@ -54,6 +55,10 @@ class Layout:
     @cached_property
     def largest_degree(self) -> int:
         return max(map(len, self.graph.values()))
+
+    @classmethod
+    def around(cls, node: NodeId, peers: Collection[NodeId]) -> "Layout":
+        return cls(sorted([node, *peers]), [[node, peer] for peer in sorted(peers)], whole=False)
 
     def require_one_each(self, key: str, entries: int) -> None:
         """A list by id may go on beyond the ids that a node started by hand knows of."""
@@ -208,7 +213,23 @@ class Plan:
     @property
     def rate_hz(self) -> float | None:
         """Nodes that wait for nobody keep together only by a timetable."""
-        return DEFAULT_RATE_HZ if self.run.rate_hz is None and self.method.runs_free else self.run.rate_hz
+        needs_one = self.run.rate_hz is None and self.method.runs_free and not self.goes_by_readings
+        return DEFAULT_RATE_HZ if needs_one else self.run.rate_hz
+
+    @property
+    def goes_by_readings(self) -> bool:
+        """A live node that runs free has a round for each reading, unless it is given a timetable or an end."""
+        return self.model.live and self.method.runs_free and self.run.rate_hz is None and self.run.rounds is None
+
+    @property
+    def takes_newcomers(self) -> bool:
+        """Whether its neighbours can change while it runs."""
+        return self.method.runs_free and self.follows_graph and not (self.layout.whole or self.faults_of(LinkFault))
+
+    def has_room_for(self, node: NodeId) -> bool:
+        """Whether the lists that are looked up by a neighbour's id reach that far."""
+        lists = self.method.weights, self.method.options.get("clusters")
+        return all(node < len(by_id) for by_id in lists if isinstance(by_id, list))
 
     def faults_of(self, kind: type[Kind], *nodes: NodeId) -> list[Fault]:
         """Those of a kind; if nodes are given, only those that strike one of them."""

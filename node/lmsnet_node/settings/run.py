@@ -9,6 +9,7 @@ from lmsnet_node.settings.table import Table
 DEFAULT_ROUNDS = 4000
 DEFAULT_RATE_HZ = 200.0
 TIMEOUT_S, LAN_TIMEOUT_S = 1.0, 3.0
+IDLE_TIMEOUT_S = 10.0  # of live nodes that wait for nobody, and so can spare their heartbeats
 OWN, NETWORK = "own", "network"
 
 

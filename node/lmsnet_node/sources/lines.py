@@ -1,51 +1,44 @@
-"""Turns live lines into readings, by the rules that files are read by."""
+"""Turns live lines into readings: CSV by the rules that files are read by, JSON objects, and bare numbers."""
 
 import csv
 import io
+import json
+import re
 from collections.abc import Callable, Iterator
-from math import isfinite, isnan, nan
+from math import nan
+from typing import Any
 
 from lmsnet_node import limits
-from lmsnet_node.errors import BadInput, setting, suggest
+from lmsnet_node.errors import BadInput, RareWarnings, setting, suggest
 from lmsnet_node.parsing.headers import DELIMITERS, NO_DELIMITER, SPACE, Header, is_comment, names_a_sensor, split_lines
-from lmsnet_node.parsing.numbers import SIGNS, as_label, choose_sign, is_number, read_as, tidy
+from lmsnet_node.parsing.numbers import is_number
 from lmsnet_node.settings import Data
+from lmsnet_node.sources.cells import Cells, usual_time_columns
+from lmsnet_node.sources.live import Reading
+from lmsnet_node.sources.records import Records, flattened
 
 LINES_BEFORE_WARNING, FIRST_LINES = 5, 100
-WARNINGS = 10
-OWNER = "standard input"
-
-
-class RareWarnings:
-    """Passes on the first few, and then ever fewer, since a node may run for months."""
-
-    def __init__(self, warn: Callable[[str], None]) -> None:
-        self._warn, self._count = warn, 0
-
-    def __call__(self, text: str) -> None:
-        self._count += 1
-        if self._count <= WARNINGS or self._count.bit_count() == 1:
-            self._warn(text)
+# `mosquitto_sub -v` puts the topic before each message.
+JSON_LINE = re.compile(r"\s*(?:([^\s{,;][^{,;]*?) )?(\{.*)", re.S)
+TOPIC_AND_NUMBER = re.compile(r"([A-Za-z$/][^,;\t]*/\S*|/\S+) (\S+)\s*")
 
 
 class Lines:
-    """The header is the latest line that names the target. A garbled line counts as missing, and ends nothing."""
+    """A CSV header is the latest line that names the target. A garbled line counts as missing, and ends nothing."""
 
-    def __init__(self, data: Data, warn: Callable[[str], None]) -> None:
-        self._data, self._warn = data, RareWarnings(warn)
-        self._names, self._labels = data.used_columns(), data.wanted_labels()
-        self._markers = [(data.missing_words(name), data.missing_numbers(name)) for name in self._names]
-        self._ranges = [data.valid_range(name) for name in self._names]
+    def __init__(self, data: Data, warn: Callable[[str], None], owner: str = "standard input") -> None:
+        self._data, self._warn, self._owner = data, RareWarnings(warn), owner
+        self._cells = Cells(data, self._tell_of_missing)
+        self._records, self._names, self._labels = Records(data, self._cells), self._cells.names, self._cells.labels
         self._header: Header | None = None
         self._delimiter = NO_DELIMITER
         self._positions: dict[str, int] = {}  # empty while the header lacks a column
+        self._time_positions: list[int] = []
         self._words_above: list[str] = []
-        self._signs_seen: set[str] = set()
-        self._sensors_seen: dict[str, list[str]] = {}
-        self._line = self._steps = 0
+        self._line, self._has_records, self._lacks_times = 0, False, True
         self._last_step_line, self._is_single_spaced, self._starts_with_digits = -1, False, True
 
-    def read(self, stream: io.BufferedReader) -> Iterator[list[float]]:
+    def read(self, stream: io.BufferedReader) -> Iterator[Reading]:
         """An overlong line is cut short, and the rest of it skipped."""
         encoding = self._data.encoding or "utf-8-sig"
         if not self._data.encoding and not ((start := stream.peek()).isascii() and b"\0" not in start):
@@ -57,15 +50,22 @@ class Lines:
         except LookupError as error:
             raise BadInput(f"{error}; correct data.encoding") from None
         while piece := text.readline(limits.LINE_BYTES):
-            if is_start and (readings := self.parse(piece)):
-                yield readings
+            if is_start and (reading := self.parse(piece)):
+                yield reading
             is_start = piece.endswith("\n")
         self._require_header()
 
-    def parse(self, line: str) -> list[float] | None:
-        """The readings, the target first, or None if the line is not a time step."""
+    def parse(self, line: str) -> Reading | None:
+        """None if the line is not a time step."""
         self._line += 1
         line = line.replace("\0", "").lstrip("\ufeff")
+        if "{" in line and (found := JSON_LINE.fullmatch(line)):
+            return self._of_json(*found.groups())
+        found = TOPIC_AND_NUMBER.fullmatch(line) if self._header is None and len(self._names) == 1 else None
+        if found and (is_number(found[2]) or self._has_records):
+            return self._of_record({"topic": found[1], self._names[0]: found[2]})
+        if self._has_records and self._header is None:
+            return None  # a reader's own messages
         cells = _split(line, self._delimiter)
         if not "".join(cells).strip():
             # Some readers end each line twice. Otherwise an empty line stands for a reading that failed.
@@ -77,6 +77,24 @@ class Lines:
         if self._header is None:
             return self._before_header(line)
         return None if is_comment(cells, len(self._header.names)) else self._step(self._header, cells)
+
+    def _of_json(self, topic: str | None, text: str) -> Reading | None:
+        try:
+            record = dict(flattened(json.loads(text, strict=False)))
+        except (ValueError, RecursionError):
+            # In a shared stream it may not have been this sensor's.
+            self._warn(f"{self._place} is not valid JSON, and is left out")
+            return Reading([nan] * len(self._names)) if self._lacks_times and not self._labels and self._steps else None
+        return self._of_record({"topic": topic} | record if topic else record)
+
+    def _of_record(self, record: dict[str, Any]) -> Reading | None:
+        self._has_records, reading = True, self._records.reading(record, self._place)
+        if reading:
+            self._lacks_times = not reading.time_cells
+        elif not self._steps and self._line == (LINES_BEFORE_WARNING**2 if self._labels else LINES_BEFORE_WARNING):
+            wanted = f"has {self._names[0]!r}" + " and fits data.where" * bool(self._labels)
+            self._warn(f"no line of {self._owner} {wanted} yet; line {self._line} has {json.dumps(record)[:300]}")
+        return reading
 
     def _starts_a_number(self, cells: list[str]) -> bool:
         """A cheap sign that the line is neither a header nor a comment."""
@@ -103,14 +121,19 @@ class Lines:
     def _adopt(self, header: Header, delimiter: str, may_stop: bool) -> None:
         self._header, self._delimiter, self._positions, self._starts_with_digits = header, delimiter, {}, True
         try:
-            self._positions = {name: header.position(name, OWNER) for name in (*self._names, *self._labels)}
+            named = [header.position(name, self._owner) for name in self._data.time_columns]
+            self._time_positions = named or usual_time_columns(header, self._names)
+            self._positions = {name: header.position(name, self._owner) for name in (*self._names, *self._labels)}
         except BadInput as error:
             if may_stop:
                 raise
             self._warn(f"line {self._line}: {error} Lines count as missing until a header has it")
 
-    def _before_header(self, line: str) -> list[float] | None:
-        names = self._data.columns or []
+    def _before_header(self, line: str) -> Reading | None:
+        is_bare = len(self._names) == 1 and not (self._labels or self._data.time) and is_number(line.strip())
+        # "1,5" may be two fields, and so may "1 500".
+        is_bare &= not re.search(r"\d[ ,]" if self._data.decimal != "," else r"\d ", line.strip())
+        names = self._data.columns or self._names * is_bare
         for delimiter in _delimiters(line) if len(names) > 1 else [NO_DELIMITER] * len(names):
             if len(cells := _split(line, delimiter)) >= len(names) and any(map(is_number, cells)):
                 self._adopt(header := Header(names), delimiter, may_stop=True)
@@ -130,28 +153,31 @@ class Lines:
         return f"if there is no header, name every column, as in {setting('columns', ['time', self._names[0]])}"
 
     def _require_header(self) -> None:
-        if self._header is None:
-            raise BadInput(f"{OWNER} has no header line with a column {self._names[0]!r}; {self._hint()}")
+        if self._has_records and not self._steps:
+            raise BadInput(
+                f"no line of {self._owner} has {self._names[0]!r}" + " and fits data.where" * bool(self._labels)
+            )
+        if self._header is None and not self._has_records:
+            raise BadInput(f"{self._owner} has no header line with a column {self._names[0]!r}; {self._hint()}")
 
-    def _step(self, header: Header, cells: list[str]) -> list[float] | None:
+    def _step(self, header: Header, cells: list[str]) -> Reading | None:
         self._is_single_spaced |= self._last_step_line == self._line - 1
         self._last_step_line, width = self._line, len(header.names)
         if not self._positions:
-            return [nan] * len(self._names)
+            return Reading([nan] * len(self._names))
         if len(cells) < len(list(header.named())) or "".join(cells[width:]).strip():
             return self._missing(f"has {len(cells)} fields, and the header has {width}")
         cells += [""] * (width - len(cells))
-        if any(as_label(cells[self._positions[name]]).casefold() not in kept for name, kept in self._labels.items()):
+        if not all(self._cells.is_wanted(name, cells[self._positions[name]]) for name in self._labels):
             if self._line == LINES_BEFORE_WARNING**2 and not self._steps:
                 seen = ", ".join(f"{name} = {cells[self._positions[name]]}" for name in self._labels)
-                self._warn(f"no line of {OWNER} fits data.where yet; line {self._line} has {seen}")
+                self._warn(f"no line of {self._owner} fits data.where yet; line {self._line} has {seen}")
             return None
         if self._is_a_total(header, cells[0]):
             return self._missing(f"starts with {cells[0]!r}, unlike the lines before")
-        self._steps += 1
-        if self._steps <= FIRST_LINES:
-            self._require_one_sensor(header, cells)
-        return self._numbers([cells[self._positions[name]] for name in self._names])
+        self._cells.count_step(header, cells, list(self._positions.values()), self._place)
+        numbers = self._cells.numbers([cells[self._positions[name]] for name in self._names])
+        return Reading(numbers, [cells[at] for at in self._time_positions])
 
     def _is_a_total(self, header: Header, first: str) -> bool:
         """A word where a time or a count has always stood."""
@@ -161,45 +187,21 @@ class Lines:
         self._starts_with_digits = not is_word or self._steps > 0
         return is_word and self._steps > 0
 
-    def _require_one_sensor(self, header: Header, cells: list[str]) -> None:
-        """Labels that take turns show several sensors, unlike a row number that is called id."""
-        given = self._data.sensor
-        for at in header.matches(given) if given is not None else range(len(header.names)):
-            name, label = header.names[at], as_label(cells[at])
-            if at in self._positions.values() or not (given or names_a_sensor(name)):
-                continue
-            seen = self._sensors_seen.setdefault(name, [label])
-            if label != seen[-1] and (given or label in seen):
-                raise BadInput(
-                    f"line {self._line} of {OWNER} has {name} {label}, after {seen[-1]}, and a node is one sensor; "
-                    f"start one for each, with {setting(f'where.{name}', seen[0])} and so on"
-                )
-            seen.append(label)
+    @property
+    def _steps(self) -> int:
+        return self._cells.steps
 
-    def _numbers(self, cells: list[str]) -> list[float]:
-        texts = [tidy(cell) for cell in cells]
-        signs = self._data.decimal or SIGNS
-        readings = [{sign: x for sign in signs if not isnan(x := read_as(text, sign))} for text in texts]
-        self._signs_seen.update(sign for by_sign in readings if len(by_sign) == 1 for sign in by_sign)
-        return [self._number(column, *pair) for column, pair in enumerate(zip(texts, readings, strict=True))]
+    @property
+    def _place(self) -> str:
+        return f"line {self._line} of {self._owner}"
 
-    def _number(self, column: int, text: str, by_sign: dict[str, float]) -> float:
-        (words, numbers), (low, high), name = self._markers[column], self._ranges[column], self._names[column]
-        if text.casefold() in words:
-            return nan
-        if not by_sign:
-            self._missing(f"has {text!r} for {name}, which is not a number")
-        elif sign := choose_sign(set(by_sign), self._signs_seen, "," in text):
-            value = by_sign[sign]
-            return value if isfinite(value) and low <= value <= high and value not in numbers else nan
-        else:
-            both = f"{setting('decimal', ',')} for decimals, or {setting('decimal', '.')} for thousands"
-            self._missing(f"has {text!r} for {name}, whose comma needs {both}")
-        return nan
+    def _missing(self, problem: str) -> Reading | None:
+        """Where the times are known, the next reading shows the gap."""
+        self._tell_of_missing(problem)
+        return None if self._time_positions else Reading([nan] * len(self._names))
 
-    def _missing(self, problem: str) -> list[float]:
-        self._warn(f"line {self._line} of {OWNER} {problem}; it counts as missing")
-        return [nan] * len(self._names)
+    def _tell_of_missing(self, problem: str) -> None:
+        self._warn(f"{self._place} {problem}; it counts as missing")
 
 
 def _delimiters(line: str) -> list[str]:

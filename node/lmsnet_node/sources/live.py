@@ -1,108 +1,183 @@
-"""Samples from live lines as they come. Each line is one time step."""
+"""Samples from live readings as they come."""
 
 import threading
-from collections.abc import Callable
-from io import BufferedReader
-from queue import Queue
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from math import isnan, nan
+from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
 from lmsnet_node.arrays import Array
-from lmsnet_node.errors import BadInput
+from lmsnet_node.errors import BadInput, RareWarnings, setting
+from lmsnet_node.graph import NodeId
 from lmsnet_node.memory import Checkpointed, Memory
+from lmsnet_node.parsing.stamps import Stamp, Stamps, step_seconds
 from lmsnet_node.settings import Data
 from lmsnet_node.settings.plan import LIVE_SAMPLES_PER_ROUND
-from lmsnet_node.sources.gate import IMPOSSIBLE, PRIMING_CHANGES, STUCK, WILD, Gate
-from lmsnet_node.sources.lines import Lines, RareWarnings
-from lmsnet_node.sources.recorded import Recorded
+from lmsnet_node.sources.forecasts import Forecaster, Step
+from lmsnet_node.sources.live_rows import LiveRows, Row
 from lmsnet_node.sources.samples import Samples
+from lmsnet_node.sources.sensor import SensorWatch
+from lmsnet_node.sources.timeline import UNKNOWN, Timeline
+
+LONGEST_QUEUE = 256
+BEHIND_READINGS = 2000  # in a row that had to wait, after which a round takes many
+
+
+class Reading(NamedTuple):
+    values: Sequence[float]  # the target first
+    time_cells: Sequence[Any] = ()
+    reply: Callable[[Step], None] | None = None
+
+
+class Moment(NamedTuple):
+    """A time step that has been taken, and not yet answered."""
+
+    time: Any
+    row: Row
+    reply: Callable[[Step], None] | None
+    steps_skipped: int  # just before it, too far into a gap to be told of
 
 
 class Live(Checkpointed):
-    """A round takes whatever has arrived, so a slow sensor holds nobody up. Memory is bounded by the queue."""
+    """Any thread may `put`. A round takes what has come, so a slow sensor holds nobody up, and then `answer`s it."""
 
-    def __init__(self, data: Data, guard: bool, warn: Callable[[str], None]) -> None:
-        self.has_ended = False
-        self._model, self._lead, self._guard = data.model(), data.longest_lag, guard
-        self._queue: Queue[list[float] | BadInput | None] = Queue(4 * LIVE_SAMPLES_PER_ROUND)
-        self._nothing = Samples(np.empty((0, self._model.taps)), np.empty(0))
-        self._past = np.empty((0, len(data.used_columns())))  # the readings that lags still need
-        self._verdicts = np.empty(self._past.shape, np.int8)
-        self._first_readings: Array | None = self._past  # until the gate has its bearings
-        self._gate, self._is_start = Gate(self._past), True
-        self._names, self._warn = data.used_columns(), RareWarnings(warn)
-        self._steps = 0
-        self._last_verdicts = np.zeros(len(self._names), np.int8)
+    def __init__(self, node: NodeId, data: Data, guard: bool, warn: Callable[[str], None], by_reading: bool) -> None:
+        """`by_reading` gives each reading a round of its own, as long as the node keeps up."""
+        self.on_step: Callable[[Step], None] = lambda step: None
+        self.on_arrival: Callable[[], None] = lambda: None
+        self.sensor = SensorWatch()
+        self._node, self._data, self._warn, self._by_reading = node, data, RareWarnings(warn), by_reading
+        self._rows, self._forecaster = LiveRows(data, guard, self._warn), Forecaster(node, data)
+        self._stamps = Stamps(data.time_format, data.day_first, data.time_zone)
+        step = None if data.step is None else step_seconds(data.step)
+        self._timeline, self._arrivals = (Timeline(step, bool(data.time), self._warn) for _ in range(2))
+        self._queue: deque[tuple[Reading | BadInput, float, float]] = deque()
+        self._room = threading.Semaphore(LONGEST_QUEUE)
+        self._is_closed = self._has_begun = False
+        self._behind = self._round = 0
+        self._unanswered: list[Moment] = []
+        self._weights: Array | None = None  # at the last answer
 
-    def save(self) -> Memory:
-        """The gate, so that a sensor's power-on value is caught after a restart."""
-        return self._gate.save() if self._first_readings is None else {}
+    def put(self, reading: Reading | BadInput) -> None:
+        """Waits while the queue is full. An error is raised by the round that takes it."""
+        self._room.acquire()
+        if isinstance(reading, Reading) and not isnan(reading.values[0]):
+            self.sensor.saw_reading()
+        self._queue.append((reading, time.time(), time.monotonic()))
+        self.on_arrival()
 
-    def load(self, memory: Memory) -> None:
-        if memory:
-            self._gate.load(memory)
-            self._first_readings = None
+    def follow(self, readings: Iterable[Reading]) -> None:
+        """Puts them all from a thread of its own, and then closes."""
 
-    def put(self, row: list[float] | BadInput | None) -> None:
-        """None ends the input."""
-        self._queue.put(row)
-
-    def follow(self, stream: BufferedReader, lines: Lines) -> None:
-        def read() -> None:
+        def put_all() -> None:
             try:
-                for readings in lines.read(stream):
-                    self.put(readings)
+                for reading in readings:
+                    self.put(reading)
             except BadInput as error:
                 self.put(error)
             finally:
-                self.put(None)
+                self.close()
 
-        threading.Thread(target=read, daemon=True).start()
+        threading.Thread(target=put_all, daemon=True).start()
+
+    def close(self) -> None:
+        """No more will be put."""
+        self._is_closed = True
+        self.on_arrival()
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._queue)
+
+    @property
+    def awaits_answer(self) -> bool:
+        return bool(self._unanswered)
+
+    @property
+    def has_ended(self) -> bool:
+        return self._is_closed and not self._queue
 
     def take(self, round_: int) -> Samples:
-        rows = []
-        for _ in range(min(self._queue.qsize(), LIVE_SAMPLES_PER_ROUND)):
-            item = self._queue.get()
-            if isinstance(item, BadInput):
-                raise item
-            if item is None:
-                self.has_ended = True
-            else:
-                rows.append(item)
-        return self._samples(np.array(rows)) if rows else self._nothing
+        self._behind = self._behind + 1 if len(self._queue) > 1 else 0
+        most = 1 if self._by_reading and self._behind < BEHIND_READINGS else LIVE_SAMPLES_PER_ROUND
+        moments: list[Moment] = []
+        while self._queue and most and len(moments) < LIVE_SAMPLES_PER_ROUND:
+            (reading, *arrival), most = self._queue.popleft(), most - 1
+            self._room.release()
+            if isinstance(reading, BadInput):
+                raise reading
+            moments += self._moments_to(reading, round_, *arrival)
+        self._unanswered, self._round = self._unanswered + moments, round_
+        if self.has_ended:
+            self.on_arrival()
+        return self._rows.samples([(moment.row, moment.steps_skipped) for moment in moments])
 
-    def _samples(self, readings: Array) -> Samples:
-        window = np.concatenate([self._past, readings])
-        verdicts = self._judge(readings)[-len(window) :] if self._guard else np.zeros(window.shape, np.int8)
-        done = max(len(window) - self._lead, 0)
-        self._past, self._verdicts = window[done:], verdicts[done:]
-        if not done:
-            return self._nothing
-        piece = Recorded(window, self._model, done, verdicts, self._is_start)
-        self._is_start &= not piece.admitted.any()
-        return replace(piece.take(0), gaps=None)  # a live filter forgets per sample
-
-    def _judge(self, readings: Array) -> Array:
-        """The verdicts on earlier readings and on these. The first few are judged again as more come."""
-        if self._first_readings is None:
-            verdicts = np.concatenate([self._verdicts, self._gate.judge(readings)])
+    def _moments_to(self, reading: Reading, round_: int, wall_time: float, now: float) -> list[Moment]:
+        """The steps of any gap before it, and its own."""
+        stamp = self._stamps.read(reading.time_cells) if reading.time_cells else None
+        if stamp:
+            timeline, steps = self._timeline, self._timeline.steps_to(stamp)
+        elif reading.time_cells and self._data.time:
+            timeline, steps, stamp = self._timeline, self._without_time(reading), Stamp.of_clock(wall_time)
         else:
-            first = np.concatenate([self._first_readings, readings])
-            self._gate, self._first_readings = Gate(first), first if len(first) < PRIMING_CHANGES else None
-            verdicts = self._gate.judge(first)
-        # Without hindsight a glitch cannot be told from a sudden change, so no wild reading is scored.
-        verdicts[verdicts == WILD] = IMPOSSIBLE
-        self._tell_refusals(readings, verdicts[-len(readings) :])
-        return verdicts
+            timeline, steps, stamp = self._arrivals, self._arrivals.steps_to_arrival(now), Stamp.of_clock(wall_time)
+        if not steps:
+            if reading.reply:
+                target = None if isnan(reading.values[0]) else reading.values[0]
+                reading.reply(Step(self._node, stamp.written, round_, target, None, None, None, None, None, True))
+            return []
+        self._has_begun, told = True, 0 if steps == UNKNOWN else min(steps - 1, self._data.fill_steps)
+        times = (stamp.spell(stamp.seconds - (steps - 1 - at) * (timeline.step or 0)) for at in range(told))
+        gap = [Moment(each, Row([nan] * len(reading.values)), None, 0) for each in times]
+        return [*gap, Moment(stamp.written, Row(reading.values), reading.reply, steps - 1 - told)]
 
-    def _tell_refusals(self, readings: Array, verdicts: Array) -> None:
-        """Each stretch of refused readings once."""
-        earlier = np.concatenate([self._last_verdicts[None], verdicts[:-1]])
-        for row, column in np.argwhere((verdicts > 0) & (verdicts != earlier)).tolist():
-            why = "stuck at" if verdicts[row, column] == STUCK else "wild:"
-            self._warn(
-                f"step {self._steps + row + 1:,} of standard input: {self._names[column]} is {why} "
-                f"{readings[row, column]:g}; rows that use it are not learnt"
-            )
-        self._steps, self._last_verdicts = self._steps + len(readings), verdicts[-1]
+    def _without_time(self, reading: Reading) -> int:
+        if not self._has_begun and any(reading.time_cells):
+            self.require_time(reading.time_cells)
+        self._warn(f"{_written(reading.time_cells)!r} is not a time, so its reading is left out")
+        return 0
+
+    def require_time(self, cells: Sequence[Any], is_meant: bool = False) -> None:
+        """A column that is only named like a time may hold anything."""
+        if cells and (is_meant or self._data.time) and not self._stamps.read(cells):
+            fix = f"describe the spelling with data.time_format, as in {setting('time_format', '%d.%m.%Y %H:%M')}"
+            raise BadInput(f"{_written(cells)!r} is not a time; {fix}")
+
+    def answer(self, errors: Array, weights: Array | None) -> None:
+        """Tells of the steps that have been taken, given their samples' errors and the weights that followed."""
+        moments, self._unanswered, before, self._weights = self._unanswered, [], self._weights, weights
+        for at, (written, row, reply, skipped) in enumerate(moments):
+            if skipped:
+                self._forecaster.skip(skipped)
+            # Weights that have learnt a later reading would be hindsight.
+            is_latest = not any(later.row.sample is not None for later in moments[at + 1 :])
+            error = nan if row.sample is None or not row.is_predictable else float(errors[row.sample])
+            is_first = row.sample is not None and not row.is_predictable and not row.is_refused
+            known = (weights if is_latest and not is_first else before), (weights if is_latest else before)
+            step = self._forecaster.step(written, self._round, row, error, *known)
+            self.sensor.saw_step(step)
+            self.on_step(step)
+            if reply:
+                reply(step)
+
+    def save(self) -> Memory:
+        """So that after a restart a power-on value is caught, and lags that still hold are not lost."""
+        memory = self._rows.save() | {"scale": self._forecaster.scale.save(), "sensor": self.sensor.save()}
+        if self._timeline.last is not None and not self._unanswered:
+            memory["timeline"] = {"last": np.array(self._timeline.last), "gaps": np.array(self._timeline.gaps)}
+        return memory
+
+    def load(self, memory: Memory) -> None:
+        self._rows.load(memory)
+        self._forecaster.scale.load(memory.get("scale", {}))
+        self.sensor.load(memory.get("sensor", {}))
+        if timeline := memory.get("timeline"):
+            self._timeline.resume(float(timeline["last"]), timeline["gaps"].tolist())
+            self._forecaster.resume(self._rows.sound_past)
+
+
+def _written(cells: Sequence[Any]) -> str:
+    return " ".join(map(str, cells))[:40]

@@ -36,10 +36,9 @@ class Recorded:
         model: Model,
         per_round: int = 1,
         verdicts: Array | None = None,
-        is_start: bool = True,
         truth: Array | None = None,
     ) -> None:
-        """`is_start` is false for a later piece of a stream. `truth` has a row for each step, or one for all."""
+        """`truth` has a row for each step, or one for all."""
         assert model.lagged
         self.columns, self._intercept, self._per_round = columns, model.intercept, per_round
         self.truth, self._taps = truth, model.taps
@@ -52,8 +51,7 @@ class Recorded:
             self.possible = self.complete & self._steps_made_of(verdicts != IMPOSSIBLE)
             self.admitted = self.complete & self._steps_made_of(verdicts == SOUND)
         self.scored = self.possible.copy()
-        if is_start:
-            self.scored[: self.admitted.argmax() + 1 if self.admitted.any() else None] = False
+        self.scored[: self.admitted.argmax() + 1 if self.admitted.any() else None] = False
         self._is_plain = self.admitted & self.scored
         self._chunk_steps = max(CHUNK_NUMBERS // (model.taps * per_round), 1) * per_round
         self._chunk = -1, *self.rows(0, 0)

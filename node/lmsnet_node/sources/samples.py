@@ -1,6 +1,6 @@
 """What a source hands to a node in one round."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from msgspec import Struct
@@ -38,3 +38,14 @@ class Samples(Struct, gc=False):
 
 class Source(Protocol):
     def take(self, round_: int) -> Samples: ...
+
+
+@runtime_checkable
+class LiveSource(Source, Protocol):
+    @property
+    def is_waiting(self) -> bool: ...
+
+    @property
+    def awaits_answer(self) -> bool: ...
+
+    def answer(self, errors: Array, weights: Array | None) -> None: ...

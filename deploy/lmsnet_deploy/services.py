@@ -1,0 +1,105 @@
+"""Makes a host's systemd user units match what is wanted. It is sent to hosts as text: standard library only.
+
+python3 -c SOURCE read|apply FOLDER, with JSON on standard input and output
+"""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+RECORD, KEY, UNITS = "deployed.json", "lab.key", "lmsnet-*.service"
+
+
+def systemctl(*words: object) -> None:
+    done = subprocess.run(["systemctl", "--user", *map(str, words)], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"systemctl --user {words[0]} failed: {done.stderr.strip()}")
+
+
+def read(folder: Path) -> dict[str, Any]:
+    """What an earlier deployment has left."""
+    found: dict[str, Any] = {"units": sorted(path.name for path in folder.glob(UNITS))}
+    with suppress(OSError):
+        found["key"] = (folder / KEY).read_text().strip()
+    with suppress(OSError, ValueError):
+        found |= json.loads((folder / RECORD).read_text())
+    return found
+
+
+def write(path: Path, text: str) -> bool:
+    """Whole, and for this user only. Returns whether it differs from what was there."""
+    if path.exists() and path.read_bytes() == text.encode():
+        return False
+    temporary = path.with_name(f".{path.name}")
+    temporary.unlink(missing_ok=True)
+    with os.fdopen(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(text.encode())
+        file.flush()
+        os.fsync(file.fileno())
+    temporary.replace(path)
+    return True
+
+
+def has_other_model(node_folder: Path, settings: dict[str, str]) -> bool:
+    for path in sorted(node_folder.glob("[0-9]*/model.json"), key=lambda path: -int(path.parent.name)):
+        with suppress(ValueError, KeyError, TypeError):
+            saved = json.loads(path.read_text())["settings"]
+            return any(saved[key] != value for key, value in settings.items())
+    return False
+
+
+def set_aside(node_folder: Path) -> Path:
+    free = (node_folder.with_name(f"{node_folder.name}.{number}") for number in range(1, 10**6))
+    return node_folder.rename(next(path for path in free if not path.exists()))
+
+
+def apply(folder: Path, wanted: dict[str, Any]) -> list[str]:
+    """`wanted` has `files` and `units` by name, and the `model` settings. Returns what it has done."""
+    done = []
+    for path in sorted(folder.glob(UNITS)):
+        if path.name not in wanted["units"]:
+            systemctl("enable", path)  # one that systemd does not know cannot be disabled
+            systemctl("daemon-reload")
+            systemctl("stop", path.name)
+            systemctl("disable", path.name)
+            path.unlink()
+            systemctl("daemon-reload")
+            done.append(f"removed {path.stem}")
+    for name, text in wanted["files"].items() if folder.exists() else ():
+        write(folder / name, text)
+    for name, text in wanted["units"].items():
+        is_new, node_folder = not (folder / name).exists(), folder / "runs" / Path(name).stem.removeprefix("lmsnet-")
+        has_changed = write(folder / name, text)
+        systemctl("enable", folder / name)
+        systemctl("daemon-reload")
+        if has_other_model(node_folder, wanted["model"]):
+            systemctl("stop", name)
+            done.append(f"kept the model of the old settings in runs/{set_aside(node_folder).name}")
+        systemctl("restart" if has_changed else "start", name)
+        done.append(f"{'started' if is_new else 'restarted' if has_changed else 'kept'} {Path(name).stem}")
+    if not wanted["units"]:
+        (folder / KEY).unlink(missing_ok=True)
+    elif not lingers():
+        done.append("warning: to have nodes outlast a logout or a reboot, run there: sudo loginctl enable-linger $USER")
+    return done
+
+
+def lingers() -> bool:
+    with suppress(OSError):
+        state = subprocess.run(["loginctl", "show-user", str(os.getuid()), "--property=Linger"], capture_output=True)
+        command = ["loginctl", "--no-ask-password", "enable-linger"]
+        return b"=yes" in state.stdout or subprocess.run(command, capture_output=True).returncode == 0
+    return False
+
+
+if __name__ == "__main__":
+    os.environ.setdefault("XDG_RUNTIME_DIR", f"/run/user/{os.getuid()}")
+    verb, place = sys.argv[1], Path(sys.argv[2]).absolute()
+    try:
+        print(json.dumps(read(place) if verb == "read" else apply(place, json.load(sys.stdin))))
+    except OSError as error:
+        sys.exit(f"{error.filename}: {error.strerror}")

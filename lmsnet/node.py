@@ -1,0 +1,242 @@
+"""A node inside the user's own program."""
+
+import asyncio
+import atexit
+import logging
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import msgspec
+
+from lmsnet.workflows.commentary import Commentary
+from lmsnet.workflows.node_options import NodeOptions, address_of, keyword_options
+from lmsnet.workflows.station import Station, Surroundings
+from lmsnet_node.arrays import Array
+from lmsnet_node.errors import BadInput, Diverged
+from lmsnet_node.graph import label
+from lmsnet_node.runtime.agent import Agent
+from lmsnet_node.runtime.desk import Desk
+from lmsnet_node.sources.feeding import Feeder
+from lmsnet_node.sources.forecasts import Step
+from lmsnet_node.sources.live import LONGEST_QUEUE
+
+T = TypeVar("T")
+File = str | PathLike[str] | None
+Peers = Mapping[int, str | int | None] | Iterable[int] | str | None
+log = logging.getLogger("lmsnet")
+
+
+def _path(file: File) -> Path | None:
+    """Absolute, since the program may change its directory."""
+    return Path(file).absolute() if file else None
+
+
+class _Embedded:
+    """Runs a station in a thread of its own. Each request to it is a future, which fails if the node ends first."""
+
+    def __init__(
+        self,
+        id: int,
+        peers: Peers = None,
+        *,
+        key: File = None,
+        listen: str | int | None = None,
+        out: File = None,
+        resume: bool = False,
+        reader: str | None = None,
+        output: File = None,
+        output_command: str | None = None,
+        **options: Any,
+    ) -> None:
+        """`options` are the other options of `node start`, and any key of an experiment."""
+        self.id = id
+        self._options: NodeOptions = keyword_options(id, peers, options)
+        place = f":{listen}" if isinstance(listen, int) else listen
+        self._around = Surroundings(place, _path(key), _path(out), resume, reader, _path(output), output_command)
+        self._lock = threading.Lock()
+        self._pending: set[Future[Any]] = set()
+        self._thread: threading.Thread | None = None
+        self._failure: Exception | None = None
+        self._is_running = self._has_raised = False
+
+    def _warn(self, text: str) -> None:
+        log.warning("%s: %s", label(self.id), text)
+
+    def _start(self) -> None:
+        if self._thread:
+            raise RuntimeError(f"{label(self.id)} has been started already; make a new one")
+        station = self._station = Station(self._options, self._around, self._warn)
+        self._feeder = Feeder(station.setup.data, station.live, self._warn)
+        self._is_running = True
+        ready = self._new_future()
+        self._thread = threading.Thread(target=self._live, args=(ready,), name=f"lmsnet {label(self.id)}", daemon=True)
+        self._thread.start()
+        self._agent: Agent = ready.result()
+        atexit.register(self._close, may_raise=False)  # so that a program that forgets to still saves its model
+
+    def _live(self, ready: "Future[Agent]") -> None:
+        station = self._station
+        commentary = Commentary(
+            station.plan, self.id, station.wiring, lambda text: log.info("%s: %s", label(self.id), text), self._warn
+        )
+        try:
+            ending = station.run(commentary, ready.set_result)
+            if ending.kind == "refused":
+                raise BadInput(ending.reason)
+            if ending.kind in ("diverged", "crashed"):
+                raise (Diverged if ending.kind == "diverged" else RuntimeError)(commentary.describe_failure(ending))
+        except Exception as error:
+            self._failure = error
+        with self._lock:
+            self._is_running, pending = False, list(self._pending)
+        for future in pending:
+            future.set_exception(self._why_not_running())
+
+    def _why_not_running(self) -> Exception:
+        self._has_raised = True
+        return self._failure or RuntimeError(f"{label(self.id)} is not running; use it inside its `with` block")
+
+    def _new_future(self) -> "Future[Any]":
+        future: Future[Any] = Future()
+        future.set_running_or_notify_cancel()  # a caller that gives up must not spoil the answer
+        with self._lock:
+            if not self._is_running:
+                raise self._why_not_running()
+            self._pending.add(future)
+        future.add_done_callback(self._forget)
+        return future
+
+    def _forget(self, future: "Future[Any]") -> None:
+        with self._lock:
+            self._pending.discard(future)
+
+    def _feed(self, values: Any, time: Any) -> "Future[Step | None]":
+        future = self._new_future()
+        try:
+            self._feeder.feed(values, time, future.set_result)
+        except BadInput:
+            self._forget(future)
+            raise
+        return future
+
+    def _ask(self, question: Callable[[Desk], T]) -> "Future[T]":
+        future = self._new_future()
+
+        def answer() -> None:
+            assert self._station.life.desk
+            self._agent.flush()
+            try:
+                future.set_result(question(self._station.life.desk))
+            except BadInput as error:
+                future.set_exception(error)
+
+        self._agent.call_soon(answer)
+        return future
+
+    def _status(self) -> "Future[dict[str, Any]]":
+        return self._ask(lambda desk: msgspec.to_builtins(desk.health()))
+
+    def _add_peer(self, peer: int, address: str | int | None) -> "Future[None]":
+        found = address_of(peer, address)
+        return self._ask(lambda desk: desk.add_peer(peer, found))
+
+    def _remove_peer(self, peer: int) -> "Future[None]":
+        return self._ask(lambda desk: desk.remove_peer(peer))
+
+    def _close(self, may_raise: bool = True) -> None:
+        atexit.unregister(self._close)
+        if self._thread and self._thread.is_alive():
+            self._agent.stop()
+            self._thread.join()
+        if may_raise and self._failure and not self._has_raised:
+            raise self._why_not_running()
+
+    @property
+    def weights(self) -> Array | None:
+        """In the order of `inputs`, and in raw units. None until it has learnt or heard something."""
+
+        def read(_: object = None) -> Array | None:
+            member = self._station.life.member
+            weights = member.learner.model if member else None
+            return None if weights is None else weights.copy()
+
+        has_ended_well = self._thread and not self._is_running and not self._failure
+        return read() if has_ended_well else self._ask(read).result()
+
+    @property
+    def inputs(self) -> list[str]:
+        """What each weight stands for."""
+        return self._station.plan.model.inputs
+
+
+class Node(_Embedded):
+    """A node that runs beside your program, from `with` (or `start`) to the end of the block (or `close`).
+
+    >>> with Node(id=3, peers={2: "pi2.local"}, key="lab.key", target="temp") as node:
+    ...     step = node.feed({"temp": 21.3})
+    """
+
+    def start(self) -> Self:
+        self._start()
+        return self
+
+    def close(self) -> None:
+        """Raises what has ended the node, unless a call has raised that already."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        self._close(may_raise=kind is None)
+
+    def feed(self, values: Any, time: Any = None) -> Step | None:
+        """One time step: a number, a dict by column, or None for no reading. Returns None if `where` leaves it out."""
+        return self._feed(values, time).result()
+
+    def status(self) -> dict[str, Any]:
+        """Its entry in `lmsnet status --json`."""
+        return self._status().result()
+
+    def add_peer(self, peer: int, address: str | int | None = None) -> None:
+        self._add_peer(peer, address).result()
+
+    def remove_peer(self, peer: int) -> None:
+        self._remove_peer(peer).result()
+
+
+class AsyncNode(_Embedded):
+    """A `Node` under `async with`, whose methods are awaited."""
+
+    async def start(self) -> Self:
+        self._room = asyncio.Semaphore(LONGEST_QUEUE // 2)  # a full queue would block the event loop
+        await asyncio.to_thread(self._start)
+        return self
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._close)
+
+    async def __aenter__(self) -> Self:
+        return await self.start()
+
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        await asyncio.to_thread(self._close, kind is None)
+
+    async def feed(self, values: Any, time: Any = None) -> Step | None:
+        if not self._is_running:
+            raise self._why_not_running()
+        async with self._room:
+            return await asyncio.wrap_future(self._feed(values, time))
+
+    async def status(self) -> dict[str, Any]:
+        return await asyncio.wrap_future(self._status())
+
+    async def add_peer(self, peer: int, address: str | int | None = None) -> None:
+        await asyncio.wrap_future(self._add_peer(peer, address))
+
+    async def remove_peer(self, peer: int) -> None:
+        await asyncio.wrap_future(self._remove_peer(peer))

@@ -1,0 +1,46 @@
+"""What one node's own folder tells of its life, over all the boots that it keeps."""
+
+from typing import Any
+
+import numpy as np
+
+from lmsnet.results.logs import read_rows
+from lmsnet.store.inspection import reading
+from lmsnet.store.node_folder import NodeFolder
+from lmsnet_node.runtime import files, tally
+
+EVENT_BYTES, STEP_BYTES = 2**18, 2**18  # of the ends of those logs
+
+
+class NodeHistory:
+    def __init__(self, folder: NodeFolder) -> None:
+        self.folder, self.tally = folder, tally.Tally(None)
+        self.restarts: list[int] = []  # after how many of the kept rounds
+        self.events: list[files.Record] = []
+        self._samples = 0.0
+        with reading(folder.path):
+            for boot in folder.boots:
+                self.restarts += [self.tally.rounds] * bool(self.tally.rounds)
+                for rows in filter(len, read_rows(boot, folder.damage.append)):
+                    self.tally.add(rows)
+                    self._samples += float(np.nansum(rows[:, tally.SAMPLES]))
+                self.events += files.read_records(boot / files.EVENTS, EVENT_BYTES)
+            self.steps = files.read_records(folder.path / files.PREDICTIONS, STEP_BYTES)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        model, last = self.folder.model or {}, self.events[-1].get("event") if self.events else None
+        return {
+            "format": files.FORMAT,
+            "kind": "node",
+            "name": self.folder.name,
+            "method": model.get("method", {}).get("name"),
+            "status": last if last in files.ENDINGS else "running or killed",
+            "boots": int(self.folder.boots[-1].name),
+            "rounds": self.tally.rounds,
+            "samples": round(self._samples),
+            "missed": self.tally.missed,
+            **self.tally.figures(),
+            "inputs": model.get("inputs"),
+            "weights": model.get("weights"),
+        }

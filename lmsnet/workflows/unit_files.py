@@ -1,0 +1,135 @@
+"""Works out the by-hand command of every member of a permanent deployment, and the files that each host needs."""
+
+from dataclasses import dataclass, replace
+from hashlib import sha256
+from importlib.util import decode_source
+from pathlib import Path
+
+import tomli_w
+
+from lmsnet.experiment.definition import Experiment
+from lmsnet.workflows.by_hand import set_up
+from lmsnet.workflows.node_options import LIVE, NodeOptions
+from lmsnet_deploy import bundle
+from lmsnet_deploy.hosts import Host, Hosts
+from lmsnet_deploy.services import KEY
+from lmsnet_deploy.ssh import Ssh
+from lmsnet_deploy.units import unit
+from lmsnet_node.errors import require
+from lmsnet_node.graph import COORDINATOR, NodeId, label
+from lmsnet_node.plugins import sources
+from lmsnet_node.runtime.addresses import EVERYWHERE, Address
+from lmsnet_node.runtime.files import PREDICTIONS, member_folder
+from lmsnet_node.settings import Layout, Plan
+
+EXPERIMENT = "experiment.toml"
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """What all hosts of a deployment share."""
+
+    experiment: Experiment
+    method: str | None = None
+    reader: str | None = None  # unless a host has its own
+    output_command: str | None = None
+
+    def fixed_ids(self) -> list[NodeId] | None:
+        """Those of an experiment that names its nodes. Otherwise the hosts file decides."""
+        network = self.experiment.tables().network
+        return self._plan(self.experiment).layout.nodes if network.nodes or network.edges else None
+
+    def _plan(self, experiment: Experiment) -> Plan:
+        is_live = "data" in experiment.raw
+        return set_up(NodeOptions(0, {}, {"method": {}}, experiment, self.method, data=LIVE if is_live else None)).plan
+
+    def plan_for(self, hosts: Hosts) -> Plan:
+        """A topology is laid over the ids in their order, whatever gaps they have."""
+        has_data = bool(self.experiment.tables().data)
+        for host in hosts.host:
+            reader = host.reader or self.reader
+            require(
+                reader or not has_data,
+                f"a permanent node needs live data; add --reader COMMAND, or a reader for {host.ssh}",
+            )
+            require(has_data or not reader, "--reader needs --target COLUMN, the reading to predict")
+        if self.fixed_ids():
+            return self._plan(self.experiment)
+        ids = hosts.default_nodes()
+        plan = self._plan(self.experiment.set("network.nodes", len(ids)))
+        if _needs_graph(plan):
+            require(
+                ids == plan.layout.nodes, f"the hosts have the nodes {ids}, and this method needs them numbered from 0"
+            )
+            return plan
+        edges = [[ids[a], ids[b]] for a, b in plan.layout.edges]
+        return replace(plan, layout=Layout(ids, edges, whole=False))
+
+    def shared_files(self, plan: Plan) -> dict[str, str]:
+        """A copy of the experiment without its faults, and the user's classes."""
+        experiment = self.experiment.only([plan.method.title])
+        tables = {name: table for name, table in experiment.raw.items() if name not in ("fault", "network")}
+        if _needs_graph(plan):
+            network, layout = experiment.raw.get("network", {}), plan.layout
+            listed = {"edges": layout.edges} if isinstance(network.get("positions"), str) else network
+            tables["network"] = listed | {"nodes": len(layout.nodes)}
+        code = sources(plan.users_classes, experiment.code_folder)
+        return {EXPERIMENT: tomli_w.dumps(tables)} | {name: decode_source(source) for name, source in code.items()}
+
+    def units(self, plan: Plan, hosts: Hosts, shared: dict[str, str]) -> list[dict[str, str]]:
+        """For each host, by their file names. A unit changes whenever the code or the `shared` files do."""
+        digest = sha256(repr((bundle.build(), sorted(shared.items()))).encode()).hexdigest()[:16]
+        addresses = addresses_of(hosts, plan.members)
+        return [
+            {
+                f"lmsnet-{member_folder(Path(), member)}.service": unit(
+                    label(member), host.folder, self._command(plan, member, addresses, host), digest
+                )
+                for member in share
+            }
+            for host, share in zip(hosts.host, hosts.place(plan.members), strict=True)
+        ]
+
+    def _command(self, plan: Plan, member: NodeId, addresses: dict[NodeId, Address], host: Host) -> list[str]:
+        words = ["coordinator", "start"] if member == COORDINATOR else ["node", "start", "--id", str(member)]
+        if peers := [f"{k}={addresses[k]}" for k in plan.peers(member) if k != COORDINATOR]:
+            words += ["--peers", ",".join(peers)]
+        if COORDINATOR in plan.peers(member):
+            words += ["--coordinator", str(addresses[COORDINATOR])]
+        words += ["--listen", f"{EVERYWHERE}:{addresses[member].port}", "--key", KEY]
+        words += ["--experiment", EXPERIMENT, "--rounds", "0", "--resume"]
+        if not plan.model.live or member == COORDINATOR:
+            return words + ["--data", LIVE] * plan.model.live
+        words += [
+            f"--reader={host.reader or self.reader}",
+            f"--output={member_folder(Path('runs'), member) / PREDICTIONS}",
+        ]
+        return words + [f"--output-command={self.output_command}"] * bool(self.output_command)
+
+
+def _needs_graph(plan: Plan) -> bool:
+    """Otherwise a node is told only its neighbours, and so can take newcomers in."""
+    method = plan.method
+    by_graph = method.protocol_class.needs_whole_graph or method.rule_class.needs_whole_graph or plan.layout.motion
+    lists_no_peer = not method.co_operates or method.has_coordinator or len(plan.layout.nodes) == 1
+    return bool(by_graph or isinstance(method.weights, list) or (lists_no_peer and not plan.model.live))
+
+
+def addresses_of(hosts: Hosts, members: list[NodeId]) -> dict[NodeId, Address]:
+    placed = [
+        (Ssh(host, hosts.ssh_config), share) for host, share in zip(hosts.host, hosts.place(members), strict=True)
+    ]
+    return {member: Address(ssh.address, hosts.port(member)) for ssh, share in placed for member in share}
+
+
+def write_units(hosts: Hosts, blueprint: Blueprint, out: Path) -> list[tuple[Host, list[Path]]]:
+    """Each host that has any gets a folder with its units and files."""
+    plan, written = blueprint.plan_for(hosts), []
+    shared = blueprint.shared_files(plan)
+    for at, units in enumerate(blueprint.units(plan, hosts, shared)):
+        if units:
+            (folder := out / f"host-{at}").mkdir(parents=True)
+            for name, text in (shared | units).items():
+                (folder / name).write_text(text, encoding="utf-8")
+            written.append((hosts.host[at], sorted(folder.iterdir())))
+    return written

@@ -1,0 +1,48 @@
+"""What a node answers to a query, and the frames of both."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, msgpack
+
+from lmsnet_node.runtime.wire import VERSION, Count, Id
+
+Text = Annotated[str, Meta(max_length=2000)]
+ARRAY_OF_THREE = 0x93  # how a query starts
+OK, STARTING, ALONE, UNREACHABLE = "ok", "starting", "alone", "unreachable"
+SOUND = (OK, STARTING)
+
+
+class Query(Struct, array_like=True, forbid_unknown_fields=True):
+    version: int
+    verb: Literal["status", "remove", "admit"]
+    node: Id | None
+
+
+class Neighbour(Struct):
+    address: Text
+    alive: bool
+    barred: Text | None = None  # why
+
+
+class Health(Struct):
+    id: Id
+    status: Text  # ok, starting, alone, or its sensor's silent or refused
+    reason: Text = ""
+    method: Text = ""
+    round: Count = 0
+    uptime_s: float = 0.0
+    boots: Count = 0
+    mse_db: float | None = None  # of late
+    peers: dict[Id, Neighbour] = {}
+    sensor: Text | None = None  # of a live node: ok, waiting, silent or refused
+    silent_s: float | None = None
+    last: dict[Text, Any] | None = None  # its latest step
+    weights: Any = None
+    refusal: Text = ""  # why it did not do what the query asked
+
+
+def encode_query(verb: Any, node: int | None = None) -> bytes:
+    return msgpack.encode(Query(VERSION, verb, node))
+
+
+decode_query, decode_health = msgpack.Decoder(Query).decode, msgpack.Decoder(Health).decode
