@@ -6,6 +6,7 @@ import sys
 def main() -> None:
     from benchmarks import (  # not at the top: the bare ring's processes import this file
         computing,
+        idle,
         neighbours,
         reading,
         release,
@@ -14,7 +15,7 @@ def main() -> None:
 
     measures = (sockets.ring, sockets.scale, sockets.crowd, sockets.startup, sockets.memory, sockets.audio)
     measures += (computing.filters, computing.monte_carlo, computing.growth, reading.reading, release.release)
-    measures += (neighbours.guard, neighbours.stragglers)
+    measures += (neighbours.guard, neighbours.stragglers, idle.idle)
     by_name = {measure.__name__: measure for measure in measures}
     parser = argparse.ArgumentParser("scripts/bench", description="Run on an idle machine. All take about 20 minutes.")
     parser.add_argument("names", nargs="*", metavar="MEASURE", help=", ".join(by_name))
