@@ -8,6 +8,7 @@ def main() -> None:
         computing,
         idle,
         neighbours,
+        page,
         reading,
         release,
         sockets,
@@ -15,7 +16,7 @@ def main() -> None:
 
     measures = (sockets.ring, sockets.scale, sockets.crowd, sockets.startup, sockets.memory, sockets.audio)
     measures += (computing.filters, computing.monte_carlo, computing.growth, reading.reading, release.release)
-    measures += (neighbours.guard, neighbours.stragglers, idle.idle)
+    measures += (neighbours.guard, neighbours.stragglers, idle.idle, page.page)
     by_name = {measure.__name__: measure for measure in measures}
     parser = argparse.ArgumentParser("scripts/bench", description="Run on an idle machine. All take about 20 minutes.")
     parser.add_argument("names", nargs="*", metavar="MEASURE", help=", ".join(by_name))

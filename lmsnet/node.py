@@ -10,8 +10,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-import msgspec
-
 from lmsnet.workflows.commentary import Commentary
 from lmsnet.workflows.node_options import NodeOptions, address_of, keyword_options
 from lmsnet.workflows.station import Station, Surroundings
@@ -138,7 +136,7 @@ class _Embedded:
         return future
 
     def _status(self) -> "Future[dict[str, Any]]":
-        return self._ask(lambda desk: msgspec.to_builtins(desk.health()))
+        return self._ask(lambda desk: desk.health().as_entry())
 
     def _add_peer(self, peer: int, address: str | int | None) -> "Future[None]":
         found = address_of(peer, address)

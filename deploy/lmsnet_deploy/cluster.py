@@ -2,8 +2,11 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
+from lmsnet_deploy.curves import CurveFollower
 from lmsnet_deploy.folder import Job
 from lmsnet_deploy.overview import Overview
 from lmsnet_deploy.remote import Lan, merge_faults
@@ -23,9 +26,12 @@ ALLOWED_STATES = {
 
 
 class Cluster:
-    def __init__(self, job: Job, lan: Lan | None) -> None:
+    def __init__(self, job: Job, lan: Lan | None, with_curves: bool = False) -> None:
         self.job, self._lan = job, lan
-        self._sites: list[Site] = lan.sites(job) if lan else [ThisMachine()]
+        self._sites: list[Site] = (
+            lan.sites(job, with_curves) if lan else [ThisMachine(CurveFollower(job) if with_curves else None)]
+        )
+        self._holders: dict[NodeId, Site] = {}  # as of the last look
 
     def _on_all(self, action: Callable[[Site], None]) -> dict[str, str]:
         """Returns the hosts that could not be reached. Local work stays on this thread, which the keeper
@@ -50,11 +56,15 @@ class Cluster:
         return unreachable | self._on_all(lambda site: site.release())
 
     def look(self) -> Overview:
-        overview = Overview()
+        overview, self._holders = Overview(), {}
 
         def add(site: Site) -> None:
             seen = site.glance(self.job)
             overview.members.extend(member | {"host": site.name} for member in seen["members"])
+            self._holders |= dict.fromkeys((member["id"] for member in seen["members"]), site)
+            overview.cuts |= {(a, b): healed_in for a, b, healed_in in seen.get("cuts", ())}
+            overview.curves += [seen["curves"]] if "curves" in seen else []
+            overview.faults += [fault for fault in seen.get("faults", ()) if fault["method"] == self._method]
             if seen["is_kept"]:
                 overview.is_kept = True
             if problem := seen["problem"]:
@@ -95,8 +105,28 @@ class Cluster:
             entry["state"] in ALLOWED_STATES[action],
             f"{label(member)} is {entry['state']}; {action} needs it {' or '.join(ALLOWED_STATES[action])}",
         )
-        holders = (site for site in self._sites if any(m["id"] == member for m in _members(site, self.job)))
-        next(holders).request(self.job, action, member)
+        self._holders[member].request(self.job, action, member)
+
+    def act_on_link(self, action: str, a: NodeId, b: NodeId) -> None:
+        overview, plan, link = self.look(), self.job.plan(), (min(a, b), max(a, b))
+        ends = f"{label(a)} and {label(b)}"
+        require(a in plan.members and b in plan.peers(a), f"{plan.method.name} has no link between {ends}")
+        for end in link:
+            require(end in self._holders, next(iter(overview.unreachable.values()), f"{label(end)} has not started"))
+        is_cut = link in overview.cut_links(plan)
+        require(is_cut == (action == "heal"), f"the link between {ends} is {'cut already' if is_cut else 'not cut'}")
+        for site in dict.fromkeys(self._holders[end] for end in link):
+            site.request(self.job, action, link)
+
+    def inspect(self, member: NodeId) -> dict[str, Any]:
+        """Empty if it was out of sight at the last look, or is now."""
+        with suppress(KeyError, Unreachable):
+            return self._holders[member].inspect(self.job, member)
+        return {}
+
+    @cached_property
+    def _method(self) -> str | None:
+        return self.job.plan().method.name
 
     def stop(self) -> dict[str, str]:
         return self._on_all(lambda site: site.request(self.job, "stop"))
@@ -110,10 +140,3 @@ class Cluster:
     def close(self) -> None:
         for site in self._sites:
             site.close()
-
-
-def _members(site: Site, job: Job) -> list[dict[str, Any]]:
-    try:
-        return site.glance(job)["members"]
-    except Unreachable:
-        return []

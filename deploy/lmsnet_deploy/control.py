@@ -7,21 +7,26 @@ from math import isfinite
 from pathlib import Path
 from typing import Any
 
-from lmsnet_deploy.folder import Job
+from lmsnet_deploy.curves import CurveFollower
+from lmsnet_deploy.folder import CUTS, FAULTS, STEPS, WATCHED, Job
 from lmsnet_deploy.keeper import LOCK, REQUEST, STATE
 from lmsnet_deploy.locks import is_held
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import NodeId, label
-from lmsnet_node.member.events import Barred, LetBack, NeighboursChanged
+from lmsnet_node.member.events import Barred, Hearing, LetBack, NeighboursChanged
 from lmsnet_node.runtime import files
-from lmsnet_node.runtime.tally import MSE, ROUND
+from lmsnet_node.runtime.health import RECENT_EVENTS
+from lmsnet_node.runtime.tally import MSD, MSE, ROUND
 
 SiteStatus = dict[str, Any]  # plain JSON, since it also crosses ssh
 ANSWER_S = 15.0
 
 
-def glance(job: Job, detail: bool = True) -> SiteStatus:
-    """{"is_kept": whether the keeper lives, "problem": why it gave up, "members": [...]}."""
+def glance(job: Job, detail: bool = True, curves: CurveFollower | None = None) -> SiteStatus:
+    """{"is_kept": whether the keeper lives, "problem": why it gave up, "members": [...], "cuts": [...]}.
+
+    With `curves`, it has those and the faults so far.
+    """
     is_kept = is_held(job.control / LOCK)
     try:
         state = json.loads((job.control / STATE).read_bytes())
@@ -40,19 +45,39 @@ def glance(job: Job, detail: bool = True) -> SiteStatus:
             "is_awaited": is_awaited and is_kept,
         }
         members.append(member | (_progress(job, int(name)) if detail else {}))
-    return {"is_kept": is_kept, "problem": state["problem"], "members": members}
+    seen = {"is_kept": is_kept, "problem": state["problem"], "members": members, "cuts": []}
+    with suppress(FileNotFoundError, ValueError):
+        seen["cuts"] = json.loads((job.control / CUTS).read_bytes())
+    if curves and members:
+        seen["curves"] = curves.look([member["id"] for member in members])
+        seen["faults"] = files.read_records(job.root / FAULTS, 2**16)
+    return seen
+
+
+def inspect(job: Job, member: NodeId) -> dict[str, Any]:
+    """One member's last saved weights and latest events. On real data, asking again brings its latest steps."""
+    with suppress(OSError):
+        (job.control / f"{member}{WATCHED}").touch()
+    boots = files.boots(job.member(member))[-3:]
+    events = [event for boot in boots for event in files.read_records(boot / files.EVENTS, 2**18)]
+    return {
+        "weights": (files.last_model(job.member(member)) or {}).get("weights"),
+        "events": [event | {"memory": None} for event in events if event["event"] != Hearing.name][-RECENT_EVENTS:],
+        "steps": files.read_records(job.control / f"{member}{STEPS}"),
+    }
 
 
 def _progress(job: Job, member: NodeId) -> dict[str, Any]:
     boots = files.boots(job.member(member))
     rows = files.last_rows(boots[-1], 4096) if boots else []
-    errors = [row[MSE] for row in rows if isfinite(row[MSE])]
+    mse, msd = ([row[at] for row in rows if isfinite(row[at])] for at in (MSE, MSD))
     events = job.last_events(member)
     alive = [event["alive"] for event in events if event["event"] == NeighboursChanged.name]
     verdicts = {event["peer"]: event["event"] for event in events if event["event"] in (Barred.name, LetBack.name)}
     return {
         "round": int(rows[-1][ROUND]) + 1 if rows else 0,
-        "mse": sum(errors) / len(errors) if errors else None,
+        "mse": sum(mse) / len(mse) if mse else None,
+        "msd": sum(msd) / len(msd) if msd else None,
         "neighbours": alive[-1] if alive else [],
         "barred": [peer for peer, verdict in verdicts.items() if verdict == Barred.name],
         "waiting_for": _waiting_for(boots[-1]) if boots else {},
@@ -68,8 +93,8 @@ def _waiting_for(boot: Path) -> dict[str, float]:
     return {}
 
 
-def request(job: Job, action: str, member: NodeId | None = None) -> None:
-    """Returns once the keeper has acted, so that a following look shows the effect."""
+def request(job: Job, action: str, member: Any = None) -> None:
+    """Returns once the keeper has acted, so that a following look shows the effect. A link is a pair of members."""
     if not is_held(job.control / LOCK):
         return
     before = _entry(job, member)
@@ -78,12 +103,13 @@ def request(job: Job, action: str, member: NodeId | None = None) -> None:
     gives_up_at = time.monotonic() + ANSWER_S
     while is_held(job.control / LOCK) and time.monotonic() < gives_up_at:
         after = _entry(job, member)
-        has_acted = action != "stop" and not path.exists() and after != before
+        has_acted = action != "stop" and not path.exists() and (after != before or action in ("cut", "heal"))
         if has_acted and (action != "restart" or after["boots"] > before["boots"]):
             return
         time.sleep(0.01)
     if member is not None:
         path.unlink(missing_ok=True)
+        require(isinstance(member, int), f"could not {action} that link, as the run has ended or hangs")
         state = _entry(job, member)["state"]
         require(state in files.ENDINGS, f"could not {action} {label(member)}, which is {state}; see {job.control}")
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from lmsnet_deploy import archive, control, supervised
+from lmsnet_deploy.curves import CurveFollower
 from lmsnet_deploy.folder import FAULTS, GO, READY, Job
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.runtime.keys import Key
@@ -54,9 +55,12 @@ def main() -> None:
         case "request":
             control.request(job, orders["action"], orders["member"])
         case "follow":
+            curves = CurveFollower(job) if orders["with_curves"] else None
             while True:  # ends with a broken pipe
-                print(json.dumps(control.glance(job)), flush=True)
+                print(json.dumps(control.glance(job, curves=curves)), flush=True)
                 time.sleep(FOLLOW_EVERY_S)
+        case "inspect":
+            print(json.dumps(control.inspect(job, orders["member"])))
         case "collect":
             logs = [path for path in job.path.glob("*/*/*") if not path.name.startswith(".")]
             sys.stdout.buffer.write(archive.pack(job.root, [*logs, job.root / FAULTS]))

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
-from lmsnet_deploy.folder import FAULTS, Job
+from lmsnet_deploy.folder import CUTS, FAULTS, Job
 from lmsnet_deploy.member import EXIT_DISK_FULL, refusal_file
 from lmsnet_node.graph import NodeId, as_written, label
 from lmsnet_node.runtime import files
@@ -52,6 +52,7 @@ class Keeper:
         self._children: dict[NodeId, Child] = {}
         self._control, self._log = job.control, files.Log(job.root / FAULTS)
         self._is_stopping = False
+        self._cuts: dict[tuple[NodeId, NodeId], int | None] = {}
         self.problem: dict[str, str] | None = None
         self._published: dict[str, object] = {}
 
@@ -158,12 +159,23 @@ class Keeper:
             request = json.loads(path.read_bytes())
             if request["action"] == "stop":
                 self._is_stopping = True
+            elif request["action"] in ("cut", "heal"):
+                self._change_link(request["action"], *request["member"])
             elif child := self._children.get(request["member"]):
                 child.by_script = False
                 if request["action"] == "restart":
                     child.revives_at = AT_ONCE
                 self._signal(child, SIGNALS.get(request["action"], signal.SIGKILL))
             path.unlink(missing_ok=True)
+
+    def _change_link(self, action: str, a: NodeId, b: NodeId) -> None:
+        """The keepers of both ends are asked, and that of the first records it."""
+        reached = max(map(self._logged_rounds, self._children))
+        self._cuts[a, b] = reached if action == "heal" else None
+        cuts = json.dumps([[*link, healed_in] for link, healed_in in self._cuts.items()])
+        self._write(lambda text: files.write_whole(self._control / CUTS, text, sync=False), cuts)
+        if a in self._children:
+            self._note(action, a, reached, "hand", peer=as_written(b))
 
     def _signal(self, child: Child, number: int) -> None:
         if child.has_process:
@@ -186,14 +198,11 @@ class Keeper:
             return
         # A member that is away does not count rounds, so take the furthest that any has logged.
         witnesses = [member] if kind in ("kill", "pause") else list(self._children)
-        record = {
-            "method": self._plan.method.name,
-            "kind": kind,
-            "node": as_written(member),
-            "round": max(self._logged_rounds(witness) for witness in witnesses),
-            "by": "script" if child.by_script else "hand",
-            "time": round(time.time(), 3),
-        }
+        self._note(kind, member, max(map(self._logged_rounds, witnesses)), "script" if child.by_script else "hand")
+
+    def _note(self, kind: str, member: NodeId, round_: int, by: str, **more: object) -> None:
+        record = {"method": self._plan.method.name, "kind": kind, "node": as_written(member), **more}
+        record |= {"round": round_, "by": by, "time": round(time.time(), 3)}
         self._write(self._log.append, json.dumps(record) + "\n")
 
     def _logged_rounds(self, member: NodeId) -> int:

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 
 from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet_deploy.errands import Errands
 from lmsnet_deploy.folder import SAMPLES, Job
 from lmsnet_node.errors import BadInput
 from lmsnet_node.graph import COORDINATOR, NodeId
@@ -33,7 +34,8 @@ def run_member(job: Job, plan: Plan, member: NodeId, wiring: Wiring) -> int:
     if plan.signal is None and member != COORDINATOR:
         source = Recorded.read(job.root / SAMPLES, member, plan)
     try:
-        return EXIT_STATUS[run_process(Life(assembly, member, wiring, folder, source, is_restart)).kind]
+        life = Life(assembly, member, wiring, folder, source, is_restart)
+        return EXIT_STATUS[run_process(life, Errands(job, plan, member, life)).kind]
     except BadInput as error:
         files.write_whole(job.control / refusal_file(job, member), str(error))
         print(error, file=sys.stderr)

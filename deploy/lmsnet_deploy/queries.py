@@ -1,5 +1,6 @@
 """Asks running nodes how they are, over their own ports, and follows their neighbours to the rest."""
 
+from collections.abc import Collection
 from time import monotonic, sleep
 
 import msgspec
@@ -69,11 +70,15 @@ class RollCall:
     def is_well(self) -> bool:
         return all(node.status in SOUND for node in self.nodes.values())
 
-    def call(self) -> dict[NodeId, Health]:
+    def call(self, in_detail: Collection[NodeId] = ()) -> dict[NodeId, Health]:
         nodes: dict[NodeId, Health] = {}
         wave, tried = list(self._given.items()), set(self._given.items())
         while wave:
-            for (node, address), answer in zip(wave, in_parallel(lambda at: ask(*at, self._key), wave), strict=True):
+            for (node, address), answer in zip(
+                wave,
+                in_parallel(lambda at: ask(*at, self._key, "detail" if at[0] in in_detail else "status"), wave),
+                strict=True,
+            ):
                 if node not in nodes or (nodes[node].status == UNREACHABLE != answer.status):
                     nodes[node], self.addresses[node] = answer, address
                 if answer.status != UNREACHABLE:

@@ -24,7 +24,7 @@ from lmsnet_node.runtime.descriptors import allow_descriptors
 from lmsnet_node.runtime.keys import Key
 from lmsnet_node.sources.recorded import sample_files
 
-RETRY_S = 1.0
+RETRY_S, INSPECT_EVERY_S = 1.0, 2.0
 
 
 class Lan:
@@ -35,9 +35,9 @@ class Lan:
         allow_descriptors()  # each host takes a standing connection
         self.logins = [Ssh(host, hosts.ssh_config) for host in hosts.host]
 
-    def sites(self, job: Job) -> list[Site]:
+    def sites(self, job: Job, with_curves: bool) -> list[Site]:
         shares = self.hosts.place(job.plan().members)
-        return [RemoteHost(self, index, members) for index, members in enumerate(shares) if members]
+        return [RemoteHost(self, index, members, with_curves) for index, members in enumerate(shares) if members]
 
     def addresses(self, members: list[NodeId]) -> dict[NodeId, tuple[str, int]]:
         shares = zip(self.logins, self.hosts.place(members), strict=True)
@@ -45,7 +45,8 @@ class Lan:
 
 
 class RemoteHost:
-    def __init__(self, lan: Lan, index: int, members: list[NodeId]) -> None:
+    def __init__(self, lan: Lan, index: int, members: list[NodeId], with_curves: bool) -> None:
+        self._with_curves, self._inspected = with_curves, dict[NodeId, tuple[float, dict[str, Any]]]()
         self._lan, self._index, self._ssh, self.members = lan, index, lan.logins[index], members
         self.name = self._ssh.host.ssh
         self._agent = f"{self._ssh.host.folder}/env/bin/python", "-I", "-m", "lmsnet_deploy.host_agent"
@@ -89,7 +90,14 @@ class RemoteHost:
             if ssh.returncode:
                 raise self._unreachable(self._ssh.failure(ssh.returncode, said))
 
-    def request(self, job: Job, action: str, member: NodeId | None = None) -> None:
+    def inspect(self, job: Job, member: NodeId) -> dict[str, Any]:
+        """It takes a login, so an answer serves for a while."""
+        if time.monotonic() >= self._inspected.get(member, (0, {}))[0]:
+            answer = json.loads(self._tell(self._orders(job, "inspect", member=member)))
+            self._inspected[member] = time.monotonic() + INSPECT_EVERY_S, answer
+        return self._inspected[member][1]
+
+    def request(self, job: Job, action: str, member: Any = None) -> None:
         self._tell(self._orders(job, "request", action=action, member=member))
 
     def glance(self, job: Job) -> SiteStatus:
@@ -108,7 +116,7 @@ class RemoteHost:
                 assert ssh.stdin and ssh.stderr
                 self._follower = ssh
                 with suppress(BrokenPipeError), ssh.stdin:  # ssh may have failed already; it says why below
-                    ssh.stdin.write(self._orders(job, "follow"))
+                    ssh.stdin.write(self._orders(job, "follow", with_curves=self._with_curves))
                 for line in output_lines(ssh):
                     if self._closed.is_set():
                         ssh.terminate()

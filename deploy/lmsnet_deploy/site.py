@@ -7,10 +7,11 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, Protocol
 
 from lmsnet_deploy import control
 from lmsnet_deploy.control import SiteStatus
+from lmsnet_deploy.curves import CurveFollower
 from lmsnet_deploy.folder import Job
 from lmsnet_deploy.keeper import STOP_PATIENCE_S
 from lmsnet_node.graph import NodeId
@@ -32,7 +33,9 @@ class Site(Protocol):
     def glance(self, job: Job) -> SiteStatus:
         """May raise Unreachable, as may the others."""
 
-    def request(self, job: Job, action: str, member: NodeId | None = None) -> None: ...
+    def inspect(self, job: Job, member: NodeId) -> dict[str, Any]: ...
+
+    def request(self, job: Job, action: str, member: Any = None) -> None: ...
 
     def idle(self, seconds: float) -> None:
         """Let time pass, but no more once the job is known to be over."""
@@ -46,7 +49,8 @@ class Site(Protocol):
 class ThisMachine:
     name = "this machine"
 
-    def __init__(self) -> None:
+    def __init__(self, curves: CurveFollower | None) -> None:
+        self._curves = curves
         self._keeper: subprocess.Popen[str] | None = None
         self._problem: dict[str, str] | None = None
 
@@ -70,10 +74,13 @@ class ThisMachine:
             told, status = self._keeper.communicate()[0], self._keeper.returncode
             died = {"kind": "crashed", "text": f"the launcher ended with status {status}, and its nodes with it"}
             self._keeper, self._problem = None, json.loads(told) if told else died
-        seen = control.glance(job)
+        seen = control.glance(job, curves=self._curves)
         return seen | {"is_kept": seen["is_kept"] or bool(self._keeper), "problem": seen["problem"] or self._problem}
 
-    def request(self, job: Job, action: str, member: NodeId | None = None) -> None:
+    def inspect(self, job: Job, member: NodeId) -> dict[str, Any]:
+        return control.inspect(job, member)
+
+    def request(self, job: Job, action: str, member: Any = None) -> None:
         if self._keeper and action == "stop":
             _end(self._keeper)
         else:

@@ -2,12 +2,13 @@
 
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from lmsnet.cli import network, options
+from lmsnet.cli import network, options, page
 from lmsnet.cli.console import print_json, say
 from lmsnet_node.errors import BadInput, require
 
@@ -63,6 +64,7 @@ def _show_status(launch: "Launch", as_json: bool) -> None:
         nodes = {name_of(m["id"]): {k: m[k] for k in shown} | {"mse_db": decibels(m["mse"])} for m in overview.members}
         troubles = {
             "unreachable": list(overview.unreachable),
+            "cut": [list(map(as_written, link)) for link in overview.cut_links(entry.plan)],
             "held_up_by": list(map(as_written, holding_up(overview.waits))),
         }
         print_json({"method": entry.name, "running": is_running, "nodes": nodes} | troubles)
@@ -73,21 +75,33 @@ def _show_status(launch: "Launch", as_json: bool) -> None:
         print_table(overview_table(entry, overview))
         if holdup := describe_holdup(overview.waits):
             say(holdup)
+        if cuts := overview.cut_links(entry.plan):
+            say("cut: " + ", ".join(f"{name_of(a)}-{name_of(b)}" for a, b in cuts))
     for reason in filter(None, (*overview.unreachable.values(), launch.distrust)):
         say(reason)
 
 
 @click.command()
 @run_or_network
+@options.web
 @options.trust
-def watch(run: Path, trust: bool, **where: Any) -> None:
+def watch(run: Path, trust: bool, web: bool, port: int | None, **where: Any) -> None:
     """Follow a run or a permanent network live. Ctrl-C ends only the view."""
+    is_network, sockets = _is_network(run, where), page.listen(web, port)
+    if is_network and web:
+        page.show_network(network.roll_call(**where), sockets)
+    elif is_network:
+        network.watch_network(network.roll_call(**where))
+    elif web:
+        page.show_run(_open(run, trust), sockets, page.announce_view, lambda: say("the run has ended"))
+    else:
+        _watch_run(_open(run, trust))
+
+
+def _watch_run(launch: "Launch") -> None:
     from lmsnet.cli.live import Terminal
 
-    if _is_network(run, where):
-        network.watch_network(network.roll_call(**where))
-        return
-    launch, terminal = _open(run, trust), Terminal()
+    terminal = Terminal()
     try:
         while True:
             entry = launch.current()
@@ -104,20 +118,21 @@ def watch(run: Path, trust: bool, **where: Any) -> None:
     _show_status(launch, as_json=False)
 
 
-def _act(action: str, run: Path, name: str, trust: bool) -> None:
+def _act(action: str, run: Path, names: Sequence[str], trust: bool) -> None:
     from lmsnet_deploy.site import Unreachable
     from lmsnet_node.graph import label
     from lmsnet_node.settings.fault import member_id
 
-    launch, member = _open(run, trust), member_id(name)
+    launch, members = _open(run, trust), list(map(member_id, names))
     with launch.cluster(launch.current()) as cluster:
         overview = cluster.look()
         require(overview.is_kept or overview.unreachable, f"{run} is not running; start one with lmsnet run --detach")
         try:
-            cluster.act(action, member)
+            (cluster.act if len(members) == 1 else cluster.act_on_link)(action, *members)
         except Unreachable as error:
             raise BadInput(str(error)) from None
-    say(f"{action.removesuffix('e')}ed {label(member)}")
+    done = action if action == "cut" else f"{action.removesuffix('e')}ed"
+    say(f"{done} {'the link between ' * (len(members) > 1)}{' and '.join(map(label, members))}")
 
 
 def _fault_command(action: str, text: str) -> click.Command:
@@ -126,7 +141,18 @@ def _fault_command(action: str, text: str) -> click.Command:
     @click.argument("member", metavar="ID")
     @options.trust
     def command(run: Path, member: str, trust: bool) -> None:
-        _act(action, run, member, trust)
+        _act(action, run, [member], trust)
+
+    return command
+
+
+def _link_command(action: str, text: str) -> click.Command:
+    @click.command(action, help=f"{text}\n\nA and B are nodes' ids, or 'coordinator'.")
+    @options.run
+    @click.argument("ends", metavar="A B", nargs=2)
+    @options.trust
+    def command(run: Path, ends: Sequence[str], trust: bool) -> None:
+        _act(action, run, ends, trust)
 
     return command
 
@@ -136,6 +162,8 @@ FAULT_COMMANDS = [
     _fault_command("pause", "Freeze a node with SIGSTOP."),
     _fault_command("resume", "Thaw a frozen node."),
     _fault_command("restart", "Start a node again from its saved model, killing it first if need be."),
+    _link_command("cut", "Cut a link, so that nothing passes either way."),
+    _link_command("heal", "Heal a link that was cut, by hand or by script."),
 ]
 
 

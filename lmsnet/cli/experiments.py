@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from lmsnet.cli import options
+from lmsnet.cli import options, page
 from lmsnet.cli.console import print_json, say
 from lmsnet_node.errors import require, suggest
 
 if TYPE_CHECKING:
     from lmsnet.experiment.sweep import Sweep
     from lmsnet.store.folder import RunFolder
+    from lmsnet.workflows.launch import Launch
     from lmsnet.workflows.tasks import Task
 
 of_task = options.together(options.settings, options.methods, options.out, options.as_json, options.no_report)
@@ -59,42 +60,50 @@ def _split(entry: str, names: list[str]) -> list[str]:
 @click.argument("experiment", default="weather")
 @options.hosts
 @options.flag("--detach", help="Return at once; see status, watch, kill and stop.")
+@options.web
 @of_task
-def run(experiment: str, hosts: Path | None, detach: bool, as_json: bool, **task_options: Any) -> None:
+def run(
+    experiment: str, hosts: Path | None, detach: bool, web: bool, port: int | None, as_json: bool, **task_options: Any
+) -> None:
     """Run on real processes and sockets, one process per node."""
     from lmsnet.cli.results import present
 
-    task = _task(experiment, **task_options)
-    if detach:
-        _detach(task.prepare_run("run", hosts), as_json, not task.with_report)
-    else:
+    require(not (detach and web), "--web needs this process; after --detach, use lmsnet watch RUN --web")
+    task, sockets = _task(experiment, **task_options), page.listen(web, port)
+    if not (detach or web):
         present(task.run("run", hosts), as_json)
-
-
-def _detach(folder: "RunFolder", as_json: bool, no_report: bool) -> None:
-    """Returns once the first method's processes are up, so that the next command finds them."""
-    from lmsnet.workflows.launch import Launch
-    from lmsnet_deploy.folder import CONTROL
-
-    log_path = folder.path / CONTROL / "attendant.log"
-    log_path.parent.mkdir()
-    command = [sys.executable, "-P", "-m", "lmsnet", "attend", "--trust", str(folder.path.absolute())]
-    if no_report:
-        command.append("--no-report")
-    with log_path.open("w") as log:
-        attendant = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
-    launch, first = Launch(folder, trust=True), folder.entries[0]
-    with launch.cluster(first) as cluster:
-        while attendant.poll() is None and len(cluster.look().members) < len(first.plan.members):
-            time.sleep(0.05)
-    if attendant.poll():
-        say(log_path.read_text().strip())
-        sys.exit(attendant.returncode)
+    launch, attendant = _detach(task.prepare_run("run", hosts, is_watched=web), not task.with_report)
+    if web:
+        sys.exit(page.attend(launch, attendant, sockets, as_json))
     if as_json:
         print_json(launch.gather().summary)
     else:
-        print(folder.path)
-    say(f"running in the background; try: lmsnet watch {folder.path}")
+        print(launch.folder.path)
+    say(f"running in the background; try: lmsnet watch {launch.folder.path}")
+
+
+def _detach(folder: "RunFolder", no_report: bool) -> tuple["Launch", "subprocess.Popen[bytes]"]:
+    """Returns once the first method's processes are up, so that the next command finds them."""
+    from lmsnet.workflows.launch import Launch
+
+    launch, first = Launch(folder, trust=True), folder.entries[0]
+    launch.log_path.parent.mkdir()
+    command = [sys.executable, "-P", "-m", "lmsnet", "attend", "--trust", str(folder.path.absolute())]
+    if no_report:
+        command.append("--no-report")
+    with launch.log_path.open("w") as log:
+        attendant = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+    try:
+        with launch.cluster(first) as cluster:
+            while attendant.poll() is None and len(cluster.look().members) < len(first.plan.members):
+                time.sleep(0.05)
+    except KeyboardInterrupt:
+        attendant.terminate()
+        raise
+    if attendant.poll():
+        say(launch.log_path.read_text().strip())
+        sys.exit(attendant.returncode)
+    return launch, attendant
 
 
 @click.command(hidden=True)

@@ -37,15 +37,13 @@ def roll_call(peers: str | None, hosts: Path | None, key: Path | None) -> "RollC
 
 
 def show_status(network: "RollCall", as_json: bool) -> None:
-    import msgspec
-
     from lmsnet.cli.results import print_table
     from lmsnet.results.health import health_table, troubles
     from lmsnet_node.graph import as_written
 
     if as_json:
         nodes: dict[str, Any] = {
-            str(as_written(k)): msgspec.to_builtins(node) | {"address": str(network.addresses[k])}
+            str(as_written(k)): node.as_entry() | {"address": str(network.addresses[k])}
             for k, node in network.nodes.items()
         }
         print_json({"healthy": network.is_well, "nodes": nodes})

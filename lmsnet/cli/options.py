@@ -44,6 +44,10 @@ peers = option("--peers", metavar="ID[=HOST[:PORT]],...", help="Default: this ma
 key = option("--key", type=PATH, metavar="FILE", help="From lmsnet keygen; needed off this machine.")
 reader = option("--reader", metavar="COMMAND", help="A shell command that prints live lines. It is kept running.")
 output_command = option("--output-command", metavar="COMMAND", help="Pipe a JSON line for each step to this command.")
+web = together(
+    flag("--web", help="Show it in a browser, at an address that is printed."),
+    option("--port", type=click.IntRange(0, 65535), metavar="N", help="For --web. Default: any free one."),
+)
 
 
 def data_settings(given: Sequence[str]) -> dict[str, Any]:

@@ -54,7 +54,8 @@ class Recording:
     @cached_property
     def guarded(self) -> "Recording":
         """This recording with the gate's verdicts."""
-        return self if self.verdicts else replace(self, verdicts=[judge_recording(columns) for columns in self.columns])
+        judged = (judge_recording(columns, self.model.may_be_flat) for columns in self.columns)
+        return self if self.verdicts else replace(self, verdicts=list(judged))
 
     def seen_by(self, method: Method) -> "Recording":
         return self.guarded if method.guard else self

@@ -1,5 +1,6 @@
 """Resolves an experiment: reads its data, builds its graph, and makes one plan per method."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,13 +15,15 @@ from lmsnet_node import limits, plugins
 from lmsnet_node.arrays import Array
 from lmsnet_node.catalog import settings_of
 from lmsnet_node.errors import BadInput, require, require_range
+from lmsnet_node.faults.kinds import Delay, Slow
 from lmsnet_node.protocols import BASELINE
 from lmsnet_node.settings import Layout, Method, Model, Plan, Run, Signal
 from lmsnet_node.settings.method import further_keys
-from lmsnet_node.settings.run import DEFAULT_ROUNDS, NETWORK
+from lmsnet_node.settings.run import DEFAULT_RATE_HZ, DEFAULT_ROUNDS, NETWORK
 from lmsnet_node.settings.table import is_users
 
 DEFAULT_NODES = 8
+WATCHED_S, WATCHED_NODE_HZ = 90, 2000  # how long a watched method should last, and its most node-rounds a second
 
 
 @dataclass
@@ -124,6 +127,19 @@ def _resolve_run(tables: Tables, layout: Layout, recording: Recording | None, on
     is_timed = any(fault.plays_out_in_seconds for fault in tables.fault)
     crowding = max(1.0, nodes / 64, len(layout.edges) / 400)  # a crowd on one machine needs more patience
     return paced(replace(run, rounds=rounds, trials=1 if recording else run.trials), is_timed, on_lan, crowding)
+
+
+def slow_down(study: Study, say: Callable[[str], None]) -> None:
+    """To a pace that a person can follow, unless one is set or a delay depends on it. A baseline does not wait."""
+    if study.tables.run.rate_hz is not None or any(fault.is_a(Delay, Slow) for fault in study.tables.fault):
+        return
+    rate_hz = float(
+        max(min((study.run.rounds or 0) // WATCHED_S, DEFAULT_RATE_HZ, WATCHED_NODE_HZ // len(study.names)), 2)
+    )
+    watched = [plan for plan in study.plans if plan.method.co_operates] or study.plans
+    study.run = replace(study.run, rate_hz=rate_hz)
+    study.plans = [replace(p, run=replace(p.run, rate_hz=rate_hz)) if p in watched else p for p in study.plans]
+    say(f"paced at {rate_hz:g} rounds a second; --set rate_hz=... changes that")
 
 
 def _methods(experiment: Experiment, tables: Tables, recorded: bool) -> list[Method]:

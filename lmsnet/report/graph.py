@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import networkx as nx
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
@@ -18,9 +17,9 @@ from lmsnet.report.style import (
     distinct_parts,
     new_figure,
 )
-from lmsnet.results.result import Analysis, MethodResult
+from lmsnet.results.places import places_of
+from lmsnet.results.result import Analysis
 from lmsnet_node.arrays import Array
-from lmsnet_node.protocols.neighbourhood import positions
 
 MOST_SPELT_OUT = 12
 
@@ -28,8 +27,9 @@ MOST_SPELT_OUT = 12
 def network(result: Analysis) -> Chart:
     method = next((m for m in result.values() if m.plan.method.co_operates), result.first)
     layout, names = method.plan.layout, method.entry.sensors
-    where, edges = _places(method), layout.edges
-    struck = {fault["node"] for other in result.values() for fault in other.run.faults} & set(layout.nodes)
+    where, edges = places_of(method.entry), layout.edges
+    struck = {fault["node"] for other in result.values() for fault in other.run.faults if "peer" not in fault}
+    struck &= set(layout.nodes)
     if layout.motion:
         edges = [edge for edge in edges if np.linalg.norm(where[edge[0]] - where[edge[1]]) <= layout.motion.radius]
     caption = f"{counted(len(names), 'node')} and {counted(len(edges), 'link')}"
@@ -64,25 +64,3 @@ def _label(ax: Axes, where: Array, names: list[str]) -> None:
         ax.text(x, y, str(node), color="white", ha="center", va="center_baseline", size=8.5, weight="bold")
         if name != str(node) and len(names) <= MOST_SPELT_OUT:
             ax.annotate(name, (x, y), size=8, backgroundcolor="white", zorder=1.5, **below)
-
-
-def _places(method: MethodResult) -> Array:
-    layout = method.plan.layout
-    if layout.motion:
-        return positions(layout.motion, len(layout.nodes), method.plan.run.seed, 0)
-    if method.entry.places:
-        return np.array(method.entry.places)
-    graph = nx.Graph(layout.graph)
-    if len(graph) <= 2 or all(graph.has_edge(k, (k + 1) % len(graph)) for k in graph):
-        placed = nx.circular_layout(graph)
-    else:
-        # Classical scaling of hop distances, which unfolds grids and lines, with a little repulsion after.
-        hops = np.array([[lengths[k] for k in layout.nodes] for _, lengths in sorted(nx.shortest_path_length(graph))])
-        centring = np.eye(len(graph)) - 1 / len(graph)
-        values, vectors = np.linalg.eigh(-centring @ hops**2 @ centring / 2)
-        start = vectors[:, :-3:-1] * np.sqrt(abs(values[:-3:-1]))
-        start = start / abs(start).max() + 0.01 * np.random.default_rng(0).standard_normal(start.shape)
-        placed = dict(zip(layout.nodes, start, strict=True))
-        if len(graph) <= MOST_NAMED:
-            placed = nx.spring_layout(graph, pos=placed, seed=0)
-    return np.array([placed[k] for k in layout.nodes])

@@ -1,8 +1,5 @@
 """The report of one node's own folder."""
 
-import json
-from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -10,6 +7,7 @@ import numpy as np
 from lmsnet.report.page import drawn, write_page
 from lmsnet.report.style import COLOURS, FAULT, INK, MUTED, WIDE, Chart, add_legend, in_db, new_figure, short
 from lmsnet.results import tables
+from lmsnet.results.marks import event_cells
 from lmsnet.results.node_history import NodeHistory
 from lmsnet_node.memory import from_json
 from lmsnet_node.runtime import tally
@@ -28,17 +26,10 @@ def write_node_report(history: NodeHistory) -> None:
         findings=folder.damage,
         figures=drawn(folder.path, lambda: filter(None, (_readings(history), _error(history)))),
         weights=tables.TextTable(["input", "weight"], [[name, tables.number(w)] for name, w in weights]),
-        events=tables.TextTable(["when (UTC)", "round", "what"], list(map(_event, history.events[::-1][:MOST_EVENTS]))),
+        events=tables.TextTable(
+            ["when (UTC)", "round", "what"], list(map(event_cells, history.events[::-1][:MOST_EVENTS]))
+        ),
     )
-
-
-def _event(event: dict[str, Any]) -> list[str]:
-    when = tables.ABSENT
-    with suppress(KeyError, TypeError, ValueError, OverflowError, OSError):
-        when = f"{datetime.fromtimestamp(event['time'], UTC):%Y-%m-%d %H:%M:%S}"
-    shown = {key: value for key, value in event.items() if key not in ("event", "round", "time", "memory", "boot")}
-    details = (v if key in ("text", "reason") else f"{key} {json.dumps(v)}" for key, v in shown.items() if v != [])
-    return [when, str(event.get("round")), ", ".join(map(str, [event.get("event"), *details]))]
 
 
 def _error(history: NodeHistory) -> Chart | None:

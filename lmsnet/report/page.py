@@ -13,6 +13,7 @@ from lmsnet.report.figures import best_of, charts_of
 from lmsnet.report.style import STYLE, Chart
 from lmsnet.results import tables
 from lmsnet.results.findings import findings, theory_notes
+from lmsnet.results.marks import struck_by
 from lmsnet.results.result import Analysis
 from lmsnet.store.folder import EXPERIMENT, FIGURES, REPORT
 from lmsnet_node.runtime.files import write_whole
@@ -80,7 +81,7 @@ def _weights_table(result: Analysis) -> tables.TextTable | None:
 
 def _faults_table(result: Analysis) -> tables.TextTable | None:
     rows = [
-        [name, fault["kind"], str(fault["node"]), tables.count(fault["round"]), fault.get("by", "script")]
+        [name, fault["kind"], struck_by(fault), tables.count(fault["round"]), fault.get("by", "script")]
         for name, method in result.items()
         for fault in method.run.faults
     ]

@@ -1,6 +1,5 @@
 """Reads the measured run of a method from its nodes' logs, however they ended."""
 
-import io
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -87,7 +86,7 @@ class Pace:
 def read_rows(boot: Path, tell_damage: Tell) -> Iterator[Array]:
     """In pieces of bounded size. A round that the log limit has removed gets the means of its stretch, and no time."""
     digest = files.whole_lines(boot / files.DIGEST).partition(b"\n")[2]
-    for *means, length in _numbers(digest) if digest else ():
+    for *means, length in files.as_numbers(digest) if digest else ():
         for start in range(0, int(length), ROWS_AT_ONCE):
             rows = np.tile(means, (min(int(length) - start, ROWS_AT_ONCE), 1))
             rows[:, tally.ROUND] += start + np.arange(len(rows))
@@ -101,14 +100,9 @@ def read_rows(boot: Path, tell_damage: Tell) -> Iterator[Array]:
                 lines = files.ROW.findall(text)
                 damaged += text.count(b"\n") - len(lines)
                 if lines:
-                    yield _numbers(b"".join(lines))
+                    yield files.as_numbers(b"".join(lines))
         if damaged:
             tell_damage(f"{path} has {counted(damaged, 'damaged line')}, left out of the figures")
-
-
-def _numbers(lines: bytes) -> Array:
-    filled = lines.replace(b",\n", b",nan\n").replace(b",,", b",nan,").replace(b",,", b",nan,")
-    return np.loadtxt(io.BytesIO(filled), delimiter=",", ndmin=2)
 
 
 def _node_result(folder: Path, rounds_done: int, state: str | None, tell_damage: Tell) -> NodeResult:

@@ -10,6 +10,8 @@ from lmsnet_node.faults.kinds import ProcessFault
 from lmsnet_node.runtime import files, tally
 from lmsnet_node.settings import Plan
 
+THEORY_BESIDE_UP_TO = 128  # nodes; beyond that it takes long enough to be asked for
+
 
 def predicted_run(plan: Plan, with_bounds: bool = False, with_best_step: bool = False) -> MethodRun:
     sums, nodes = ErrorSums.of(plan), plan.layout.nodes

@@ -128,7 +128,7 @@ class MethodResult:
         plan = self.plan
         if plan.has_users_signal:  # only its figures can tell
             return bool(self.run.sums.windows[:, WHOLE, WEIGHTS, METRICS.index("msd")].any())
-        return plan.signal.kind == "identification" if plan.signal else plan.model.has_truth
+        return plan.has_truth
 
     @cached_property
     def trend(self) -> str | None:

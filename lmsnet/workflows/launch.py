@@ -22,6 +22,7 @@ class Launch:
         """Hosts are contacted only if this user made the folder, or vouches for it with `trust`."""
         self.folder = folder
         self._lock, self._stop = (folder.path / CONTROL / name for name in ("attendant.lock", "stop.requested"))
+        self.log_path = folder.path / CONTROL / "attendant.log"  # what a detached run prints
         self._lan: Lan | None = None
         self.distrust: str | None = None  # why its hosts are left alone
         if (listed := folder.manifest["hosts"]) and (trust or folder.is_own()):
@@ -47,8 +48,8 @@ class Launch:
     def started(self) -> list[Entry]:
         return [entry for entry in self.folder.entries if entry.job.control.exists()]
 
-    def cluster(self, entry: Entry) -> "closing[Cluster]":
-        return closing(Cluster(entry.job, self._lan))
+    def cluster(self, entry: Entry, with_curves: bool = False) -> "closing[Cluster]":
+        return closing(Cluster(entry.job, self._lan, with_curves))
 
     def current(self) -> Entry:
         if started := self.started():

@@ -14,9 +14,9 @@ from lmsnet.engines.replay.free_running import FreeReplay
 from lmsnet.engines.replay.lockstep import LockStepReplay
 from lmsnet.engines.replay.sessions import read_sessions
 from lmsnet.experiment.definition import Experiment
-from lmsnet.experiment.study import Study, resolve
+from lmsnet.experiment.study import Study, resolve, slow_down
 from lmsnet.experiment.sweep import Sweep
-from lmsnet.results.predicted import predicted_run
+from lmsnet.results.predicted import THEORY_BESIDE_UP_TO, predicted_run
 from lmsnet.results.result import PREDICTED, REPLAYED, SIMULATED, run_file
 from lmsnet.store.folder import NOT_OWN, Entry, RunFolder
 from lmsnet.store.inspection import reading
@@ -29,8 +29,6 @@ from lmsnet_node.errors import require, require_choice, require_range
 from lmsnet_node.graph import label
 from lmsnet_node.plugins import CODE, require_portable
 from lmsnet_node.settings.method import protocols_that
-
-THEORY_BESIDE_UP_TO = 128  # nodes; beyond that it takes long enough to be asked for
 
 
 @dataclass
@@ -49,12 +47,14 @@ class Task:
             self.progress.say(remark)
         return studies
 
-    def prepare_run(self, kind: str = "run", hosts_file: Path | None = None) -> RunFolder:
+    def prepare_run(self, kind: str = "run", hosts_file: Path | None = None, is_watched: bool = False) -> RunFolder:
         require(sys.platform == "linux", f"{kind} needs Linux; on this machine, use simulate or predict")
         from lmsnet.workflows.hosts_file import load_hosts, require_ready
 
         hosts = hosts_file and load_hosts(hosts_file)
         (study,) = self._studies(Sweep(), on_lan=bool(hosts))
+        if is_watched:
+            slow_down(study, self.progress.say)
         require_portable(name for plan in study.plans for name in plan.users_classes)
         for plan in study.plans if kind == "compare" else ():
             require_bounded_time(plan)

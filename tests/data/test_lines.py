@@ -58,6 +58,9 @@ def test_any_header_that_a_file_may_have(content, keys):
         ("temp\n1\n2\n\n4\n", [1, 2, NAN, 4], "line 4 of standard input is empty"),
         ("day,temp\n1,5\n2,6\nTotal,11\n3,7\n", [5, 6, NAN, 7], "'Total'"),
         ("id,temp\n1,5\n2,6\n3,7\n", [5, 6, 7], ""),
+        ("Interval: 60\ntemp:20.5,hum:50\nwifi lost\nTemp=21 hum=49\n", [20.5, 21], ""),
+        ("z2m/Living room 20.5\nz2m/Living room 21\n", [20.5, 21], ""),
+        ("Logger T/H 2\nn,temp\n1,5\n2,6\n", [2, 5, 6], ""),
     ],
 )
 def test_odd_lines(content, values, words):
@@ -75,6 +78,11 @@ def test_several_sensors_are_not_learnt_as_one(keys):
         live(content, where={"id": 52}, **keys)[0]
         == np.loadtxt(LOGGERS / "l1-several.csv", str, delimiter=",")[2::2, 2].astype(float).tolist()
     )
+
+
+def test_a_second_topic_is_another_sensor():
+    with pytest.raises(BadInput, match=r"where\.topic=.*attic"):
+        live("lab/attic 20\nlab/attic 21\nlab/cellar 8\n")
 
 
 def test_a_where_that_fits_no_line_is_pointed_out():

@@ -122,3 +122,43 @@ def test_the_flag_finds_the_events_of_telosb_and_little_else():
     print(f"{delays} readings late; {flags[~labels].mean():.3%} of the other rows")
     assert len(delays) == 2 and max(delays) < 3
     assert flags[~labels].mean() < 0.002
+
+
+def fed(readings, times=None, **options):
+    with lmsnet.Node(0, listen=free_ports(1)[0], **options) as node:
+        steps = [node.feed(x, time=None if times is None else times[n]) for n, x in enumerate(readings)]
+        return steps, node.status()
+
+
+def test_a_target_that_stands_still_is_its_own_forecast_and_a_jump_from_there_is_flagged():
+    readings = [*wave(range(100)).round(2), *[21.0] * 100, 60.0]
+    steps, _ = fed(readings)
+    assert [(step.prediction, step.anomaly) for step in steps[120:]] == [(21, False)] * 80 + [(21, True)]
+    assert [fed(readings[:-1], may_be_flat=is_normal)[1]["sensor"] for is_normal in (False, True)] == ["refused", "ok"]
+
+
+def test_a_wild_reading_without_a_prediction_is_flagged():
+    steps, _ = fed([*wave(range(100)), 20, 850], [*range(100), 200, 201])
+    assert [(step.prediction, step.anomaly) for step in steps[-2:]] == [(None, None), (None, True)]
+
+
+def test_a_clock_that_stands_still_is_unwell():
+    assert fed(wave(range(50)), [min(n, 20) for n in range(50)])[1]["sensor"] == "refused"
+
+
+def test_repeated_messages_count_once_but_a_coarse_clock_loses_nothing():
+    thrice = [{"time": 30 * n + (copy == 2 and n % 3 == 2), "temp": wave(n)} for n in range(60) for copy in range(3)]
+    assert [step["target"] for step in steps_of(map(json.dumps, thrice))] == pytest.approx(wave(range(60)))
+    coarse = [{"time": n // 5, "temp": round(wave(n / 9))} for n in range(60)]
+    coarse[1]["temp"] += 1
+    assert len(steps_of(map(json.dumps, coarse), "--out", "coarse")) == 60
+
+
+@pytest.mark.parametrize("minutes", [10, 60])
+def test_the_hour_that_comes_twice_is_no_gap(minutes):
+    moments = pandas.date_range("2026-10-24 21:00", periods=40, freq=f"{minutes}min", tz="UTC").tz_convert(
+        "Europe/Berlin"
+    )
+    lines = [json.dumps({"Time": f"{at:%Y-%m-%dT%H:%M:%S}", "temp": wave(n)}) for n, at in enumerate(moments)]
+    steps = steps_of(lines, "--time", "Time", "--set", "time_zone=Europe/Berlin")
+    assert [step["target"] for step in steps] == pytest.approx(wave(range(40)))

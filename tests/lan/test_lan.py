@@ -260,3 +260,31 @@ def test_quantised_diffusion_sends_under_a_quarter_of_atcs_tcp_payload(lan, spaw
     print(f"{quantised / atc:.3f} of {atc:,} bytes")
     assert atc > 2000 * 6 * 512
     assert quantised < atc / 4
+
+
+def test_the_page_sees_and_cuts_a_run_on_the_lan(lan):
+    run(lan, lmsnet.Experiment(**RING.raw, run={"rounds": 100_000, "rate_hz": 50, "timeout_s": 1}), "--detach")
+    script = """
+import time
+from lmsnet.store.folder import RunFolder
+from lmsnet.web.run_feed import RunFeed
+from lmsnet.workflows.launch import Launch
+
+feed = RunFeed(Launch(RunFolder("out"), trust=False), print)
+feed.look([])
+feed.carry_out("cut", (0, 1))
+for _ in range(100):
+    picture = feed.look([4])
+    if picture.nodes[1].facts["hears"] == "2" and picture.nodes[0].facts["hears"] == "5" and picture.details[4].weights:
+        break
+    time.sleep(0.2)
+marks = [word for _, word in picture.marks]
+print(picture.links[0, 1], picture.links[1, 2], marks, len(picture.by_node), *picture.details[4].weights)
+feed.release()
+"""
+    try:
+        seen = subprocess.run([*lan.inside(9), "python", "-c", script], capture_output=True, text=True)
+        assert seen.stdout == "cut live ['cut 0\u20131'] 6 w0 w1 w2 w3\n", seen.stderr
+    finally:
+        lan.cli("stop", "out")
+    assert json.loads(cli("replay", "out", "--json", "--no-report").stdout)["largest_difference"] < 1e-9

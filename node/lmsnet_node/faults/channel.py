@@ -1,6 +1,6 @@
 """What scripted faults do to the links into a member."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -109,9 +109,17 @@ class Cuts:
     def __init__(self, receiver: NodeId, cuts: Sequence["Fault"]) -> None:
         self._receiver, self._cuts = receiver, cuts
         self._reached: dict[NodeId, tuple[int, int]] = {}  # each sender's boot and furthest round
+        self.by_hand: Mapping[NodeId, int | None] = {}  # by sender: the round in which it was healed, or None
 
     def blocks(self, sender: NodeId, boot: int, round_: int) -> bool:
         known_boot, reached = self._reached.get(sender, (0, 0))
         round_ = max(round_, reached) if boot == known_boot else round_
         self._reached[sender] = boot, round_
-        return any(cut.is_active(round_) and cut.covers(sender, self._receiver) for cut in self._cuts)
+        return is_cut(self._cuts, sender, self._receiver, round_, self.by_hand.get(sender, -1))
+
+
+def is_cut(scripted: Sequence["Fault"], sender: NodeId, receiver: NodeId, round_: int, healed_in: int | None) -> bool:
+    """Healing by hand also ends the scripted cuts that had begun by then."""
+    return healed_in is None or any(
+        cut.round > healed_in and cut.is_active(round_) and cut.covers(sender, receiver) for cut in scripted
+    )

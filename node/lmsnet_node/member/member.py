@@ -94,6 +94,10 @@ class Member:
         self._schedule.set_peers(relink, now)
         self.protocol = protocol
 
+    def set_cuts(self, by_hand: Mapping[NodeId, int | None]) -> None:
+        """For each peer whose link has been cut by hand: the round in which it was healed, or None."""
+        self._membership.set_cuts(by_hand)
+
     def agrees_with(self, stranger: Status) -> bool:
         """If not, the stranger is sent this member's own greeting, from which it can tell why."""
         return self._membership.agrees_with(stranger)

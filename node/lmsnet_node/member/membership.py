@@ -7,7 +7,7 @@
 """
 
 from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import inf
 from typing import Protocol
 
@@ -87,6 +87,10 @@ class Membership:
         self.peers.update((k, known.get(k) or Peer(k)) for k in plan.peers(self.id))
         self.terms.facts = self.terms.facts._replace(degree=len(self.peers))
         self.announce(self.peers.values())
+
+    def set_cuts(self, by_hand: Mapping[NodeId, int | None]) -> None:
+        self._cuts = self._cuts or Cuts(self.id, ())
+        self._cuts.by_hand = by_hand
 
     def greet_anew(self, now: float) -> None:
         self.gives_up_at = now + self.timeout_s

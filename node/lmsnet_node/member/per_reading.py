@@ -3,6 +3,7 @@
 - It has a round for each reading, and no timetable. Its rounds are its own count, and stand for no time.
 - It relays when a neighbour has sent twice since its last round. That is at most half the neighbour's pace, so
   nodes whose sensors are all silent come to rest.
+- After a reading of its own it waits for four. Otherwise jitter sets off relays, which keep each other going.
 """
 
 from collections import Counter
@@ -25,6 +26,7 @@ class PerReading(FreeRunning):
         assert isinstance(rounds.source, LiveSource)
         self._source = rounds.source
         self._unused: Counter[NodeId] = Counter()  # messages since the last round, by sender
+        self._relays_after = 2
 
     def on_payload(self, peer: Peer, payload: Payload, now: float) -> bool:
         is_taken = super().on_payload(peer, payload, now)
@@ -32,12 +34,13 @@ class PerReading(FreeRunning):
         return is_taken
 
     def _next_round(self, has_news: bool, now: float) -> float:
-        if not self._source.is_waiting and max(self._unused.values(), default=0) < 2:
+        if not self._source.is_waiting and max(self._unused.values(), default=0) < self._relays_after:
             return inf
         if not self._reads_on(has_news):
             if self._own.is_mid_round:
                 self._end_round(self._own.round + 1, now)
             self._unused.clear()
+            self._relays_after = 4 if self._source.is_waiting else 2
             self._begin_round(now)
             self._own.is_veteran = True  # the round may stay open for an hour
         return now

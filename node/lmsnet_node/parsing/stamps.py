@@ -23,6 +23,8 @@ class Stamp(NamedTuple):
     written: Any
     spell: Callable[[float], Any]  # another time, written alike
     is_clock_only: bool = False
+    again_after: float = 0.0  # as summer time ends, the clock reads the same after this many seconds
+    is_doubtful: bool = False  # its day and month could be the other way round
 
     @classmethod
     def of_clock(cls, seconds: float) -> "Stamp":
@@ -86,7 +88,9 @@ class Stamps:
 
         starts_with_year = bool(re.match(r"\d{4}", text))
         day_first = bool(re.match(r"\d\d?\.", text)) if self._day_first is None else self._day_first
-        return self._of_moment(parser.parse(text, dayfirst=day_first and not starts_with_year, ignoretz=True), text)
+        moment = parser.parse(text, dayfirst=day_first and not starts_with_year, ignoretz=True)
+        is_guess = self._day_first is None and bool(re.match(r"\d\d?[/-]\d", text)) and moment.month != moment.day <= 12
+        return self._of_moment(moment, text)._replace(is_doubtful=is_guess)
 
     def _formatted(self, text: str, format_: str) -> Stamp:
         return self._of_moment(datetime.strptime(text, format_), text, lambda moment: moment.strftime(format_))
@@ -95,8 +99,10 @@ class Stamps:
         self, moment: datetime, written: Any, spell: Callable[[datetime], str] = datetime.isoformat
     ) -> Stamp:
         zone = moment.tzinfo or self._zone
+        seconds = moment.replace(tzinfo=zone).timestamp()
         return Stamp(
-            moment.replace(tzinfo=zone).timestamp(),
+            seconds,
             written.isoformat() if isinstance(written, datetime) else written,
             lambda at: spell(datetime.fromtimestamp(at, zone).replace(tzinfo=moment.tzinfo)),
+            again_after=max(moment.replace(tzinfo=zone, fold=1).timestamp() - seconds, 0),
         )

@@ -111,6 +111,8 @@ class Agent:
     def record(self, event: Event) -> None:
         self._recorder.event(event)
         self._observer.saw_event(event)
+        if self._desk:
+            self._desk.saw_event(event)
 
     def _loop(self) -> None:
         member, position, links, wire = self._member, self._member.position, self._links, self._wire

@@ -1,8 +1,10 @@
 """What a hand-started member does beside learning: it answers queries, and its neighbours may come, go and move."""
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from time import monotonic
+from time import monotonic, time
+from typing import Any
 
 import msgspec
 
@@ -11,7 +13,7 @@ from lmsnet_node.arrays import Array
 from lmsnet_node.assembly import Assembly
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import NodeId, label
-from lmsnet_node.member.events import Event, PeerChanged, Warned
+from lmsnet_node.member.events import Event, Hearing, PeerChanged, Warned
 from lmsnet_node.member.member import Member
 from lmsnet_node.member.messages import Status
 from lmsnet_node.member.position import GREETING
@@ -45,6 +47,7 @@ class Desk:
         self._assembly, self._member, self._links, self._book = assembly, member, links, book
         self._wiring, self._live, self._boots, self._started_at = wiring, live, boots, monotonic()
         self._recent = tally.sums(tally.NO_ROWS)
+        self._events: deque[dict[str, Any]] = deque(maxlen=health.RECENT_EVENTS)
         self._came_from: dict[NodeId, Address] = {}  # where each peer's present boot is
         self.record: Callable[[Event], None] = lambda event: None
         member.name_addresses(links.addresses)
@@ -155,6 +158,11 @@ class Desk:
 
     # Queries.
 
+    def saw_event(self, event: Event) -> None:
+        if event.log == Event.log and not isinstance(event, Hearing):
+            plain = {key: value for key, value in vars(event).items() if key != "memory"}
+            self._events.append({"event": event.name, "time": time(), **plain})
+
     def saw_rows(self, rows: Array) -> None:
         newest = tally.sums(rows[-RECENT_SAMPLES:])
         self._recent = self._recent * (1 - 1 / RECENT_SAMPLES) ** newest[1, 0] + newest
@@ -165,12 +173,17 @@ class Desk:
         except msgspec.DecodeError:
             raise Rejected("junk") from None
         refusal = "" if query.version == VERSION else "it runs another release of lmsnet"
-        if query.verb != "status" and query.node not in (None, self._member.id) and not refusal:
+        if query.verb in ("remove", "admit") and query.node not in (None, self._member.id) and not refusal:
             try:
                 (self.remove_peer if query.verb == "remove" else self.admit)(query.node or 0)
             except BadInput as error:
                 refusal = str(error)
-        self._links.reply(msgspec.msgpack.encode(msgspec.structs.replace(self.health(), refusal=refusal)))
+        answer = self.health()
+        answer.refusal = refusal
+        if query.verb == "detail":
+            answer.inputs, answer.events = self._assembly.plan.model.inputs, list(self._events)
+            answer.steps = list(map(vars, self._live.sensor.steps)) if self._live else []
+        self._links.reply(msgspec.msgpack.encode(answer))
 
     def health(self) -> Health:
         member, method, live = self._member, self._assembly.plan.method, self._live
@@ -202,6 +215,6 @@ class Desk:
             peers,
             state,
             round(live.sensor.silent_s, 1) if live else None,
-            asdict(live.sensor.last_step) if live and live.sensor.last_step else None,
+            asdict(live.sensor.steps[-1]) if live and live.sensor.steps else None,
             None if weights is None else to_json(weights),
         )

@@ -1,5 +1,6 @@
 """Where a member's files are, and how they are written and read so that a kill spoils nothing."""
 
+import io
 import json
 import os
 import re
@@ -8,6 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
+
+from lmsnet_node.arrays import Array
 from lmsnet_node.graph import COORDINATOR, NodeId
 
 FORMAT = 1  # of run folders, summaries and models
@@ -140,7 +144,8 @@ class Log:
         try:
             while written < len(content):
                 written += self._file.write(content[written:])
-        except OSError:
+        except OSError as error:
+            error.filename = str(self._path)
             if written:
                 self._file.truncate(self._file.tell() - written)  # a later line must not follow half of this one
             raise
@@ -157,6 +162,12 @@ def open_output(path: Path, limit_bytes: float | None) -> Log:
     with path.open("rb") as file:
         file.seek(max(path.stat().st_size - 1, 0))
         return Log(path, "" if file.read() in (b"", b"\n") else "\n", limit_bytes)
+
+
+def as_numbers(lines: bytes) -> Array:
+    """Of whole rows. An empty cell is NaN."""
+    filled = lines.replace(b",\n", b",nan\n").replace(b",,", b",nan,").replace(b",,", b",nan,")
+    return np.loadtxt(io.BytesIO(filled), delimiter=",", ndmin=2) if lines else np.empty((0, len(COLUMNS)))
 
 
 def last_rows(boot: Path, last_bytes: int) -> list[list[float]]:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, msgpack
+from msgspec import Meta, Struct, msgpack, to_builtins
 
 from lmsnet_node.runtime.wire import VERSION, Count, Id
 
@@ -10,11 +10,12 @@ Text = Annotated[str, Meta(max_length=2000)]
 ARRAY_OF_THREE = 0x93  # how a query starts
 OK, STARTING, ALONE, UNREACHABLE = "ok", "starting", "alone", "unreachable"
 SOUND = (OK, STARTING)
+RECENT_EVENTS = 12
 
 
 class Query(Struct, array_like=True, forbid_unknown_fields=True):
     version: int
-    verb: Literal["status", "remove", "admit"]
+    verb: Literal["status", "detail", "remove", "admit"]
     node: Id | None
 
 
@@ -38,7 +39,18 @@ class Health(Struct):
     silent_s: float | None = None
     last: dict[Text, Any] | None = None  # its latest step
     weights: Any = None
+    inputs: list[Text] = []  # these three only in detail
+    events: list[dict[Text, Any]] = []
+    steps: list[dict[Text, Any]] = []
     refusal: Text = ""  # why it did not do what the query asked
+
+    def as_entry(self) -> dict[str, Any]:
+        """For `status --json`."""
+        return {
+            key: value
+            for key, value in to_builtins(self).items()
+            if key not in ("inputs", "events", "steps", "refusal")
+        }
 
 
 def encode_query(verb: Any, node: int | None = None) -> bytes:

@@ -136,12 +136,12 @@ def stop_on_signals(agent: Agent) -> None:
         signal.signal(number, agent.stop)
 
 
-def run_process(life: Life) -> Ending:
+def run_process(life: Life, observer: Observer) -> Ending:
     """A launched process, which has nobody to print to."""
     assert life.boot_folder
     os.dup2(os.open(life.boot_folder / files.STDERR, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644), 2)
     sys.stdout = sys.stderr  # for what a user's class prints
-    return life.run(Observer(), stop_on_signals)
+    return life.run(observer, stop_on_signals)
 
 
 def _require_same_model(saved: files.Record, plan: Plan, folder: Path) -> None:

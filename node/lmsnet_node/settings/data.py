@@ -39,6 +39,7 @@ class Data(Table):
     columns: list[str] | None = None
     hold: bool | None = None
     join: str | None = None
+    may_be_flat: bool = False  # so the guard never finds the target stuck
     fill_steps: int = 10  # of a live gap, that forecasts bridge
     anomaly_above: float = 5.0  # a live error's score
 
@@ -118,4 +119,4 @@ class Data(Table):
         names = [f"{column}[n-{lag}]" if lag else f"{column}[n]" for column, lag in self.lagged()]
         persistence = self.lag_indices().index((0, 1)) + self.intercept if (0, 1) in self.lag_indices() else None
         inputs, lagged = ["intercept"] * self.intercept + names, [list(tap) for tap in self.lag_indices()]
-        return Model(inputs, self.target_column, self.intercept, persistence, lagged)
+        return Model(inputs, self.target_column, self.intercept, persistence, lagged, may_be_flat=self.may_be_flat)

@@ -85,6 +85,7 @@ class Model:
     offsets: list[float] | None = None  # of the common scaling: each input's, then the target's
     spreads: list[float] | None = None
     has_truth: bool = False  # of a recording
+    may_be_flat: bool = False
 
     @property
     def taps(self) -> int:
@@ -129,6 +130,11 @@ class Plan:
     @property
     def is_recorded(self) -> bool:
         return self.signal is None and not self.model.live
+
+    @property
+    def has_truth(self) -> bool:
+        """Whether true weights are known, against which there is an MSD."""
+        return self.signal.kind == "identification" if self.signal else self.model.has_truth
 
     @property
     def follows_graph(self) -> bool:

@@ -43,7 +43,7 @@ class Cells:
             if at in used or not (given or names_a_sensor(name) or name == "topic"):
                 continue
             seen = self._sensors_seen.setdefault(name, [label := as_label(cells[at])])
-            if label != seen[-1] and (given or label in seen):
+            if label != seen[-1] and (given or label in seen or name == "topic"):
                 raise BadInput(
                     f"{place} has {name} {label}, after {seen[-1]}, and a node is one sensor; "
                     f"start one for each, with {setting(f'where.{name}', seen[0])} and so on"

@@ -29,14 +29,14 @@ class Feeder:
             if reading is None:
                 reply(None)
                 return
-            reading = reading._replace(time_cells=reading.time_cells if time is None else [time], reply=reply)
-            self._live.require_time(reading.time_cells, is_meant=time is not None)
+            reading = Reading(reading.values, reading.time_cells if time is None else [time], reply, time is not None)
+            self._live.clock.require_time(reading)
             self._live.put(reading)
 
     def _of_record(self, record: dict[str, Any]) -> Reading | None:
         reading, target = self._records.reading(record, "a reading"), self._cells.names[0]
         if reading is None and not self._cells.labels:
-            raise BadInput(f"the reading has no {target!r}; {suggest(target, record)} Feed None if it is missing")
+            raise BadInput(f"the reading has no {target!r} (give None if it is missing); {suggest(target, record)}")
         return reading
 
     def _of_number(self, value: Any) -> Reading:

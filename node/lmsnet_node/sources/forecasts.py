@@ -14,9 +14,11 @@ from lmsnet_node.graph import NodeId
 from lmsnet_node.memory import Checkpointed, to_json
 from lmsnet_node.protocols.participant import RoundDone
 from lmsnet_node.settings import Data
+from lmsnet_node.sources.gate import SOUND, STUCK
 from lmsnet_node.sources.live_rows import Row
 
 ERRORS_TO_JUDGE, ERRORS_REMEMBERED = 20, 200
+DIGITS = {"prediction": 13, "error": 11, "forecast": 13, "score": 4}
 LARGEST_COUNTED = 4.0  # usual sizes, so that an anomaly hardly raises the bar for the next
 
 
@@ -36,7 +38,9 @@ class Step:
     refused: bool  # the guard kept its row from being learnt
 
     def as_line(self) -> str:
-        return json.dumps(vars(self), default=lambda number: to_json(np.array(number))) + "\n"
+        """Without the digits that are only rounding, as a year of lines goes to a small disk."""
+        short = {key: float(f"{x:.{n}g}") for key, n in DIGITS.items() if isinstance(x := getattr(self, key), float)}
+        return json.dumps(vars(self) | short, default=lambda number: to_json(np.array(number))) + "\n"
 
 
 class ErrorScale(Checkpointed):
@@ -76,12 +80,13 @@ class Forecaster:
         self._lagged, self._columns = data.lag_indices(), len(data.used_columns())
         self._past: deque[list[float]] = deque(maxlen=data.longest_lag + 1)
         self._filled = [0] * self._columns  # how many steps in a row
+        self._is_still = False
         self.scale = ErrorScale(data.anomaly_above)
 
     def skip(self, steps: int) -> None:
         """Steps that are too far into a gap to be filled in."""
         self._past.extend([[nan] * self._columns] * min(steps, self._past.maxlen or 0))
-        self._filled = [self._fill_steps] * self._columns
+        self._filled, self._is_still = [self._fill_steps] * self._columns, False
 
     def resume(self, sound: Array) -> None:
         self._past.extend(sound.tolist())
@@ -93,21 +98,27 @@ class Forecaster:
         fills = [0 < count <= self._fill_steps for count in self._filled]
         filled[1:] = [last[at] if fills[at] else filled[at] for at in range(1, len(filled))]
         self._past.append(filled)
-        prediction = self._predicted(before, ahead=0) if isnan(error) else target - error
+        # The model does not learn from a target that stands still, so that is its own best forecast.
+        prediction = last[0] if self._is_still else self._predicted(before, ahead=0) if isnan(error) else target - error
+        self._is_still = row.verdict == STUCK
         if fills[0]:
             filled[0] = prediction
-        error, forecast = target - prediction, self._predicted(after, ahead=1)
-        judged = self.scale.judge(target, error, not isnan(row.sound[0])) if isfinite(error) else (None, None)
-        known = (x if isfinite(x) else None for x in (target, prediction, error, forecast))
-        return Step(
-            self._node, time, round_, next(known), next(known), next(known), next(known), *judged, row.is_refused
-        )
+        error, forecast = target - prediction, target if self._is_still else self._predicted(after, ahead=1)
+        is_usual = row.verdict == SOUND or (self._is_still and self.scale.count < ERRORS_TO_JUDGE)
+        score, anomaly = self.scale.judge(target, error, is_usual) if isfinite(error) else (None, None)
+        anomaly = True if anomaly is None and row.verdict > STUCK else anomaly
+        known = _known(target), _known(prediction), _known(error), _known(forecast)
+        return Step(self._node, time, round_, *known, score, anomaly, row.is_refused)
 
     def _predicted(self, weights: Array | None, ahead: int) -> float:
         if weights is None or len(self._past) + ahead <= max(lag for _, lag in self._lagged):
             return nan
         u = [self._past[ahead - lag - 1][column] if lag >= ahead else nan for column, lag in self._lagged]
         return float(weights.dot([1.0] * self._intercept + u))
+
+
+def _known(number: float) -> float | None:
+    return number if isfinite(number) else None
 
 
 class RoundSteps:

@@ -111,13 +111,13 @@ def _bearings(column: Array) -> tuple[Any, float, int]:
     return centre, float(distances[kept - 1]), int(kept)
 
 
-def judge_recording(readings: Array) -> Array:
+def judge_recording(readings: Array, may_be_flat: bool = False) -> Array:
     """The verdicts on a whole recording, whose target is column 0.
 
     With hindsight, a wild reading is IMPOSSIBLE if it lies further outside all admitted readings than those span.
     The others are real but sudden, and leaving them out of the scores would flatter every method.
     """
-    verdicts = Gate(readings).judge(readings)
+    verdicts = Gate(readings, targets=int(not may_be_flat)).judge(readings)
     for column in np.flatnonzero((verdicts == WILD).any(axis=0)):
         values, is_wild = readings[:, column].real, verdicts[:, column] == WILD
         admitted = values[~is_wild & ~np.isnan(values)]

@@ -10,7 +10,16 @@ from typing import Any
 
 from lmsnet_node import limits
 from lmsnet_node.errors import BadInput, RareWarnings, setting, suggest
-from lmsnet_node.parsing.headers import DELIMITERS, NO_DELIMITER, SPACE, Header, is_comment, names_a_sensor, split_lines
+from lmsnet_node.parsing.headers import (
+    DELIMITERS,
+    NO_DELIMITER,
+    SPACE,
+    Header,
+    column_key,
+    is_comment,
+    names_a_sensor,
+    split_lines,
+)
 from lmsnet_node.parsing.numbers import is_number
 from lmsnet_node.settings import Data
 from lmsnet_node.sources.cells import Cells, usual_time_columns
@@ -20,7 +29,8 @@ from lmsnet_node.sources.records import Records, flattened
 LINES_BEFORE_WARNING, FIRST_LINES = 5, 100
 # `mosquitto_sub -v` puts the topic before each message.
 JSON_LINE = re.compile(r"\s*(?:([^\s{,;][^{,;]*?) )?(\{.*)", re.S)
-TOPIC_AND_NUMBER = re.compile(r"([A-Za-z$/][^,;\t]*/\S*|/\S+) (\S+)\s*")
+TOPIC_AND_NUMBER = re.compile(r"((?:[A-Za-z$][^,;\t/]*)?/[^,;\t]*) (\S+)\s*")
+PAIR = re.compile(r"([A-Za-z_][\w.]*) ?[:=] ?([^\s,;]+)")  # as for Arduino's plotter
 
 
 class Lines:
@@ -61,11 +71,16 @@ class Lines:
         line = line.replace("\0", "").lstrip("\ufeff")
         if "{" in line and (found := JSON_LINE.fullmatch(line)):
             return self._of_json(*found.groups())
+        pairs = dict(PAIR.findall(line)) if self._header is None else {}
+        if pairs and any(
+            is_number(cell) for name, cell in pairs.items() if column_key(name) == column_key(self._names[0])
+        ):
+            return self._of_record(pairs)
         found = TOPIC_AND_NUMBER.fullmatch(line) if self._header is None and len(self._names) == 1 else None
         if found and (is_number(found[2]) or self._has_records):
             return self._of_record({"topic": found[1], self._names[0]: found[2]})
-        if self._has_records and self._header is None:
-            return None  # a reader's own messages
+        if self._has_records and self._header is None and (self._steps > 1 or not self._take_header(line)):
+            return None  # a reader's own messages; but one record may have been a title
         cells = _split(line, self._delimiter)
         if not "".join(cells).strip():
             # Some readers end each line twice. Otherwise an empty line stands for a reading that failed.

@@ -7,20 +7,18 @@ from collections.abc import Callable, Iterable, Sequence
 from math import isnan, nan
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from lmsnet_node.arrays import Array
-from lmsnet_node.errors import BadInput, RareWarnings, setting
+from lmsnet_node.errors import BadInput, RareWarnings
 from lmsnet_node.graph import NodeId
 from lmsnet_node.memory import Checkpointed, Memory
-from lmsnet_node.parsing.stamps import Stamp, Stamps, step_seconds
 from lmsnet_node.settings import Data
 from lmsnet_node.settings.plan import LIVE_SAMPLES_PER_ROUND
+from lmsnet_node.sources.clock import Clock
 from lmsnet_node.sources.forecasts import Forecaster, Step
 from lmsnet_node.sources.live_rows import LiveRows, Row
 from lmsnet_node.sources.samples import Samples
 from lmsnet_node.sources.sensor import SensorWatch
-from lmsnet_node.sources.timeline import UNKNOWN, Timeline
+from lmsnet_node.sources.timeline import UNKNOWN
 
 LONGEST_QUEUE = 256
 BEHIND_READINGS = 2000  # in a row that had to wait, after which a round takes many
@@ -30,6 +28,7 @@ class Reading(NamedTuple):
     values: Sequence[float]  # the target first
     time_cells: Sequence[Any] = ()
     reply: Callable[[Step], None] | None = None
+    is_timed: bool = False  # its time was given as such, and is not only a column with a likely name
 
 
 class Moment(NamedTuple):
@@ -51,12 +50,10 @@ class Live(Checkpointed):
         self.sensor = SensorWatch()
         self._node, self._data, self._warn, self._by_reading = node, data, RareWarnings(warn), by_reading
         self._rows, self._forecaster = LiveRows(data, guard, self._warn), Forecaster(node, data)
-        self._stamps = Stamps(data.time_format, data.day_first, data.time_zone)
-        step = None if data.step is None else step_seconds(data.step)
-        self._timeline, self._arrivals = (Timeline(step, bool(data.time), self._warn) for _ in range(2))
+        self.clock = Clock(data, self._warn)
         self._queue: deque[tuple[Reading | BadInput, float, float]] = deque()
         self._room = threading.Semaphore(LONGEST_QUEUE)
-        self._is_closed = self._has_begun = False
+        self._is_closed = False
         self._behind = self._round = 0
         self._unanswered: list[Moment] = []
         self._weights: Array | None = None  # at the last answer
@@ -117,34 +114,17 @@ class Live(Checkpointed):
 
     def _moments_to(self, reading: Reading, round_: int, wall_time: float, now: float) -> list[Moment]:
         """The steps of any gap before it, and its own."""
-        stamp = self._stamps.read(reading.time_cells) if reading.time_cells else None
-        if stamp:
-            timeline, steps = self._timeline, self._timeline.steps_to(stamp)
-        elif reading.time_cells and self._data.time:
-            timeline, steps, stamp = self._timeline, self._without_time(reading), Stamp.of_clock(wall_time)
-        else:
-            timeline, steps, stamp = self._arrivals, self._arrivals.steps_to_arrival(now), Stamp.of_clock(wall_time)
+        steps, stamp, step_length = self.clock.place(reading, wall_time, now)
+        self.sensor.stalled = self.clock.stalled
         if not steps:
             if reading.reply:
                 target = None if isnan(reading.values[0]) else reading.values[0]
                 reading.reply(Step(self._node, stamp.written, round_, target, None, None, None, None, None, True))
             return []
-        self._has_begun, told = True, 0 if steps == UNKNOWN else min(steps - 1, self._data.fill_steps)
-        times = (stamp.spell(stamp.seconds - (steps - 1 - at) * (timeline.step or 0)) for at in range(told))
+        told = 0 if steps == UNKNOWN else min(steps - 1, self._data.fill_steps)
+        times = (stamp.spell(stamp.seconds - (steps - 1 - at) * step_length) for at in range(told))
         gap = [Moment(each, Row([nan] * len(reading.values)), None, 0) for each in times]
         return [*gap, Moment(stamp.written, Row(reading.values), reading.reply, steps - 1 - told)]
-
-    def _without_time(self, reading: Reading) -> int:
-        if not self._has_begun and any(reading.time_cells):
-            self.require_time(reading.time_cells)
-        self._warn(f"{_written(reading.time_cells)!r} is not a time, so its reading is left out")
-        return 0
-
-    def require_time(self, cells: Sequence[Any], is_meant: bool = False) -> None:
-        """A column that is only named like a time may hold anything."""
-        if cells and (is_meant or self._data.time) and not self._stamps.read(cells):
-            fix = f"describe the spelling with data.time_format, as in {setting('time_format', '%d.%m.%Y %H:%M')}"
-            raise BadInput(f"{_written(cells)!r} is not a time; {fix}")
 
     def answer(self, errors: Array, weights: Array | None) -> None:
         """Tells of the steps that have been taken, given their samples' errors and the weights that followed."""
@@ -166,8 +146,8 @@ class Live(Checkpointed):
     def save(self) -> Memory:
         """So that after a restart a power-on value is caught, and lags that still hold are not lost."""
         memory = self._rows.save() | {"scale": self._forecaster.scale.save(), "sensor": self.sensor.save()}
-        if self._timeline.last is not None and not self._unanswered:
-            memory["timeline"] = {"last": np.array(self._timeline.last), "gaps": np.array(self._timeline.gaps)}
+        if (timeline := self.clock.save()) and not self._unanswered:
+            memory["timeline"] = timeline
         return memory
 
     def load(self, memory: Memory) -> None:
@@ -175,9 +155,5 @@ class Live(Checkpointed):
         self._forecaster.scale.load(memory.get("scale", {}))
         self.sensor.load(memory.get("sensor", {}))
         if timeline := memory.get("timeline"):
-            self._timeline.resume(float(timeline["last"]), timeline["gaps"].tolist())
+            self.clock.load(timeline)
             self._forecaster.resume(self._rows.sound_past)
-
-
-def _written(cells: Sequence[Any]) -> str:
-    return " ".join(map(str, cells))[:40]

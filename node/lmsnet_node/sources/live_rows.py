@@ -18,7 +18,8 @@ class Row:
     """One time step's readings, and what `LiveRows` has made of them."""
 
     values: Sequence[float]
-    sound: Sequence[float] = ()  # the same, with NaN for what is refused
+    sound: Sequence[float] = ()  # the same, with NaN for what is wild
+    verdict: int = SOUND  # on its target
     sample: int | None = None  # its place among the round's samples, if it has all its numbers
     is_refused: bool = False  # for a reading of its own, or in its lags
     is_predictable: bool = False  # by the filter's own error: it is learnt, and is not the first
@@ -27,13 +28,14 @@ class Row:
 class LiveRows:
     def __init__(self, data: Data, guard: bool, warn: Callable[[str], None]) -> None:
         self._names, self._guard, self._warn = data.used_columns(), guard, warn
+        self._targets = int(not data.may_be_flat)  # that can be found stuck
         self._columns, self._lags = np.array(data.lag_indices()).T
         self._intercept, self._lead = data.intercept, data.longest_lag
         self._nothing = Samples(np.empty((0, len(self._lags) + data.intercept)), np.empty(0))
         self._past = np.full((self._lead, len(self._names)), nan)  # the readings that lags still need
         self._verdicts = np.zeros(self._past.shape, np.int8)
         self._first_readings: Array | None = self._past[:0]  # until the gate has its bearings
-        self._gate, self._has_learnt = Gate(self._past[:0]), False
+        self._gate, self._has_learnt = Gate(self._past[:0], self._targets), False
         self._last_verdicts = np.zeros(len(self._names), np.int8)
 
     @property
@@ -62,7 +64,8 @@ class LiveRows:
         """Returns which samples are scored: none that is impossible, nor any up to the first that is learnt."""
         is_scored: list[bool] = []
         for row, has_all, verdict, verdicts in zip(rows, is_complete, worst, own.tolist(), strict=True):
-            row.sound = [x if each == SOUND else nan for x, each in zip(row.values, verdicts, strict=True)]
+            row.sound = [x if each <= STUCK else nan for x, each in zip(row.values, verdicts, strict=True)]
+            row.verdict = verdicts[0]
             row.is_refused = verdict != SOUND and (has_all or any(verdicts))
             if has_all:
                 row.sample, row.is_predictable = len(is_scored), self._has_learnt and verdict == SOUND
@@ -79,7 +82,10 @@ class LiveRows:
             verdicts[self._lead :] = self._gate.judge(readings)
         elif len(self._first_readings) or not np.isnan(readings).all():
             first = np.concatenate([self._first_readings, readings])
-            self._gate, self._first_readings = Gate(first), first if len(first) < PRIMING_CHANGES + self._lead else None
+            self._gate, self._first_readings = (
+                Gate(first, self._targets),
+                first if len(first) < PRIMING_CHANGES + self._lead else None,
+            )
             verdicts[-len(first) :] = self._gate.judge(first)[-len(verdicts) :]
         # Without hindsight a glitch cannot be told from a sudden change, so no wild reading is scored.
         verdicts[verdicts == WILD] = IMPOSSIBLE
@@ -106,7 +112,9 @@ class LiveRows:
 
     def load(self, memory: Memory) -> None:
         if "centre" in memory:
-            self._gate.load({name: part for name, part in memory.items() if hasattr(self._gate, name)})
+            self._gate.load(
+                {k: part for k, part in memory.items() if np.shape(getattr(self._gate, k, 0)) == np.shape(part) != ()}
+            )
             self._first_readings = None
         if past := memory.get("past"):
             self._past = np.where(past["is_known"], past["readings"], nan).reshape(self._past.shape)

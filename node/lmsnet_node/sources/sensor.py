@@ -11,17 +11,19 @@ from lmsnet_node.sources.forecasts import Step
 OK, WAITING, SILENT, REFUSED = "ok", "waiting", "silent", "refused"
 MISSED_READINGS, SHORTEST_SILENCE_S = 5, 5.0
 FIRST_READING_S, SECOND_READING_S = 60.0, 7200.0  # how long each may take, while the sensor's pace is not known
+RECENT_STEPS = 200
+STALLED_READINGS = 16  # in a row; more than a radio repeats a message
 REFUSED_READINGS = 8  # in a row; more than one wild reading costs
 
 
 class SensorWatch(Checkpointed):
     def __init__(self) -> None:
         self.trouble = ""  # of the reader, until the next reading
-        self.last_step: Step | None = None
+        self.steps: deque[Step] = deque(maxlen=RECENT_STEPS)
         self._started_at = monotonic()
         self._read_at: float | None = None
         self._intervals: deque[float] = deque(maxlen=32)
-        self._refused = 0
+        self._refused = self.stalled = 0  # readings in a row that the gate, or the clock, has left out
 
     def saw_reading(self) -> None:
         now = monotonic()
@@ -30,7 +32,7 @@ class SensorWatch(Checkpointed):
         self._read_at, self.trouble = now, ""
 
     def saw_step(self, step: Step) -> None:
-        self.last_step = step
+        self.steps.append(step)
         if step.target is not None:
             self._refused = (self._refused + 1) * step.refused
 
@@ -55,7 +57,9 @@ class SensorWatch(Checkpointed):
         if self.trouble or self.silent_s > self.patience_s:
             return SILENT, self.trouble or f"no reading for {self.silent_s:,.0f} s"
         if self._refused >= REFUSED_READINGS:
-            return REFUSED, f"its last {self._refused:,} readings are wild or stuck"
+            return REFUSED, f"its last {self._refused:,} readings are wild or stuck; see data.may_be_flat"
+        if self.stalled >= STALLED_READINGS:
+            return REFUSED, f"the time of its last {self.stalled:,} readings stands still, or is no time"
         return (WAITING, "no reading yet") if self._read_at is None else (OK, "")
 
     def save(self) -> Memory:

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from math import floor
-from statistics import median_low
+from statistics import median_high, median_low
 
 from lmsnet_node.parsing.stamps import DAY, Stamp
 
@@ -17,9 +17,8 @@ PAUSE_STEPS, PAUSE_S, FASTEST_ARRIVAL_S = 3.5, 2.0, 0.05
 class Timeline:
     """The step is given, or else the median of the last few gaps."""
 
-    def __init__(self, step: float | None, is_trusted: bool, warn: Callable[[str], None]) -> None:
-        """Stamps that were not asked for may be too coarse to tell readings apart, so they only ever show gaps."""
-        self._given, self._is_trusted, self._warn = step, is_trusted, warn
+    def __init__(self, step: float | None, warn: Callable[[str], None]) -> None:
+        self._given, self._warn = step, warn
         self.last: float | None = None
         self.gaps: deque[float] = deque(maxlen=REMEMBERED_GAPS)
         self._on_grid, self._backward = 0.0, 0  # the last reading's place on a given step's grid
@@ -33,22 +32,33 @@ class Timeline:
         self.last, self._on_grid, self._backward = last, last, BACKWARD_READINGS
         self.gaps.extend(gaps)
 
-    def steps_to(self, stamp: Stamp) -> int:
-        """1 for the next step, and 0 for a reading that is to be left out."""
+    def disambiguated(self, stamp: Stamp) -> Stamp:
+        """In the hour that comes twice as summer time ends, it is the second if the first has passed."""
+        is_hourly = (self.step or 0) >= stamp.again_after
+        has_passed = self.last is not None and (stamp.seconds < self.last or (stamp.seconds == self.last and is_hourly))
+        return stamp._replace(seconds=stamp.seconds + stamp.again_after) if has_passed else stamp
+
+    def is_no_further(self, stamp: Stamp) -> bool:
+        """Whether it is of the same step as the last reading, as a repeated message is."""
+        usual = self._given or (median_high(self.gaps) if self.gaps else 0)
+        return self.last is not None and 0 <= stamp.seconds - self.last <= usual / 4
+
+    def steps_to(self, stamp: Stamp, is_trusted: bool) -> int:
+        """1 for the next step, and 0 for a reading to leave out. A stamp that is not trusted only ever shows gaps."""
         if self.last is None:
             return self._start(stamp)
         gap = (
             (stamp.seconds - self.last + DAY / 2) % DAY - DAY / 2 if stamp.is_clock_only else stamp.seconds - self.last
         )
-        if gap < 0 or (gap == 0 and self._is_trusted):
+        if gap < 0 or (gap == 0 and is_trusted):
             self._backward += gap < 0
-            if self._backward > BACKWARD_READINGS or not self._is_trusted:
+            if self._backward > BACKWARD_READINGS or not is_trusted:
                 return self._start(stamp)
             self._warn(f"the reading of {stamp.written} is no later than the one before, and is left out")
             return 0
         self._backward, usual = 0, self.step
         if self._given:
-            return self._along_grid(stamp, gap, self._given)
+            return self._along_grid(stamp, gap, self._given) or int(not is_trusted)
         self.last = stamp.seconds
         if gap > 0:
             self.gaps.append(gap)
@@ -61,7 +71,7 @@ class Timeline:
         assert self.last is not None
         offset = gap + self.last - self._on_grid
         if (steps := floor(offset / step + 0.25)) < 1:
-            return 0 if self._is_trusted else 1
+            return 0
         early = min(offset - steps * step, 0)
         self.last, self._on_grid = stamp.seconds, stamp.seconds - (offset - steps * step) + 0.1 * early
         return steps

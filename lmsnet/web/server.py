@@ -1,0 +1,98 @@
+"""Serves the page on loopback, to whoever has its address. All that it serves lies below a random token."""
+
+import asyncio
+import logging
+import re
+import secrets
+import signal
+from collections.abc import Callable
+from pathlib import Path
+from socket import socket
+from typing import Any
+
+from bokeh.server.server import BaseServer
+from bokeh.server.tornado import BokehTornado
+from bokeh.settings import settings
+from tornado import httputil, netutil, web
+from tornado.httpserver import HTTPServer
+from tornado.ioloop import IOLoop
+
+from lmsnet.web.feed import Feed
+from lmsnet.web.page import Page
+from lmsnet_node.errors import BadInput
+from lmsnet_node.runtime.addresses import LOOPBACK
+
+OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")  # on any port, as through a tunnel
+POLICY = "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'; frame-ancestors 'none'"
+LARGEST_MESSAGE = 2**20
+
+
+class _Application(BokehTornado):
+    """Another host name would mean DNS rebinding, and another origin a foreign page."""
+
+    def find_handler(self, request: httputil.HTTPServerRequest, **options: Any) -> Any:
+        host, token = request.headers.get("Host", ""), request.path[: len(self.prefix)]
+        is_own = OWN_HOST.fullmatch(host) and request.headers.get("Origin", f"http://{host}") == f"http://{host}"
+        if is_own and secrets.compare_digest(token.encode(), self.prefix.encode()):
+            return super().find_handler(request, **options)
+        return self.get_handler_delegate(request, web.ErrorHandler, {"status_code": 403})
+
+
+class _Headers(web.OutputTransform):
+    def transform_first_chunk(
+        self, status_code: int, headers: httputil.HTTPHeaders, chunk: bytes, finishing: bool
+    ) -> Any:
+        headers.add("Content-Security-Policy", POLICY)
+        headers["Referrer-Policy"], headers["X-Content-Type-Options"] = "no-referrer", "nosniff"
+        headers.pop("Access-Control-Allow-Origin", None)
+        return status_code, headers, chunk
+
+
+class _Report(web.StaticFileHandler):
+    def set_extra_headers(self, path: str) -> None:
+        """Anyone may have written a run folder, so no script in it may act as this page."""
+        self.set_header("Content-Security-Policy", "sandbox allow-downloads")
+        self.set_header("Cache-Control", "no-cache")
+
+
+def listen(port: int | None) -> list[socket]:
+    try:
+        return netutil.bind_sockets(port or 0, LOOPBACK)
+    except OSError as error:
+        raise BadInput(f"cannot serve on port {port}: {error.strerror}; choose another --port") from None
+
+
+def serve(feed: Feed, sockets: list[socket], folder: Path | None, announce: Callable[[str], None]) -> None:
+    """Until SIGINT or SIGTERM. `folder` holds the report."""
+    settings.resources.set_value("server")  # whatever the environment says, nothing comes from a CDN
+    for name in ("tornado.access", "bokeh"):  # their lines hold the token, or tell of browsers that have gone
+        logging.getLogger(name).setLevel(logging.ERROR)
+    feed.start()
+    try:
+        asyncio.run(_serve(feed, sockets, folder, announce))
+    finally:
+        feed.close()
+
+
+async def _serve(feed: Feed, sockets: list[socket], folder: Path | None, announce: Callable[[str], None]) -> None:
+    report: Any = (
+        [(r"/(report\.html|figures/[\w-]+\.(?:svg|pdf|csv))", _Report, {"path": str(folder)})] if folder else []
+    )
+    application = _Application(
+        {"/": lambda document: Page(document, feed)},
+        prefix=secrets.token_hex(16),
+        extra_websocket_origins=[LOOPBACK, "localhost"],
+        extra_patterns=report,
+        use_index=False,
+        websocket_max_message_size_bytes=LARGEST_MESSAGE,
+        transforms=[_Headers],
+    )
+    http = HTTPServer(application, max_body_size=LARGEST_MESSAGE)
+    http.add_sockets(sockets)
+    BaseServer(IOLoop.current(), application, http).start()
+    is_ended = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, is_ended.set)
+    announce(f"http://{LOOPBACK}:{sockets[0].getsockname()[1]}{application.prefix}/")
+    await is_ended.wait()
+    http.stop()

@@ -1,0 +1,199 @@
+"""The live page, in a real browser."""
+
+import json
+import shutil
+import signal
+import subprocess
+import time
+from http.client import HTTPConnection
+from math import cos, pi, sin
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import numpy as np
+import pytest
+
+import lmsnet
+from lmsnet_deploy.curves import CurveFollower
+from support import cli, free_ports, need, save, summary, until
+
+pytestmark = pytest.mark.xdist_group("page")
+NAME = '<img src=x onerror="document.title=1"> $$x$$'
+VIEW = "[...Bokeh.index].find(view => view.model.name == '{}')"
+
+
+@pytest.fixture
+def browser():
+    need(shutil.which("chromium"), "Chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield browser
+        browser.close()
+
+
+def opened(browser, address):
+    page = browser.new_page(viewport={"width": 1300, "height": 1000})
+    page.requests, page.errors = [], []
+    page.on("request", lambda request: page.requests.append(request.url))
+    page.on("pageerror", lambda error: page.errors.append(error))
+    page.goto(address)
+    page.wait_for_selector("body.ready")
+    return page
+
+
+def drawn(page, chart, column):
+    """What a chart's glyphs hold in one column."""
+    script = f"{VIEW.format(chart)}.model.renderers.map(each => [...(each.data_source.data['{column}'] ?? [])])"
+    return page.evaluate(script)
+
+
+def words(page, chart):
+    return [word for glyph in drawn(page, chart, "text") for word in glyph]
+
+
+def click(page, *nodes):
+    """On a node of a ring of four, or half-way between two."""
+    x, y = np.mean([(cos(k * pi / 2), sin(k * pi / 2)) for k in nodes], axis=0).tolist()
+    view, box = VIEW.format("network"), page.locator("#network").bounding_box()
+    left, top = page.evaluate(f"[{view}.frame.x_scale.compute({x}), {view}.frame.y_scale.compute({y})]")
+    page.mouse.click(box["x"] + left, box["y"] + top)
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def test_break_it_with_clicks_reload_reach_the_report_and_replay(browser, spawn):
+    experiment = lmsnet.Experiment(title=NAME, run={"rounds": 9000}, network={"nodes": 4}, method=[{"name": NAME}])
+    server = spawn("lmsnet", "run", save(experiment), "--web", "--out", "out")
+    try:
+        page = opened(browser, address := server.stdout.readline().strip())
+        assert (page.locator("h1").inner_text(), page.title()) == (NAME, f"{NAME} \u00b7 lmsnet")
+        page.get_by_text("theory").wait_for()
+        click(page, 1)
+        press(page, "Kill")
+        began = time.monotonic()
+        until(lambda: "1 killed" in words(page, "network"))
+        print(f"marked after {time.monotonic() - began:.2f} s")
+        press(page, "Restart")
+        page.get_by_text("4 of 4 running").wait_for()
+        page.get_by_role("cell", name="w3").wait_for()
+        click(page, 2, 3)
+        press(page, "Cut")
+        until(lambda: json.loads(cli("status", "out", "--json").stdout)["nodes"]["2"]["neighbours"] == [1])
+        press(page, "Heal")
+        until(lambda: json.loads(cli("status", "out", "--json").stdout)["nodes"]["2"]["neighbours"] == [1, 3])
+
+        page.reload()
+        page.wait_for_selector("body.ready")
+        assert sum(len(word.split(", ")) for word in words(page, "curves")) == 4
+        measured, theory = (np.array(y, float) for y in drawn(page, "curves", "y") if len(y) > 100)
+        assert measured[0] == pytest.approx(-1.4, abs=1.5) and np.nanmin(measured) < -35 and theory[-1] < -35
+        press(page, "Stop the run")
+        page.get_by_role("link", name="Open the report").click()
+        page.get_by_text("Faults", exact=True).click()
+        assert page.get_by_role("cell", name="2\u20133").count() == 2
+        assert (page.errors, {urlsplit(url).netloc for url in page.requests}) == ([], {urlsplit(address).netloc})
+    finally:
+        cli("stop", "out")
+    server.send_signal(signal.SIGINT)
+    assert (server.wait(30), "steady" in server.stdout.read()) == (0, True)
+    faults = [json.loads(line) for line in Path("out/faults.jsonl").read_text().splitlines()]
+    assert [(fault["kind"], fault["by"]) for fault in faults] == [
+        (k, "hand") for k in ("kill", "restart", "cut", "heal")
+    ]
+    assert summary("replay", "out")["largest_difference"] < 1e-9
+
+
+def test_a_permanent_network_is_only_shown(browser, spawn):
+    a, b = free_ports(2)
+    with lmsnet.Node(0, listen=a, target=NAME) as node, lmsnet.Node(1, {0: a}, listen=b, target=NAME) as other:
+        for n in range(100):
+            node.feed(np.sin(n / 5) + 0.01 * np.cos(n * n) + (n == 90))
+        server = spawn("lmsnet", "watch", "--peers", f"0=:{a}", "--web")
+        page = opened(browser, server.stdout.readline().strip())
+        page.locator("select").select_option("Node 0")
+        page.get_by_role("cell", name=f"{NAME}[n-1]").wait_for()
+        assert 9 in drawn(page, "readings", "x")[-1]  # the anomaly, so many steps ago
+        assert (page.get_by_role("button").count(), page.locator("img").count()) == (0, 0)
+        other.close()
+        until(lambda: "1 unreachable" in words(page, "network"))
+        server.kill()
+        page.get_by_text("The server has gone").wait_for()
+
+
+def test_strangers_get_nothing_and_a_killed_server_does_the_run_no_harm(spawn):
+    (port,) = free_ports(1)
+    server = spawn(
+        "lmsnet", "run", "weather", "--set", "rate_hz=500", "--web", "--port", port, "--out", "out", "--no-report"
+    )
+    token = urlsplit(server.stdout.readline().strip()).path
+
+    def status(path, **headers):
+        connection = HTTPConnection("127.0.0.1", port)
+        connection.request("GET", path, headers=headers)
+        return connection.getresponse().status
+
+    script = "static/js/bokeh.min.js"
+    assert [status(token), status(token + script), status(token, Host="localhost:8080")] == [200] * 3
+    upgrade = {"Upgrade": "websocket", "Connection": "Upgrade", "Origin": "http://127.0.0.1:1"}
+    strangers = [status("/"), status(f"/{script}"), status(f"/{'0' * 32}/"), status(f"{token}ws", **upgrade)]
+    strangers += [status(token, Host="example.org"), status(token, Origin="http://example.org")]
+    assert strangers == [403] * 6
+    assert [status(token + path) for path in ("manifest.json", "figures/../manifest.json")] == [404] * 2
+    assert f"port {port}" in cli("watch", "out", "--web", "--port", port, status=2).stderr
+    listening = subprocess.run(["ss", "-ltnH", f"sport = :{port}"], capture_output=True, text=True).stdout
+    assert [line.split()[3] for line in listening.splitlines()] == [f"127.0.0.1:{port}"]
+    server.kill()
+    until(Path("out/summary.json").exists, 60)
+    assert [method["status"] for method in json.loads(Path("out/summary.json").read_text())["methods"].values()] == [
+        "ok"
+    ] * 2
+
+
+def test_a_curve_that_is_sampled_from_a_long_log_agrees_with_the_whole():
+    result = lmsnet.run(
+        lmsnet.Experiment(run={"rounds": 30_000}, network={"nodes": 2}, method=[{"protocol": "alone", "mu": 1e-4}]),
+        report=False,
+    )
+    seen = CurveFollower(result["alone"].entry.job).look([0, 1])
+    points = 30_000 // seen["width"]
+    whole = result["alone"].curve("msd", 1)[: points * seen["width"]].reshape(points, -1).mean(axis=1)
+    sampled = np.array(seen["means"]["1"][:points])
+    assert np.isfinite(sampled).mean() > 0.95
+    assert sampled[np.isfinite(sampled)] == pytest.approx(whole[np.isfinite(sampled)], rel=0.05)
+
+
+@pytest.mark.parametrize("method", [{"protocol": "dlms"}, {"schedule": "async"}], ids=["dlms", "async"])
+def test_cut_and_heal_by_command_also_end_a_scripted_cut(method):
+    scripted = [{"kind": "cut", "links": [[2, 3]]}]
+    run = {"rounds": 10**5, "rate_hz": 100, "timeout_s": 0.5, "start_timeout_s": 1}
+    cli(
+        "run",
+        save(lmsnet.Experiment(run=run, network={"nodes": 4}, method=[method], fault=scripted)),
+        "--detach",
+        "--out",
+        "out",
+        "--no-report",
+    )
+
+    def settles_as(cut, neighbours):
+        def look():
+            seen = json.loads(cli("status", "out", "--json").stdout)
+            return (seen["cut"], [node["neighbours"] for node in seen["nodes"].values()]) == (cut, neighbours)
+
+        until(look)
+
+    try:
+        assert "no link between node 0 and node 2" in cli("cut", "out", 0, 2, status=2).stderr
+        assert "is not cut" in cli("heal", "out", 0, 1, status=2).stderr
+        cli("cut", "out", 1, 0)
+        cli("restart", "out", 0)
+        settles_as([[0, 1], [2, 3]], [[3], [2], [1], [0]])
+        cli("heal", "out", 0, 1), cli("heal", "out", 3, 2)
+        settles_as([], [[1, 3], [0, 2], [1, 3], [0, 2]])
+    finally:
+        cli("stop", "out")
+    assert summary("replay", "out")["largest_difference"] < 1e-9
