@@ -11,11 +11,19 @@ def main() -> None:
         page,
         reading,
         release,
+        simulating,
         sockets,
     )
 
     measures = (sockets.ring, sockets.scale, sockets.crowd, sockets.startup, sockets.memory, sockets.audio)
-    measures += (computing.filters, computing.monte_carlo, computing.growth, reading.reading, release.release)
+    measures += (
+        simulating.simulate,
+        simulating.several,
+        simulating.tiny,
+        computing.growth,
+        reading.reading,
+        release.release,
+    )
     measures += (neighbours.guard, neighbours.stragglers, idle.idle, page.page)
     by_name = {measure.__name__: measure for measure in measures}
     parser = argparse.ArgumentParser("scripts/bench", description="Run on an idle machine. All take about 20 minutes.")

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 BIN = Path(sys.executable).parent
 PEERS = Path(__file__).parent / "peers"
 PEERS_BIN = Path(__file__).parent.parent / ".bench-env" / "bin"
+YARDSTICKS = Path(__file__).parents[2] / "shared" / "bench"  # beside the checkout, as the real recordings are
 RING = ("ring", "--method", "atc", "--set", "taps=10")
 REPEATS = 7
 

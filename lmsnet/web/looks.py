@@ -41,7 +41,9 @@ def new_text(name: str) -> Div:
 
 
 def new_chart(name: str, **options: Any) -> Any:
-    chart: Any = figure(name=name, sizing_mode="stretch_both", tools="", toolbar_location=None, **options)
+    chart: Any = figure(
+        name=name, sizing_mode="stretch_both", tools="", toolbar_location=None, min_border_top=10, **options
+    )
     chart.outline_line_color, chart.grid.grid_line_color, chart.axis.minor_tick_line_color = None, "#e9edf1", None
     chart.axis.axis_line_color = chart.axis.major_tick_line_color = FAINT
     chart.axis.axis_label_text_font = chart.axis.major_label_text_font = FONT

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,7 @@ class RunFeed(Feed):
             self._when_over()
         first_end = SHOWN_AT_FIRST_S * (plan.rate_hz or 1000)
         end = min(first_end * 2 ** int(reached / first_end).bit_length(), rounds)
-        by_node, curve = _curves(entry, overview.curves, end)
+        by_node, curve = _curves(entry, overview.curves, end, reached)
         troubles = [
             describe_holdup(overview.waits),
             (overview.problem or {}).get("text"),
@@ -90,9 +91,9 @@ class RunFeed(Feed):
         self._entry, self._places = entry, member_places(entry, 0)
         done = (each for each in self._launch.started() if each is not entry and each.name not in self._earlier)
         curves = {
-            each.name: _curves(each, [CurveFollower(each.job).look(each.plan.layout.nodes)], each.plan.run.rounds or 1)[
-                1
-            ]
+            each.name: _curves(
+                each, [CurveFollower(each.job).look(each.plan.layout.nodes)], each.plan.run.rounds or 1, inf
+            )[1]
             for each in done
         }
         self._earlier = self._earlier | curves
@@ -144,8 +145,10 @@ def _facts(member: dict[str, Any]) -> dict[str, str]:
     return facts | {"host": member["host"], "hears": hears, "bars": names(member["barred"])}
 
 
-def _curves(entry: Entry, by_site: list[dict[str, Any]], span: float) -> tuple[dict[NodeId, Curve], Curve]:
-    """Of each node, and their mean. The sites may be at different widths."""
+def _curves(
+    entry: Entry, by_site: list[dict[str, Any]], span: float, reached: float
+) -> tuple[dict[NodeId, Curve], Curve]:
+    """Of each node, and their mean. The sites may be at different widths. A point that has only begun is left out."""
     least_width = 2 ** int(span / SHOWN_POINTS[entry.plan.has_truth]).bit_length()
     width, by_node = max([least_width, *(site["width"] for site in by_site)]), {}
     for site in by_site:
@@ -158,7 +161,7 @@ def _curves(entry: Entry, by_site: list[dict[str, Any]], span: float) -> tuple[d
     scored = [by_node[k] for k in entry.plan.run.score_nodes or entry.plan.layout.nodes if k in by_node]
 
     def curve(sums: Any, counts: Any) -> Curve:
-        return Curve(rounds, _in_db(sums / np.where(counts > 0, counts, np.nan)))
+        return Curve(rounds, _in_db(sums / np.where((counts > 0) & (rounds < reached), counts, np.nan)))
 
     return {k: curve(*totals) for k, totals in by_node.items()}, curve(*sum(scored, np.zeros((2, POINTS))))
 

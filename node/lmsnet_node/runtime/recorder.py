@@ -22,7 +22,7 @@ from lmsnet_node.runtime.tally import BYTES, MISSED, MSE, ROUND, STRETCHES, TIME
 from lmsnet_node.settings import Plan
 
 FLUSH_S, IDLE_FLUSH_S, IDLE_AFTER_S = 0.25, 5.0, 5.0
-RAREST_SAVE_S = 120.0
+RAREST_SAVE_S = 240.0
 MOST_UNWRITTEN = 256  # rows
 
 
