@@ -20,6 +20,8 @@ def main() -> None:
         simulating.simulate,
         simulating.several,
         simulating.tiny,
+        filters.libraries,
+        filters.filters,
         computing.growth,
         reading.reading,
         release.release,

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
         LMS,
         NLMS,
         RLS,
-        Adaptive,
         Filter,
         Huber,
         MMax,
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
     from lmsnet_node.protocols.node_view import NodeView
     from lmsnet_node.rules.users import Rule, Voice
     from lmsnet_node.sources.forecasts import Step
+    from lmsnet_node.standalone import Adaptive
 
 __all__ = [
     "CG",
@@ -69,6 +69,7 @@ __all__ = [
 _HOMES = (
     "lmsnet_node.errors",
     "lmsnet_node.filters",
+    "lmsnet_node.standalone",
     "lmsnet_node.protocols.base",
     "lmsnet_node.rules.users",
     "lmsnet.api",

@@ -9,7 +9,6 @@ from shutil import rmtree
 from typing import Any
 
 from lmsnet.experiment.definition import Experiment
-from lmsnet.experiment.graphs import with_graph
 from lmsnet.experiment.sweep import Sweep
 from lmsnet.store.folder import RunFolder
 from lmsnet.workflows import tasks
@@ -100,7 +99,11 @@ def load(folder: str | PathLike[str]) -> Result:
 
 def _complete(source: Source, graph: Any, data: Any) -> Experiment:
     experiment = source if isinstance(source, Experiment) else Experiment.load(source) if source else Experiment()
-    return experiment if graph is None else with_graph(experiment, graph, data is not None or "data" in experiment.raw)
+    if graph is None:
+        return experiment
+    from lmsnet.experiment.graphs import with_graph  # networkx is slow to load
+
+    return with_graph(experiment, graph, data is not None or "data" in experiment.raw)
 
 
 def _kept_if_asked(out: Folder, work: Callable[[Path], Result]) -> Result:

@@ -3,7 +3,9 @@
 Each library goes through its own fastest call, and must find the system. Prints JSON.
 """
 
+import ctypes
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -13,7 +15,7 @@ import numpy as np
 
 FORGETTING, DELTA = 0.999, 0.01
 CASES = [(name, taps) for name in ("LMS", "NLMS", "RLS") for taps in (16, 256)]
-Run = Callable[[], Any]  # returns the final weights
+Run = Callable[[], Any]  # returns the final weights, or else the errors
 
 
 def step(name: str, taps: int) -> float:
@@ -69,17 +71,49 @@ def adafilt(name: str, taps: int, x: Any, d: Any) -> Run:
     return lambda: (made(x, d), made.w)[1]
 
 
-def rate(library: Callable[..., Run], name: str, taps: int) -> float:
+def franc(name: str, taps: int, x: Any, d: Any) -> Run | None:
+    from franc.filtering import LMSFilter
+
+    made = LMSFilter(1, taps, 0, name == "NLMS", step(name, taps) / 2)
+    return None if name == "RLS" else lambda: d - made.apply(x, d)
+
+
+def polars_ols(name: str, taps: int, x: Any, d: Any) -> Run | None:
+    import polars as pl
+    import polars_ols  # noqa: F401  (which adds least_squares to columns)
+
+    lags = [pl.col("x").shift(lag, fill_value=0.0).alias(str(lag)) for lag in range(taps)]
+    options = {"half_life": np.log(0.5) / np.log(FORGETTING), "initial_state_covariance": 1 / DELTA}
+    errors = pl.col("d").least_squares.rls(*lags, mode="residuals", **options)
+    return (lambda: pl.DataFrame({"x": x, "d": d}).select(errors).to_numpy()) if name == "RLS" else None
+
+
+def liquid(name: str, taps: int, x: Any, d: Any) -> Run | None:
+    """In single precision, through a loop in C. Its RLS takes seconds for each sample of 256 taps."""
+    if name == "LMS" or (name == "RLS" and taps > 16):
+        return None
+    loop = getattr(ctypes.CDLL(os.environ["LIQUID_LOOPS"]), f"liquid_{name.lower()}")
+    arrays = np.append(x[::-1], np.zeros(taps)), d, np.zeros(len(d))
+    return lambda: (
+        loop(taps, len(d), *(each.ctypes for each in arrays), ctypes.c_double(step(name, taps))),
+        arrays[2],
+    )[1]
+
+
+def rate(library: Callable[..., Run | None], name: str, taps: int) -> float:
     draw = np.random.default_rng(0).standard_normal
     length = 8000 if name != "RLS" else 4000 if taps < 100 else 1000
+    length *= 1 if library not in (lmsnet, franc, liquid) else 50 if name != "RLS" else 2
     truth, x = draw(taps) / taps**0.5, draw(length)
     d = np.convolve(x, truth)[:length] + 0.01 * draw(length)
     times = []
     for _ in range(3):
-        run, began = library(name, taps, x, d), time.process_time()
-        weights = run()
+        if not (run := library(name, taps, x, d)):
+            return 0.0
+        began, found = time.process_time(), np.ravel(run())
         times.append(time.process_time() - began)
-        assert np.sum(abs(np.ravel(weights) - truth) ** 2) < 0.01, f"{library.__name__} {name} {taps} did not learn"
+        miss = np.sum(abs(found - truth) ** 2) if len(found) == taps else np.mean(found[-400:-300] ** 2)
+        assert miss < 0.01, f"{library.__name__} {name} {taps} did not learn"
     return length / min(times)
 
 

@@ -4,7 +4,6 @@ It forks the members after the imports and before any ZeroMQ context exists, whi
 faster than fresh interpreters and lets them share memory. The run's key never leaves this memory.
 """
 
-import ctypes
 import gc
 import json
 import os
@@ -21,20 +20,12 @@ from lmsnet_deploy.folder import Job
 from lmsnet_deploy.keeper import LOCK, Keeper
 from lmsnet_deploy.locks import hold
 from lmsnet_deploy.member import run_member
+from lmsnet_deploy.orphans import die_with
 from lmsnet_node.graph import NodeId
 from lmsnet_node.runtime.addresses import LOOPBACK, Address, Wiring
 from lmsnet_node.runtime.descriptors import allow_descriptors
 from lmsnet_node.runtime.keys import Key
 from lmsnet_node.settings import Plan
-
-PR_SET_PDEATHSIG = 1
-
-
-def die_with(parent: int) -> None:
-    """By SIGKILL, which also ends a stopped process."""
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:
-        os._exit(1)
 
 
 class Forks:

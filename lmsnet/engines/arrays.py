@@ -1,14 +1,17 @@
 """The array engine: all nodes take each round together, with no clock. It serves while no member comes or goes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from math import prod
 
 import numpy as np
 
 from lmsnet.engines import groups
-from lmsnet.engines.lanes import RecordedLanes, SyntheticLanes
+from lmsnet.engines.lanes import RecordedLanes
 from lmsnet.engines.meter import Meter
 from lmsnet.engines.seat import Seat, exchange_by_mail
+from lmsnet.engines.supply import Supply
+from lmsnet_node import compiled
 from lmsnet_node.assembly import Assembly
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.protocols.base import Reach
@@ -16,15 +19,26 @@ from lmsnet_node.protocols.parcels import Token
 from lmsnet_node.sources.recorded import Recorded
 from lmsnet_node.sources.samples import Source
 
+SAVED_PER_NUMBER_S = 3e-9  # by compiling, of those that a filter keeps
+
 
 class ArrayEngine:
-    def __init__(self, assembly: Assembly, recording: Sequence[Recorded] = (), grouped: bool | None = None) -> None:
+    def __init__(
+        self,
+        assembly: Assembly,
+        recording: Sequence[Recorded] = (),
+        grouped: bool | None = None,
+        supply: Supply | None = None,
+    ) -> None:
         """By default nodes form groups where that is quicker."""
         self._assembly, self._recording, plan = assembly, recording, assembly.plan
+        self._supply, self._chunk_rounds = supply or Supply(), plan.run.rounds or 1
         alike = groups.alike(assembly) if groups.can_be_grouped(assembly) else []
         self.is_grouped = bool(alike) and (groups.is_worth_grouping(assembly, alike) if grouped is None else grouped)
         parts = alike if self.is_grouped else [[member] for member in plan.members]
         self.seats = [Seat(nodes, assembly.participant(nodes), self._source(nodes)) for nodes in parts]
+        for seat in self.seats:
+            self._speed_up(seat)
         if self.is_grouped:
             self._exchange = groups.Board(self.seats, prod(assembly.trials)).exchange
         else:
@@ -32,25 +46,46 @@ class ArrayEngine:
             for seat in self.seats:
                 seat.senders = {k: by_id[k] for k in seat.participant.peers}
 
+    def _speed_up(self, seat: Seat) -> None:
+        """Many lanes of a vector are quick in numpy. Those of a matrix are not."""
+        plan, participant, learner = self._assembly.plan, seat.participant, seat.participant.learner
+        if learner.filter.shares_moments and plan.has_truth and learner.state.ndim > 1:
+            participant.takes_weights = True  # the next step needs them too, and solving is most of its work
+        elif learner.filter.kept and learner.state.ndim > 1:
+            rows = len(plan.layout.nodes) * plan.run.trials * (plan.run.rounds or 0) * plan.run.samples_per_round
+            numbers = sum(getattr(learner.filter, name)[0].size for name in learner.filter.kept)
+            if compiled.repays(learner.filter, rows * (numbers - 2 * plan.model.taps) * SAVED_PER_NUMBER_S):
+                learner.adapt_many = partial(compiled.adapt_many, learner.filter)
+
     def _source(self, nodes: Sequence[NodeId]) -> Source:
         if self._recording and COORDINATOR not in nodes:
             return self._recording[nodes[0]] if len(nodes) == 1 else RecordedLanes([self._recording[k] for k in nodes])
-        if len(nodes) == 1:
-            return self._assembly.source(nodes[0])
-        return SyntheticLanes([self._assembly.synthetic(node) for node in nodes])
+        if COORDINATOR in nodes:
+            return self._assembly.source(COORDINATOR)
+        source = self._supply.source(self._assembly, nodes)
+        self._chunk_rounds = source.rounds
+        return source
 
     def run(self, meter: Meter) -> None:
-        """Raises Diverged as soon as any node does."""
-        plan, seats, play = self._assembly.plan, self.seats, self.play
-        gauges = [meter.gauge(seat.nodes, seat.participant.learner.filter) for seat in seats]
         with np.errstate(all="ignore"):
-            for round_ in range(plan.run.training_rounds or 0):
-                play(round_)
-                for seat, gauge in zip(seats, gauges, strict=True):
-                    gauge.add(seat.participant.end())
-            for round_ in range(plan.run.training_rounds or 0, plan.run.rounds or 0):
-                for seat, gauge in zip(seats, gauges, strict=True):
-                    gauge.add(seat.participant.recall(round_, seat.source.take(round_)))
+            for _ in self.steps(meter):
+                pass
+
+    def steps(self, meter: Meter) -> Iterator[None]:
+        """Pauses after each chunk of samples. Raises Diverged as soon as any node does."""
+        plan, play = self._assembly.plan, self.play
+        gauges = [(seat, meter.gauge(seat.nodes, seat.participant.learner.filter).add) for seat in self.seats]
+        rounds, training_rounds = plan.run.rounds or 0, plan.run.training_rounds or 0
+        for start in range(0, rounds, self._chunk_rounds):
+            for round_ in range(start, min(start + self._chunk_rounds, rounds)):
+                if round_ < training_rounds:
+                    play(round_)
+                    for seat, add in gauges:
+                        add(seat.participant.end())
+                else:
+                    for seat, add in gauges:
+                        add(seat.participant.recall(round_, seat.source.take(round_)))
+            yield
 
     def play(self, round_: int) -> None:
         (self._lap if self._assembly.plan.reach is Reach.RING else self._round)(round_)

@@ -1,6 +1,6 @@
 """One batch of trials, carried through an engine as a leading array axis."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,24 +11,47 @@ from lmsnet.engines.arrays import ArrayEngine
 from lmsnet.engines.events import Process, VirtualNetwork
 from lmsnet.engines.meter import Meter
 from lmsnet.engines.rehearsal import Verdict, rehearse
+from lmsnet.engines.supply import Supply
 from lmsnet.results.error_sums import ErrorSums
 from lmsnet.results.method_run import KEPT_TRIALS, MethodRun, NodeResult
 from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.errors import Diverged
-from lmsnet_node.faults.kinds import Delay, Slow
+from lmsnet_node.faults.kinds import Delay, SensorFault, Slow
 from lmsnet_node.graph import NodeId
 from lmsnet_node.member.events import Poll, Waited
 from lmsnet_node.member.member import Member
 from lmsnet_node.protocols.learner import Learner
 from lmsnet_node.settings import Plan
+from lmsnet_node.settings.table import each_of
 from lmsnet_node.sources.recorded import Recorded
 from lmsnet_node.streams import BLOCK
 
-CROWD, CROWDED_BLOCK = 64, 16  # nodes beyond which several trials draw this few rounds ahead, to save memory
+CROWD, SHORTEST_BLOCK, DRAWN_AHEAD = 64, 16, 10_000_000  # nodes, rounds and numbers
 
 
 def block_length(plan: Plan, trials: int) -> int:
-    return CROWDED_BLOCK if trials > 1 and len(plan.members) > CROWD else BLOCK
+    """Several trials of a crowd draw fewer rounds ahead, to save memory."""
+    if trials == 1 or len(plan.members) <= CROWD:
+        return BLOCK
+    affordable = DRAWN_AHEAD // (len(plan.layout.nodes) * trials * (plan.model.taps + 2) * plan.most_samples)
+    return min(max(2 ** affordable.bit_length() // 2, SHORTEST_BLOCK), BLOCK // 2)
+
+
+def run_together(batches: Sequence["Batch"], cores: int, progress: Callable[[float], None]) -> list[MethodRun]:
+    """Batches that take the same samples. They take turns, a chunk of those at a time."""
+    runs: dict[int, MethodRun] = {}
+    with Supply(cores) as supply, np.errstate(all="ignore"):
+        under_way = {
+            at: batch.steps(supply, lambda share: progress(share / len(batches))) for at, batch in enumerate(batches)
+        }
+        while under_way:
+            for at, steps in list(under_way.items()):
+                try:
+                    next(steps)
+                except StopIteration as end:
+                    runs[at] = end.value
+                    del under_way[at]
+    return [runs[at] for at in range(len(batches))]
 
 
 @dataclass(frozen=True)
@@ -39,7 +62,23 @@ class Batch:
     code: Path | None = None
     recording: Sequence[Recorded] = ()
 
+    @property
+    def samples(self) -> str | None:
+        """The same for all batches that take the same synthetic samples, round by round."""
+        plan, run = self.plan, self.plan.run
+        if not plan.signal or plan.depends_on_timing:
+            return None
+        drawn = plan.signal, run.seed, run.rounds, run.samples_per_round, run.score_against, plan.layout.nodes
+        faults = plan.faults_of(SensorFault)
+        is_gated = plan.method.guard and (faults or any(each_of(plan.signal.impulse_rate)))
+        return repr(
+            (self.index, self.trials, block_length(plan, self.trials), drawn, faults, bool(is_gated), self.code)
+        )
+
     def run(self, progress: Callable[[float], None] = lambda share: None) -> MethodRun:
+        return run_together([self], 1, progress)[0]
+
+    def steps(self, supply: Supply, progress: Callable[[float], None]) -> Generator[None, None, MethodRun]:
         """In arrays, unless timing matters. It does once a member diverges or crashes, so then it starts anew."""
         verdict = rehearse(self._assembly(self.plan)) if self.plan.method.users_classes else Verdict()
         if verdict.fails_anyway and (single := replace(self, trials=1).run(progress)).status == "crashed":
@@ -47,24 +86,30 @@ class Batch:
         if verdict.mistake:
             crashed = {k: NodeResult("crashed", reason=verdict.mistake) for k in self.plan.layout.nodes}
             return MethodRun(ErrorSums.of(self.plan), crashed, trials=self.trials)
-        run = self._by_either(progress, None if verdict.may_group else False)
+        run, meter = None, Meter(self.plan, self.trials, progress)
+        try:
+            if not self.plan.depends_on_timing:
+                engine = self.engine(None if verdict.may_group else False, supply)
+                yield  # so that all have asked for their sources before any reads one
+                yield from engine.steps(meter)
+                run = self._of_engine(engine, meter)
+        except Exception as error:
+            if not (isinstance(error, Diverged) or self.plan.users_classes):
+                raise
+            progress(-meter.reported)
+            meter = Meter(self.plan, self.trials, progress)
+        run = run or self.by_events(meter)
         run.remark = verdict.remark
         return run
 
-    def _by_either(self, progress: Callable[[float], None], grouped: bool | None) -> MethodRun:
-        if not self.plan.depends_on_timing:
-            meter = Meter(self.plan, self.trials, progress)
-            try:
-                return self.in_arrays(meter, grouped)
-            except Exception as error:
-                if not (isinstance(error, Diverged) or self.plan.users_classes):
-                    raise
-            progress(-meter.reported)
-        return self.by_events(Meter(self.plan, self.trials, progress))
+    def engine(self, grouped: bool | None, supply: Supply | None = None) -> ArrayEngine:
+        return ArrayEngine(self._assembly(self.plan), self.recording, grouped, supply)
 
     def in_arrays(self, meter: Meter, grouped: bool | None = None) -> MethodRun:
-        engine = ArrayEngine(self._assembly(self.plan), self.recording, grouped)
-        engine.run(meter)
+        (engine := self.engine(grouped)).run(meter)
+        return self._of_engine(engine, meter)
+
+    def _of_engine(self, engine: ArrayEngine, meter: Meter) -> MethodRun:
         results: dict[NodeId, NodeResult] = {}
         for seat in engine.seats:
             finished = NodeResult("finished", 1, self.plan.run.rounds or 0)

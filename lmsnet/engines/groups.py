@@ -17,7 +17,7 @@ from lmsnet_node.protocols.parcels import Arrivals
 from lmsnet_node.settings.table import is_users
 
 GROUP_NUMBERS = 2**17  # in all of a group's messages, so that they stay in the processor's cache
-NODE_NUMBERS = 2048  # a node with more has little to gain from company
+NODE_NUMBERS = 8192  # a node with more has little to gain from company
 SMALLEST_MEAN = 4  # nodes per group; below it, single nodes are as quick
 
 
@@ -48,7 +48,7 @@ def alike(assembly: Assembly) -> list[list[NodeId]]:
     per_node = prod(assembly.trials) * plan.model.taps ** (2 if plan.method.filter_class.keeps_a_matrix else 1)
     groups = []
     for (degree, *_), nodes in by_kind.items():
-        pieces = -(-len(nodes) // max(GROUP_NUMBERS // (per_node * (degree + 1)), 2 * SMALLEST_MEAN))
+        pieces = -(-len(nodes) // max(GROUP_NUMBERS // (per_node * max(degree + 1, 3)), 2 * SMALLEST_MEAN))
         groups += [piece.tolist() for piece in np.array_split(nodes, pieces)]
     return groups
 

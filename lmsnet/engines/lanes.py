@@ -1,56 +1,82 @@
 """The samples of a group of nodes, side by side. Each node's are those that it would have alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 
-from lmsnet_node.arrays import Array
+from lmsnet_node.arrays import Array, Shape
 from lmsnet_node.sources.recorded import Recorded
 from lmsnet_node.sources.samples import Samples
-from lmsnet_node.sources.synthetic import Synthetic, cut_into_rounds
+from lmsnet_node.sources.synthetic import Judged, cut_into_rounds
 
 CHUNK_ROUNDS = 256
 
 
 class SyntheticLanes:
-    def __init__(self, sources: Sequence[Synthetic]) -> None:
-        self._sources, self._rounds, self._trials = sources, sources[0].rounds, prod(sources[0].scene.seeds.shape)
+    def __init__(self, makers: Sequence[Callable[[int], Judged]], rounds: int, trials: Shape) -> None:
+        """Each node's maker gives a chunk of so many rounds."""
+        self._makers, self.rounds, self._trials = makers, rounds, prod(trials)
         self._index = -1
         self._chunk: list[Samples] = []
 
     def take(self, round_: int) -> Samples:
-        index, offset = divmod(round_, self._rounds)
+        index, offset = divmod(round_, self.rounds)
         if index != self._index:
             self._chunk = []  # first, to free its memory
-            self._index, self._chunk = index, self._make(index)
+            judged = self._makers[0](index) if len(self._makers) == 1 else self._side_by_side(index)
+            self._index, self._chunk = index, cut_into_rounds(self.rounds, *judged)
         return self._chunk[offset]
 
-    def _make(self, index: int) -> list[Samples]:
-        u, d, noise, truth = zip(*(source.sensed(index) for source in self._sources), strict=True)
-        refused = [source.refused(index, own) for source, own in zip(self._sources, d, strict=True)]
-        has_refusals = any(mask is not None for mask in refused)
-        masks = [np.zeros(d[0].shape, bool) if mask is None else mask for mask in refused] if has_refusals else None
-        noises = None if noise[0] is None else np.column_stack(noise)
-        chunk = self._vectors(u), np.column_stack(d), noises, None if truth[0] is None else self._truths(truth)
-        return cut_into_rounds(self._rounds, chunk, None if masks is None else np.column_stack(masks))
+    def _side_by_side(self, index: int) -> Judged:
+        """Each node's inputs are put in place while they are still in the processor's cache."""
+        inputs, others = None, []
+        for at, make in enumerate(self._makers):
+            (u, *rest), refused = make(index)
+            inputs = self._with_vectors(inputs, at, u)
+            others.append((*rest, refused))
+        d, noise, truth, masks = zip(*others, strict=True)
+        assert inputs is not None
+        has_refusals = any(mask is not None for mask in masks)
+        filled = [np.zeros(d[0].shape, bool) if mask is None else mask for mask in masks] if has_refusals else None
+        noises, truths = None if noise[0] is None else _joined(noise), None if truth[0] is None else self._truths(truth)
+        return (self._as_lanes(inputs), _joined(d), noises, truths), _joined(filled) if filled else None
 
     def _truths(self, truths: Sequence[Array]) -> Array:
         if truths[0].ndim > 1:
-            return self._vectors(truths)
+            whole = None
+            for at, truth in enumerate(truths):
+                whole = self._with_vectors(whole, at, truth)
+            return self._as_lanes(whole)
         table = np.array(truths)
         if (table == table[0]).all():
             return table[0]
         lanes = np.asfortranarray(table.repeat(self._trials, axis=0))
-        return np.broadcast_to(lanes, (self._sources[0].scene.length, *lanes.shape))
+        return np.broadcast_to(lanes, (self._length, *lanes.shape))
 
-    def _vectors(self, parts: Sequence[Array]) -> Array:
-        """From each node's (samples, ..., taps) to (samples, lanes, taps), with the lanes fastest in memory."""
-        count, taps = len(parts[0]), parts[0].shape[-1]
-        whole = np.empty((count, taps, len(parts), self._trials), np.result_type(*{part.dtype for part in parts}))
-        for node, part in enumerate(parts):
-            whole[:, :, node] = part[..., None] if part.ndim == 2 else part.mT
-        return whole.reshape(count, taps, -1).mT
+    def _with_vectors(self, whole: Array | None, at: int, part: Array) -> Array:
+        """Puts a node's (samples, ..., taps) into (samples, taps, nodes, trials). One trial is turned round later."""
+        if whole is None:
+            self._length, nodes, taps = len(part), len(self._makers), part.shape[-1]
+            shape = (len(part), taps, nodes, self._trials) if self._trials > 1 else (nodes, len(part), taps)
+            whole = np.empty(shape, part.dtype)
+        whole = whole if np.can_cast(part.dtype, whole.dtype) else whole.astype(part.dtype)
+        whole[np.s_[:, :, at] if self._trials > 1 else at] = (
+            part.mT if part.ndim == 3 else part[..., None] if self._trials > 1 else part
+        )
+        return whole
+
+    def _as_lanes(self, whole: Any) -> Array:
+        """(samples, lanes, taps), with the lanes fastest in memory."""
+        if self._trials == 1:
+            return np.ascontiguousarray(whole.reshape(len(whole), -1).T).reshape(*whole.shape[1:], -1).mT
+        return whole.reshape(*whole.shape[:2], -1).mT
+
+
+def _joined(parts: Sequence[Array]) -> Array:
+    """(samples, lanes)."""
+    return np.concatenate(parts, axis=1) if parts[0].ndim > 1 else np.array(parts).T.copy()
 
 
 class RecordedLanes:

@@ -1,13 +1,15 @@
 """Spreads batches of trials over cores or a Dask cluster. The seed alone fixes the result."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
-from lmsnet.engines.batch import Batch, block_length
+from lmsnet.engines.batch import Batch, block_length, run_together
+from lmsnet.engines.workers import available_cores, results_of
+from lmsnet.results.error_sums import MOST_CELLS
 from lmsnet.results.method_run import MethodRun
 from lmsnet_node import limits, plugins
-from lmsnet_node.errors import BadInput, require
+from lmsnet_node.errors import require
 from lmsnet_node.faults.kinds import Loss
 from lmsnet_node.settings import Plan
 from lmsnet_node.settings.table import is_users
@@ -17,6 +19,7 @@ from lmsnet_node.streams import BLOCK
 
 LARGEST_BATCH = 1000
 NUMBERS_PER_BATCH = 35_000_000  # 280 MB
+LARGE_NODE, MOST_PARTS = 8192, 32  # numbers in a node's round, beside which the interpreter's time is small
 WORTH_A_PROCESS = 40_000  # node-rounds
 
 SimulationInput = tuple[Plan, Path | None, list[Recorded]]  # with its code folder and its recording
@@ -30,13 +33,20 @@ def batch_sizes(plan: Plan) -> list[int]:
     block = block_length(plan, trials)
     drawn_ahead = 1500 if block == BLOCK else block * (taps + 6) * plan.most_samples
     drawn_ahead += 3 * SAMPLES_PER_CALL * (2 * taps + 1) * plan.has_users_signal
-    per_node = drawn_ahead + 12 * taps * plan.most_samples + 16 * taps**2 * method.filter_class.keeps_a_matrix
-    per_link = (8 + 2 * method.protocol_class.kept_vectors) * taps + (
-        block // 2 if any(fault.is_a(Loss) for fault in plan.faults) else 0
-    )
-    fitting = NUMBERS_PER_BATCH // (len(plan.members) * per_node + per_link * len(plan.layout.edges))
+    losses = len(plan.layout.edges) * (block // 2) * any(fault.is_a(Loss) for fault in plan.faults)
+    fitting = NUMBERS_PER_BATCH // (len(plan.members) * drawn_ahead + losses + _held_numbers(plan))
     batches = -(-trials // (plan.run.trials_per_batch or min(max(fitting, 1), LARGEST_BATCH)))
+    if not plan.run.trials_per_batch:
+        parts = min(trials * taps * plan.most_samples // LARGE_NODE, trials, MOST_PARTS)
+        batches = max(batches, 2 ** parts.bit_length() // 2)
     return [trials // batches + (index < trials % batches) for index in range(batches)]
+
+
+def _held_numbers(plan: Plan) -> int:
+    """By one trial, beside its samples."""
+    taps, method = plan.model.taps, plan.method
+    per_node = 12 * taps * plan.most_samples + 16 * taps**2 * method.filter_class.keeps_a_matrix
+    return len(plan.members) * per_node + len(plan.layout.edges) * (8 + 2 * method.protocol_class.kept_vectors) * taps
 
 
 def require_bounded_time(plan: Plan) -> None:
@@ -59,65 +69,51 @@ def simulate_all(
     scheduler: str | None = None,
 ) -> Iterator[MethodRun]:
     """One result per task, in order. `progress` gets each further share of the whole."""
-    groups = [
+    by_task = [
         [Batch(plan, index, size, code, recording) for index, size in enumerate(batch_sizes(plan))]
         for plan, code, recording in tasks
     ]
-    batches = [batch for group in groups for batch in group]
-    with _results(batches, lambda share: progress(share / len(batches)), workers, scheduler) as results:
-        for group in groups:
-            total = next(results)
-            for _ in group[1:]:
-                total.merge(next(results))
-            yield total
+    batches = [batch for of_task in by_task for batch in of_task]
+    cores = _cores(batches, workers, scheduler)
+    companies = _companies(batches, len(batches) if scheduler else cores)
+    processes = min(cores, len(companies))
+    jobs = [partial(run_together, company, cores // processes) for company in companies]
+    task_of = {id(batch): at for at, of_task in enumerate(by_task) for batch in of_task}
+    totals, left, told = dict[int, MethodRun](), list(map(len, by_task)), 0
+    with results_of(jobs, lambda share: progress(share / len(jobs)), processes, scheduler) as results:
+        for company, runs in zip(companies, results, strict=True):
+            for batch, run in zip(company, runs, strict=True):
+                if totals.setdefault(at := task_of[id(batch)], run) is not run:
+                    totals[at].merge(run)
+                left[at] -= 1
+            while told < len(left) and not left[told]:
+                yield totals.pop(told)
+                told += 1
 
 
-@contextmanager
-def _results(
-    batches: list[Batch], progress: Callable[[float], None], workers: int | None, scheduler: str | None
-) -> Iterator[Iterator[MethodRun]]:
+def _cores(batches: list[Batch], workers: int | None, scheduler: str | None) -> int:
     work = sum(len(b.plan.members) * (b.plan.run.rounds or 0) * (1 + b.trials / 100) for b in batches)
     names = {name for batch in batches for name in batch.plan.users_classes}
     if scheduler:
         plugins.require_portable(names)
     elif any(name in plugins.PASSED and not plugins.PASSED[name].source for name in names):
-        workers = 1
-    if not scheduler and (workers == 1 or len(batches) == 1 or (work < WORTH_A_PROCESS and not workers)):
-        yield (batch.run(progress) for batch in batches)
-        return
-    import joblib
-
-    def reported(results: Iterator[MethodRun]) -> Iterator[MethodRun]:
-        for result in results:
-            progress(1.0)
-            yield result
-
-    with _cluster(scheduler), joblib.parallel_config("dask" if scheduler else "loky"):
-        jobs = -1 if scheduler else min(workers or joblib.cpu_count(), len(batches))
-        parallel = joblib.Parallel(jobs, return_as="generator", batch_size=1, max_nbytes=None)
-        results = reported(parallel(joblib.delayed(Batch.run)(batch) for batch in batches))
-        yield results
-        next(results, None)  # lets joblib see its end
+        return 1
+    return workers or (1 if work < WORTH_A_PROCESS else available_cores())
 
 
-@contextmanager
-def _cluster(scheduler: str | None) -> Iterator[None]:
-    if scheduler is None:
-        yield
-        return
-    try:
-        from distributed import Client
-    except ImportError:
-        raise BadInput("--scheduler needs Dask; install it with: pip install distributed") from None
-    try:
-        client = Client(scheduler, timeout=10)
-    except (OSError, ValueError) as error:
-        raise BadInput(f"no Dask scheduler answers at {scheduler} ({error}); check the address") from None
-    with client:
-        try:
-            client.wait_for_workers(1, timeout=10)
-        except TimeoutError:
-            raise BadInput(
-                f"the Dask scheduler at {scheduler} has no worker; start one with: dask worker ADDRESS"
-            ) from None
-        yield
+def _companies(batches: list[Batch], cores: int) -> list[list[Batch]]:
+    """Batches that take the same samples run side by side, as far as memory allows and all cores have work.
+
+    Each task's batches stay in their order, so that they are summed alike on any machine.
+    """
+    alike: dict[object, list[Batch]] = {}
+    for batch in batches:
+        alike.setdefault(batch.samples or id(batch), []).append(batch)
+    companies = []
+    for same in alike.values():
+        plan, pieces = same[0].plan, -(-cores // len(alike))
+        each = max(batch.trials * _held_numbers(batch.plan) for batch in same)
+        each += 6 * min(len(plan.members) * (plan.run.rounds or 0), MOST_CELLS)
+        size = min(-(-len(same) // pieces), max(NUMBERS_PER_BATCH // each, 1))
+        companies += [same[start : start + size] for start in range(0, len(same), size)]
+    return sorted(companies, key=lambda company: company[0].index)

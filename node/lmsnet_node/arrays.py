@@ -25,7 +25,7 @@ def dot(a: Array, b: Array) -> Any:
 
 def inner(a: Array, b: Array) -> Any:
     """Re(a^H b)."""
-    return dot(a.conj(), b).real
+    return (a.conj().dot(b) if a.ndim == 1 == b.ndim else dot(a.conj(), b)).real
 
 
 def size(x: Array) -> Array:
@@ -75,15 +75,6 @@ def weighted_sum(weights: Array, vectors: Sequence[Array]) -> Array:
     for weight, vector in zip(others, vectors[1:], strict=True):
         total += weight * vector
     return total
-
-
-def matvec(matrix: Array, x: Array) -> Array:
-    return matrix.dot(x) if matrix.ndim == 2 and x.ndim == 1 else (matrix @ x[..., None])[..., 0]
-
-
-def outer(x: Array) -> Array:
-    """x x^H."""
-    return x[..., :, None] * x.conj()[..., None, :]
 
 
 def all_finite(x: Array) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 from zlib import crc32
 
@@ -12,6 +12,11 @@ from lmsnet_node.arrays import Array, Shape
 
 BLOCK = 256
 ROUND_STRIDE = 0x9E3779B97F4A7C15F39CC0605CEDC835  # the golden share of 2^128, which spreads jumps most evenly
+
+
+@lru_cache(4096, typed=True)
+def _word(part: object) -> int:
+    return crc32(str(part).encode())
 
 
 class Stream:
@@ -72,10 +77,10 @@ class Seeds:
     block: int = BLOCK  # the most positions that a stream makes at once; other blocks give other numbers
 
     def generator(self, *key: object) -> np.random.Generator:
-        return np.random.Generator(np.random.SFC64(self.words(*key)))
+        return np.random.Generator(np.random.SFC64(np.array(self.words(*key), np.uint32)))
 
     def words(self, *key: object) -> list[int]:
-        return [self.seed, self.batch, *(crc32(str(part).encode()) for part in key)]
+        return [self.seed, self.batch, *map(_word, key)]
 
     def normal(self, *key: object, width: Shape = (), length: int = 0, complex_: bool = False) -> Stream:
         """Unit-variance Gaussian numbers, circular if complex."""

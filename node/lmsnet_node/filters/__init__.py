@@ -7,7 +7,6 @@ from lmsnet_node.filters.lms import LMS, NLMS, Huber
 from lmsnet_node.filters.moment_rls import MomentRLS
 from lmsnet_node.filters.partial import MMax, Periodic, Sequential, Stochastic
 from lmsnet_node.filters.rls import RLS
-from lmsnet_node.filters.standalone import Adaptive
 
 FILTERS = Catalog[Filter](
     __name__,
@@ -35,7 +34,6 @@ __all__ = [
     "LMS",
     "NLMS",
     "RLS",
-    "Adaptive",
     "Filter",
     "Huber",
     "MMax",

@@ -17,6 +17,11 @@ def require_forgetting(forgetting: float) -> None:
     require(0 < forgetting <= 1, f"forgetting is {forgetting}; it must be above 0 and at most 1")
 
 
+def selected(partial: Selector | None, u: Array) -> Any:
+    """mask * conj(u), or None if this sample is skipped."""
+    return u.conj() if partial is None else partial.select(u)
+
+
 class Filter(Checkpointed):
     """Learns d = u.w (no conjugate) from samples. A new filter overrides `adapt`.
 
@@ -29,6 +34,8 @@ class Filter(Checkpointed):
     shares_moments = False  # its state is no weight vector
     is_scale_free = False  # it needs no common scaling, and may be blended
     keeps_a_matrix = False  # of taps by taps
+    # The attributes that `adapt` changes. A built-in class that declares them itself can be compiled.
+    kept: tuple[str, ...] = ()
 
     def adapt(self, w: Array, u: Array, d: Any) -> tuple[Array, Any]:
         """Return the new state and the a-priori error, leaving w as it is. w, u: (..., taps); d: (...)."""
@@ -111,8 +118,7 @@ class TapFilter(Filter):
         raise NotImplementedError
 
     def adapt(self, w: Array, u: Array, d: Any) -> tuple[Array, Any]:
-        e = d - (u.dot(w) if u.ndim == 1 else dot(u, w))
-        x = u.conj() if self.partial is None else self.partial.select(u)
+        e, x = d - dot(u, w), selected(self.partial, u)
         return (w if x is None else self.update(w, u, x, e)), e
 
     def takes_blocks(self, u: Array) -> bool:

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from lmsnet_node.arrays import Array, Shape, inner, matvec, outer, scale
+from lmsnet_node.arrays import Array, Shape, inner, larger
 from lmsnet_node.errors import require, require_positive
+from lmsnet_node.filters.algebra import add_scaled, combined, matvec, rank_one
 from lmsnet_node.filters.base import TapFilter, require_forgetting
 from lmsnet_node.filters.matrix import MatrixFilter
 from lmsnet_node.filters.partial import Selector
@@ -22,6 +23,8 @@ class CG(TapFilter, MatrixFilter):
     When a protocol moves w, g and p are left alone: correcting them would pull the node back to its
     private solution, which costs 3 to 6 dB under diffusion.
     """
+
+    kept = ("R", "g", "p")
 
     def __init__(
         self, forgetting: float = 0.99, eta: float = ETA, delta: float = 0.01, partial: Selector | None = None
@@ -42,23 +45,24 @@ class CG(TapFilter, MatrixFilter):
         )
 
     def start(self, shape: Shape, taps: int, dtype: type) -> Array:
-        w = super().start(shape, taps, dtype)
-        self.R, self.g, self.p = outer(w), w, w
-        return w
+        self.R: Array = np.zeros((*shape, taps, taps), dtype)
+        self.g, self.p = super().start(shape, taps, dtype), super().start(shape, taps, dtype)
+        return super().start(shape, taps, dtype)
 
     def update(self, w: Array, u: Array, x: Array, e: Any) -> Array:
         g, p = self.g, self.p
-        self.R = self.forgetting * self.R + outer(x)
-        z = matvec(self.R, p) + self.delta * p  # delta bounds the step when R has faded away
-        alpha = self.eta * _ratio(inner(p, g), inner(p, z))
-        self.g = self.forgetting * g - scale(z, alpha) + scale(x, e)
-        self.p = self.g + scale(p, _ratio(inner(self.g - g, self.g), inner(g, g)))
-        return w + scale(p, alpha)
+        self.R = rank_one(self.R, self.forgetting, 1.0, x)
+        z = add_scaled(matvec(self.R, p), self.delta, p)  # delta bounds the step when R has faded away
+        alpha, size = self.eta * self._ratio(inner(p, g), inner(p, z)), inner(g, g)
+        residual = add_scaled(combined(z, -alpha, self.forgetting, g), e, x)
+        beta = self._ratio(inner(combined(g, -1.0, 1.0, residual), residual), size)
+        w = add_scaled(w, alpha, p)
+        self.g, self.p = residual, combined(p, beta, 1.0, residual)
+        return w
+
+    def _ratio(self, numerator: Any, denominator: Any) -> Any:
+        """0 where the denominator vanishes, as it does on the first sample."""
+        return numerator * (denominator > TINY) / larger(denominator, TINY)
 
     def cost(self, taps: int, updated: int) -> float:
         return 2 * taps**2 + updated**2 + 9 * taps + updated + 3
-
-
-def _ratio(numerator: Any, denominator: Any) -> Any:
-    """0 where the denominator vanishes, as it does on the first sample."""
-    return numerator / np.where(denominator > TINY, denominator, np.inf)

@@ -6,6 +6,7 @@ import numpy as np
 
 from lmsnet_node.arrays import Array, power
 from lmsnet_node.errors import require_positive
+from lmsnet_node.filters.algebra import add_scaled
 from lmsnet_node.filters.lms import LMS
 from lmsnet_node.filters.partial import Selector
 
@@ -13,13 +14,15 @@ from lmsnet_node.filters.partial import Selector
 class Correntropy(LMS):
     """w += mu x e exp(-|e|^2 / (2 width^2)). It hardly learns from an error beyond three widths."""
 
+    kept = ()
+
     def __init__(self, mu: float = 0.01, width: float = 2.0, partial: Selector | None = None) -> None:
         super().__init__(mu, partial)
         require_positive("width", width)
         self.width = width
 
     def update(self, w: Array, u: Array, x: Array, e: Any) -> Array:
-        return super().update(w, u, x, e * np.exp(-power(e) / (2 * self.width**2)))
+        return add_scaled(w, self.mu * e * np.exp(-power(e) / (2 * self.width**2)), x)
 
     def cost(self, taps: int, updated: int) -> float:
         return super().cost(taps, updated) + 3

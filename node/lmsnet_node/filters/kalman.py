@@ -6,6 +6,7 @@ import numpy as np
 
 from lmsnet_node.arrays import Array, Shape, dot, scale
 from lmsnet_node.errors import require, require_positive, require_range
+from lmsnet_node.filters.algebra import conj, joined, mirrored, picked, remembering, solve
 from lmsnet_node.filters.matrix import MatrixFilter
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ class Kalman(MatrixFilter):
     """
 
     can_run_away, shares_moments = False, True
+    kept = ()
 
     def __init__(
         self,
@@ -53,52 +55,47 @@ class Kalman(MatrixFilter):
         return settings | shared | {"samples_per_round": settings["samples_per_round"] / share}
 
     def start(self, shape: Shape, taps: int, dtype: type) -> Array:
-        self._taps, self._upper = taps, np.triu_indices(taps)
+        rows, columns = np.triu_indices(taps)
+        places = np.zeros((taps, taps), int)
+        places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+        # In tuples, as they are not to be saved.
+        self.upper = rows, columns, np.append(rows * (taps + 1) + columns, np.arange(taps) * (taps + 1) + taps)
+        self.square = places.ravel(), np.eye(taps), np.append(rows == columns, np.zeros(taps))
+        self.taps = taps
         return np.zeros((*shape, taps * (taps + 3) // 2), dtype, order="F")
 
     def adapt(self, w: Array, u: Array, d: Any) -> tuple[Array, Any]:
         """`w` is the state, not the weights."""
-        rows, columns = self._upper
-        x = self.gain * u.conj()
-        learnt = np.concatenate([x[..., rows] * u[..., columns], scale(x, d)], axis=-1)
-        return self.idle(w, 1) + learnt, d - dot(u, self.weights(w))
+        rows, columns, _ = self.upper
+        x = self.gain * conj(u)
+        learnt = joined(picked(x, rows) * picked(u, columns), scale(x, d))
+        return self._drifted(w, self.q) + learnt, d - dot(u, self.weights(w))
 
     def idle(self, state: Array, steps: Any) -> Array:
+        return self._drifted(state, self.q * np.asarray(steps)[..., None, None])
+
+    def _drifted(self, state: Array, variance: Any) -> Array:
         if not self.q:
             return state
-        omega, eye = self._omega(state), np.eye(self._taps)
-        both = np.concatenate([omega, state[..., -self._taps :, None]], axis=-1)
-        both = _solve(eye + self.q * np.asarray(steps)[..., None, None] * omega, both)
-        return np.concatenate([(both[..., :-1] - self.delta * eye)[(..., *self._upper)], both[..., -1]], axis=-1)
+        omega, (_, eye, diagonal) = self._omega(state), self.square
+        both = solve(eye + variance * omega, joined(omega, np.expand_dims(state[..., -self.taps :], -1)))
+        return picked(both.reshape((*state.shape[:-1], -1)), self.upper[2]) - self.delta * diagonal
 
+    @remembering
     def weights(self, state: Array) -> Array:
-        if self._solved is None or self._solved[0] is not state:
-            self._solved = state, _solve(self._omega(state), state[..., -self._taps :, None])[..., 0]
-        return self._solved[1]
+        return solve(self._omega(state), state[..., -self.taps :])
 
     def is_absurd(self, own: Array, theirs: Array) -> Any:
         """Information that is not positive definite, or so great that it would silence this node's."""
         levels = np.linalg.eigvalsh(self._omega(np.where(np.isfinite(theirs), theirs, -1.0)))
         known = np.einsum("...ii->...", self._omega(own)).real
-        is_overconfident = (levels.sum(axis=-1) > OVERCONFIDENT * known) & (known > 2 * self._taps * self.delta)
+        is_overconfident = (levels.sum(axis=-1) > OVERCONFIDENT * known) & (known > 2 * self.taps * self.delta)
         return is_overconfident | ~(levels[..., 0] > -1e-12 * levels[..., -1])
 
     def _omega(self, state: Array) -> Array:
-        (rows, columns), triangle = self._upper, state[..., : -self._taps]
-        omega = np.empty((*state.shape[:-1], self._taps, self._taps), state.dtype)
-        omega[..., columns, rows] = triangle.conj()
-        omega[..., rows, columns] = np.where(rows == columns, triangle.real + self.delta, triangle)
-        return omega
+        places, eye, _ = self.square
+        return mirrored(picked(state, places).reshape((*state.shape[:-1], self.taps, self.taps))) + self.delta * eye
 
     def multiplications(self, taps: int) -> float:
         """Two LU solves, of which one has a whole matrix on its right, and the outer product."""
         return round(5 * taps**3 / 3 + 2.5 * taps**2 + 3 * taps)
-
-
-def _solve(matrices: Array, right: Array) -> Array:
-    """A lie can make one of them singular, which must spoil no other."""
-    try:
-        return np.linalg.solve(matrices, right)
-    except np.linalg.LinAlgError:
-        is_singular = np.linalg.slogdet(matrices)[0][..., None, None] == 0
-        return np.where(is_singular, np.nan, np.linalg.solve(matrices + is_singular * np.nan, right))

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from lmsnet_node.arrays import Array, inner, scale
+from lmsnet_node.arrays import Array, inner, larger
 from lmsnet_node.errors import require, require_positive
+from lmsnet_node.filters.algebra import add_scaled
 from lmsnet_node.filters.base import TapFilter
 from lmsnet_node.filters.partial import Selector
 
@@ -16,6 +17,8 @@ _STRICTLY_LOWER = np.tri(BLOCK, k=-1)
 class LMS(TapFilter):
     """w += mu x e."""
 
+    kept = ()
+
     def __init__(self, mu: float = 0.01, partial: Selector | None = None) -> None:
         super().__init__(partial)
         require_positive("mu", mu)
@@ -25,9 +28,7 @@ class LMS(TapFilter):
         return self.mu
 
     def update(self, w: Array, u: Array, x: Array, e: Any) -> Array:
-        moved = x * (self.step(u) * e) if x.ndim == 1 else scale(x, self.step(u) * e)
-        moved += w
-        return moved
+        return add_scaled(w, self.step(u) * e, x)
 
     def adapt_many(self, w: Array, u: Array, d: Array) -> tuple[Array, Array]:
         """A block's errors solve (I + tril(U U^H, -1) diag(step)) e = d - U w, exactly."""
@@ -53,6 +54,8 @@ class LMS(TapFilter):
 class NLMS(LMS):
     """w += mu x e / (eps + |u|^2), for 0 < mu < 2. eps suits an input power near 1."""
 
+    kept = ()
+
     def __init__(self, mu: float = 0.5, eps: float = 0.01, partial: Selector | None = None) -> None:
         require(0 < mu < 2, f"mu is {mu}; nlms needs 0 < mu < 2, try 0.5")
         require_positive("eps", eps)
@@ -69,10 +72,12 @@ class NLMS(LMS):
 class Huber(LMS):
     """LMS on the error clipped to `threshold`, which should be about three noise deviations."""
 
+    kept = ()
+
     def __init__(self, mu: float = 0.01, threshold: float = 0.3, partial: Selector | None = None) -> None:
         super().__init__(mu, partial)
         require_positive("threshold", threshold)
         self.threshold = threshold
 
     def update(self, w: Array, u: Array, x: Array, e: Any) -> Array:
-        return super().update(w, u, x, e * self.threshold / np.maximum(abs(e), self.threshold))
+        return add_scaled(w, self.mu * e * self.threshold / larger(abs(e), self.threshold), x)

@@ -77,9 +77,14 @@ class MMax(Selector):
         mask = np.zeros(u.shape, bool)
         if u.ndim == 1:
             mask[self._sortline(power(u).tolist())] = True
-        else:
-            order = np.argsort(-power(u), axis=-1, kind="stable")
-            np.put_along_axis(mask, order[..., : self.updated_taps], True, axis=-1)
+            return mask
+        sizes, count = abs(u), min(self.updated_taps, u.shape[-1])
+        ordered = np.array(sizes, order="C")
+        ordered.sort()
+        largest = sizes >= ordered[..., -count, None]
+        if np.count_nonzero(largest) * u.shape[-1] == count * u.size:  # there is no tie
+            return largest
+        np.put_along_axis(mask, np.argsort(-sizes, axis=-1, kind="stable")[..., :count], True, axis=-1)
         return mask
 
     def _sortline(self, powers: list[float]) -> list[int]:

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
 from lmsnet_node.arrays import Array, inner, scale
 from lmsnet_node.errors import require, require_positive
+from lmsnet_node.filters.algebra import add_scaled, total
 from lmsnet_node.filters.base import TapFilter
 from lmsnet_node.filters.partial import Selector
 
@@ -13,6 +16,8 @@ class IPNLMS(TapFilter):
 
     alpha = -1 is NLMS.
     """
+
+    kept = ()
 
     def __init__(
         self, mu: float = 0.5, alpha: float = -0.5, eps: float = 0.01, partial: Selector | None = None
@@ -24,9 +29,9 @@ class IPNLMS(TapFilter):
         self.mu, self.alpha, self.eps = mu, alpha, eps
 
     def update(self, w: Array, u: Array, x: Array, e: Any) -> Array:
-        sizes = abs(w)
-        g = (1 - self.alpha) / 2 + scale(sizes, (1 + self.alpha) * w.shape[-1] / (2 * sizes.sum(axis=-1) + 1e-12))
-        return w + scale(g * x, self.mu * e / (self.eps + inner(u, g * u)))
+        sizes = np.abs(w)
+        g = (1 - self.alpha) / 2 + scale(sizes, (1 + self.alpha) * w.shape[-1] / (2 * total(sizes) + 1e-12))
+        return add_scaled(w, self.mu * e / (self.eps + inner(u, g * u)), g * x)
 
     def cost(self, taps: int, updated: int) -> float:
         return 4 * taps + updated + 3

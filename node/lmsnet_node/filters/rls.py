@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from lmsnet_node.arrays import Array, Shape, inner, matvec, outer, scale
+from lmsnet_node.arrays import Array, Shape, inner
 from lmsnet_node.errors import require_positive
+from lmsnet_node.filters.algebra import add_scaled, matvec, rank_one, trace
 from lmsnet_node.filters.base import TapFilter, require_forgetting
 from lmsnet_node.filters.matrix import MatrixFilter
 from lmsnet_node.filters.partial import Selector
@@ -21,6 +22,8 @@ class RLS(TapFilter, MatrixFilter):
     direction unexcited (silence, a tone) would otherwise grow Q without bound.
     """
 
+    kept = ("Q",)
+
     def __init__(self, forgetting: float = 0.99, delta: float = 0.01, partial: Selector | None = None) -> None:
         super().__init__(partial)
         require_forgetting(forgetting)
@@ -29,22 +32,15 @@ class RLS(TapFilter, MatrixFilter):
 
     def start(self, shape: Shape, taps: int, dtype: type) -> Array:
         self.Q: Array = np.tile(np.eye(taps, dtype=dtype) / self.delta, (*shape, 1, 1))
-        self._largest_trace = 2 * taps / self.delta
+        self.largest_trace = 2 * taps / self.delta
         return super().start(shape, taps, dtype)
 
-    def _trace(self) -> Any:
-        return np.einsum("...ii->...", self.Q).real
-
     def update(self, w: Array, u: Array, x: Array, e: Any) -> Array:
-        f = np.where(self._trace() > self._largest_trace, 1.0, self.forgetting)
+        f = self.forgetting + (1 - self.forgetting) * (trace(self.Q) > self.largest_trace)
         z = matvec(self.Q, x)
         s = f + inner(x, z)
-        self._keep(self.Q - outer(scale(z, s**-0.5)), f[..., None, None])
-        return w + scale(z, e / s)
-
-    def _keep(self, Q: Array, forgotten: Any) -> None:
-        self.Q = Q + Q.conj().swapaxes(-1, -2)  # rounding must not break the symmetry
-        self.Q *= 0.5 / forgotten
+        self.Q = rank_one(self.Q, 1 / f, -1 / (s * f), z)
+        return add_scaled(w, e / s, z)
 
     def adapt_many(self, w: Array, u: Array, d: Array) -> tuple[Array, Array]:
         if type(self) is not RLS or not self.takes_blocks(u):  # a subclass has a step of its own
@@ -61,10 +57,10 @@ class RLS(TapFilter, MatrixFilter):
 
     def _safe_size(self, block: Array) -> int:
         """How many samples surely pass before the wind-up guard could act: tr Q grows by at most 1 / f."""
-        trace = self._trace()
-        if not 0 < trace * inner(block, block).max() < WORST_CONDITION:
+        size = trace(self.Q)
+        if not 0 < size * inner(block, block).max() < WORST_CONDITION:
             return 1
-        headroom = min(self._largest_trace / trace, 4.0)
+        headroom = min(self.largest_trace / size, 4.0)
         return int(np.count_nonzero(self.forgetting ** -np.arange(len(block)) < headroom))
 
     def _adapt_block(self, w: Array, u: Array, d: Array) -> tuple[Array, Array]:
@@ -76,7 +72,8 @@ class RLS(TapFilter, MatrixFilter):
         lower = np.linalg.cholesky(system)
         solved = np.linalg.solve(lower, np.column_stack([uq, d - u.dot(w)]))
         z, whitened = solved[:, :-1], solved[:, -1]
-        self._keep(self.Q - z.conj().T.dot(z), self.forgetting**size)
+        Q = self.Q - z.conj().T.dot(z)
+        self.Q = (Q + Q.conj().T) * (0.5 / self.forgetting**size)  # rounding must not break the symmetry
         return w + z.conj().T.dot(whitened), lower.diagonal() * whitened
 
     def cost(self, taps: int, updated: int) -> float:

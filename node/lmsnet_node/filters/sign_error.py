@@ -2,9 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-
 from lmsnet_node.arrays import Array
+from lmsnet_node.filters.algebra import TINY, add_scaled
 from lmsnet_node.filters.lms import LMS
 from lmsnet_node.filters.partial import Selector
 
@@ -12,11 +11,13 @@ from lmsnet_node.filters.partial import Selector
 class SignError(LMS):
     """w += mu x e / |e|."""
 
+    kept = ()
+
     def __init__(self, mu: float = 0.005, partial: Selector | None = None) -> None:
         super().__init__(mu, partial)
 
     def update(self, w: Array, u: Array, x: Array, e: Any) -> Array:
-        return super().update(w, u, x, np.sign(e))
+        return add_scaled(w, self.mu * e / (abs(e) + TINY), x)
 
     def cost(self, taps: int, updated: int) -> float:
         return taps + updated

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from lmsnet_node.arrays import Array, Shape, inner, scale
+from lmsnet_node.arrays import Array, Shape, inner, larger, power, smaller
 from lmsnet_node.errors import require_positive, require_range
+from lmsnet_node.filters.algebra import TINY, add_scaled, combined
 from lmsnet_node.filters.base import TapFilter
 from lmsnet_node.filters.partial import Selector
 
@@ -14,6 +15,8 @@ MEMORY = 0.99
 
 class VariableStep(TapFilter):
     """g = x e;  m follows g, and s follows |g|^2;  w += clip(mu (M + 2) |m|^2 / s, smallest, mu) g."""
+
+    kept = ("mean", "power")
 
     def __init__(self, mu: float = 0.05, smallest: float = 0.002, partial: Selector | None = None) -> None:
         super().__init__(partial)
@@ -30,11 +33,10 @@ class VariableStep(TapFilter):
         return super().start(shape, taps, dtype)
 
     def update(self, w: Array, u: Array, x: Array, e: Any) -> Array:
-        g = scale(x, e)
-        self.mean = MEMORY * self.mean + (1 - MEMORY) * g
-        self.power = MEMORY * self.power + (1 - MEMORY) * inner(g, g)
-        steadiness = inner(self.mean, self.mean) / (self.power + 1e-300)
-        return w + scale(g, np.clip(self.mu * (w.shape[-1] + 2) * steadiness, self.smallest, self.mu))
+        self.mean = combined(self.mean, MEMORY, (1 - MEMORY) * e, x)
+        self.power = MEMORY * self.power + (1 - MEMORY) * power(e) * inner(x, x)
+        steadiness = inner(self.mean, self.mean) / (self.power + TINY)
+        return add_scaled(w, smaller(larger(self.mu * (w.shape[-1] + 2) * steadiness, self.smallest), self.mu) * e, x)
 
     def cost(self, taps: int, updated: int) -> float:
         return 3 * taps + 4 * updated + 4

@@ -25,6 +25,7 @@ class Learner(Checkpointed):
     def __init__(self, filter: Filter, draws: Draws, taps: int, dtype: type, gate: LinkGate | None = None) -> None:
         self.filter, self.draws, self.gate = filter, draws, gate
         self.state = filter.start(draws.shape, taps, dtype)
+        self.adapt_many = filter.adapt_many  # the simulator may put a compiled one here
         self._watch = RunawayWatch(filter.can_run_away, len(draws.nodes))
 
     @property
@@ -52,7 +53,7 @@ class Learner(Checkpointed):
                 errors, energy = np.array((error,)), abs(error * error)
             else:
                 is_whole = samples.absent is None
-                state, errors = self.filter.adapt_many(state, u, d) if is_whole else self._adapt_some(state, samples)
+                state, errors = self.adapt_many(state, u, d) if is_whole else self._adapt_some(state, samples)
                 energy = np.vdot(errors, errors).real
         except (np.linalg.LinAlgError, OverflowError):
             raise Diverged("its numbers overflowed") from None

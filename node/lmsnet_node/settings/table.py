@@ -21,8 +21,6 @@ def is_users(name: object) -> TypeGuard[str]:
 
 
 class Table:
-    # Read by pydantic on the workstation; a sensor never imports it.
-    __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid", "allow_inf_nan": False}
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     @classmethod

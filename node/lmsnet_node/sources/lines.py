@@ -10,6 +10,7 @@ from typing import Any
 
 from lmsnet_node import limits
 from lmsnet_node.errors import BadInput, RareWarnings, setting, suggest
+from lmsnet_node.parsing.decoding import encoding_of
 from lmsnet_node.parsing.headers import (
     DELIMITERS,
     NO_DELIMITER,
@@ -50,11 +51,7 @@ class Lines:
 
     def read(self, stream: io.BufferedReader) -> Iterator[Reading]:
         """An overlong line is cut short, and the rest of it skipped."""
-        encoding = self._data.encoding or "utf-8-sig"
-        if not self._data.encoding and not ((start := stream.peek()).isascii() and b"\0" not in start):
-            from lmsnet_node.parsing.decoding import encoding_of  # which takes memory that most sensors can save
-
-            encoding = encoding_of(start) or encoding
+        encoding = self._data.encoding or encoding_of(stream.peek()) or "utf-8"
         try:
             text, is_start = io.TextIOWrapper(stream, encoding, errors="replace"), True
         except LookupError as error:

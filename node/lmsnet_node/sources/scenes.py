@@ -47,6 +47,7 @@ class Identification(Scene):
         signal, node = self.signal, self.node
         self._truth = signal.vector("truth", node)
         self._gain = np.sqrt(signal.correlation(node)[: 1 if signal.delay_line else None])
+        self._has_gain, self._is_fixed = (self._gain != 1).any(), signal.is_fixed
         self._steps = self.snapshots("drift", width=self.taps)
         self._walked: tuple[int, Array | float] = 0, 0.0
         if not signal.delay_line:
@@ -62,16 +63,18 @@ class Identification(Scene):
             u = delay_line(self._input.read(start - self.taps + 1, stop) * self._gain, self.taps)
         else:
             u = self._input.read(start, stop)
-            u = u if (self._gain == 1).all() else u * self._gain
-        time = np.arange(start, stop).reshape(-1, *[1] * len(self.seeds.shape))
+            u = u * self._gain if self._has_gain else u
         noise = self.noise(start, stop)
         if signal.tone is not None:
-            noise = noise + np.sin(2 * np.pi * signal.number("tone", self.node) * time)
-        if signal.is_fixed:
+            noise = noise + np.sin(2 * np.pi * signal.number("tone", self.node) * self.times(start))
+        if self._is_fixed:
             return u, u @ self._truth + noise, noise, self._truth
         drift = self._drift(start // self.length) if np.any(signal.drift_var) else 0.0
-        truth = self.flipped(self._truth + drift, time)
+        truth = self.flipped(self._truth + drift, self.times(start))
         return u, dot(u, truth) + noise, noise, truth
+
+    def times(self, start: int) -> Array:
+        return np.arange(start, start + self.length).reshape(-1, *[1] * len(self.seeds.shape))
 
     def flipped(self, weights: Array, time: Array) -> Array:
         if self.signal.flip_at is None:
@@ -94,8 +97,7 @@ class ScoredAgainstOptimum(Identification):
     def make(self, start: int) -> Chunk:
         u, d, noise, truth = super().make(start)
         assert noise is not None and truth is not None
-        time = np.arange(start, start + self.length).reshape(-1, *[1] * len(self.seeds.shape))
-        offset = self.flipped(self.signal.optimum - self._truth, time)
+        offset = self.flipped(self.signal.optimum - self._truth, self.times(start))
         return u, d, noise - dot(u, offset), truth + offset
 
 

@@ -15,6 +15,7 @@ from lmsnet_node.sources.scenes import Chunk, Scene
 from lmsnet_node.streams import Seeds
 
 CHUNK_NUMBERS = 65_536  # small enough to stay in the processor's cache
+Judged = tuple[Chunk, Array | None]  # with which of its targets the gate refuses
 
 
 class Synthetic:
@@ -43,11 +44,11 @@ class Synthetic:
     def take(self, round_: int) -> Samples:
         index, offset = divmod(round_, self.rounds)
         if index != self._index:
-            self._index, self._chunk = (
-                index,
-                cut_into_rounds(self.rounds, chunk := self.sensed(index), self.refused(index, chunk[1])),
-            )
+            self._index, self._chunk = index, cut_into_rounds(self.rounds, *self.judged(index))
         return self._chunk[offset]
+
+    def judged(self, index: int) -> Judged:
+        return (chunk := self.sensed(index)), self._refused(index, chunk[1])
 
     def sensed(self, index: int) -> Chunk:
         """A chunk of the scene as the sensor reads it, faults and all."""
@@ -59,7 +60,7 @@ class Synthetic:
             noise = None if noise is None else noise + d - clean
         return u, d, noise, truth
 
-    def refused(self, index: int, d: Array) -> Array | None:
+    def _refused(self, index: int, d: Array) -> Array | None:
         """Which of a chunk's targets. After a seek the gate sees all before, so that a restart changes no verdict."""
         if not self._is_guarded:
             return None

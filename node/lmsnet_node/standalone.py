@@ -7,13 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lmsnet_node import limits
-from lmsnet_node.arrays import Array, all_finite, delay_line
+from lmsnet_node import compiled, limits
+from lmsnet_node.arrays import Array, all_finite
 from lmsnet_node.errors import Diverged, require, require_range
-from lmsnet_node.filters.base import Filter
+from lmsnet_node.filters import LMS, NLMS, Filter
 from lmsnet_node.filters.users import UsersFilter
 
 REMEMBERED_SAMPLES = 100_000  # besides those of the last call
+ROOM = 1024  # samples that come singly before the delay line is moved
+MODEST = 1e30  # one step from numbers below this cannot overflow
+PLAIN_NUMBERS = (float, np.float64, int)
+# What numpy takes for a sample that is solved for in a block, for any other, and for each multiplication.
+IN_BLOCK_S, SINGLY_S, MULTIPLICATION_S = 1.5e-6, 5e-6, 5e-9
+DIVERGED = "the filter diverged; lower its step size, or scale the input to a power near 1"
 
 
 class Adaptive:
@@ -25,15 +31,18 @@ class Adaptive:
     Each sample moves the delay line once: `learn` recognises samples that `predict` has just been given.
     """
 
+    _at: int  # where the delay line starts in `_line`
+    _numpy_s = 0.0  # spent on whole signals by all instances, by estimate
+
     def __init__(self, filter: Filter, taps: int) -> None:
         require_range("taps", taps, 1, limits.TAPS)
         if not isinstance(filter, Filter):  # any object with an adapt method will do
             filter = UsersFilter(type(type(filter).__name__, (Filter,), {"adapt": staticmethod(filter.adapt)})())
         self.filter, self.taps = filter, taps
         self._state = filter.start((), taps, float)
-        self._past: Array = np.zeros(taps - 1)
+        self._set_past(np.zeros(taps - 1))
         self._predicted: deque[Array] = deque()  # the regressors of each call of `predict`, until they are learnt
-        self._predicted_count = 0
+        self._predicted_count, self._is_modest = 0, True
 
     @property
     def weights(self) -> Array:
@@ -41,6 +50,8 @@ class Adaptive:
 
     def learn(self, x: ArrayLike, d: ArrayLike) -> Any:
         """Adapt, and return the a-priori errors in the shape of `d`."""
+        if type(d) in PLAIN_NUMBERS and (error := self._learn_one(x, d)) is not None:
+            return error
         x, d = _numbers("x", x), _numbers("d", d)
         require(d.ndim <= 1, f"d has shape {d.shape}; give one number or a vector")
         x = x[None] if d.ndim == 0 and x.ndim == 1 else x
@@ -51,21 +62,77 @@ class Adaptive:
         state = self._state.astype(np.result_type(self._state, u, d), copy=False)
         try:
             with np.errstate(all="ignore"):
-                state, errors = self.filter.adapt_many(state, u, d.reshape(-1))
+                state, errors = self._adapt_many(state, u, d.reshape(-1))
                 finite = all_finite(state)
         except np.linalg.LinAlgError:
             finite = False
         if not finite:
-            raise Diverged("the filter diverged; lower its step size, or scale the input to a power near 1")
-        self._state, self._past = state, past
+            raise Diverged(DIVERGED)
+        self._state = state
+        if x.ndim < 2:
+            self._set_past(past)
         if self._predicted and x.ndim < 2 and x.size:
             self._forget_predicted(keep=waiting)
         return errors.reshape(d.shape)[()]
 
+    def _learn_one(self, x: Any, d: Any) -> Any:
+        """The usual single sample, for which checks on arrays would cost more than the filter. None for any other."""
+        at, is_new = self._at, type(x) in PLAIN_NUMBERS
+        if not (-MODEST < d < MODEST and self._is_modest):
+            return None
+        if not is_new:
+            if type(x) is not np.ndarray or x.shape != (self.taps,) or x.dtype != float or not x.dot(x) < MODEST:
+                return None
+            u = x
+        elif not -MODEST < x < MODEST:
+            return None
+        elif not self._predicted:
+            self._line[at - 1] = x
+            u = self._line[at - 1 : at - 1 + self.taps]
+        elif self._predicted_count == 1 and self._predicted[0][0, 0] == x:
+            u, is_new = self._predicted.pop()[0], False
+            self._predicted_count = 0
+        else:
+            return None
+        state, error = self.filter.adapt(self._state, u, d)
+        if not abs(state.dot(state)) < MODEST * MODEST:
+            self._is_modest = False  # so the careful way takes over, with numpy's warnings off
+            if not all_finite(state):
+                raise Diverged(DIVERGED)
+        self._state = state
+        if is_new:
+            self._at = at - 1
+            if at == 1:
+                self._set_past(self._past)
+        return error
+
+    def _adapt_many(self, state: Array, u: Array, d: Array) -> tuple[Array, Array]:
+        filter_ = self.filter
+        if len(d) > 1:
+            each_s = IN_BLOCK_S if type(filter_) in (LMS, NLMS) else SINGLY_S
+            Adaptive._numpy_s += len(d) * (
+                each_s + MULTIPLICATION_S * min(filter_.multiplications(self.taps) or 0, 2e4)
+            )
+        if compiled.repays(filter_, Adaptive._numpy_s):
+            return compiled.adapt_many(filter_, state, u, d)
+        return filter_.adapt_many(state, u, d)
+
+    @property
+    def _past(self) -> Array:
+        """The delay line, the newest first."""
+        return self._line[self._at : self._at + self.taps - 1]
+
+    def _set_past(self, past: Array) -> None:
+        """In a new array, since a filter may have kept regressors that are views of the last."""
+        self._line = np.empty(ROOM + len(past), past.dtype)
+        self._at = ROOM
+        self._line[ROOM:] = past
+
     def predict(self, x: ArrayLike) -> Any:
         """The output with frozen weights. The delay line moves on."""
         x = _numbers("x", x)
-        u, self._past = self._regressors(x)
+        u, past = self._regressors(x)
+        self._set_past(past)
         if x.ndim < 2 and x.size:
             self._forget_predicted(keep=REMEMBERED_SAMPLES)
             self._predicted.append(u)
@@ -96,9 +163,9 @@ class Adaptive:
         if x.ndim >= 2:
             require(x.shape[1:] == (self.taps,), f"x has shape {x.shape}; each row must have {self.taps} taps")
             return x, self._past
-        history = np.concatenate([self._past, x.reshape(-1)])
-        u = delay_line(history, self.taps) if x.size else np.empty((0, self.taps))
-        return u, history[x.size :].copy()
+        line = np.concatenate([x.reshape(-1)[::-1], self._past])  # backwards, so that each regressor is contiguous
+        u = np.ndarray((x.size, self.taps), line.dtype, line, strides=line.strides * 2)[::-1]
+        return u, line[: self.taps - 1]
 
 
 def _enough(pieces: Iterable[Array], count: int) -> list[Array]:

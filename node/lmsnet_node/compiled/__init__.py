@@ -1,0 +1,35 @@
+"""The built-in filters' own source, compiled by numba, which the extra `fast` installs.
+
+Loading numba takes about half a second and 120 MB, so that waits until numpy would have taken longer. Sensors never do.
+"""
+
+import os
+from functools import cache
+from importlib.util import find_spec
+
+from lmsnet_node.arrays import Array
+from lmsnet_node.errors import require_choice
+from lmsnet_node.filters import Filter
+
+LOADING_S = 0.5
+SWITCH = "LMSNET_FAST"
+
+
+@cache
+def _is_installed() -> bool:
+    return find_spec("numba") is not None
+
+
+def repays(filter_: Filter, saved_s: float) -> bool:
+    """Whether to compile this filter, if that would save so many seconds. A subclass has a step of its own."""
+    require_choice(SWITCH, wish := os.environ.get(SWITCH) or "auto", ("auto", "always", "never"))
+    is_ours = "kept" in vars(type(filter_)) and type(filter_).__module__.startswith("lmsnet_node.")
+    is_wanted = wish == "always" or (wish == "auto" and saved_s >= LOADING_S)
+    return is_wanted and is_ours and getattr(filter_, "partial", None) is None and _is_installed()
+
+
+def adapt_many(filter_: Filter, w: Array, u: Array, d: Array) -> tuple[Array, Array]:
+    """As the filter's own, to rounding."""
+    from lmsnet_node.compiled import loop
+
+    return loop.adapt_many(filter_, w, u, d)

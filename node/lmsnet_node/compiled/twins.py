@@ -1,0 +1,217 @@
+"""Loops that numba puts in the place of the filters' helpers, for one lane. No filter appears here."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import overload
+
+from lmsnet_node import arrays
+from lmsnet_node.filters import algebra, base
+
+EXACT: dict[str, Any] = {"error_model": "numpy", "forceinline": True}
+ANY_ORDER = EXACT | {"fastmath": {"reassoc", "contract"}}
+
+
+def twin_of(helper: Callable[..., Any], options: dict[str, Any] = ANY_ORDER) -> Callable[[Any], Any]:
+    def register(loop: Any) -> Any:
+        overload(helper, jit_options=options, strict=False)(lambda *kinds: loop)
+        return loop
+
+    return register
+
+
+@overload(algebra.conj, jit_options=EXACT, strict=False)
+def _conj(x: Any) -> Any:
+    return (lambda x: np.conj(x)) if isinstance(x.dtype, types.Complex) else (lambda x: x)
+
+
+@overload(base.selected, jit_options=EXACT, strict=False)
+def _selected(partial: Any, u: Any) -> Any:
+    return lambda partial, u: algebra.conj(u)
+
+
+@twin_of(arrays.dot)
+def _dot(a: Any, b: Any) -> Any:
+    result = 0.0
+    for i in range(len(a)):
+        result += a[i] * b[i]
+    return result
+
+
+@twin_of(arrays.inner)
+def _inner(a: Any, b: Any) -> Any:
+    result = 0.0
+    for i in range(len(a)):
+        result += (a[i].conjugate() * b[i]).real
+    return result
+
+
+@overload(arrays.power, jit_options=EXACT, strict=False)
+def _power(x: Any) -> Any:
+    return lambda x: (x * np.conj(x)).real
+
+
+@twin_of(arrays.scale)
+def _scale(vector: Any, factor: Any) -> Any:
+    return vector * factor
+
+
+@twin_of(arrays.larger, EXACT)
+def _larger(a: Any, b: Any) -> Any:
+    return a if a > b else b
+
+
+@twin_of(arrays.smaller, EXACT)
+def _smaller(a: Any, b: Any) -> Any:
+    return a if a < b else b
+
+
+@twin_of(algebra.add_scaled)
+def _add_scaled(y: Any, b: Any, x: Any) -> Any:
+    for i in range(len(y)):
+        y[i] += b * x[i]
+    return y
+
+
+@twin_of(algebra.combined)
+def _combined(y: Any, a: Any, b: Any, x: Any) -> Any:
+    for i in range(len(y)):
+        y[i] = a * y[i] + b * x[i]
+    return y
+
+
+@twin_of(algebra.matvec)
+def _matvec(matrix: Any, x: Any) -> Any:
+    result = np.empty(len(matrix), matrix.dtype)
+    for i in range(len(matrix)):
+        entry = 0.0
+        for j in range(len(x)):
+            entry += matrix[i, j] * x[j]
+        result[i] = entry
+    return result
+
+
+@twin_of(algebra.rank_one, EXACT)
+def _rank_one(matrix: Any, a: Any, b: Any, z: Any) -> Any:
+    for i in range(len(z)):
+        left = z[i]
+        for j in range(len(z)):
+            matrix[i, j] = a * matrix[i, j] + b * (left * z[j].conjugate())
+    return matrix
+
+
+@twin_of(algebra.gram)
+def _gram(rows: Any, loading: Any) -> Any:
+    result = np.empty((len(rows), len(rows)), rows.dtype)
+    for i in range(len(rows)):
+        for j in range(len(rows)):
+            entry = loading * (i == j)
+            for tap in range(rows.shape[1]):
+                entry += rows[i, tap] * rows[j, tap].conjugate()
+            result[i, j] = entry
+    return result
+
+
+@twin_of(algebra.trace)
+def _trace(matrix: Any) -> Any:
+    result = 0.0
+    for i in range(len(matrix)):
+        result += matrix[i, i].real
+    return result
+
+
+@twin_of(algebra.total)
+def _total(x: Any) -> Any:
+    result = 0.0
+    for i in range(len(x)):
+        result += x[i]
+    return result
+
+
+@twin_of(algebra.transposed)
+def _transposed(matrix: Any) -> Any:
+    return matrix.T
+
+
+@twin_of(algebra.mirrored)
+def _mirrored(symmetric: Any) -> Any:
+    for i in range(len(symmetric) * np.iscomplexobj(symmetric)):
+        symmetric[i, i] = symmetric[i, i].real
+        for j in range(i):
+            symmetric[i, j] = symmetric[i, j].conjugate()
+    return symmetric
+
+
+@twin_of(algebra.solve, ANY_ORDER | {"forceinline": False})
+def _solve(matrix: Any, right: Any) -> Any:
+    """Gaussian elimination with partial pivoting. At these sizes, LAPACK's overhead would be most of its time."""
+    size, sides = len(matrix), right.copy().reshape(len(matrix), -1)
+    width = size + sides.shape[1]
+    both = np.empty((size, width), matrix.dtype)
+    for i in range(size):
+        for j in range(size):
+            both[i, j] = matrix[i, j]
+        for j in range(size, width):
+            both[i, j] = sides[i, j - size]
+    row = np.empty(width, matrix.dtype)  # a copy of the pivot's, which the compiler then knows to be no other
+    for k in range(size):
+        pivot = k
+        for i in range(k + 1, size):
+            pivot = i if abs(both[i, k]) > abs(both[pivot, k]) else pivot
+        inverse, first = 1 / (both[pivot, k] or np.nan), np.uint64(k - k % 4)
+        for j in range(first, np.uint64(width)):
+            row[j], both[pivot, j] = both[pivot, j] * inverse, both[k, j]
+            both[k, j] = row[j]
+        for i in range(size):
+            if i != k:
+                factor = both[i, k]
+                for j in range(first, np.uint64(width)):
+                    both[i, j] -= factor * row[j]
+    for i in range(size):
+        for j in range(size, width):
+            sides[i, j - size] = both[i, j]
+    return sides.reshape(right.shape)
+
+
+@twin_of(algebra.pushed)
+def _pushed(rows: Any, newest: Any) -> Any:
+    flat, width = rows.reshape(-1), rows.size // len(rows)
+    for i in range(len(flat) - 1, width - 1, -1):
+        flat[i] = flat[i - width]
+    for i in range(width):
+        flat[i] = newest[i]
+    return rows
+
+
+@twin_of(algebra.picked)
+def _picked(x: Any, places: Any) -> Any:
+    result = np.empty(len(places), x.dtype)
+    for i in range(len(places)):
+        result[i] = x[np.uint64(places[i])]
+    return result
+
+
+@twin_of(algebra.joined)
+def _joined(first: Any, second: Any) -> Any:
+    left, right = first.shape[-1], second.shape[-1]
+    result = np.empty((*first.shape[:-1], left + right), first.dtype)
+    for row in np.ndindex(first.shape[:-1]):
+        for j in range(left + right):
+            result[(*row, j)] = first[(*row, j)] if j < left else second[(*row, j - left)]
+    return result
+
+
+@twin_of(algebra.as_vector)
+def _as_vector(number: Any) -> Any:
+    return np.full(1, number)
+
+
+@twin_of(algebra.products)
+def _products(a: Any, b: Any) -> Any:
+    result = np.empty((len(a), len(b)), a.dtype)
+    for i in range(len(a)):
+        for j in range(len(b)):
+            result[i, j] = a[i] * b[j]
+    return result
