@@ -5,7 +5,9 @@ import sys
 
 def main() -> None:
     from benchmarks import (  # not at the top: the bare ring's processes import this file
+        commands,
         computing,
+        filters,
         idle,
         neighbours,
         page,
@@ -22,24 +24,27 @@ def main() -> None:
         simulating.tiny,
         filters.libraries,
         filters.filters,
+        commands.commands,
         computing.growth,
         reading.reading,
         release.release,
     )
     measures += (neighbours.guard, neighbours.stragglers, idle.idle, page.page)
     by_name = {measure.__name__: measure for measure in measures}
-    parser = argparse.ArgumentParser("scripts/bench", description="Run on an idle machine. All take about 20 minutes.")
+    parser = argparse.ArgumentParser("scripts/bench", description="Run on an idle machine. All take about 45 minutes.")
     parser.add_argument("names", nargs="*", metavar="MEASURE", help=", ".join(by_name))
     names = parser.parse_args().names or list(by_name)
     if unknown := set(names) - set(by_name):
         parser.error(f"no measure is called {unknown.pop()}")
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, Python {sys.version.split()[0]}")
-    are_met = []
+    findings = []
     for name in names:
         for finding in by_name[name]():
             print(finding, flush=True)
-            are_met.append(finding.is_met)
-    sys.exit(not all(are_met))
+            findings.append(finding)
+    if missed := sorted((finding for finding in findings if not finding.is_met), key=lambda finding: -finding.gap):
+        print("\nMissed, the worst first:", *missed, sep="\n")
+    sys.exit(bool(missed))
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ def libraries() -> Iterator[Finding]:
     best: dict[tuple[str, str], float] = defaultdict(float)
     with scratch() as folder:
         os.environ["LIQUID_LOOPS"] = str(folder / "loops.so")
-        build = ["cc", "-O3", "-shared", "-fPIC", YARDSTICKS / "compiled" / "peers.c", "-o", folder / "loops.so"]
+        build = ["cc", "-O3", "-w", "-shared", "-fPIC", YARDSTICKS / "compiled" / "peers.c", "-o", folder / "loops.so"]
         names = LIBRARIES + ("liquid",) * (subprocess.run([*build, "-lliquid", "-lspeexdsp"]).returncode == 0)
         for python, turn in 3 * [(PEERS_BIN / "python", names), (sys.executable, ["lmsnet"])]:
             output = timed(python, PEERS / "filter_libraries.py", *turn).output.splitlines()[-1]

@@ -29,7 +29,7 @@ def ring() -> Iterator[Finding]:
         (lmsnet("run", *RING, rounds=8000).method()["rounds_per_s"], bare_ring.measure(8, 20_000)[0], _disropt(8, 2000))
         for _ in range(REPEATS)
     ]
-    for column, peer, target in ((2, "disropt", 3), (1, "bare pyzmq", 0.5)):
+    for column, peer, target in ((2, "disropt", 3.5), (1, "bare pyzmq", 0.65)):
         pairs = [(run[0], run[column]) for run in runs]
         yield Finding.of_pairs(f"8-node ring, rounds/s over {peer}'s", pairs, "{:,.0f} and {:,.0f}", at_least=target)
 
@@ -103,7 +103,7 @@ def memory() -> Iterator[Finding]:
             return peak
 
     short, long = peak_mb(100_000), peak_mb(1_000_000)
-    yield Finding("peak memory of a hand-started node, MB", long, "1,000,000 rounds", at_most=50)
+    yield Finding("peak memory of a hand-started node, MB", long, "1,000,000 rounds", at_most=45)
     yield Finding("the same over that of 100,000 rounds", long / short, f"{long:.1f} and {short:.1f} MB", at_most=1.02)
 
 

@@ -41,9 +41,14 @@ class Finding(NamedTuple):
             self.at_most is None or self.value <= self.at_most
         )
 
+    @property
+    def gap(self) -> float:
+        """By what factor it misses its target."""
+        return self.at_least / self.value if self.at_least else self.value / (self.at_most or 1e-300)
+
     def __str__(self) -> str:
         target = f">= {self.at_least}" if self.at_least is not None else f"<= {self.at_most}"
-        return f"{self.measure:50}{self.value:9.3g}  {target:9}{'met' if self.is_met else 'MISSED':8}{self.detail}"
+        return f"{self.measure:58}{self.value:9.3g}  {target:9}{'met' if self.is_met else 'MISSED':8}{self.detail}"
 
 
 @dataclass

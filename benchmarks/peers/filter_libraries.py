@@ -83,7 +83,7 @@ def polars_ols(name: str, taps: int, x: Any, d: Any) -> Run | None:
     import polars_ols  # noqa: F401  (which adds least_squares to columns)
 
     lags = [pl.col("x").shift(lag, fill_value=0.0).alias(str(lag)) for lag in range(taps)]
-    options = {"half_life": np.log(0.5) / np.log(FORGETTING), "initial_state_covariance": 1 / DELTA}
+    options = {"half_life": float(np.log(0.5) / np.log(FORGETTING)), "initial_state_covariance": 1 / DELTA}
     errors = pl.col("d").least_squares.rls(*lags, mode="residuals", **options)
     return (lambda: pl.DataFrame({"x": x, "d": d}).select(errors).to_numpy()) if name == "RLS" else None
 

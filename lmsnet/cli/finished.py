@@ -114,7 +114,8 @@ def apply(
 
     require(not (out and out.exists()), f"{out} exists, and nothing is overwritten; choose another --out")
     rows = io.StringIO()
-    summary = Predictor(open_trained(run, method), file, options.data_settings(settings)).write(rows, node, say)
+    predictor = Predictor(open_trained(run, method), file, options.data_settings(settings))
+    summary = predictor.write(rows if out or not as_json else None, node, say)
     if out:
         out.parent.mkdir(parents=True, exist_ok=True)
         write_whole(out, rows.getvalue())

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from lmsnet.data import steps
 from lmsnet.data.series import Series
@@ -33,6 +34,13 @@ class Grid:
         time = self.start + index * self.step
         nearest = min(self.dates, key=lambda date: abs(date - time), default=time)
         return show_time(nearest if abs(nearest - time) < OFF_GRID * self.step else time, self.is_date)
+
+    def labels(self, indices: Array) -> pa.Array:
+        """The same for many, which is quick where the times are whole."""
+        times = self.start + indices * self.step
+        if self.dates or (times % 1).any() or abs(times).max(initial=0) >= 1e11:
+            return pa.array(map(self.label, indices.tolist()), pa.string())
+        return pa.array(times.astype(np.int64), pa.timestamp("s") if self.is_date else pa.int64()).cast(pa.string())
 
     @property
     def step_text(self) -> str:

@@ -19,7 +19,10 @@ from lmsnet_node.protocols.parcels import Token
 from lmsnet_node.sources.recorded import Recorded
 from lmsnet_node.sources.samples import Source
 
-SAVED_PER_NUMBER_S = 3e-9  # by compiling, of those that a filter keeps
+SAVED_PER_NUMBER_S, LANE_COSTS = (
+    2e-9,
+    150,
+)  # compiling saves on each number that a filter keeps, and costs as much as so many
 
 
 class ArrayEngine:
@@ -48,14 +51,12 @@ class ArrayEngine:
 
     def _speed_up(self, seat: Seat) -> None:
         """Many lanes of a vector are quick in numpy. Those of a matrix are not."""
-        plan, participant, learner = self._assembly.plan, seat.participant, seat.participant.learner
-        if learner.filter.shares_moments and plan.has_truth and learner.state.ndim > 1:
-            participant.takes_weights = True  # the next step needs them too, and solving is most of its work
-        elif learner.filter.kept and learner.state.ndim > 1:
+        plan, learner = self._assembly.plan, seat.participant.learner
+        if learner.filter.kept and learner.state.ndim > 1:
             rows = len(plan.layout.nodes) * plan.run.trials * (plan.run.rounds or 0) * plan.run.samples_per_round
             numbers = sum(getattr(learner.filter, name)[0].size for name in learner.filter.kept)
-            if compiled.repays(learner.filter, rows * (numbers - 2 * plan.model.taps) * SAVED_PER_NUMBER_S):
-                learner.adapt_many = partial(compiled.adapt_many, learner.filter)
+            if compiled.repays(learner.filter, rows * (numbers - LANE_COSTS) * SAVED_PER_NUMBER_S):
+                learner.adapt_many = partial(compiled.adapt_many, learner.filter, in_parts=self._supply.in_parts)
 
     def _source(self, nodes: Sequence[NodeId]) -> Source:
         if self._recording and COORDINATOR not in nodes:

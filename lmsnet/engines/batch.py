@@ -27,6 +27,7 @@ from lmsnet_node.sources.recorded import Recorded
 from lmsnet_node.streams import BLOCK
 
 CROWD, SHORTEST_BLOCK, DRAWN_AHEAD = 64, 16, 10_000_000  # nodes, rounds and numbers
+LARGE_BLOCK = 4_000_000
 
 
 def block_length(plan: Plan, trials: int) -> int:
@@ -40,6 +41,7 @@ def block_length(plan: Plan, trials: int) -> int:
 def run_together(batches: Sequence["Batch"], cores: int, progress: Callable[[float], None]) -> list[MethodRun]:
     """Batches that take the same samples. They take turns, a chunk of those at a time."""
     runs: dict[int, MethodRun] = {}
+    np.empty(LARGE_BLOCK)  # once one has been freed, glibc stops returning smaller ones to the kernel in each round
     with Supply(cores) as supply, np.errstate(all="ignore"):
         under_way = {
             at: batch.steps(supply, lambda share: progress(share / len(batches))) for at, batch in enumerate(batches)

@@ -57,7 +57,7 @@ class Board:
     """Lays all groups' shares side by side, and hands each group those of its neighbours."""
 
     def __init__(self, seats: Sequence[Seat], trials: int) -> None:
-        self._trials = trials
+        self._trials, self._is_guarded = trials, seats[0].participant.learner.gate is not None
         senders = [seat.participant.neighbourhood.senders.tolist() for seat in seats]
         links = [
             [list(zip(row, seat.nodes, strict=True)) for row in rows] for seat, rows in zip(seats, senders, strict=True)
@@ -67,13 +67,19 @@ class Board:
         link_place = {link: at for at, link in enumerate(link for rows in links for row in rows for link in row)}
         self._by_node = [np.array([[place[k] for k in row] for row in rows], int) for rows in senders]
         self._by_link = [np.array([[link_place[k, l] for l, k in row] for row in rows], int) for rows in links]  # noqa: E741
+        self._shapes = [(seat.nodes, len(rows)) for seat, rows in zip(seats, senders, strict=True)]
+        self._turned: dict[tuple[bool, int], list[Array]] = {}
 
     def exchange(self, seats: Sequence[Seat]) -> None:
         shares = [seat.participant.dispatch.told(share) for seat in seats if (share := seat.participant.share)]
-        values = self._gather([share.value for share in shares], self._by_node, seats)
-        per_link = self._gather([share.per_link for share in shares], self._by_link, seats)
-        sides = self._gather([share.side for share in shares], self._by_node, seats)
-        arrivals = map(Arrivals, values, per_link, sides, self._overshoots(seats), self._speaks(seats, shares))
+        first, nothing = shares[0], [None] * len(seats)
+        values = nothing if first.value is None else self._gather([s.value for s in shares], self._by_node, seats)
+        per_link = (
+            nothing if first.per_link is None else self._gather([s.per_link for s in shares], self._by_link, seats)
+        )
+        sides = nothing if first.side is None else self._gather([s.side for s in shares], self._by_node, seats)
+        overshoots = self._overshoots(seats) if self._is_guarded else [False] * len(seats)
+        arrivals = map(Arrivals, values, per_link, sides, overshoots, self._speaks(seats, shares))
         for seat, share, arrived in zip(seats, shares, arrivals, strict=True):
             seat.participant.dispatch.count(share)
             seat.participant.hear_stacked(arrived)
@@ -95,11 +101,31 @@ class Board:
 
     def _gather(self, parts: list[Any], places: list[Array], seats: Sequence[Seat]) -> Sequence[Array | None]:
         """For each seat, (links, ..., any). In memory the lanes run fastest if they did so in `parts`."""
-        if parts[0] is None:
-            return parts
-        width, axis = parts[0].shape[-1], int(places is self._by_node and not parts[0].flags.c_contiguous)
-        rows = [p.T.reshape(width, -1, self._trials) if axis else p.reshape(-1, self._trials, width) for p in parts]
-        board = rows[0] if len(rows) == 1 else np.concatenate(rows, axis)
-        taken = (board.take(at.ravel(), axis) for at in places)
-        shapes = ((len(at), *seat.participant.node.w.shape[:-1], width) for at, seat in zip(places, seats, strict=True))
-        return [(x.transpose(1, 2, 0) if axis else x).reshape(shape) for x, shape in zip(taken, shapes, strict=True)]
+        width = parts[0].shape[-1]
+        is_turned = parts[0].strides[-1] > parts[0].itemsize and all(seat.participant.node.w.ndim > 1 for seat in seats)
+        if is_turned:  # a row for each tap of each node or link
+            rows = [part.swapaxes(-1, -2).reshape(-1, self._trials) for part in parts]
+        else:
+            rows = [part.reshape(-1, self._trials * width) for part in parts]
+        board, gathered = rows[0] if len(rows) == 1 else np.concatenate(rows), []
+        for at, seat in zip(self._rows(places, width) if is_turned else places, seats, strict=True):
+            taken, lanes = board.take(at, 0, mode="clip"), seat.participant.node.w.shape[:-1]
+            gathered.append(
+                taken.reshape(len(at), width, *lanes).swapaxes(1, -1)
+                if is_turned
+                else taken.reshape(len(at), *lanes, width)
+            )
+        return gathered
+
+    def _rows(self, places: list[Array], width: int) -> list[Array]:
+        """For each seat, (links, width, nodes). Each link's part is then contiguous, which numpy is quickest on."""
+        if (key := (places is self._by_link, width)) not in self._turned:
+            # What is shared comes in runs of a seat's nodes: one run for each seat, or for each of its links.
+            runs = [len(seat) for seat, links in self._shapes for _ in range(links if key[0] else 1)]
+            start, length = np.repeat(np.cumsum(runs) - runs, runs).astype(int), np.repeat(runs, runs).astype(int)
+            by_tap = (start * (width - 1) + np.arange(len(start))) + np.arange(width)[:, None] * length
+            self._turned[key] = [
+                by_tap[:, at.reshape(-1, len(seat))].swapaxes(0, 1).copy()
+                for at, (seat, _) in zip(places, self._shapes, strict=True)
+            ]
+        return self._turned[key]

@@ -10,7 +10,7 @@ from lmsnet.results.timing import Timing
 from lmsnet_node.arrays import Array
 from lmsnet_node.filters import Filter
 from lmsnet_node.graph import COORDINATOR, NodeId
-from lmsnet_node.metrics import measure
+from lmsnet_node.metrics import measure, settle
 from lmsnet_node.protocols.participant import RoundDone
 from lmsnet_node.runtime import files, tally
 from lmsnet_node.settings import Plan
@@ -49,11 +49,10 @@ class Gauge:
 
     def __init__(self, meter: Meter, nodes: Sequence[NodeId], filter_: Filter) -> None:
         self._meter, self._nodes, self._filter, plan = meter, list(nodes), filter_, meter.plan
-        numbers = len(nodes) * meter.trials * plan.model.taps * plan.most_samples
-        self._enough, self._kept_rounds = (
-            min(max(MEASURED_AT_ONCE // numbers, 1), 256),
-            MOST_KEPT_ROWS // len(plan.members),
-        )
+        lanes = len(nodes) * meter.trials
+        numbers = plan.most_samples * (lanes * max(plan.model.taps // 16, 1) if lanes > 1 else plan.model.taps)
+        self._enough, self._has_lanes = min(max(MEASURED_AT_ONCE // numbers, 1), 256), lanes > 1
+        self._kept_rounds, self._mean = MOST_KEPT_ROWS // len(plan.members), np.full(meter.trials, 1 / meter.trials)
         scored = [k != COORDINATOR and k in (plan.run.score_nodes or [k]) for k in nodes]
         self._scored = slice(None) if all(scored) else np.array(scored)
         self._next_round = 0
@@ -70,6 +69,8 @@ class Gauge:
                 and not done.round % (self._meter.plan.run.history or 1)
             ):
                 self._keep(self._meter.history, done)
+            if self._has_lanes:
+                settle(done, self._filter)
             if len(self._rounds) >= self._enough:
                 self.flush()
 
@@ -88,26 +89,25 @@ class Gauge:
             self._meter.report(len(self._nodes) * len(self._rounds))
             self._rounds = []
         if self._rows and (is_last or len(self._rows) * self._enough >= self._kept_rounds):
-            self._meter.sums.add(self._nodes, np.concatenate(self._rows, axis=1))
+            self._meter.sums.add(self._nodes, np.concatenate(self._rows, axis=1) if self._rows[1:] else self._rows[0])
             self._rows = []
 
     def _measured(self, rounds: list[RoundDone]) -> Array:
         """(nodes, rounds, columns), as in rounds.csv, in the mean over trials."""
         counts, *by_lane = measure(rounds, self._filter)
-        errors = np.stack(by_lane, axis=1).reshape(len(rounds), len(by_lane), len(self._nodes), -1)
+        errors = [each.reshape(len(rounds), len(self._nodes), -1) for each in by_lane]
         rows = np.empty((len(files.COLUMNS), len(rounds), len(self._nodes)))
         rows[: tally.MISSED] = np.array([(done.round, done.time_s, done.wait_s) for done in rounds]).T[..., None]
-        if len(self._nodes) == 1:
-            rows[tally.MISSED : tally.SAMPLES, :, 0] = np.array([(r.missed, r.messages, r.bytes) for r in rounds]).T
+        sent = [(done.missed, done.messages, done.bytes) for done in rounds]
+        if not any(type(count) is np.ndarray for counts_of_round in sent for count in counts_of_round):
+            rows[tally.MISSED : tally.SAMPLES] = np.array(sent).T[..., None]
         else:
-            for at, done in enumerate(rounds):
-                rows[tally.MISSED, at], rows[tally.MESSAGES, at], rows[tally.BYTES, at] = (
-                    done.missed,
-                    done.messages,
-                    done.bytes,
-                )
-        rows[tally.SAMPLES], rows[tally.MSE :] = counts.reshape(len(rounds), -1), errors.mean(axis=3).swapaxes(0, 1)
-        self._meter.spread.add(rows[tally.ROUND, :, 0], errors[:, :, self._scored])
+            for at, of_round in enumerate(sent):
+                rows[tally.MISSED, at], rows[tally.MESSAGES, at], rows[tally.BYTES, at] = of_round
+        rows[tally.SAMPLES] = counts.reshape(len(rounds), -1)
+        for at, each in enumerate(errors):
+            rows[tally.MSE + at] = each.reshape(-1, len(self._mean)).dot(self._mean).reshape(len(rounds), -1)
+        self._meter.spread.add(rows[tally.ROUND, :, 0], [each[:, self._scored] for each in errors])
         if rounds[-1].time_s:
             self._meter.timing.add_rounds(self._nodes[0], rows[tally.ROUND, :, 0], rows[tally.TIME, :, 0])
         return rows.T

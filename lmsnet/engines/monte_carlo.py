@@ -92,7 +92,10 @@ def simulate_all(
 
 
 def _cores(batches: list[Batch], workers: int | None, scheduler: str | None) -> int:
-    work = sum(len(b.plan.members) * (b.plan.run.rounds or 0) * (1 + b.trials / 100) for b in batches)
+    work = sum(
+        len(b.plan.members) * (b.plan.run.rounds or 0) * (1 + b.trials * b.plan.model.taps * b.plan.most_samples / 400)
+        for b in batches
+    )
     names = {name for batch in batches for name in batch.plan.users_classes}
     if scheduler:
         plugins.require_portable(names)

@@ -1,7 +1,8 @@
 """Draws a batch's synthetic samples once for all methods that take the same, and ahead of them on any spare cores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import pairwise
 from math import prod
 from typing import Self
 
@@ -11,14 +12,15 @@ from lmsnet_node.graph import NodeId
 from lmsnet_node.sources.synthetic import Judged
 
 WORTH_A_THREAD = 16_384  # numbers in a node's chunk. For fewer, threads would mostly wait for the interpreter.
-MOST_THREADS = 4  # by then the filters are the slower part
+MOST_THREADS = 8
 
 
 class Supply:
     """Its readers must take turns, so that none is a whole chunk ahead of another."""
 
     def __init__(self, cores: int = 1) -> None:
-        self._pool = ThreadPoolExecutor(min(cores, MOST_THREADS)) if cores > 1 else None
+        self._parts = min(cores, MOST_THREADS)
+        self._pool = ThreadPoolExecutor(self._parts - 1) if cores > 1 else None
         self._groups: dict[tuple[NodeId, ...], SyntheticLanes] = {}
         self._nodes: dict[NodeId, _NodeChunks] = {}
 
@@ -28,6 +30,14 @@ class Supply:
     def __exit__(self, *_: object) -> None:
         if self._pool:
             self._pool.shutdown(cancel_futures=True)
+
+    def in_parts(self, work: Callable[[slice], None], count: int) -> None:
+        """Shares out a range among its threads and this one. `work` must not hold the interpreter."""
+        first, *others = (slice(*ends) for ends in pairwise(count * k // self._parts for k in range(self._parts + 1)))
+        futures = [self._pool.submit(work, part) for part in others] if self._pool else []
+        work(first)
+        for future, part in zip(futures, others, strict=True):
+            work(part) if future.cancel() else future.result()
 
     def source(self, assembly: Assembly, nodes: Sequence[NodeId]) -> SyntheticLanes:
         if (group := tuple(nodes)) not in self._groups:
@@ -54,7 +64,8 @@ class _NodeChunks:
         """Each in turn."""
         if self._kept and self._kept[0] == index:
             return self._kept[1]
-        made = self._next.result() if self._next else self.source.judged(index)
+        # One that no thread has begun is made here, which shares the work out.
+        made = self._next.result() if self._next and not self._next.cancel() else self.source.judged(index)
         self._next = (
             self._pool.submit(self.source.judged, index + 1) if self._pool and index + 1 < self._chunks else None
         )

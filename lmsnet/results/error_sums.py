@@ -1,6 +1,8 @@
 """Sums of squared errors, by node and round. Everything is averaged in linear units."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -68,20 +70,28 @@ class ErrorSums:
         if (np.diff(rows[0, :, tally.ROUND]) < 0).any():
             rows = rows[:, rows[0, :, tally.ROUND].argsort()]
         width, steady_from, recall_from, finest = self.bounds
-        rounds, weights = rows[0, :, tally.ROUND].astype(np.int64), tally.weights(rows)
-        totals = np.array([np.where(weights > 0, rows[..., tally.MSE :], 0) * weights, weights])
-        points, by_point = _by_point(rounds // width, totals, axis=2)
-        self.curves[:, ids[:, None], points] += by_point
+        rounds, errors = rows[0, :, tally.ROUND].astype(np.int64), rows[..., tally.MSE :]
+        if (rows[..., tally.SAMPLES] == 1).all() and np.isfinite(errors.sum()):  # as is usual in a simulation
+            totals = errors, np.ones((1, *errors.shape[1:]))
+        else:
+            weights = tally.weights(rows)
+            totals = np.where(weights > 0, errors, 0) * weights, weights
+        steady, recall = rounds.searchsorted([steady_from, recall_from])
+        is_scored = np.isin(ids, self.scored) * 1.0 if self.overall.size else None
+        for part, total in zip((SUMS, WEIGHTS), totals, strict=True):
+            points, by_point = _by_point(rounds // width, total, axis=1)
+            self.curves[part, ids[:, None], points] += by_point
+            if is_scored is not None:
+                pooled = is_scored.sum() * total[0] if len(total) == 1 else np.einsum("k,krm->rm", is_scored, total)
+                points, by_point = _by_point(rounds // finest, pooled, axis=0)
+                self.overall[part, points] += by_point
+            early, middle, late = (each.sum(axis=1) for each in np.split(total, [steady, max(recall, steady)], axis=1))
+            for window, added in zip(WINDOWS, (early + middle + late, middle, late), strict=True):
+                self.windows[ids, window, part] += added
         points, by_point = _by_point(
             rounds // finest, payload_bits(*rows[..., tally.MESSAGES : tally.SAMPLES].sum(0).T), axis=0
         )
         self.bits[points] += by_point
-        if self.overall.size:
-            points, by_point = _by_point(rounds // finest, totals[:, np.isin(ids, self.scored)].sum(axis=1), axis=1)
-            self.overall[:, points] += by_point
-        steady, recall = rounds.searchsorted([steady_from, recall_from])
-        for window, chosen in zip(WINDOWS, (slice(None), slice(steady, recall), slice(recall, None)), strict=True):
-            self.windows[ids, window] += totals[:, :, chosen].sum(axis=2).swapaxes(0, 1)
         self.counts[ids, 0] += len(rounds)
         self.counts[ids, 1:] += rows[..., tally.MISSED : tally.SAMPLES].sum(axis=1)
         self.stalls[ids] = np.maximum(self.stalls[ids], rows[..., tally.WAIT].max(axis=1))
@@ -163,11 +173,14 @@ class Spread:
         points = -(-(plan.run.rounds or 1) // self._width)
         self._sums, self._counts = np.zeros((points, len(METRICS), trials)), np.zeros(points)
 
-    def add(self, rounds: Array, errors: Array) -> None:
-        """`errors` is (rounds, metrics, nodes, trials)."""
-        for point, row in zip((rounds.astype(int) // self._width).tolist(), errors.sum(axis=2), strict=True):
-            self._sums[point] += row
-            self._counts[point] += errors.shape[2]
+    def add(self, rounds: Array, errors: Sequence[Array]) -> None:
+        """For each metric, (rounds, nodes, trials)."""
+        points = rounds.astype(int) // self._width
+        starts = np.flatnonzero(np.diff(points, prepend=-1)).tolist()
+        for start, stop in pairwise([*starts, len(points)]):
+            self._counts[points[start]] += (count := (stop - start) * errors[0].shape[1])
+            for sums, each in zip(self._sums[points[start]], errors, strict=True):
+                sums += np.ones(count).dot(each[start:stop].reshape(count, len(sums)))
 
     def moments(self) -> Array:
         """(2, points, metrics): the mean over trials of the curve and of its square."""

@@ -1,22 +1,25 @@
 """Predictions for new data from saved weights, with no network."""
 
 import csv
+import io
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from lmsnet.basics.text import cell_text
 from lmsnet.data.refusals import describe_refusals, refusal_notes
 from lmsnet.workflows.trained import TrainedNode, TrainedRun
-from lmsnet_node.arrays import decibels, power
+from lmsnet_node.arrays import Array, decibels, power
 from lmsnet_node.errors import require
 from lmsnet_node.runtime.files import FORMAT
 from lmsnet_node.sources.gate import IMPOSSIBLE, VERDICT_NAMES
 from lmsnet_node.sources.recorded import Recorded
 
-STEPS_AT_ONCE = 4096
+NUMBERS_AT_ONCE, DIGITS = 2**18, 10
 
 
 class Predictor:
@@ -34,24 +37,23 @@ class Predictor:
             columns = np.where(recording.verdicts[node] == IMPOSSIBLE, np.nan, columns)
         return Recorded(columns, recording.model)
 
-    def write(self, out: TextIO, chosen: str | None, say: Callable[[str], None]) -> dict[str, Any]:
+    def write(self, out: TextIO | None, chosen: str | None, say: Callable[[str], None]) -> dict[str, Any]:
         """One row for each step that has all its inputs. Returns a summary."""
         recording, summary = self.recording, {}
         models = [self._trained.weights(sensor, chosen, say) for sensor in recording.names]
-        writer = csv.writer(out, lineterminator="\n")
-        writer.writerow(("sensor", "time", "target", "prediction", "error"))
+        if out:
+            out.write("sensor,time,target,prediction,error\n")
         for node, (sensor, w) in enumerate(zip(recording.names, models, strict=True)):
             source, rows, scored, energy = self._source(node, say), 0, 0, 0.0
-            for start in range(0, source.steps, STEPS_AT_ONCE):
-                u, d = source.rows(start, start + STEPS_AT_ONCE)
-                prediction = u @ w
+            for start in range(0, source.steps, at_once := max(NUMBERS_AT_ONCE // len(w), 1)):
+                u, d = source.rows(start, start + at_once)
+                kept = np.flatnonzero(np.isfinite(prediction := u @ w))
+                d, prediction = d[kept], prediction[kept]
                 error = d - prediction
-                for at in np.flatnonzero(np.isfinite(prediction)).tolist():
-                    step = start + at + source.lead
-                    numbers = ("" if np.isnan(x) else f"{x:.10g}" for x in (d[at], prediction[at], error[at]))
-                    writer.writerow((cell_text(sensor), recording.times.label(step), *numbers))
-                rows += int(np.isfinite(prediction).sum())
-                scored += int(np.isfinite(error).sum())
+                if out and len(kept):
+                    times = recording.times.labels(start + kept + source.lead)
+                    out.write(_as_lines(sensor, times, d, prediction, error))
+                rows, scored = rows + len(kept), scored + int(np.isfinite(error).sum())
                 energy += float(np.nansum(power(error)))
             summary[sensor] = {"predictions": rows, "mse_db": decibels(energy / scored) if scored else None}
         require(
@@ -59,3 +61,22 @@ class Predictor:
             f"no row has all its inputs; the model needs {recording.lead + 1} time steps in a row",
         )
         return {"format": FORMAT, "method": self._trained.name, "sensors": summary}
+
+
+def _as_lines(sensor: str, times: Any, *columns: Array) -> str:
+    """Arrow formats numbers some ten times faster than Python does."""
+    csv.writer(name := io.StringIO(), lineterminator="").writerow([cell_text(sensor)])
+    lines = pc.binary_join_element_wise(name.getvalue(), times, *map(_as_cells, columns), ",", null_handling="replace")
+    return "\n".join(lines.to_pylist()) + "\n"
+
+
+def _as_cells(x: Array) -> Any:
+    if np.iscomplexobj(x):
+        return pa.array([None if np.isnan(each) else f"{each:.{DIGITS}g}" for each in x], pa.string())
+    with np.errstate(all="ignore"):
+        places = DIGITS - 1 - np.floor(np.log10(abs(x)))
+        power_of_ten = 10.0 ** abs(places)
+        rounded = np.where(
+            places >= 0, np.rint(x * power_of_ten) / power_of_ten, np.rint(x / power_of_ten) * power_of_ten
+        )
+    return pa.array(np.where(np.isfinite(rounded), rounded, x), from_pandas=True).cast(pa.string())

@@ -51,12 +51,19 @@ def as_rows(rounds: Sequence[RoundDone], metrics: Iterable[Array]) -> Array:
     return np.column_stack([bookkeeping, *metrics])
 
 
+def settle(done: RoundDone, filter_: Filter) -> None:
+    """For a round of many lanes, while it is still in the processor's cache. Its state is then let go."""
+    if (truth := done.samples.truth) is not None:
+        gap = (filter_.weights(done.state) if done.weights is None else done.weights) - truth
+        done.msd = inner(gap, gap)
+    done.state = done.weights = None  # type: ignore[assignment]
+
+
 def _squared_deviations(rounds: Sequence[RoundDone], filter_: Filter) -> Array:
+    if rounds[0].msd is not None:
+        return np.array([done.msd for done in rounds])
     if rounds[0].weights is not None:
         return np.array([inner(gap := done.weights - done.samples.truth, gap) for done in rounds])
-    if rounds[0].state.ndim > 1:  # one round of many trials already fills the processor's cache
-        gaps = (filter_.weights(done.state) - done.samples.truth for done in rounds)
-        return np.array([inner(gap, gap) for gap in gaps])
     truths = [done.samples.truth for done in rounds]
     truth = truths[0] if truths[0] is truths[-1] else np.array(truths)
     gap = filter_.weights(np.array([done.state for done in rounds])) - truth

@@ -4,6 +4,7 @@ Loading numba takes about half a second and 120 MB, so that waits until numpy wo
 """
 
 import os
+from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
 
@@ -13,6 +14,7 @@ from lmsnet_node.filters import Filter
 
 LOADING_S = 0.5
 SWITCH = "LMSNET_FAST"
+InParts = Callable[[Callable[[slice], None], int], None]
 
 
 @cache
@@ -28,8 +30,8 @@ def repays(filter_: Filter, saved_s: float) -> bool:
     return is_wanted and is_ours and getattr(filter_, "partial", None) is None and _is_installed()
 
 
-def adapt_many(filter_: Filter, w: Array, u: Array, d: Array) -> tuple[Array, Array]:
-    """As the filter's own, to rounding."""
+def adapt_many(filter_: Filter, w: Array, u: Array, d: Array, in_parts: InParts | None = None) -> tuple[Array, Array]:
+    """As the filter's own, to rounding. `in_parts(work, lanes)` may give slices of the lanes to several threads."""
     from lmsnet_node.compiled import loop
 
-    return loop.adapt_many(filter_, w, u, d)
+    return loop.adapt_many(filter_, w, u, d, in_parts or (lambda work, lanes: work(slice(lanes))))

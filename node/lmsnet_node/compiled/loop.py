@@ -17,6 +17,7 @@ from numba.extending import overload, overload_method, register_jitable
 
 from lmsnet_node import arrays
 from lmsnet_node.arrays import Array
+from lmsnet_node.compiled import InParts
 from lmsnet_node.compiled.twins import EXACT
 from lmsnet_node.filters import FILTERS, Filter
 
@@ -86,10 +87,12 @@ _load_lane, _store_lane = (
 )
 
 
-def _learn(kind: Any, settings: Any, kept: Any, states: Any, u: Any, d: Any, errors: Any) -> None:
+def _learn(
+    kind: Any, settings: Any, kept: Any, states: Any, u: Any, d: Any, errors: Any, first: int, stop: int
+) -> None:
     self = structref.new(kind)
     _set_settings(self, settings, 0)
-    for lane in range(len(states)):
+    for lane in range(first, stop):
         _load_lane(self, kept, lane)
         w = states[lane]
         for t in range(len(d)):
@@ -131,12 +134,22 @@ def _entry_point(
         fields = *zip(settings, of_settings, strict=True), *zip(cls.kept, of_a_lane, strict=True)
         kind, number = Self(f"{cls.__module__}:{cls.__name__}", fields), numba.from_dtype(states.dtype)
         u, d = (types.Array(number, ndim, "A", readonly=True) for ndim in (3, 2))
-        signature = types.TypeRef(kind), of_settings, kept_types, number[:, ::1], u, d, number[:, ::1]
+        signature = (
+            types.TypeRef(kind),
+            of_settings,
+            kept_types,
+            number[:, ::1],
+            u,
+            d,
+            number[:, ::1],
+            types.intp,
+            types.intp,
+        )
         _compiled[key] = kind, _dispatcher().compile(signature)
     return _compiled[key]
 
 
-def adapt_many(filter_: Filter, w: Array, u: Array, d: Array) -> tuple[Array, Array]:
+def adapt_many(filter_: Filter, w: Array, u: Array, d: Array, in_parts: InParts) -> tuple[Array, Array]:
     """With or without lanes. The loop does not check its arguments, so their types and shapes are made sure of here."""
     lanes, dtype = w.shape[:-1], np.result_type(w, u, d)
     assert u.shape[:-1] == d.shape == (len(d), *lanes) and len(lanes) <= 1
@@ -152,5 +165,6 @@ def adapt_many(filter_: Filter, w: Array, u: Array, d: Array) -> tuple[Array, Ar
     u, d = np.asarray(u, dtype), np.asarray(d, dtype)
     u, d = (np.ascontiguousarray(u), d) if lanes else (u[:, None], d[:, None])
     kind, learn = _entry_point(type(filter_), settings, tuple(kept), states)
-    learn(kind, tuple(settings.values()), tuple(kept), states, u, d, errors := np.empty(d.shape, dtype))
+    arguments = kind, tuple(settings.values()), tuple(kept), states, u, d, (errors := np.empty(d.shape, dtype))
+    in_parts(lambda part: learn(*arguments, *part.indices(len(states))[:2]), len(states))
     return (np.asfortranarray(states), errors) if lanes else (states[0], errors[:, 0])

@@ -10,10 +10,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lmsnet_node.arrays import Array, scale
+from lmsnet_node.arrays import Array, Shape, scale
 
 Method = TypeVar("Method", bound=Callable[[Any, Array], Array])
 TINY = 1e-300
+
+
+def zero_matrices(shape: Shape, side: int, dtype: type) -> Array:
+    """In memory the lanes run fastest, as those of vectors do."""
+    return np.zeros((*shape, side, side), dtype, order="F" if shape else "C")
 
 
 def conj(x: Array) -> Array:

@@ -2,11 +2,9 @@
 
 from typing import TYPE_CHECKING, Any, cast
 
-import numpy as np
-
 from lmsnet_node.arrays import Array, Shape, inner, larger
 from lmsnet_node.errors import require, require_positive
-from lmsnet_node.filters.algebra import add_scaled, combined, matvec, rank_one
+from lmsnet_node.filters.algebra import add_scaled, combined, matvec, rank_one, zero_matrices
 from lmsnet_node.filters.base import TapFilter, require_forgetting
 from lmsnet_node.filters.matrix import MatrixFilter
 from lmsnet_node.filters.partial import Selector
@@ -45,7 +43,7 @@ class CG(TapFilter, MatrixFilter):
         )
 
     def start(self, shape: Shape, taps: int, dtype: type) -> Array:
-        self.R: Array = np.zeros((*shape, taps, taps), dtype)
+        self.R: Array = zero_matrices(shape, taps, dtype)
         self.g, self.p = super().start(shape, taps, dtype), super().start(shape, taps, dtype)
         return super().start(shape, taps, dtype)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from lmsnet_node.arrays import Array, Shape, inner
 from lmsnet_node.errors import require_positive
-from lmsnet_node.filters.algebra import add_scaled, matvec, rank_one, trace
+from lmsnet_node.filters.algebra import add_scaled, matvec, rank_one, trace, zero_matrices
 from lmsnet_node.filters.base import TapFilter, require_forgetting
 from lmsnet_node.filters.matrix import MatrixFilter
 from lmsnet_node.filters.partial import Selector
@@ -31,7 +31,8 @@ class RLS(TapFilter, MatrixFilter):
         self.forgetting, self.delta = forgetting, delta
 
     def start(self, shape: Shape, taps: int, dtype: type) -> Array:
-        self.Q: Array = np.tile(np.eye(taps, dtype=dtype) / self.delta, (*shape, 1, 1))
+        self.Q: Array = zero_matrices(shape, taps, dtype)
+        self.Q += np.eye(taps) / self.delta
         self.largest_trace = 2 * taps / self.delta
         return super().start(shape, taps, dtype)
 

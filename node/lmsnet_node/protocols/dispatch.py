@@ -79,7 +79,7 @@ class Dispatch:
         else:
             copies = links.per_node(sent := share.to & share.when & links.usable)
         self.messages += copies
-        self.bytes += links.per_node(sent * size) if np.ndim(size) else copies * size
+        self.bytes += links.per_node(sent * size) if type(size) is np.ndarray else copies * size
 
     def among(self, mask: Any) -> Sequence[NodeId]:
         """The peers in range that a mask of links marks."""

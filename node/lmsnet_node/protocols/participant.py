@@ -45,6 +45,7 @@ class RoundDone(Struct, gc=False):
     # Only if the participant `takes_weights`:
     weights: Any = None  # (..., taps)
     combination: Array | None = None  # (links, ...): what the last exchange gave each neighbour, if a rule decides that
+    msd: Any = None  # of many lanes, worked out at once, in place of keeping their state
 
 
 class Participant(Checkpointed):

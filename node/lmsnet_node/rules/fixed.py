@@ -36,10 +36,9 @@ class Fixed(Weighting):
         """A node's own value stands in for what did not come, so the weights need no change."""
         mixed, received, (own, theirs, row, common) = heard.own, heard.received, self._weights
         if common is not None and len(received) <= FEW_LINKS:
-            first, *others = received
-            mixed = mixed + first
-            for value in others:
-                mixed += value
+            mixed = mixed + received[0]
+            for link in range(1, len(received)):
+                mixed += received[link]
             mixed *= common
             return mixed
         if type(received) is list:
