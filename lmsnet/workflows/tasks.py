@@ -13,6 +13,7 @@ from lmsnet.engines.monte_carlo import require_bounded_time, simulate_all
 from lmsnet.engines.replay.free_running import FreeReplay
 from lmsnet.engines.replay.lockstep import LockStepReplay
 from lmsnet.engines.replay.sessions import read_sessions
+from lmsnet.engines.replay.undisturbed import UndisturbedReplay, is_undisturbed
 from lmsnet.experiment.definition import Experiment
 from lmsnet.experiment.study import Study, resolve, slow_down
 from lmsnet.experiment.sweep import Sweep
@@ -185,7 +186,8 @@ def replay(
             sessions = [
                 session for node in plan.layout.nodes for session in read_sessions(node, entry.job.member(node))
             ]
-        kind = FreeReplay if plan.method.runs_free else LockStepReplay
+        in_lockstep = UndisturbedReplay if is_undisturbed(plan, sessions) else LockStepReplay
+        kind = FreeReplay if plan.method.runs_free else in_lockstep
         again = kind(NetworkAssembly(plan, source.path / CODE), sessions, dict(enumerate(entry.recording())))
         runs.append(again.run(method.run))
     folder = source.derive(out, "replay", [method.name for method in chosen])
