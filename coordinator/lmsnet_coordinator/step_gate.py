@@ -22,7 +22,7 @@ class StepGate(LinkGate):
 
     def vote(self, link: int, rows: Rows, before: Array, after: Array) -> None:
         votes = self.bars.standing
-        votes[link] = tallied(votes[link], rows.miss(before), rows.miss(after), rows.count > 0)
+        votes[link] = tallied(votes[link], rows.excusing(rows.miss(before)), rows.miss(after), rows.count > 0)
 
     def barred(self, heard: Any) -> Array | None:
         """(links, ...), after a round's votes, if any is."""

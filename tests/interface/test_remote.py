@@ -23,7 +23,7 @@ def test_a_login_that_fails_before_it_reads_its_orders_is_reported(monkeypatch):
     Path("ssh").chmod(0o755)
     monkeypatch.setenv("PATH", str(Path.cwd()), prepend=os.pathsep)
     more_than_a_pipe_holds = "x" * 2**20
-    host = RemoteHost(Lan(Hosts(host=[Host("pi1")]), more_than_a_pipe_holds), 0, [0])
+    host = RemoteHost(Lan(Hosts(host=[Host("pi1")]), more_than_a_pipe_holds), 0, [0], with_curves=False)
     with pytest.raises(Unreachable, match="Connection refused"):
         host.glance(Job(Path(), "atc"))
     host.close()

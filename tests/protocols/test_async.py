@@ -150,7 +150,7 @@ def test_kills_and_freezes_stall_nobody():
 @pytest.mark.parametrize("protocol", ["incremental", "convex", "dlms", "dlms-bridge", "center"])
 def test_a_protocol_that_needs_lock_step_is_refused_with_the_reason(protocol):
     with pytest.raises(
-        lmsnet.BadInput, match=r"async: .*(token|multipliers|coordinator).*; use lockstep, or atc or cta"
+        lmsnet.BadInput, match=r"async: .*(token|multipliers|coordinator).*; use lockstep, or atc, cta, "
     ):
         plan_of(s8({"protocol": protocol, "schedule": "async"}))
 

@@ -122,10 +122,12 @@ def test_a_partition_heals(protocol, one_way):
     elif protocol not in ("incremental", "convex"):
         halves = [[3, 4], [0, 7], [0, 4], [1, 5]]
     cut = {"kind": "cut", "links": halves, "round": 200, "until": 900, "one_way": one_way}
-    struck, healthy = (simulate(protocol, *faults, rounds=2400, steady_from=1900) for faults in ([cut], []))
+    is_chaotic = protocol in ("quantised", "censored")  # their roundings and thresholds never fall alike again
+    size = {"rounds": 2400, "steady_from": 1900, "trials": 8 if is_chaotic else 1}
+    struck, healthy = (simulate(protocol, *faults, **size) for faults in ([cut], []))
     assert of_nodes(struck, "status") == ["finished"] * 8
     assert struck.summary["longest_stall_s"] <= 1.5
-    if protocol in ("quantised", "censored"):  # whose roundings and thresholds never fall alike again
+    if is_chaotic:
         assert struck.summary["steady_msd_db"] == pytest.approx(healthy.summary["steady_msd_db"], abs=0.3)
     else:
         assert struck.weights == pytest.approx(healthy.weights, abs=1e-4)  # the same samples, so the past fades

@@ -1,5 +1,7 @@
 """The guard against wrong neighbours, in virtual time. The reference levels are those of plain matrix recursions."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -7,11 +9,12 @@ import lmsnet
 from lmsnet.engines.events import VirtualNetwork
 from lmsnet.results.findings import findings
 from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet_node.filters import FILTERS
 from lmsnet_node.guard.vetting import Vetting
 from lmsnet_node.member.events import Barred, LetBack
 from lmsnet_node.sources.samples import Samples
 from misbehaving import BAD, FAULTS, HEALTHY, lie, peak_and_end, play
-from support import COOPERATING, plan_of, s8
+from support import COOPERATING, cases, plan_of, s8
 
 METHODS = {"atc": {}, "dlms": {"penalty": 10}, "incremental": {}, "center": {}}
 # Of four trials each; of 200 for a ring with a step of 3, where four scatter by several dB.
@@ -76,8 +79,15 @@ def test_a_node_that_restarts_beside_a_liar_is_not_lost(has_saved):
     assert peak_and_end(play({"mu": 0.03}, faults, trials=1, rounds=1050))[0] < -22
 
 
-@pytest.mark.parametrize("protocol", COOPERATING)
-@pytest.mark.parametrize("name", ["lms", "nlms", "rls"])
+QUIET = [
+    *product([protocol for protocol in COOPERATING if protocol != "kalman"], ["lms", "nlms", "rls"]),
+    *(("atc", name) for name in FILTERS if name not in ("lms", "nlms", "rls")),
+    ("center", "sign-error"),
+    ("kalman", "kalman"),
+]
+
+
+@pytest.mark.parametrize(("protocol", "name"), cases(QUIET, lambda p, name: p == "atc" or name not in ("nlms", "rls")))
 def test_a_healthy_network_keeps_its_numbers(protocol, name):
     signal = {"taps": 3, "noise_var": [1e-3, 0.3, 0.02, 1.0], "input_var": [1, 0.2, 2, 1], "flip_at": 150}
     methods = [{"name": str(on), "protocol": protocol, "filter": name, "guard": on} for on in (True, False)]
@@ -86,6 +96,16 @@ def test_a_healthy_network_keeps_its_numbers(protocol, name):
     )
     result = lmsnet.simulate(experiment, trials=200, workers=1)
     assert result["True"].msd == pytest.approx(result["False"].msd, rel=1e-10)
+
+
+def test_steps_of_a_fixed_length_are_barred_only_if_that_is_large():
+    def barred(bad_mu):
+        method = {"filter": "sign-error", "guard": True, "mu": [bad_mu if k == BAD else 0.005 for k in range(8)]}
+        nodes = lmsnet.simulate(s8(method, rounds=1500), trials=3)["atc"].summary["nodes"]
+        return {(k, sender) for k, node in nodes.items() for sender in node.get("barred") or {}}
+
+    assert barred(0.005) == set()
+    assert {("2", "3"), ("4", "3")} <= barred(1.0)
 
 
 def test_a_node_says_whom_it_bars_and_why_and_when_it_lets_them_back():

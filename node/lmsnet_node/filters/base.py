@@ -31,6 +31,7 @@ class Filter(Checkpointed):
     """
 
     can_run_away = True  # if not, a huge error is the data's doing, and no reason to stop
+    steps_by_error = True  # if perhaps not, the guard takes it as no fault that a step overshoots a small error
     shares_moments = False  # its state is no weight vector
     is_scale_free = False  # it needs no common scaling, and may be blended
     keeps_a_matrix = False  # of taps by taps

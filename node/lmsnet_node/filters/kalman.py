@@ -89,7 +89,8 @@ class Kalman(MatrixFilter):
         """Information that is not positive definite, or so great that it would silence this node's."""
         levels = np.linalg.eigvalsh(self._omega(np.where(np.isfinite(theirs), theirs, -1.0)))
         known = np.einsum("...ii->...", self._omega(own)).real
-        is_overconfident = (levels.sum(axis=-1) > OVERCONFIDENT * known) & (known > 2 * self.taps * self.delta)
+        limit = OVERCONFIDENT * (known + self.gain * self.taps)  # with a usual row, as the first may happen to be faint
+        is_overconfident = (levels.sum(axis=-1) > limit) & (known > 2 * self.taps * self.delta)
         return is_overconfident | ~(levels[..., 0] > -1e-12 * levels[..., -1])
 
     def _omega(self, state: Array) -> Array:

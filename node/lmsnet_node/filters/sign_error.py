@@ -11,7 +11,7 @@ from lmsnet_node.filters.partial import Selector
 class SignError(LMS):
     """w += mu x e / |e|."""
 
-    kept = ()
+    kept, steps_by_error = (), False
 
     def __init__(self, mu: float = 0.005, partial: Selector | None = None) -> None:
         super().__init__(mu, partial)

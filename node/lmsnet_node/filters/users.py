@@ -5,10 +5,15 @@ from typing import Any
 import numpy as np
 
 from lmsnet_node.arrays import Array
+from lmsnet_node.filters.base import Filter
 from lmsnet_node.filters.wrapper import Wrapper
 
 
 class UsersFilter(Wrapper):
+    def __init__(self, inner: Filter) -> None:
+        super().__init__(inner)
+        self.steps_by_error = False
+
     def adapt(self, w: Array, u: Array, d: Any) -> tuple[Array, Any]:
         result = self.inner.adapt(w.copy(), u.copy(), d)  # the originals may be in a message or a log
         shapes = [np.shape(part) for part in result] if isinstance(result, tuple) else np.shape(result)

@@ -8,7 +8,7 @@ from lmsnet_node.filters.base import Filter
 
 class Wrapper(Filter):
     def __init__(self, inner: Filter) -> None:
-        self.inner, self.can_run_away = inner, inner.can_run_away
+        self.inner, self.can_run_away, self.steps_by_error = inner, inner.can_run_away, inner.steps_by_error
 
     def start(self, shape: Shape, taps: int, dtype: type) -> Array:
         return self.inner.start(shape, taps, dtype)

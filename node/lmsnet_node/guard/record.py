@@ -82,7 +82,7 @@ class Record(Checkpointed):
     def observe(self, rows: Rows, gain: Any, before: Array, after: Array) -> None:
         """The weights around a step on these rows."""
         miss, has_rows = rows.miss(before), rows.count > 0
-        self.votes = tallied(self.votes, miss, rows.miss(after), has_rows)
+        self.votes = tallied(self.votes, rows.excusing(miss), rows.miss(after), has_rows)
         self.anchor_miss = self.anchor_miss + gain * (rows.miss(self.anchor) - self.anchor_miss)
         self.miss = self.miss + gain * (smaller(miss, 8 * larger(self.anchor_miss, self.usual_miss)) - self.miss)
         moved = (self.size(before - self.previous) / larger(rows.count, 1)) ** 0.5

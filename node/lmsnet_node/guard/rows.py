@@ -4,15 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from lmsnet_node.arrays import Array, dot
+from lmsnet_node.arrays import Array, dot, inner, larger
 from lmsnet_node.filters import Filter
 from lmsnet_node.sources.samples import Samples
+
+SMALL_STEP = 0.1  # a length, in the space of the weights
 
 
 class Rows:
     """In the filter's own units. `count` is a number, or one for each lane; a lane's absent rows are zeros."""
 
-    __slots__ = ("_is_one", "count", "d", "u")
+    __slots__ = ("_is_one", "_steps_by_error", "count", "d", "u")
 
     u: Array
     d: Any
@@ -23,6 +25,7 @@ class Rows:
         self.count: Any = len(d)
         if (absent := admitted.absent) is not None:
             u, d, self.count = u * ~absent[..., None], d * ~absent, len(d) - absent.sum(axis=0)
+        self._steps_by_error = filter_.steps_by_error
         self._is_one = len(d) == 1  # the usual round, which needs no axis of rows
         self.u, self.d = (u[0], d[0]) if self._is_one else (u, d)
 
@@ -33,6 +36,10 @@ class Rows:
         """(...): the mean size of the errors of these weights."""
         miss = self.mean(abs(self.d - dot(w, self.u) if self._is_one else self.d - dot(self.u, w)))
         return miss if miss.ndim else float(miss)  # which compares several times faster
+
+    def excusing(self, miss: Any) -> Any:
+        """The error that a step is held to, if it found this one. One of a fixed length overshoots any small one."""
+        return miss if self._steps_by_error else larger(miss, SMALL_STEP * self.mean(inner(self.u, self.u) ** 0.5))
 
     def misses(self, by_link: Array) -> Array:
         """(links, ...): the same for each link's weights."""
