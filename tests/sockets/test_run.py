@@ -65,6 +65,18 @@ def test_exact_vectors_from_csv_files():
     assert found == pytest.approx({name: value for name, (_, _, value) in EXACT.items()}, abs=1e-10)
 
 
+def test_an_undisturbed_run_replays_and_a_changed_model_shows():
+    measured = lmsnet.run(s8({"protocol": "dlms"}, fault=[{"kind": "loss", "rate": 0.2}], rounds=200), report=False)
+    again = lmsnet.replay(measured.folder, report=False)
+    assert again.summary["largest_difference"] < 1e-12
+    assert again["dlms"].msd == pytest.approx(measured["dlms"].msd, rel=1e-9)
+
+    model = json.loads((path := measured.folder / "dlms/node-5/001/model.json").read_text())
+    model["weights"][2] += 0.25
+    path.write_text(json.dumps(model))
+    assert lmsnet.replay(measured.folder, report=False).summary["largest_difference"] == pytest.approx(0.25)
+
+
 def test_exact_vectors_of_the_convex_ring():
     q = lcg(240).reshape(3, 2, 40)
     u = local.delay_line(q[:, 0], 4)

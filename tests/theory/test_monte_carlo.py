@@ -21,6 +21,16 @@ def test_the_number_of_workers_makes_no_difference():
     assert one["atc"].summary["trials"] == 25
 
 
+def test_a_method_gives_the_same_numbers_by_itself_in_company_and_on_spare_cores():
+    """Large enough for samples to be drawn ahead on threads, and for the trials to be split."""
+    protocols = ("atc", "incremental", "center")
+    experiment = s8(*({"protocol": p} for p in protocols), signal={"taps": 40}, rounds=90, trials=500)
+    together = lmsnet.simulate(experiment, workers=1)
+    for protocol in protocols:
+        alone = lmsnet.simulate(experiment.only([protocol]), workers=4)[protocol]
+        assert np.array_equal(alone.msd, together[protocol].msd)
+
+
 def test_a_dask_cluster_gives_the_same_result():
     from distributed import LocalCluster
 

@@ -71,7 +71,7 @@ class LinkGate(Checkpointed):
         """Which of the messages that have come, and counts them."""
         bars = self.bars
         refused = bars.barred & heard
-        for sender in np.unique(np.broadcast_to(bars.senders, refused.shape)[refused]).tolist():
+        for sender in sorted(set(np.broadcast_to(bars.senders, refused.shape)[refused].tolist())):
             self.refused[sender] = self.refused.get(sender, 0) + (refused & (bars.senders == sender)).sum(axis=0)
         return refused
 

@@ -17,7 +17,7 @@ REDIAL_S = 3.0  # ZeroMQ never reconnects after a failed handshake
 FIRST_LOOK_S = 0.005
 _DONTWAIT, _EVENTS, _POLLOUT = int(zmq.DONTWAIT), int(zmq.EVENTS), int(zmq.POLLOUT)
 _REFUSED = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
-_send, _receive = zmq.backend.Socket.send, zmq.backend.Socket.recv  # these skip a layer of Python
+send_frame, receive_frame = zmq.backend.Socket.send, zmq.backend.Socket.recv  # these skip a layer of Python
 
 
 @dataclass(slots=True)
@@ -98,10 +98,10 @@ class Links:
         """Blocks for at most a tick. The plain blocking call is the cheapest, so it serves when it can."""
         try:
             if wait_s >= self.next_tick_s >= self.tick_s:
-                return _receive(self._inbox)
+                return receive_frame(self._inbox)
             if wait_s > 0 and not self._inbox.poll(int(1000 * min(wait_s, self.next_tick_s)) + 1):
                 return None
-            return _receive(self._inbox, _DONTWAIT)
+            return receive_frame(self._inbox, _DONTWAIT)
         except zmq.Again:
             return None
 
@@ -114,7 +114,7 @@ class Links:
         if link:
             link.is_used = True
             try:
-                _send(link.socket, frame, _DONTWAIT)
+                send_frame(link.socket, frame, _DONTWAIT)
             except zmq.Again:
                 link.has_refused = True
 

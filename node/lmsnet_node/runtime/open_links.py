@@ -10,7 +10,7 @@ from lmsnet_node import limits
 from lmsnet_node.errors import BadInput
 from lmsnet_node.graph import NodeId
 from lmsnet_node.runtime.addresses import EVERYWHERE, Address, Wiring
-from lmsnet_node.runtime.links import Links
+from lmsnet_node.runtime.links import Links, receive_frame
 
 IDLE_TICK_S = 1.0
 ASIDE: NodeId = -2  # no member's id
@@ -32,7 +32,8 @@ class OpenLinks(Links):
         self._poller = zmq.Poller()
         for each in (self._inbox, self._bell.fileno()):
             self._poller.register(each, zmq.POLLIN)
-        self._last: list[zmq.Frame] = []  # the last message, after its sender's routing id
+        self._is_idle, self._last = is_idle, zmq.Frame()  # the last message
+        self._envelope: list[bytes] = []  # what leads back to its sender
         self._strangers: list[NodeId] = []
 
     def wake(self) -> None:
@@ -40,24 +41,30 @@ class OpenLinks(Links):
             self._button.send(b"!")
 
     def receive(self, wait_s: float) -> bytes | None:
-        ready = dict(self._poller.poll(int(1000 * min(wait_s, self.next_tick_s)) + 1 if wait_s > 0 else 0))
-        if self._bell.fileno() in ready:
-            self._bell.recv(4096)
-        if self._inbox not in ready:
+        """A busy node that waits long is waiting for its peers. It does without the bell, which costs a poll."""
+        if wait_s > 0 and (self._is_idle or wait_s < self.tick_s):
+            ready = dict(self._poller.poll(int(1000 * min(wait_s, self.next_tick_s)) + 1))
+            if self._bell.fileno() in ready:
+                self._bell.recv(4096)
+            wait_s = 0
+        if (sender := super().receive(wait_s)) is None:
             return None
-        self._last = self._inbox.recv_multipart(copy=False)
-        return self._last[-1].bytes
+        self._envelope, self._last = [sender], receive_frame(self._inbox, 0, False)
+        while self._last.more:
+            self._envelope.append(self._last.bytes)
+            self._last = receive_frame(self._inbox, 0, False)
+        return self._last.bytes
 
     def reply(self, frame: bytes) -> None:
         """To the sender of the last message. A ROUTER drops what it cannot send."""
-        self._inbox.send_multipart([*self._last[:-1], frame])
+        self._inbox.send_multipart([*self._envelope, frame])
 
     def address_of_sender(self, sender: NodeId, stated: str) -> Address | None:
         """One that listens everywhere is at the address that its message came from. Without a key, on loopback only."""
         with suppress(BadInput, zmq.ZMQError):
             address = Address.parse(stated, sender)
             if address.host == EVERYWHERE:
-                address = address._replace(host=str(self._last[-1].get("Peer-Address")))
+                address = address._replace(host=str(self._last.get("Peer-Address")))
             return address if stated and (self._wiring.key or address.is_loopback) else None
         return None
 

@@ -75,7 +75,7 @@ class Signal(Table):
             for value in self._extremes(key):
                 require_range(key, value, *span)
         for key in ("noise_var", "input_var", "tap_var", "powers", "drift_var", "impulse_var"):
-            for value in np.unique(getattr(self, key) or []).tolist():
+            for value in set(np.ravel(getattr(self, key) or []).tolist()):
                 require_moderate(key, value)
         for key in ("truth", "channel"):
             require_moderate(key, max((abs(value) for row in self._rows(key) for value in row), default=0))
