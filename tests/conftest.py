@@ -15,7 +15,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-# Each takes a minute or so, and a quicker test covers the same code. `scripts/test --long` runs these instead.
+# Each takes up to a minute or so, and a quicker test covers the same code. `scripts/test --long` runs these instead.
 LONG = (
     "test_samples_run[papers.md]",
     "test_s8_with_drift_and_link_noise",
@@ -23,6 +23,9 @@ LONG = (
     "test_all_reference_levels_and_speeds",
     "test_a_hundred_nodes_and_coloured_input",
     "test_reference_figures_on_real_recordings[forecast",
+    "test_reference_figures_on_real_recordings[telosb",
+    "test_a_failing_sensor_leaves_a_synthetic_network_as_it_was[fault0]",
+    "test_a_failing_sensor_leaves_a_synthetic_network_as_it_was[fault3]",
     "test_a_restart_on_molene_costs_less_than_a_tenth_of_a_db[300]",
 )
 

@@ -20,7 +20,11 @@ def numba():
     need(compiled._is_installed(), "numba")
 
 
-@pytest.mark.parametrize(("name", "dtype"), cases(KINDS, lambda name, dtype: dtype is float or name in ("nlms", "rls")))
+def compiles_quickly(name, dtype):
+    return name in ("nlms", "rls") if dtype is complex else name not in ("kalman", "moment-rls")
+
+
+@pytest.mark.parametrize(("name", "dtype"), cases(KINDS, compiles_quickly))
 def test_equal_to_numpy_with_and_without_lanes_and_across_calls(name, dtype):
     draw = np.random.default_rng(6).standard_normal
     for lanes in ((), (3,)):

@@ -16,6 +16,7 @@ from support import CLASSIC, COOPERATING, PROTOCOLS, cases, db, plan_of, s8
 
 every_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
 every_cooperating = pytest.mark.parametrize("protocol", COOPERATING)
+TELLING = (*CLASSIC, "exact-diffusion", "censored")  # the other variants take the slower tests only with --long
 EVEN = {"noise_var": 0.01}
 
 
@@ -88,7 +89,7 @@ def test_a_kill_hardly_stalls_the_others_and_costs_them_only_that_node(protocol)
     assert result.summary["steady_msd_db"] < simulate(protocol, trials=10).summary["steady_msd_db"] + 1.5
 
 
-@every_cooperating
+@pytest.mark.parametrize("protocol", cases(COOPERATING, lambda p: p in TELLING))
 def test_a_restart_does_not_drag_the_neighbours(protocol):
     kill = {"kind": "kill", "node": 0, "round": 900, "restart_after_s": 0.5}
     struck, healthy = simulate(protocol, kill, trials=50), simulate(protocol, trials=50)
@@ -99,7 +100,8 @@ def test_a_restart_does_not_drag_the_neighbours(protocol):
 
 
 @pytest.mark.parametrize(
-    ("protocol", "for_s"), cases(product(COOPERATING, [0.5, 2, 60]), lambda p, s: p in CLASSIC or s == 2)
+    ("protocol", "for_s"),
+    cases(product(COOPERATING, [0.5, 2, 60]), lambda p, s: p in CLASSIC or (p in TELLING and s == 2)),
 )
 def test_a_freeze_stalls_the_others_once(protocol, for_s):
     rate_hz = 20 if for_s == 60 else 200
@@ -113,7 +115,8 @@ def test_a_freeze_stalls_the_others_once(protocol, for_s):
 
 
 @pytest.mark.parametrize(
-    ("protocol", "one_way"), cases(product(COOPERATING, [False, True]), lambda p, one: p in CLASSIC or one)
+    ("protocol", "one_way"),
+    cases(product(COOPERATING, [False, True]), lambda p, one: p in CLASSIC or (p in TELLING and one)),
 )
 def test_a_partition_heals(protocol, one_way):
     halves = [[a, b] for a in range(4) for b in range(4, 8)]

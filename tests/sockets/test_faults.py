@@ -10,12 +10,26 @@ from pathlib import Path
 import pytest
 
 import lmsnet
-from support import COOPERATING, cli, events, figures, is_alive, last_round, need, s8, save, summary, until
+from support import (
+    CLASSIC,
+    COOPERATING,
+    cases,
+    cli,
+    events,
+    figures,
+    is_alive,
+    last_round,
+    need,
+    s8,
+    save,
+    summary,
+    until,
+)
 
 EVEN = {"noise_var": 0.01}
 
 
-def run(*faults, protocols=COOPERATING, **settings):
+def run(*faults, protocols, **settings):
     experiment = s8(*({"protocol": p, "mu": 0.04} for p in protocols), signal=EVEN, fault=faults, **settings)
     return experiment, lmsnet.run(experiment, report=False)
 
@@ -28,10 +42,10 @@ def lost(method):
     return {peer for event in events(method.entry.job.path, "neighbours") for peer in event["lost"]}
 
 
-def test_every_protocol_survives_a_kill_and_takes_the_node_back():
-    experiment, result = run(
-        {"kind": "kill", "node": 0, "round": 300, "restart_after_s": 0.5}, rounds=1200, rate_hz=400
-    )
+@pytest.mark.parametrize("protocol", cases(COOPERATING, lambda p: p in (*CLASSIC, "quantised")))
+def test_every_protocol_survives_a_kill_and_takes_the_node_back(protocol):
+    kill = {"kind": "kill", "node": 0, "round": 300, "restart_after_s": 0.5}
+    experiment, result = run(kill, protocols=[protocol], rounds=1200, rate_hz=400)
     healthy = lmsnet.simulate(lmsnet.Experiment(**experiment.raw | {"fault": []}), trials=1)
     assert figures(result) == pytest.approx(figures(healthy), abs=1.5)
     for name, method in result.items():
