@@ -275,7 +275,9 @@ feed.look([])
 feed.carry_out("cut", (0, 1))
 for _ in range(100):
     picture = feed.look([4])
-    if picture.nodes[1].facts["hears"] == "2" and picture.nodes[0].facts["hears"] == "5" and picture.details[4].weights:
+    has_parted = [picture.nodes[k].facts["hears"] for k in (0, 1)] == ["5", "2"]
+    # The ends of the cut hold the others up until they time out, which shows for a second or two.
+    if has_parted and "slow" not in picture.links.values() and picture.details[4].weights:
         break
     time.sleep(0.2)
 marks = [word for _, word in picture.marks]
