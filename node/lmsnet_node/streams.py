@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 from zlib import crc32
 
@@ -12,11 +12,6 @@ from lmsnet_node.arrays import Array, Shape
 
 BLOCK = 256
 ROUND_STRIDE = 0x9E3779B97F4A7C15F39CC0605CEDC835  # the golden share of 2^128, which spreads jumps most evenly
-
-
-@lru_cache(4096, typed=True)
-def _word(part: object) -> int:
-    return crc32(str(part).encode())
 
 
 class Stream:
@@ -80,7 +75,7 @@ class Seeds:
         return np.random.Generator(np.random.SFC64(np.array(self.words(*key), np.uint32)))
 
     def words(self, *key: object) -> list[int]:
-        return [self.seed, self.batch, *map(_word, key)]
+        return [self.seed, self.batch, *(crc32(str(part).encode()) for part in key)]
 
     def normal(self, *key: object, width: Shape = (), length: int = 0, complex_: bool = False) -> Stream:
         """Unit-variance Gaussian numbers, circular if complex."""
