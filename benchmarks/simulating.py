@@ -1,7 +1,8 @@
 """Whole `simulate` commands, against the plain numpy that a researcher would write instead."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import tomli_w
@@ -58,31 +59,35 @@ CASES = [
 ]
 
 
-def _against(name: str, ours: Usage, plain: Usage, cpu: float, wall: float | None) -> Iterator[Finding]:
-    yield Finding(
-        f"{name}: CPU over numpy's", ours.cpu_s / plain.cpu_s, f"{ours.cpu_s:.1f} and {plain.cpu_s:.1f} s", at_most=cpu
-    )
+def _against(
+    name: str, ours: Callable[[], Usage], plain: Callable[[], Usage], cpu: float, wall: float | None
+) -> Iterator[Finding]:
+    pairs, form = [(ours(), plain()) for _ in range(3)], "{:.1f} and {:.1f} s"
+    yield Finding.of_pairs(f"{name}: CPU over numpy's", [(a.cpu_s, b.cpu_s) for a, b in pairs], form, at_most=cpu)
     if wall:
-        yield Finding(f"{name}: wall time", ours.wall_s / plain.wall_s, f"{ours.peak_mb:.0f} MB", at_most=wall)
+        yield Finding.of_pairs(f"{name}: wall time", [(a.wall_s, b.wall_s) for a, b in pairs], form, at_most=wall)
 
 
 def simulate() -> Iterator[Finding]:
     for case in CASES if PLAIN.exists() else ():
-        case._replace(rounds=case.rounds // 2).ours()  # which compiles anything that is not cached yet
-        yield from _against(str(case), case.ours(), case.plain(), 1.0, 0.6)
+        yield from _against(str(case), case.ours, case.plain, 1.0, 0.6)
     if PLAIN.exists():
-        yield from _against(f"{CASES[1]} from Python", CASES[1].ours(from_python=True), CASES[1].plain(), 1.0, 0.6)
+        case = CASES[1]
+        yield from _against(f"{case} from Python", partial(case.ours, from_python=True), case.plain, 1.0, 0.6)
 
 
 def several() -> Iterator[Finding]:
     if not PLAIN.exists():
         return
     case, protocols = Case("atc", trials=500), ("alone", "atc", "cta", "incremental")
-    plains = [case._replace(protocol=protocol).plain() for protocol in protocols]
-    together = Usage("", sum(each.wall_s for each in plains), sum(each.cpu_s for each in plains), 0)
-    yield from _against("four methods", case.ours(protocols=protocols), together, 0.5, None)
+
+    def one_by_one() -> Usage:
+        plains = [case._replace(protocol=protocol).plain() for protocol in protocols]
+        return Usage("", sum(each.wall_s for each in plains), sum(each.cpu_s for each in plains), 0)
+
+    yield from _against("four methods", partial(case.ours, protocols=protocols), one_by_one, 0.5, None)
     sweep = "mu=" + ",".join(f"{0.005 * step:g}" for step in range(1, 9))
-    yield from _against("a sweep of eight", case.ours("--sweep", sweep), case.plain(8), 0.5, None)
+    yield from _against("a sweep of eight", partial(case.ours, "--sweep", sweep), partial(case.plain, 8), 0.5, None)
 
 
 def tiny() -> Iterator[Finding]:

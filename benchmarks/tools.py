@@ -63,6 +63,7 @@ class Usage:
 
 
 def timed(*command: object, folder: Path | None = None) -> Usage:
+    Path("/proc/self/clear_refs").write_text("5")  # forgets this process's own peak, which a child's would start from
     began = time.perf_counter()
     with tempfile.TemporaryFile("w+") as errors:
         with subprocess.Popen(

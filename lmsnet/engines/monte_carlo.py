@@ -20,6 +20,7 @@ from lmsnet_node.streams import BLOCK
 LARGEST_BATCH = 1000
 NUMBERS_PER_BATCH = 35_000_000  # 280 MB
 LARGE_NODE, MOST_PARTS = 8192, 32  # numbers in a node's round, beside which the interpreter's time is small
+LARGE_NETWORK = 50_000  # numbers in a round, from which two processes beat a thread that draws ahead
 WORTH_A_PROCESS = 40_000  # node-rounds
 
 SimulationInput = tuple[Plan, Path | None, list[Recorded]]  # with its code folder and its recording
@@ -37,7 +38,10 @@ def batch_sizes(plan: Plan) -> list[int]:
     fitting = NUMBERS_PER_BATCH // (len(plan.members) * drawn_ahead + losses + _held_numbers(plan))
     batches = -(-trials // (plan.run.trials_per_batch or min(max(fitting, 1), LARGEST_BATCH)))
     if not plan.run.trials_per_batch:
-        parts = min(trials * taps * plan.most_samples // LARGE_NODE, trials, MOST_PARTS)
+        per_node = trials * taps * plan.most_samples
+        # Each half of a crowd would draw twice as far ahead, and so need the memory of the whole.
+        halves = 2 * (block == BLOCK and per_node * len(plan.layout.nodes) >= LARGE_NETWORK)
+        parts = min(max(per_node // LARGE_NODE, halves), trials, MOST_PARTS)
         batches = max(batches, 2 ** parts.bit_length() // 2)
     return [trials // batches + (index < trials % batches) for index in range(batches)]
 
