@@ -25,6 +25,7 @@ LONG = (
     "test_reference_figures_on_real_recordings[forecast",
     "test_reference_figures_on_real_recordings[telosb",
     "test_a_failing_sensor_leaves_a_synthetic_network_as_it_was[fault0]",
+    "test_a_failing_sensor_leaves_a_synthetic_network_as_it_was[fault1]",
     "test_a_failing_sensor_leaves_a_synthetic_network_as_it_was[fault3]",
     "test_a_restart_on_molene_costs_less_than_a_tenth_of_a_db[300]",
 )
