@@ -26,6 +26,8 @@ from support import (
     until,
 )
 
+pytestmark = pytest.mark.on_the_clock
+
 EVEN = {"noise_var": 0.01}
 
 

@@ -52,6 +52,7 @@ def test_a_spoilt_model_does_not_replace_a_good_one(mu, rounds, status):
     assert np.array(saved) == pytest.approx(0.5, abs=0.4)
 
 
+@pytest.mark.on_the_clock
 def test_nodes_that_run_free_keep_their_rate_and_replay_under_every_fault():
     faults = [
         {"kind": "delay", "ms": 20, "jitter_ms": 10, "links": [[0, 1], [0, 2]]},

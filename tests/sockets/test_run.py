@@ -174,7 +174,9 @@ def test_two_runs_at_once_do_not_clash_and_nothing_is_overwritten(spawn):
     runs = [spawn("lmsnet", "run", "ring", "--set", "rounds=300", "--json", "--no-report") for _ in range(2)]
     first, second = (json.loads(run.communicate()[0]) for run in runs)
     assert first["folder"] != second["folder"]
-    assert first["methods"]["atc"]["nodes"] == second["methods"]["atc"]["nodes"]
+    for node, ours in first["methods"]["atc"]["nodes"].items():
+        untimed = {"waited_for": None}
+        assert ours | untimed == second["methods"]["atc"]["nodes"][node] | untimed
     before = Path(first["folder"], "summary.json").read_bytes()
     assert "not empty" in cli("run", "ring", "--out", first["folder"], status=2).stderr
     assert Path(first["folder"], "summary.json").read_bytes() == before
