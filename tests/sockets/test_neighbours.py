@@ -106,6 +106,20 @@ def test_a_guarded_run_with_a_liar_equals_its_simulation_and_its_replay():
     assert summary("replay", result.folder)["largest_difference"] < 1e-10
 
 
+def test_refusals_are_counted_to_the_end_though_the_last_model_is_spoilt():
+    lie = {"kind": "lie", "node": 3, "round": 300, "until": 350, "drift": 0.3}
+    method = {"protocol": "incremental", "guard": True, "mu": 0.05}
+    experiment = s8(method, fault=[lie], rounds=450, rate_hz=150)  # a good model is saved before the lie
+    result, simulated = lmsnet.run(experiment, report=False), lmsnet.simulate(experiment, trials=1)
+    assert any("spoilt" in event["text"] for event in events(result.folder, "warning"))
+    found, expected = (
+        {k: node.get("barred") for k, node in each["incremental"].summary["nodes"].items()}
+        for each in (result, simulated)
+    )
+    assert found == expected
+    assert found["4"]
+
+
 def test_status_and_the_report_name_the_slow_node():
     experiment = s8({}, fault=[{"kind": "slow", "node": 6, "ms": 30}], rounds=100_000)
     cli("run", save(experiment), "--detach", "--out", "slow")

@@ -105,6 +105,7 @@ class Agent:
         position = self._member.position
         if self._unsaved and self._unsaved.is_spoilt:
             self.record(Warned(position.round, "this node's last model is spoilt, so it keeps the one saved before"))
+            self._recorder.counts(self._unsaved, self._member.dropped + self._rejected)
         self._save()
         return "finished" if position.round >= position.rounds else "stopped"
 

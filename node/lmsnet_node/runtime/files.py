@@ -16,6 +16,7 @@ from lmsnet_node.graph import COORDINATOR, NodeId
 
 FORMAT = 1  # of run folders, summaries and models
 ROUNDS, EVENTS, MODEL, STDERR = "rounds.csv", "events.jsonl", "model.json", "stderr.log"
+COUNTS = "counts.json"  # of a boot whose last model was not saved
 MAIL, WAITS, HISTORY = "mail.jsonl", "waits.jsonl", "history.jsonl"
 PREDICTIONS = "predictions.jsonl"  # where a deployed node keeps its output, beside its boots
 ENDLESS = "endless"  # marks a boot that may be removed to make room for later ones

@@ -55,6 +55,9 @@ class Unrecorded:
     def model(self, snapshot: Snapshot, dropped: Counter[str]) -> None:
         pass
 
+    def counts(self, snapshot: Snapshot, dropped: Counter[str]) -> None:
+        """What it refused and dropped, which otherwise goes with the model."""
+
 
 class Recorder(Unrecorded):
     def __init__(self, boot_folder: Path, plan: Plan, now: float, about: dict[str, Any]) -> None:
@@ -136,6 +139,13 @@ class Recorder(Unrecorded):
             "memory": to_json(snapshot.memory),
         }
         files.write_whole(self._model_path, json.dumps(model))
+
+    def counts(self, snapshot: Snapshot, dropped: Counter[str]) -> None:
+        learner = snapshot.memory.get("learner", snapshot.memory)
+        kept = {name: learner[name] for name in ("refused_rows", "skipped_rounds") if name in learner}
+        kept["gate"] = {"refused": learner.get("gate", {}).get("refused", {})}
+        line = json.dumps({"dropped": dropped, "learner": to_json(kept)})
+        files.write_whole(self._model_path.with_name(files.COUNTS), line + "\n")
 
     def close(self) -> None:
         for log in (self._rounds, *self._logs.values()):
