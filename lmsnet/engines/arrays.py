@@ -19,10 +19,8 @@ from lmsnet_node.protocols.parcels import Token
 from lmsnet_node.sources.recorded import Recorded
 from lmsnet_node.sources.samples import Source
 
-SAVED_PER_NUMBER_S, LANE_COSTS = (
-    2e-9,
-    150,
-)  # compiling saves on each number that a filter keeps, and costs as much as so many
+SAVED_PER_NUMBER_S = 2e-9  # by compiling, on each number that a filter keeps
+LANE_COSTS = 150  # a compiled lane costs as much as so many numbers save
 
 
 class ArrayEngine:

@@ -57,7 +57,7 @@ class Board:
     """Lays all groups' shares side by side, and hands each group those of its neighbours."""
 
     def __init__(self, seats: Sequence[Seat], trials: int) -> None:
-        self._trials, self._is_guarded = trials, seats[0].participant.learner.gate is not None
+        self._trials = trials
         senders = [seat.participant.neighbourhood.senders.tolist() for seat in seats]
         links = [
             [list(zip(row, seat.nodes, strict=True)) for row in rows] for seat, rows in zip(seats, senders, strict=True)
@@ -72,14 +72,10 @@ class Board:
 
     def exchange(self, seats: Sequence[Seat]) -> None:
         shares = [seat.participant.dispatch.told(share) for seat in seats if (share := seat.participant.share)]
-        first, nothing = shares[0], [None] * len(seats)
-        values = nothing if first.value is None else self._gather([s.value for s in shares], self._by_node, seats)
-        per_link = (
-            nothing if first.per_link is None else self._gather([s.per_link for s in shares], self._by_link, seats)
-        )
-        sides = nothing if first.side is None else self._gather([s.side for s in shares], self._by_node, seats)
-        overshoots = self._overshoots(seats) if self._is_guarded else [False] * len(seats)
-        arrivals = map(Arrivals, values, per_link, sides, overshoots, self._speaks(seats, shares))
+        values = self._gather([share.value for share in shares], self._by_node, seats)
+        per_link = self._gather([share.per_link for share in shares], self._by_link, seats)
+        sides = self._gather([share.side for share in shares], self._by_node, seats)
+        arrivals = map(Arrivals, values, per_link, sides, self._overshoots(seats), self._speaks(seats, shares))
         for seat, share, arrived in zip(seats, shares, arrivals, strict=True):
             seat.participant.dispatch.count(share)
             seat.participant.hear_stacked(arrived)
@@ -101,6 +97,8 @@ class Board:
 
     def _gather(self, parts: list[Any], places: list[Array], seats: Sequence[Seat]) -> Sequence[Array | None]:
         """For each seat, (links, ..., any). In memory the lanes run fastest if they did so in `parts`."""
+        if parts[0] is None:
+            return parts
         width = parts[0].shape[-1]
         is_turned = parts[0].strides[-1] > parts[0].itemsize and all(seat.participant.node.w.ndim > 1 for seat in seats)
         if is_turned:  # a row for each tap of each node or link

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lmsnet.engines.monte_carlo import require_bounded_time, simulate_all
+from lmsnet.engines.replay.base import Replay
 from lmsnet.engines.replay.free_running import FreeReplay
 from lmsnet.engines.replay.lockstep import LockStepReplay
 from lmsnet.engines.replay.sessions import read_sessions
@@ -186,8 +187,10 @@ def replay(
             sessions = [
                 session for node in plan.layout.nodes for session in read_sessions(node, entry.job.member(node))
             ]
-        in_lockstep = UndisturbedReplay if is_undisturbed(plan, sessions) else LockStepReplay
-        kind = FreeReplay if plan.method.runs_free else in_lockstep
+        if plan.method.runs_free:
+            kind: type[Replay] = FreeReplay
+        else:
+            kind = UndisturbedReplay if is_undisturbed(plan, sessions) else LockStepReplay
         again = kind(NetworkAssembly(plan, source.path / CODE), sessions, dict(enumerate(entry.recording())))
         runs.append(again.run(method.run))
     folder = source.derive(out, "replay", [method.name for method in chosen])
