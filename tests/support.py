@@ -85,6 +85,12 @@ def figures(result, key="steady_msd_db"):
     return {name: method.summary[key] for name, method in result.items()}
 
 
+def unpack_stored(release, part):
+    """Unpack what a release has written into the current folder, and return the folder of one part of it."""
+    subprocess.run(["tar", "xf", ROOT / "tests" / "stored" / f"{release}.tar.xz", f"./{part}"], check=True)
+    return Path(part)
+
+
 def save(experiment, name="experiment.toml"):
     Path(name).write_text(tomli_w.dumps(experiment.raw))
     return name

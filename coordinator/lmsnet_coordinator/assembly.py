@@ -21,6 +21,5 @@ class NetworkAssembly(Assembly):
         own, method = self.learner(nodes, blended=False), self.plan.method
         gate = own.gate = StepGate(self.trials) if method.guard and not method.filter_class.shares_moments else None
         participant = self._at_work(Fusion(self.plan, by_sensor, gate), own, nodes)
-        for sensor, learner in by_sensor.items():
-            setattr(participant, f"sensor_{sensor}", learner)  # so that it is saved with the model
+        participant.sensors_learners = by_sensor
         return participant

@@ -13,8 +13,9 @@ from lmsnet_node.arrays import Array, power
 from lmsnet_node.errors import require
 from lmsnet_node.faults.kinds import SensorFault, distort
 from lmsnet_node.graph import NodeId
+from lmsnet_node.guard.readings import SOUND
+from lmsnet_node.guard.sensor_gate import judge_recording
 from lmsnet_node.settings import Fault, Method, Model, Run
-from lmsnet_node.sources.gate import SOUND, judge_recording
 from lmsnet_node.sources.recorded import Recorded
 from lmsnet_node.streams import Seeds
 

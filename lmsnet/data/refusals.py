@@ -9,7 +9,7 @@ import numpy as np
 
 from lmsnet.basics.text import cell_text, counted
 from lmsnet.data.recording import Recording
-from lmsnet_node.sources.gate import VERDICT_NAMES
+from lmsnet_node.guard.readings import VERDICT_NAMES
 
 REFUSED = "refused.csv"  # beside a run folder's samples
 

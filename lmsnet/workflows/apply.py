@@ -15,8 +15,8 @@ from lmsnet.data.refusals import describe_refusals, refusal_notes
 from lmsnet.workflows.trained import TrainedNode, TrainedRun
 from lmsnet_node.arrays import Array, decibels, power
 from lmsnet_node.errors import require
+from lmsnet_node.guard.readings import IMPOSSIBLE, VERDICT_NAMES
 from lmsnet_node.runtime.files import FORMAT
-from lmsnet_node.sources.gate import IMPOSSIBLE, VERDICT_NAMES
 from lmsnet_node.sources.recorded import Recorded
 
 NUMBERS_AT_ONCE, DIGITS = 2**18, 10

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import traceback
+from collections import Counter
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 
@@ -21,17 +22,29 @@ class Diverged(ArithmeticError):
 
 
 class RareWarnings:
-    """Passes on the first few, and then ever fewer, since a node may run for months."""
+    """Passes on the first few warnings of each kind, and then about one an hour, since a node may run for months."""
 
-    FIRST = 10
+    BURST, EVERY_S, MOST_KINDS = 10, 3600.0, 256
 
-    def __init__(self, warn: Callable[[str], None]) -> None:
-        self._warn, self._count = warn, 0
+    def __init__(self, warn: Callable[[str], None], clock: Callable[[], float]) -> None:
+        self._warn, self._clock = warn, clock
+        self._allowances: dict[str, tuple[float, float]] = {}  # by kind: the warnings it has left, and since when
+        self._held_back: Counter[str] = Counter()
 
-    def __call__(self, text: str) -> None:
-        self._count += 1
-        if self._count <= self.FIRST or self._count.bit_count() == 1:
-            self._warn(text)
+    def __call__(self, text: str, kind: str | None = None) -> None:
+        """Unless a `kind` is given, warnings are of one kind if they differ only in numbers and in what they quote."""
+        kind = kind or re.sub(r"'.*'|\".*\"|[\d.,:+-]+", "", text)
+        if kind not in self._allowances and len(self._allowances) >= self.MOST_KINDS:
+            kind = "any other"
+        now = self._clock()
+        left, since = self._allowances.get(kind, (self.BURST, now))
+        left = min(left + (now - since) / self.EVERY_S, self.BURST)
+        if left < 1:
+            self._held_back[kind] += 1
+            return
+        self._allowances[kind] = left - 1, now
+        held_back = self._held_back.pop(kind, 0)
+        self._warn(f"{text} ({held_back:,} like it were not shown)" if held_back else text)
 
 
 def require(condition: object, message: str) -> None:

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import lmsnet
+from lmsnet_node.guard.readings import Gate
+from lmsnet_node.guard.sensor_gate import SensorGate, judge_recording
 from lmsnet_node.settings import Data
-from lmsnet_node.sources.gate import Gate, judge_recording
 from lmsnet_node.sources.live import Live, Reading
 from oracles import network
 from support import S8_EDGES, cli, db, figures, s8, s8_adjacency
@@ -91,8 +92,9 @@ def test_a_true_shift_gets_in_within_ten_rows(offset, gain):
     for seed in range(20):
         readings = np.random.default_rng(seed).standard_normal((600, 1))
         readings[400:] = gain * readings[400:] + offset
-        refused = np.flatnonzero(judge_recording(readings))
-        assert len(refused) and set(refused) <= set(range(400, 407))  # three lags make that ten rows
+        as_they_come = np.flatnonzero(SensorGate(readings).judge(readings))
+        assert len(as_they_come) and set(as_they_come) <= set(range(400, 407))  # three lags make that ten rows
+        assert set(np.flatnonzero(judge_recording(readings))) <= set(as_they_come)
 
 
 def test_a_pump_that_starts_for_the_first_time_gets_in():

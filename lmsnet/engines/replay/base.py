@@ -10,7 +10,7 @@ from lmsnet_node.arrays import Array
 from lmsnet_node.assembly import Assembly
 from lmsnet_node.errors import require
 from lmsnet_node.graph import NodeId
-from lmsnet_node.memory import from_json
+from lmsnet_node.migration import read_memory
 from lmsnet_node.protocols.participant import RoundDone
 from lmsnet_node.sources.samples import Source
 
@@ -44,7 +44,8 @@ class Replay:
 
     def _seated(self, session: Session) -> Session:
         session.seat = Seat([session.node], self._assembly.participant([session.node]), self._sources[session.node])
-        session.seat.participant.load(from_json(session.memory or {}))
+        if session.memory:
+            session.seat.participant.load(read_memory(session.memory))
         session.seat.participant.restart(session.start)
         return session
 

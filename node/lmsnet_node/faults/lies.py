@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lmsnet_node.arrays import Array
-from lmsnet_node.memory import Checkpointed
+from lmsnet_node.memory import Checkpointed, Memory
 
 if TYPE_CHECKING:
     from lmsnet_node.settings import Fault
@@ -21,13 +21,19 @@ class Lies(Checkpointed):
     def __init__(self, faults: Sequence["Fault"], ids: Array) -> None:
         """`ids` broadcasts to (..., 1)."""
         self._faults = [(f"origin_{number}", fault, ids == fault.target) for number, fault in enumerate(faults)]
+        self._origins: dict[str, Array] = {}  # the state in which each lie that has begun found the node
+
+    def save(self) -> Memory:
+        return dict(self._origins)
+
+    def load(self, memory: Memory) -> None:
+        self._origins = dict(memory)
 
     def told(self, estimate: Array, state: Array, round_: int) -> Array:
         for origin, fault, is_liar in self._faults:
             if fault.is_active(round_):
-                if not hasattr(self, origin):
-                    setattr(self, origin, state)  # so that it is saved
-                start = getattr(self, origin) if estimate.shape[-1] == state.shape[-1] else estimate
+                first_state = self._origins.setdefault(origin, state)
+                start = first_state if estimate.shape[-1] == state.shape[-1] else estimate
                 moved = (fault.drift or 0.0) * (round_ - fault.round) / estimate.shape[-1] ** 0.5
                 lie = _as_far_as_it_holds((start if fault.value is None else fault.value) + moved, estimate.dtype)
                 estimate = np.where(is_liar, lie, estimate)

@@ -16,6 +16,7 @@ class APA(Filter):
     """w += mu U^H (U U^H + eps I)^-1 (D - U w), where U and D are the last `order` rows."""
 
     kept = ("U", "D")
+    saved = kept
 
     def __init__(self, mu: float = 0.2, order: int = 2, eps: float = 0.01) -> None:
         require(0 < mu < 2, f"mu is {mu}; apa needs 0 < mu < 2, try 0.2")

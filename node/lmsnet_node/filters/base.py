@@ -26,8 +26,9 @@ class Filter(Checkpointed):
     """Learns d = u.w (no conjugate) from samples. A new filter overrides `adapt`.
 
     The *state* is one vector, which protocols send, average and hand back; for most filters it is w.
-    Arrays kept as attributes stay private, and are saved with the model. Its settings are the arguments of
-    its constructor; `taps` and `intercept` come from the data.
+    Arrays kept as attributes stay private. They are saved with the model: all those of a user's class, and those
+    that a built-in class names in `saved`. Its settings are the arguments of its constructor; `taps` and `intercept`
+    come from the data.
     """
 
     can_run_away = True  # if not, a huge error is the data's doing, and no reason to stop
@@ -108,6 +109,9 @@ class Filter(Checkpointed):
 
 class TapFilter(Filter):
     """A filter that may update only some taps: e = d - u.w and x = mask * conj(u), then `update`."""
+
+    saved: tuple[str, ...] = ("partial",)
+    optional = ("partial",)
 
     def __init__(self, partial: Selector | None) -> None:
         self.partial = partial

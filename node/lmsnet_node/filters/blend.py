@@ -38,7 +38,8 @@ class Blend(Filter):
     """
 
     can_run_away = False
-    counters = ("rows", "own_counts_from", "trusted_rows")
+    saved = ("shared", "own", "own_state", "scores", "rows", "own_counts_from", "trusted_rows")
+    optional = ("trusted_rows",)
 
     def __init__(self, shared: Filter, own: Filter, persistence: int | None, trusted_rows: int) -> None:
         self.shared, self.own, self.persistence, self.trusted_rows = shared, own, persistence, trusted_rows

@@ -23,6 +23,7 @@ class CG(TapFilter, MatrixFilter):
     """
 
     kept = ("R", "g", "p")
+    saved = (*TapFilter.saved, *kept)
 
     def __init__(
         self, forgetting: float = 0.99, eta: float = ETA, delta: float = 0.01, partial: Selector | None = None

@@ -58,7 +58,6 @@ class Kalman(MatrixFilter):
         rows, columns = np.triu_indices(taps)
         places = np.zeros((taps, taps), int)
         places[rows, columns] = places[columns, rows] = np.arange(len(rows))
-        # In tuples, as they are not to be saved.
         self.upper = rows, columns, np.append(rows * (taps + 1) + columns, np.arange(taps) * (taps + 1) + taps)
         self.square = places.ravel(), np.eye(taps), np.append(rows == columns, np.zeros(taps))
         self.taps = taps

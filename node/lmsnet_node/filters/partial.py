@@ -13,7 +13,7 @@ from lmsnet_node.streams import Seeds
 
 
 class Selector(Checkpointed):
-    counters = ("t",)
+    saved = ("t",)
 
     def __init__(self, updated_taps: int) -> None:
         require_range("updated_taps", updated_taps, 1)

@@ -23,6 +23,7 @@ class RLS(TapFilter, MatrixFilter):
     """
 
     kept = ("Q",)
+    saved = (*TapFilter.saved, *kept)
 
     def __init__(self, forgetting: float = 0.99, delta: float = 0.01, partial: Selector | None = None) -> None:
         super().__init__(partial)

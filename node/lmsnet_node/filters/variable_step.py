@@ -17,6 +17,7 @@ class VariableStep(TapFilter):
     """g = x e;  m follows g, and s follows |g|^2;  w += clip(mu (M + 2) |m|^2 / s, smallest, mu) g."""
 
     kept = ("mean", "power")
+    saved = (*TapFilter.saved, *kept)
 
     def __init__(self, mu: float = 0.05, smallest: float = 0.002, partial: Selector | None = None) -> None:
         super().__init__(partial)

@@ -7,6 +7,8 @@ from lmsnet_node.filters.base import Filter
 
 
 class Wrapper(Filter):
+    saved = ("inner",)
+
     def __init__(self, inner: Filter) -> None:
         self.inner, self.can_run_away, self.steps_by_error = inner, inner.can_run_away, inner.steps_by_error
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from lmsnet_node.arrays import Array, Shape
 from lmsnet_node.graph import NodeId
-from lmsnet_node.memory import Checkpointed, Memory
+from lmsnet_node.memory import Checkpointed, Memory, require_names
 from lmsnet_node.sources.samples import Samples
 
 HUGE = "what it sends is out of all proportion"
@@ -79,5 +79,6 @@ class LinkGate(Checkpointed):
         return super().save() | {"refused": {str(k): np.array(count) for k, count in self.refused.items()}}
 
     def load(self, memory: Memory) -> None:
-        super().load(memory)
+        require_names(memory, ("refused", *self.saved), self.optional, owner=self)
         self.refused = {int(k): count for k, count in memory["refused"].items()}
+        super().load({name: part for name, part in memory.items() if name != "refused"})

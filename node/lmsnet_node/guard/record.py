@@ -23,6 +23,11 @@ class Record(Checkpointed):
     and so raises none.
     """
 
+    saved = (
+        "rows", "target_power", "input_power", "votes", "jitter", "wild_share",
+        "miss", "anchor_miss", "usual_miss", "anchor", "previous",
+    )  # fmt: skip
+
     def __init__(self, shape: Shape, taps: int, dtype: type) -> None:
         zero: Any = np.zeros(shape)[()]
         self.rows = self.target_power = self.votes = zero

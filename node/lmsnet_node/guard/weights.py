@@ -22,11 +22,13 @@ class WeightGate(LinkGate):
     Each is let back once its vectors predict this node's rows about as well as the node does: some 120 rows later.
     """
 
+    saved = ("record",)
+
     def __init__(self, filter_: Filter, shape: Shape, taps: int, dtype: type, step_share: float) -> None:
         """A node that takes only `step_share` of each step is judged as if it took the whole."""
         super().__init__(shape)
         self.record, self._stretch = Record(shape, taps, dtype), 1 / step_share
-        self._filter = (filter_,)  # in a tuple, as it is not to be saved twice
+        self._filter = filter_
         self._round: tuple[Rows, Any] | None = None  # its rows and their gain, if it has any
         self._has_observed = False
 
@@ -39,7 +41,8 @@ class WeightGate(LinkGate):
 
     def see(self, samples: Samples, state: Array) -> Array:
         """Without rows a node could judge nothing. So it drops what it took in that time, if that proves absurd."""
-        admitted, (filter_,), self._round = samples.admitted(), self._filter, None
+        admitted, filter_ = samples.admitted(), self._filter
+        self._round = None
         if not len(admitted.d):
             return state
         rows = Rows(admitted, filter_)
@@ -52,12 +55,12 @@ class WeightGate(LinkGate):
     def observe(self, before: Array, after: Array) -> None:
         if self._round and not self._has_observed:
             self._has_observed = True
-            before, after = self._filter[0].as_estimate(before), self._filter[0].as_estimate(after)
+            before, after = self._filter.as_estimate(before), self._filter.as_estimate(after)
             whole_step = after if self._stretch == 1 else before + self._stretch * (after - before)
             self.record.observe(*self._round, before, whole_step)
 
     def is_huge(self, own: Array, theirs: Array) -> Array:
-        record, (filter_,) = self.record, self._filter
+        record, filter_ = self.record, self._filter
         is_absurd = filter_.is_absurd(own, theirs)
         own, theirs = filter_.as_estimate(own), filter_.as_estimate(theirs)
         limit = HUGE_POWER * record.leeway * (record.target_power + record.size(own))
@@ -72,7 +75,7 @@ class WeightGate(LinkGate):
             return
         if self._round:
             rows, gain = self._round
-            misses = np.fmin(rows.misses(self._filter[0].as_estimate(theirs)), 8 * record.level)
+            misses = np.fmin(rows.misses(self._filter.as_estimate(theirs)), 8 * record.level)
             bars.standing = bars.standing + heard * gain * (misses - bars.standing)
         causes = {HUGE: heard & is_huge, OVERSHOOTS: heard & overshoots & (record.votes < CALM), MISLED: alarm}
         self._bar(causes, bars.barred & (bars.standing > 1.25 * record.level))

@@ -50,7 +50,9 @@ class Rounds:
         self._saved: Checkpointed = learner if is_ring else participant
         self._wants_snapshot = False
         self._waits = Waits(self._output, plan.rate_hz)
-        self._vetting = Vetting(plan.run.samples_per_round) if plan.method.guard and learner.state.ndim == 1 else None
+        self._vetting: Vetting | None = None
+        if plan.method.guard and learner.state.ndim == 1:
+            self._vetting = Vetting(plan.run.samples_per_round, is_real_sensor=plan.signal is None)
         self._barred: Mapping[NodeId, str] = {}
         self._has_overshot, self._saves_mid_round = False, plan.goes_by_readings
         self._live = source if isinstance(source, LiveSource) else None
@@ -103,7 +105,7 @@ class Rounds:
 
     def resume(self, round_: int, memory: Memory, weights: Array | None) -> None:
         learner = self.participant.learner
-        self._saved.load(memory)
+        self._saved.load({name: part for name, part in memory.items() if name != SOURCE})
         if isinstance(self.source, Checkpointed) and SOURCE in memory:
             self.source.load(memory[SOURCE])
         if weights is not None:

@@ -18,7 +18,8 @@ from lmsnet_node.streams import Draws
 class Learner(Checkpointed):
     """On a sensor it has no leading axes. In the simulator it may have one of *lanes*: each trial of each node."""
 
-    counters = ("skipped_rounds",)
+    saved = ("filter", "state", "gate", "refused_rows", "skipped_rounds")
+    optional = ("gate", "refused_rows", "skipped_rounds")
     refused_rows: Any = 0.0  # of each lane
     skipped_rounds = 0  # that came too fast for a node that runs free
 

@@ -12,7 +12,7 @@ from lmsnet_node.arrays import Array
 from lmsnet_node.faults.channel import Channel
 from lmsnet_node.faults.lies import Lies
 from lmsnet_node.graph import NodeId
-from lmsnet_node.memory import Checkpointed
+from lmsnet_node.memory import Checkpointed, Memory
 from lmsnet_node.protocols.base import Protocol, Reach
 from lmsnet_node.protocols.checks import check_share
 from lmsnet_node.protocols.dispatch import Dispatch
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from lmsnet_node.rules.base import Weighting
 
 MOST_FORMS = 4096
+SENSOR = "sensor_"  # followed by an id, it names the saved learner that a coordinator keeps for that sensor
 
 
 class RoundDone(Struct, gc=False):
@@ -51,19 +52,8 @@ class RoundDone(Struct, gc=False):
 class Participant(Checkpointed):
     """`begin` a round. While there is a `share`, send it, and `hear` what comes, in one of three ways. Then `end`."""
 
-    # What is not saved has slots, which stay quick to reach once saving has made a dict of the rest.
-    __slots__ = (
-        "_forms",
-        "_heard",
-        "_resume",
-        "_samples",
-        "dispatch",
-        "exchange",
-        "node",
-        "peers",
-        "reception",
-        "share",
-    )
+    saved = ("learner", "rule", "lies")
+    optional = ("rule", "lies")
 
     _samples: Samples
     takes_weights = False  # in each round, and not only the state from which they can mostly be worked out later
@@ -81,7 +71,18 @@ class Participant(Checkpointed):
         self.learner, self.rule, self.lies, self._channel_from = learner, rule, lies, channel_from
         self.exchange = 0
         self._heard: Heard | None = None
+        self.sensors_learners: dict[NodeId, Learner] = {}  # only a coordinator has them
         self.relink(protocol, neighbourhood, 0)
+
+    def save(self) -> Memory:
+        return super().save() | {f"{SENSOR}{k}": learner.save() for k, learner in self.sensors_learners.items()}
+
+    def load(self, memory: Memory) -> None:
+        """A coordinator may come back with other sensors. It takes on the state of those that it had before."""
+        super().load({name: part for name, part in memory.items() if not name.startswith(SENSOR)})
+        for sensor, learner in self.sensors_learners.items():
+            if f"{SENSOR}{sensor}" in memory:
+                learner.load(memory[f"{SENSOR}{sensor}"])
 
     def relink(self, protocol: Protocol, neighbourhood: Neighbourhood, round_: int) -> None:
         """Starts with these neighbours, between two rounds."""

@@ -27,7 +27,7 @@ class Fixed(Weighting):
         own = 1 - theirs.sum(0)
         row = np.append(own, theirs)
         common = np.array(row[0]) if len(row) > 1 and np.ptp(row) < 1e-15 else None  # as on a regular graph
-        self._weights = own, theirs, row, common  # in a tuple, as they are not to be saved
+        self._weights = own, theirs, row, common
 
     def weigh(self, heard: Heard) -> Array:
         return self._weights[1]

@@ -19,6 +19,7 @@ class Flatness(Checkpointed):
     """Finds a flat-lined sensor. Its errors vanish, so to a learnt rule it would look perfect."""
 
     SAMPLES = 4
+    saved = ("last_u", "still")
 
     def __init__(self, below: float) -> None:
         self.below = below
@@ -36,7 +37,7 @@ class Bias(Checkpointed):
     """Finds that a node is held away from its own optimum: its gradient then points steadily one way."""
 
     GAIN, ROUNDS_TO_JUDGE = 0.02, 50
-    counters = ("rounds",)
+    saved = ("rounds", "mean", "power", "is_found")
 
     def __init__(self) -> None:
         self.rounds = 0
@@ -61,7 +62,7 @@ class AdaptiveHastings(Weighting):
     """Hastings weights from each node's smoothed squared error. A flat node poses as its worst neighbour."""
 
     needs_step = True
-    counters = ("updates",)
+    saved = ("flatness", "updates", "error_power", "worst_heard")
 
     def __init__(self, flat_below: float = FLAT_BELOW) -> None:
         self.flatness = Flatness(flat_below)
@@ -93,6 +94,8 @@ class AdaptiveDistance(Weighting):
     """
 
     needs_step = needs_weights = True
+    saved = ("flatness", "bias")
+    optional = ("bias",)
 
     def __init__(self, revision: int, flat_below: float = FLAT_BELOW) -> None:
         self.flatness, self.bias, self._withdraws = Flatness(flat_below), Bias(), revision > 2

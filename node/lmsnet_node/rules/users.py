@@ -7,7 +7,7 @@ import numpy as np
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
-from lmsnet_node.memory import Checkpointed, Memory
+from lmsnet_node.memory import Checkpointed, Memory, load_all_arrays, save_all_arrays
 from lmsnet_node.protocols.exchange import Heard
 from lmsnet_node.protocols.neighbourhood import Facts
 from lmsnet_node.rules.base import Weighting, sides_of
@@ -45,10 +45,10 @@ class UsersRule(Weighting):
         self._rule, self._as_estimate, self._side = rule, as_estimate, None
 
     def save(self) -> Memory:
-        return self._rule.save()
+        return save_all_arrays(self._rule)
 
     def load(self, memory: Memory) -> None:
-        self._rule.load(memory)
+        load_all_arrays(self._rule, memory)
 
     def restart(self) -> None:
         self._rule.restart()

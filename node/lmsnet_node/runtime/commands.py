@@ -30,7 +30,7 @@ class Kept:
     """
 
     def __init__(self, command: str, node: NodeId, warn: Callable[[str], None]) -> None:
-        self._command, self._warn = command, RareWarnings(warn)
+        self._command, self._warn = command, RareWarnings(warn, monotonic)
         self._environment = os.environ | {"LMSNET_NODE": str(node), "PYTHONUNBUFFERED": "1"}
         self._group: int | None = None
         self._is_stopped, self._lock = threading.Event(), threading.Lock()

@@ -20,6 +20,7 @@ from lmsnet_node.graph import NodeId
 from lmsnet_node.member.events import Started, Warned
 from lmsnet_node.member.member import Member
 from lmsnet_node.memory import from_json
+from lmsnet_node.migration import read_memory
 from lmsnet_node.protocols.base import Reach
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.addresses import Wiring
@@ -160,7 +161,7 @@ def _resume(member: Member, saved: files.Record, plan: Plan) -> None:
     if saved["settings"]["scaling"] != plan.agreement()["scaling"] and saved["weights"] is not None:
         weights = from_json(saved["weights"])
         require(weights.shape == member.learner.state.shape, "the saved model has another scaling; drop --resume")
-    member.resume(saved["round"], from_json(saved["memory"]), weights)
+    member.resume(saved["round"], read_memory(saved["memory"]), weights)
 
 
 def _faults_to_come(plan: Plan, node: NodeId, earlier_lives: Path | None) -> dict[int, Fault]:

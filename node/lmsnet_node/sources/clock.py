@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from lmsnet_node.errors import BadInput, setting
-from lmsnet_node.memory import Memory
+from lmsnet_node.memory import Memory, require_names
 from lmsnet_node.parsing.stamps import Stamp, Stamps, step_seconds
 from lmsnet_node.settings import Data
 from lmsnet_node.sources.timeline import Timeline
@@ -31,6 +31,11 @@ class Clock:
         self._last_cells: Sequence[Any] = ()
         self._has_begun = self._is_coarse = self._has_doubted = False
         self.stalled = 0  # readings in a row that were left out, and whose time did not move
+
+    @property
+    def step(self) -> float | None:
+        """The time between two readings, if it is given or their stamps show it."""
+        return self._timeline.step
 
     def require_time(self, reading: "Reading") -> None:
         """Any thread may. A column that is only named like a time may hold anything."""
@@ -76,6 +81,7 @@ class Clock:
         return None if timeline.last is None else {"last": np.array(timeline.last), "gaps": np.array(timeline.gaps)}
 
     def load(self, memory: Memory) -> None:
+        require_names(memory, ("last", "gaps"), optional=(), owner=self)
         self._timeline.resume(float(memory["last"]), memory["gaps"].tolist())
 
 

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from time import monotonic
 from typing import Any
 
 from lmsnet_node.errors import BadInput, RareWarnings, require, suggest
@@ -16,7 +17,7 @@ class Feeder:
     """Any thread may `feed`. What is wrong with a call is raised there, and does not end the node."""
 
     def __init__(self, data: Data | None, live: Live | None, warn: Callable[[str], None]) -> None:
-        self._live, self._lock, rarely = live, threading.Lock(), RareWarnings(warn)
+        self._live, self._lock, rarely = live, threading.Lock(), RareWarnings(warn, monotonic)
         if data:
             self._cells = Cells(data, lambda problem: rarely(f"a reading {problem}; it counts as missing"))
             self._records = Records(data, self._cells)

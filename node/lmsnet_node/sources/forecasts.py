@@ -11,10 +11,10 @@ import numpy as np
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
+from lmsnet_node.guard.readings import SOUND, STUCK
 from lmsnet_node.memory import Checkpointed, to_json
 from lmsnet_node.protocols.participant import RoundDone
 from lmsnet_node.settings import Data
-from lmsnet_node.sources.gate import SOUND, STUCK
 from lmsnet_node.sources.live_rows import Row
 
 ERRORS_TO_JUDGE, ERRORS_REMEMBERED = 20, 200
@@ -46,10 +46,15 @@ class Step:
 class ErrorScale(Checkpointed):
     """The root of a running mean square. A coarse sensor's usual error is at least its finest change."""
 
-    counters = ("count",)
+    saved = ("count", "power", "finest")
 
     def __init__(self, limit: float) -> None:
-        self._limit, self.count = limit, 0
+        self._limit = limit
+        self.forget()
+
+    def forget(self) -> None:
+        """Start to learn the usual size anew."""
+        self.count = 0
         self.power: Any = np.float64(0)
         self.finest: Any = np.float64(0)
         self._last = nan

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from math import nan
+from time import monotonic
 from typing import Any
 
 from lmsnet_node import limits
@@ -38,7 +39,7 @@ class Lines:
     """A CSV header is the latest line that names the target. A garbled line counts as missing, and ends nothing."""
 
     def __init__(self, data: Data, warn: Callable[[str], None], owner: str = "standard input") -> None:
-        self._data, self._warn, self._owner = data, RareWarnings(warn), owner
+        self._data, self._warn, self._owner = data, RareWarnings(warn, monotonic), owner
         self._cells = Cells(data, self._tell_of_missing)
         self._records, self._names, self._labels = Records(data, self._cells), self._cells.names, self._cells.labels
         self._header: Header | None = None

@@ -10,15 +10,16 @@ from typing import Any, NamedTuple
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, RareWarnings
 from lmsnet_node.graph import NodeId
-from lmsnet_node.memory import Checkpointed, Memory
+from lmsnet_node.memory import Checkpointed, Memory, require_names
 from lmsnet_node.settings import Data
 from lmsnet_node.settings.plan import LIVE_SAMPLES_PER_ROUND
 from lmsnet_node.sources.clock import Clock
+from lmsnet_node.sources.coverage import Coverage
 from lmsnet_node.sources.forecasts import Forecaster, Step
 from lmsnet_node.sources.live_rows import LiveRows, Row
 from lmsnet_node.sources.samples import Samples
 from lmsnet_node.sources.sensor import SensorWatch
-from lmsnet_node.sources.timeline import UNKNOWN
+from lmsnet_node.sources.timeline import UNKNOWN, is_same_step
 
 LONGEST_QUEUE = 256
 BEHIND_READINGS = 2000  # in a row that had to wait, after which a round takes many
@@ -48,7 +49,8 @@ class Live(Checkpointed):
         self.on_step: Callable[[Step], None] = lambda step: None
         self.on_arrival: Callable[[], None] = lambda: None
         self.sensor = SensorWatch()
-        self._node, self._data, self._warn, self._by_reading = node, data, RareWarnings(warn), by_reading
+        self._node, self._data, self._by_reading = node, data, by_reading
+        self._warn = RareWarnings(warn, time.monotonic)
         self._rows, self._forecaster = LiveRows(data, guard, self._warn), Forecaster(node, data)
         self.clock = Clock(data, self._warn)
         self._queue: deque[tuple[Reading | BadInput, float, float]] = deque()
@@ -57,6 +59,7 @@ class Live(Checkpointed):
         self._behind = self._round = 0
         self._unanswered: list[Moment] = []
         self._weights: Array | None = None  # at the last answer
+        self._saved_step: float | None = None  # the time between the readings that a resumed model has learnt
 
     def put(self, reading: Reading | BadInput) -> None:
         """Waits while the queue is full. An error is raised by the round that takes it."""
@@ -116,6 +119,7 @@ class Live(Checkpointed):
         """The steps of any gap before it, and its own."""
         steps, stamp, step_length = self.clock.place(reading, wall_time, now)
         self.sensor.stalled = self.clock.stalled
+        self._notice_another_step()
         if not steps:
             if reading.reply:
                 target = None if isnan(reading.values[0]) else reading.values[0]
@@ -125,6 +129,17 @@ class Live(Checkpointed):
         times = (stamp.spell(stamp.seconds - (steps - 1 - at) * step_length) for at in range(told))
         gap = [Moment(each, Row([nan] * len(reading.values)), None, 0) for each in times]
         return [*gap, Moment(stamp.written, Row(reading.values), reading.reply, steps - 1 - told)]
+
+    def _notice_another_step(self) -> None:
+        """Without `step`, only the readings can show that a resumed node now runs at another pace."""
+        saved, step = self._saved_step, self.clock.step
+        if saved and step and not is_same_step(saved, step):
+            self._saved_step = None
+            self._forecaster.scale.forget()
+            self._warn(
+                f"the saved model learnt readings {saved:g} s apart, and these are {step:g} s apart; "
+                "it adapts to them, or add --fresh to start anew"
+            )
 
     def answer(self, errors: Array, weights: Array | None) -> None:
         """Tells of the steps that have been taken, given their samples' errors and the weights that followed."""
@@ -143,17 +158,23 @@ class Live(Checkpointed):
             if reply:
                 reply(step)
 
+    @property
+    def coverage(self) -> Coverage:
+        return self._rows.coverage
+
     def save(self) -> Memory:
-        """So that after a restart a power-on value is caught, and lags that still hold are not lost."""
-        memory = self._rows.save() | {"scale": self._forecaster.scale.save(), "sensor": self.sensor.save()}
+        """The source is saved so that after a restart a power-on value is caught, and lags that still hold are kept."""
+        memory = {"rows": self._rows.save(), "scale": self._forecaster.scale.save(), "sensor": self.sensor.save()}
         if (timeline := self.clock.save()) and not self._unanswered:
             memory["timeline"] = timeline
         return memory
 
     def load(self, memory: Memory) -> None:
-        self._rows.load(memory)
-        self._forecaster.scale.load(memory.get("scale", {}))
-        self.sensor.load(memory.get("sensor", {}))
-        if timeline := memory.get("timeline"):
-            self.clock.load(timeline)
+        require_names(memory, ("rows", "scale", "sensor", "timeline"), optional=["timeline"], owner=self)
+        self._rows.load(memory["rows"])
+        self._forecaster.scale.load(memory["scale"])
+        self.sensor.load(memory["sensor"])
+        if "timeline" in memory:
+            self.clock.load(memory["timeline"])
             self._forecaster.resume(self._rows.sound_past)
+            self._saved_step = self.clock.step

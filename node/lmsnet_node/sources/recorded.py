@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from lmsnet_node.arrays import Array, dot
+from lmsnet_node.guard.readings import IMPOSSIBLE, SOUND
 from lmsnet_node.settings import Model, Plan
-from lmsnet_node.sources.gate import IMPOSSIBLE, SOUND
+from lmsnet_node.sources.coverage import Coverage
 from lmsnet_node.sources.samples import Samples
 
 CHUNK_NUMBERS = 65_536
@@ -62,6 +63,13 @@ class Recorded:
         for column, offset in zip(self._sources, self._offsets, strict=True):
             steps &= readings[offset : offset + self.steps, column]
         return steps
+
+    def coverage(self, steps: int | None = None) -> Coverage:
+        """Return how many of the first `steps` rows, or of all, are left out of the error figures."""
+        first = int(self.admitted.argmax()) + 1 if self.admitted.any() else 0
+        has_target = np.isfinite(self.columns[self.lead :, 0])[first:steps]
+        rows = int(has_target.sum())
+        return Coverage(rows, left_out=rows - int(self.scored[first:steps].sum()))
 
     def rows(self, start: int, stop: int) -> tuple[Array, Array]:
         """u and d of these steps, incomplete ones included."""

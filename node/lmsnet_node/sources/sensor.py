@@ -5,7 +5,7 @@ from time import monotonic
 
 import numpy as np
 
-from lmsnet_node.memory import Checkpointed, Memory
+from lmsnet_node.memory import Checkpointed, Memory, require_names
 from lmsnet_node.sources.forecasts import Step
 
 OK, WAITING, SILENT, REFUSED = "ok", "waiting", "silent", "refused"
@@ -66,4 +66,5 @@ class SensorWatch(Checkpointed):
         return {"intervals": np.array(self._intervals.copy()).round(3)}
 
     def load(self, memory: Memory) -> None:
-        self._intervals.extendleft(np.ravel(memory.get("intervals", ())).tolist())
+        require_names(memory, ["intervals"], optional=(), owner=self)
+        self._intervals.extendleft(memory["intervals"].tolist())

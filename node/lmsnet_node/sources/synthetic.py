@@ -8,8 +8,8 @@ import numpy as np
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.faults.kinds import distort
+from lmsnet_node.guard.readings import PRIMING_CHANGES, SOUND, Gate
 from lmsnet_node.settings import Fault, Signal
-from lmsnet_node.sources.gate import PRIMING_CHANGES, SOUND, Gate
 from lmsnet_node.sources.samples import Samples
 from lmsnet_node.sources.scenes import Chunk, Scene
 from lmsnet_node.streams import Seeds

@@ -14,6 +14,11 @@ UNKNOWN = 2**40  # steps, so many that no lag spans them
 PAUSE_STEPS, PAUSE_S, FASTEST_ARRIVAL_S = 3.5, 2.0, 0.05
 
 
+def is_same_step(one: float, other: float) -> bool:
+    """Return whether two lengths of a time step differ by no more than a measured one may be off."""
+    return max(one, other) <= 1.25 * min(one, other)
+
+
 class Timeline:
     """The step is given, or else the median of the last few gaps."""
 

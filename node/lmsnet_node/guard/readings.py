@@ -1,6 +1,6 @@
-"""The sample gate: which readings are not to be learnt. It judges readings, never errors, so it suits every filter."""
+"""The gate for a node's own readings. It judges readings, never errors, so it suits every filter."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,17 @@ SHIFT_READINGS = 4
 STUCK_CHANCE = 1e-9
 
 
+class Readings(NamedTuple):
+    """Readings as a gate sees them. Each array is (steps, columns)."""
+
+    values: Array  # a missing reading is filled in by the one before it
+    changes: Array  # from the reading before
+    waits: Array  # how many time steps have passed since the reading before, or 0 where there is no reading
+
+    def rows(self, start: int, stop: int) -> "Readings":
+        return Readings(self.values[start:stop], self.changes[start:stop], self.waits[start:stop])
+
+
 class Gate(Checkpointed):
     """Judges readings of shape (steps, columns), where NaN is missing. Each column stands alone.
 
@@ -30,7 +41,11 @@ class Gate(Checkpointed):
 
     The first `targets` columns are *stuck* while they have repeated a value for longer than their own share of
     repeats makes plausible.
+
+    That suits a synthetic signal, which never rests or switches. Real sensors do, and so get a `SensorGate`.
     """
+
+    saved: tuple[str, ...] = ("centre", "reach", "changes", "last", "streak", "seen", "changed_at", "target_changes")
 
     def __init__(self, first_readings: Array, targets: int = 1) -> None:
         """Takes its bearings from `first_readings`, so that even the very first of them can be found wild."""
@@ -39,39 +54,60 @@ class Gate(Checkpointed):
         self.streak = np.zeros(len(self.centre))  # wild readings in a row, not counting repeats
         self.seen, self.changed_at, self.target_changes = np.zeros((3, targets))
 
-    def judge(self, readings: Array) -> Array:
-        """The verdict on each: SOUND, STUCK or WILD."""
-        present = ~np.isnan(readings)
-        filled = np.concatenate([self.last[None], readings])
-        if not present.all():  # a missing reading changes nothing, as a repeat does not
-            latest = np.maximum.accumulate(present * np.arange(1, len(filled))[:, None])
+    def judge(self, values: Array) -> Array:
+        """Return the verdict on each reading: SOUND, STUCK or WILD."""
+        return self._verdicts(self._filled_in(values, waits=~np.isnan(values)))
+
+    def _filled_in(self, values: Array, waits: Array) -> Readings:
+        """A missing reading changes nothing, as a repeat does not."""
+        filled = np.concatenate([self.last[None], values])
+        if not waits.all():
+            latest = np.maximum.accumulate((waits > 0) * np.arange(1, len(filled))[:, None])
             filled[1:] = np.take_along_axis(filled, latest, axis=0)
-        changed = filled[1:] != filled[:-1]
-        verdicts = np.zeros(readings.shape, np.int8)
+        with np.errstate(over="ignore"):
+            return Readings(filled[1:], filled[1:] - filled[:-1], waits)
+
+    def _verdicts(self, readings: Readings) -> Array:
+        is_present = readings.waits > 0
+        verdicts = np.zeros(is_present.shape, np.int8)
         targets = np.s_[:, : len(self.seen)]
         with np.errstate(over="ignore"):
-            verdicts[targets] = STUCK * self._stuck(present[targets], changed[targets])
-            for start in range(0, len(readings), BLOCK):
-                rows = slice(start, start + BLOCK)
-                verdicts[rows][self._wild(filled[1:][rows], changed[rows])] = WILD
-        return verdicts * present
+            verdicts[targets] = STUCK * self._stuck(is_present[targets], readings.changes[targets] != 0)
+            for start in range(0, len(verdicts), BLOCK):
+                is_wild = self._wild(readings.rows(start, start + BLOCK))
+                verdicts[start : start + BLOCK][is_wild] = WILD
+        return verdicts * is_present
 
-    def _wild(self, x: Array, changed: Array) -> Array:
+    def _wild(self, readings: Readings) -> Array:
         """Many rows are taken at once if none of them is in doubt. Otherwise they are halved."""
+        x, changed = readings.values, readings.changes != 0
         distance, limit = abs(x - self.centre), _limit(self.centre, self.reach, self.changes)
         is_new = changed | (self.reach == 0)
         wild = is_new & (distance > limit)
-        if len(x) > 1 and wild.any():
+        if len(x) > 1 and self._is_in_doubt(readings, wild):
             half = len(x) // 2
-            return np.concatenate([self._wild(x[:half], changed[:half]), self._wild(x[half:], changed[half:])])
+            return np.concatenate([self._wild(readings.rows(0, half)), self._wild(readings.rows(half, len(x)))])
         if self.streak.any():
             has_settled = (self.streak >= SHIFT_READINGS) & (abs(x - self.last) <= limit)
             has_no_past = (self.streak > 0) & (self.reach == 0)  # as when a pump starts for the first time
             wild &= (distance > limit * 2 ** np.maximum(self.streak - 1, 0)) & ~has_settled & ~has_no_past
             wild |= (self.streak > 0) & ~np.logical_or.accumulate(is_new)  # a wild value stays so while it repeats
-        self._follow(x, distance, taken=is_new & ~wild & (changed | (distance > 0)))
+        taken = is_new & ~wild & (changed | (distance > 0))
+        if len(x) == 1 and wild.any():
+            excused = self._excused(readings, wild, limit)
+            wild &= ~excused
+            taken |= excused
+        self._follow(x, distance, taken)
         self.last, self.streak = x[-1], wild[-1] * (self.streak + changed[-1])
         return wild
+
+    def _is_in_doubt(self, readings: Readings, wild: Array) -> bool:
+        """Return whether these rows have to be judged one by one."""
+        return bool(wild.any())
+
+    def _excused(self, reading: Readings, wild: Array, limit: Array) -> Array:
+        """Return which of one row's wild readings are to be admitted all the same."""
+        return np.zeros_like(wild)
 
     def _follow(self, x: Array, distance: Array, taken: Array) -> None:
         count = taken.sum(axis=0)
@@ -109,18 +145,3 @@ def _bearings(column: Array) -> tuple[Any, float, int]:
         is_cut = (distances[1:] > _limit(centre, distances[:-1], ranks)) & (ranks >= len(values) / 2)
     kept = ranks[is_cut].min(initial=len(values))
     return centre, float(distances[kept - 1]), int(kept)
-
-
-def judge_recording(readings: Array, may_be_flat: bool = False) -> Array:
-    """The verdicts on a whole recording, whose target is column 0.
-
-    With hindsight, a wild reading is IMPOSSIBLE if it lies further outside all admitted readings than those span.
-    The others are real but sudden, and leaving them out of the scores would flatter every method.
-    """
-    verdicts = Gate(readings, targets=int(not may_be_flat)).judge(readings)
-    for column in np.flatnonzero((verdicts == WILD).any(axis=0)):
-        values, is_wild = readings[:, column].real, verdicts[:, column] == WILD
-        admitted = values[~is_wild & ~np.isnan(values)]
-        low, high = admitted.min(), admitted.max()
-        verdicts[is_wild & ((values < 2 * low - high) | (values > 2 * high - low)), column] = IMPOSSIBLE
-    return verdicts

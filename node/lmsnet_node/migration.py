@@ -1,0 +1,47 @@
+"""Brings the state that an earlier release saved into today's form, at the point of loading."""
+
+import numpy as np
+
+from lmsnet_node.memory import Memory, from_json
+
+# Earlier releases saved every array that an object held, and so also these, which are worked out anew in each round.
+CACHES_OF_A_PARTICIPANT = ("_row",)
+CACHES_OF_A_LEARNER = ("_tolerated",)
+CACHES_OF_A_LEARNT_RULE = ("before", "_distances")
+
+
+def read_memory(stored: Memory) -> Memory:
+    """Return the `memory` of a model or of an event, as any release wrote it, in the form that `load` takes."""
+    memory = from_json(stored)
+    _drop(memory, CACHES_OF_A_PARTICIPANT)
+    _drop(memory, CACHES_OF_A_LEARNER)  # a member of a ring saves its learner alone
+    for name, part in memory.items():
+        if name == "learner" or name.startswith("sensor_"):
+            _drop(part, CACHES_OF_A_LEARNER)
+    if "flatness" in memory.get("rule", {}):
+        _drop(memory["rule"], CACHES_OF_A_LEARNT_RULE)
+    if "past" in memory.get("source", {}):
+        memory["source"] = _nested_source(memory["source"])
+    return memory
+
+
+def _nested_source(source: Memory) -> Memory:
+    """A live source used to save its gate's numbers beside its own, and its gate knew neither range nor levels."""
+    rows = {name: source.pop(name) for name in ("past", "has_learnt")}
+    kept = {name: source.pop(name) for name in ("scale", "sensor", "timeline") if name in source}
+    if gate := source:
+        for name in ("seen", "changed_at", "target_changes"):  # which were empty under may_be_flat
+            gate[name] = gate[name] if gate[name].size else np.zeros(1)
+        gate["low"], gate["high"] = gate["centre"] - gate["reach"], gate["centre"] + gate["reach"]
+        gate["silent_steps"] = np.zeros(len(gate["centre"]))
+        gate["levels"] = {"table": np.empty(0)}
+        gate["last_change"] = np.array(0.0)
+        usual_change = gate["reach"][0] / 10 or 1.0  # a guess, which later readings outweigh
+        gate["log_changes"] = np.array(gate["target_changes"][0] * np.log(usual_change))
+        rows["gate"] = gate
+    return kept | {"rows": rows}
+
+
+def _drop(memory: Memory, names: tuple[str, ...]) -> None:
+    for name in names:
+        memory.pop(name, None)

@@ -1,0 +1,49 @@
+"""Hosts that are only folders, behind stand-ins for ssh, systemctl and loginctl. No node is started on them."""
+
+import os
+from pathlib import Path
+
+import tomli_w
+
+SSH = """#!/bin/bash
+while [ "$1" != -- ]; do shift; done
+cd "{hosts}/$2" 2> /dev/null || {{ echo "Connection timed out" >&2; exit 255; }}
+HOME=$PWD exec sh -c "$3"
+"""
+SYSTEMCTL = "#!/bin/sh\nexit 0\n"
+LOGINCTL = '#!/bin/sh\n[ ! -e "$HOME/may-not-linger" ] && echo Linger=yes\n'
+
+
+class MockHosts:
+    def __init__(self, folder, build):
+        """Every host claims to have `build` installed, so that no wheels are gathered."""
+        self.folder = Path(folder).absolute()
+        self._build = build
+        programs = self.folder / "bin"
+        programs.mkdir(parents=True, exist_ok=True)
+        scripts = {"ssh": SSH.format(hosts=self.folder), "systemctl": SYSTEMCTL, "loginctl": LOGINCTL}
+        for name, script in scripts.items():
+            (programs / name).write_text(script)
+            (programs / name).chmod(0o755)
+        self.path_variable = f"{programs}{os.pathsep}{os.environ['PATH']}"
+
+    def installation(self, host):
+        return self.folder / host / "lmsnet"
+
+    def write_hosts_file(self, path, **nodes_by_host):
+        """Write a hosts file that lists these hosts, and make those that do not exist yet."""
+        tables = []
+        for host, nodes in nodes_by_host.items():
+            environment = self.installation(host) / "env"
+            environment.mkdir(parents=True, exist_ok=True)
+            (environment / "build.txt").write_text(self._build)
+            tables.append({"ssh": host, "address": "127.0.0.1"} | ({"nodes": nodes} if nodes else {}))
+        path = Path(path)
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(tomli_w.dumps({"host": tables}))
+        return path
+
+    def units(self):
+        """Return the text of every unit, by its host and its node, such as "pi1 node-0"."""
+        paths = sorted(self.folder.glob("*/lmsnet/lmsnet-*.service"))
+        return {f"{path.parent.parent.name} {path.stem.removeprefix('lmsnet-')}": path.read_text() for path in paths}

@@ -1,0 +1,73 @@
+"""Healthy signals of loads, meters and light sensors. Each function returns one sensor's readings."""
+
+import numpy as np
+
+
+def is_on(rng, steps, on, off):
+    """Return a mask that alternates, with stretches of about these lengths."""
+    lengths = [max(round(mean * rng.uniform(0.7, 1.3)), 1) for _ in range(steps) for mean in (on, off)]
+    mask = np.repeat(np.arange(len(lengths)) % 2 == 0, lengths)
+    start = rng.integers(on + off)
+    return mask[start : start + steps]
+
+
+def sun(rng, steps, per_day):
+    return np.maximum(np.sin(2 * np.pi * (np.arange(steps) / per_day + rng.random())), 0)
+
+
+def clouds(rng, steps):
+    return np.clip(0.75 + np.convolve(rng.normal(0, 0.08, steps), np.ones(8), "same"), 0.1, 1)
+
+
+def fridge(rng, steps):
+    return is_on(rng, steps, 14, 22) * rng.normal(rng.uniform(70, 160), 2, steps).round(1)
+
+
+def mostly_on(rng, steps):
+    return is_on(rng, steps, 70, 12) * rng.normal(900, 4, steps).round()
+
+
+def standby(rng, steps):
+    return np.where(is_on(rng, steps, 40, 90), rng.normal(60, 1, steps).round(1), 4.5)
+
+
+def heater(rng, steps):
+    """Its power is reported exactly, over a noisy base."""
+    return np.where(is_on(rng, steps, 60, 200), 2000.0, rng.integers(3, 6, steps))
+
+
+def two_settings(rng, steps):
+    power = np.where(np.arange(steps) < steps / 2, 2400.0, 1200.0)
+    return np.where(is_on(rng, steps, 80, 120), power, rng.normal(8, 0.5, steps).round(1))
+
+
+def kettle(rng, steps):
+    return (rng.normal(40, 1.5, steps) + is_on(rng, steps, 3, 150) * rng.normal(2200, 30, steps)).round(1)
+
+
+def single_pulses(rng, steps):
+    return (rng.normal(10, 0.2, steps) + is_on(rng, steps, 1, 60) * rng.uniform(100, 400, steps)).round(2)
+
+
+def rain(rng, steps):
+    return is_on(rng, steps, 12, 150) * 0.2 * rng.poisson(rng.exponential(3, steps))
+
+
+def relay(rng, steps):
+    return 1.0 * is_on(rng, steps, 100, 300)
+
+
+def light(rng, steps):
+    daylight = sun(rng, steps, 144)
+    return (daylight > 0) * (800 * daylight + 20 * rng.random(steps)).round()
+
+
+def solar(rng, steps):
+    """Its inverter clips at noon."""
+    return np.minimum(5000 * sun(rng, steps, 288) * clouds(rng, steps), 3600).round()
+
+
+SIGNALS = {
+    make.__name__: make
+    for make in (fridge, mostly_on, standby, heater, two_settings, kettle, single_pulses, rain, relay, light, solar)
+}
