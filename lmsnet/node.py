@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import logging
+import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
@@ -18,6 +19,7 @@ from lmsnet_node.errors import BadInput, Diverged
 from lmsnet_node.graph import label
 from lmsnet_node.runtime.agent import Agent
 from lmsnet_node.runtime.desk import Desk
+from lmsnet_node.runtime.resuming import wish_to_resume
 from lmsnet_node.sources.feeding import Feeder
 from lmsnet_node.sources.forecasts import Step
 from lmsnet_node.sources.live import LONGEST_QUEUE
@@ -44,7 +46,8 @@ class _Embedded:
         key: File = None,
         listen: str | int | None = None,
         out: File = None,
-        resume: bool = False,
+        resume: bool | None = None,
+        fresh: bool = False,
         reader: str | None = None,
         output: File = None,
         output_command: str | None = None,
@@ -54,19 +57,27 @@ class _Embedded:
         self.id = id
         self._options: NodeOptions = keyword_options(id, peers, options)
         place = f":{listen}" if isinstance(listen, int) else listen
-        self._around = Surroundings(place, _path(key), _path(out), resume, reader, _path(output), output_command)
-        self._lock = threading.Lock()
+        wish = wish_to_resume(resume, fresh or resume is False)
+        self._around = Surroundings(place, _path(key), _path(out), wish, reader, _path(output), output_command)
+        self._lock, self._starting = threading.Lock(), threading.Lock()
+        self._process_id = os.getpid()
         self._pending: set[Future[Any]] = set()
         self._thread: threading.Thread | None = None
         self._failure: Exception | None = None
-        self._is_running = self._has_raised = False
+        self._is_running = self._has_raised = self._is_called_off = False
 
     def _warn(self, text: str) -> None:
         log.warning("%s: %s", label(self.id), text)
 
     def _start(self) -> None:
+        with self._starting:
+            if not self._is_called_off:
+                self._launch()
+
+    def _launch(self) -> None:
         if self._thread:
             raise RuntimeError(f"{label(self.id)} has been started already; make a new one")
+        self._process_id = os.getpid()
         station = self._station = Station(self._options, self._around, self._warn)
         self._feeder = Feeder(station.setup.data, station.live, self._warn)
         self._is_running = True
@@ -87,6 +98,8 @@ class _Embedded:
                 raise BadInput(ending.reason)
             if ending.kind in ("diverged", "crashed"):
                 raise (Diverged if ending.kind == "diverged" else RuntimeError)(commentary.describe_failure(ending))
+            if station.losses:
+                raise OSError(f"{label(self.id)}: {'; '.join(station.losses)}")
         except Exception as error:
             self._failure = error
         with self._lock:
@@ -99,6 +112,10 @@ class _Embedded:
         return self._failure or RuntimeError(f"{label(self.id)} is not running; use it inside its `with` block")
 
     def _new_future(self) -> "Future[Any]":
+        if self._thread and os.getpid() != self._process_id:
+            raise RuntimeError(f"{label(self.id)} runs in the process that started it; start a node after the fork")
+        if threading.current_thread() is self._thread:
+            raise RuntimeError(f"{label(self.id)} cannot be called from its own thread, as by a logging handler")
         future: Future[Any] = Future()
         future.set_running_or_notify_cancel()  # a caller that gives up must not spoil the answer
         with self._lock:
@@ -116,7 +133,7 @@ class _Embedded:
         future = self._new_future()
         try:
             self._feeder.feed(values, time, future.set_result)
-        except BadInput:
+        except Exception:
             self._forget(future)
             raise
         return future
@@ -146,10 +163,13 @@ class _Embedded:
         return self._ask(lambda desk: desk.remove_peer(peer))
 
     def _close(self, may_raise: bool = True) -> None:
-        atexit.unregister(self._close)
-        if self._thread and self._thread.is_alive():
-            self._agent.stop()
-            self._thread.join()
+        if os.getpid() != self._process_id:  # the node is the parent's
+            return
+        with self._starting:
+            atexit.unregister(self._close)
+            if self._thread and self._thread.is_alive():
+                self._agent.stop()
+                self._thread.join()
         if may_raise and self._failure and not self._has_raised:
             raise self._why_not_running()
 
@@ -212,23 +232,42 @@ class AsyncNode(_Embedded):
 
     async def start(self) -> Self:
         self._room = asyncio.Semaphore(LONGEST_QUEUE // 2)  # a full queue would block the event loop
-        await asyncio.to_thread(self._start)
+        try:
+            await asyncio.to_thread(self._start)
+        except asyncio.CancelledError:
+            self._is_called_off = True  # the thread that starts it cannot be cancelled
+            await self._close_in_thread(may_raise=False)
+            raise
         return self
 
+    async def _close_in_thread(self, may_raise: bool) -> None:
+        await asyncio.shield(asyncio.to_thread(self._close, may_raise))
+
     async def close(self) -> None:
-        await asyncio.to_thread(self._close)
+        await self._close_in_thread(may_raise=True)
 
     async def __aenter__(self) -> Self:
         return await self.start()
 
     async def __aexit__(self, kind: object, *_: object) -> None:
-        await asyncio.to_thread(self._close, kind is None)
+        await self._close_in_thread(may_raise=kind is None)
 
     async def feed(self, values: Any, time: Any = None) -> Step | None:
         if not self._is_running:
             raise self._why_not_running()
-        async with self._room:
-            return await asyncio.wrap_future(self._feed(values, time))
+        await self._room.acquire()
+        try:
+            answer = asyncio.wrap_future(self._feed(values, time))
+        except Exception:
+            self._room.release()
+            raise
+        # A reading keeps its place in the queue even if its caller gives up.
+        answer.add_done_callback(self._make_room)
+        return await asyncio.shield(answer)
+
+    def _make_room(self, answer: "asyncio.Future[Step | None]") -> None:
+        self._room.release()
+        answer.exception()  # or asyncio would log that nobody has looked at it
 
     async def status(self) -> dict[str, Any]:
         return await asyncio.wrap_future(self._status())

@@ -12,7 +12,8 @@ from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.plugins import CODE
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.addresses import Wiring
-from lmsnet_node.runtime.process import DISK_FULL, EXIT_STATUS, Life, run_process
+from lmsnet_node.runtime.process import EXIT_STATUS, Life, run_process
+from lmsnet_node.runtime.resuming import Resume, inheritance_of
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.recorded import Recorded
 
@@ -34,13 +35,14 @@ def run_member(job: Job, plan: Plan, member: NodeId, wiring: Wiring) -> int:
     if plan.signal is None and member != COORDINATOR:
         source = Recorded.read(job.root / SAMPLES, member, plan)
     try:
-        life = Life(assembly, member, wiring, folder, source, is_restart)
+        inheritance = inheritance_of(folder, plan, Resume.ALWAYS if is_restart else Resume.UNASKED)
+        life = Life(assembly, member, wiring, inheritance, source)
         return EXIT_STATUS[run_process(life, Errands(job, plan, member, life)).kind]
     except BadInput as error:
         files.write_whole(job.control / refusal_file(job, member), str(error))
         print(error, file=sys.stderr)
         return EXIT_STATUS["refused"]
     except OSError as error:
-        if error.errno not in DISK_FULL:
+        if error.errno not in files.DISK_FULL:
             raise
         return EXIT_DISK_FULL

@@ -1,6 +1,7 @@
 """Asks running nodes how they are, over their own ports, and follows their neighbours to the rest."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from time import monotonic, sleep
 
 import msgspec
@@ -40,7 +41,8 @@ def _exchange(address: Address, key: Key | None, query: bytes) -> bytes:
             key.present(socket)
         with socket.get_monitor_socket(HUNG_UP | zmq.EVENT_CONNECT_RETRIED) as monitor:
             socket.connect(f"tcp://{address}")
-            socket.send(query)
+            with suppress(zmq.Again):  # ZeroMQ gives a link up once its handshake is refused, which the monitor shows
+                socket.send(query, zmq.DONTWAIT)
             poller, began = zmq.Poller(), monotonic()
             poller.register(socket, zmq.POLLIN)
             poller.register(monitor, zmq.POLLIN)

@@ -44,21 +44,8 @@ def write(path: Path, text: str) -> bool:
     return True
 
 
-def has_other_model(node_folder: Path, settings: dict[str, str]) -> bool:
-    for path in sorted(node_folder.glob("[0-9]*/model.json"), key=lambda path: -int(path.parent.name)):
-        with suppress(ValueError, KeyError, TypeError):
-            saved = json.loads(path.read_text())["settings"]
-            return any(saved[key] != value for key, value in settings.items())
-    return False
-
-
-def set_aside(node_folder: Path) -> Path:
-    free = (node_folder.with_name(f"{node_folder.name}.{number}") for number in range(1, 10**6))
-    return node_folder.rename(next(path for path in free if not path.exists()))
-
-
-def apply(folder: Path, wanted: dict[str, Any]) -> list[str]:
-    """`wanted` has `files` and `units` by name, and the `model` settings. Returns what it has done."""
+def apply(folder: Path, wanted: dict[str, Any]) -> dict[str, Any]:
+    """`wanted` has `files` and `units` by name. Return what was `done`, and whether the units `will_last`."""
     done = []
     for path in sorted(folder.glob(UNITS)):
         if path.name not in wanted["units"]:
@@ -72,20 +59,15 @@ def apply(folder: Path, wanted: dict[str, Any]) -> list[str]:
     for name, text in wanted["files"].items() if folder.exists() else ():
         write(folder / name, text)
     for name, text in wanted["units"].items():
-        is_new, node_folder = not (folder / name).exists(), folder / "runs" / Path(name).stem.removeprefix("lmsnet-")
+        is_new = not (folder / name).exists()
         has_changed = write(folder / name, text)
         systemctl("enable", folder / name)
         systemctl("daemon-reload")
-        if has_other_model(node_folder, wanted["model"]):
-            systemctl("stop", name)
-            done.append(f"kept the model of the old settings in runs/{set_aside(node_folder).name}")
         systemctl("restart" if has_changed else "start", name)
         done.append(f"{'started' if is_new else 'restarted' if has_changed else 'kept'} {Path(name).stem}")
     if not wanted["units"]:
         (folder / KEY).unlink(missing_ok=True)
-    elif not lingers():
-        done.append("warning: to have nodes outlast a logout or a reboot, run there: sudo loginctl enable-linger $USER")
-    return done
+    return {"done": done, "will_last": not wanted["units"] or lingers()}
 
 
 def lingers() -> bool:

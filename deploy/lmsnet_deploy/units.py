@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 # Whatever ended a node may pass: a full disk, a network that is not up yet, a neighbour that is being upgraded.
 # With KillMode=mixed the node ends its own reader in good order, and systemd kills what a killed node leaves.
+# NoNewPrivileges is left off, because many readers reach their sensor through sudo.
 UNIT = """\
 [Unit]
 Description=lmsnet {title}
@@ -15,7 +16,6 @@ ExecStart={command}
 Restart=always
 RestartSec=3
 KillMode=mixed
-NoNewPrivileges=yes
 UMask=0077
 
 [Install]

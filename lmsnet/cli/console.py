@@ -4,9 +4,14 @@ import io
 import json
 import os
 import sys
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 from lmsnet.basics.text import printable
+
+if TYPE_CHECKING:
+    from lmsnet_node.runtime.backlog import Backlog
 
 CLEAR_LINE = "\r\x1b[K"
 
@@ -16,16 +21,25 @@ class _Outlet(io.FileIO):
 
     is_lost = False
 
+    backlog: "Backlog | None" = None  # if there is one, a thread does the writing
+
     def __init__(self, descriptor: int, forgiven: type[OSError]) -> None:
         super().__init__(descriptor, "w", closefd=False)
         self._forgiven = forgiven
 
     def write(self, content: Any) -> int:
+        if self.backlog is None:
+            self.write_all(bytes(content))
+        else:
+            self.backlog.put(bytes(content))
+        return len(content)
+
+    def write_all(self, content: bytes) -> None:
         try:
-            return super().write(content)
+            while content:
+                content = content[os.write(self.fileno(), content) :]
         except self._forgiven:
             self.is_lost = True
-            return len(content)
 
 
 _outlets: dict[str, _Outlet] = {}
@@ -41,6 +55,30 @@ def secure_streams() -> None:
         encoding, by_line = getattr(getattr(sys, name), "encoding", None), outlet.isatty() or name == "stderr"
         # A sensor's name may not fit the locale.
         setattr(sys, name, io.TextIOWrapper(io.BufferedWriter(outlet), encoding, "backslashreplace", None, by_line))
+
+
+def write_output(content: bytes) -> None:
+    """Write to standard output without Python's buffer, whose lock a blocked thread would keep."""
+    _outlets["stdout"].write_all(content)
+
+
+@contextmanager
+def messages_in_background() -> Iterator[None]:
+    """Within this block, a terminal or a log that takes no messages holds nobody up."""
+    from lmsnet_node.runtime.backlog import Backlog
+    from lmsnet_node.runtime.outputs import PATIENCE_IN_A_HURRY_S, Copier
+
+    outlet = _outlets["stderr"]
+    outlet.backlog = backlog = Backlog("standard error", node_can_wait=False)
+    copier = Copier(backlog, outlet.write_all, warn=lambda text: None)
+    copier.start()
+    try:
+        yield
+    finally:
+        backlog.close()
+        copier.join(PATIENCE_IN_A_HURRY_S)
+        if not copier.is_alive():
+            outlet.backlog = None
 
 
 def has_lost_output() -> bool:

@@ -1,6 +1,7 @@
 """`node start` and `coordinator start`: one member, by hand, with no launcher."""
 
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ import click
 from click import option
 
 from lmsnet.cli import options
-from lmsnet.cli.console import print_json, say
+from lmsnet.cli.console import messages_in_background, print_json, say, write_output
 from lmsnet_node.errors import BadInput, require, require_range
 from lmsnet_node.filters import FILTERS
 from lmsnet_node.protocols import COORDINATED, DEFAULT, PROTOCOLS
@@ -17,6 +18,7 @@ from lmsnet_node.protocols import COORDINATED, DEFAULT, PROTOCOLS
 if TYPE_CHECKING:
     from lmsnet.workflows.node_options import NodeOptions
     from lmsnet_node.runtime.addresses import Address
+    from lmsnet_node.runtime.resuming import Resume
 
 of_plan = options.together(
     option("--filter", metavar="NAME", help=f"{', '.join(FILTERS)} or module:Class."),
@@ -41,7 +43,9 @@ of_process = options.together(
     option("--listen", metavar="HOST:PORT", help="Default: loopback, or everywhere with --key."),
     options.key,
     option("--out", type=options.PATH, metavar="DIR", help="Each start adds a boot folder. Default: runs/node-ID."),
-    options.flag("--resume", help="Load the last saved model."),
+    options.flag("--resume", help="Load the last saved model. An endless live node does so by default."),
+    options.flag("--fresh", help="Start anew, and keep the saved model in a folder beside this one."),
+    option("--resume-if-it-fits", is_flag=True, hidden=True),  # for deployed nodes, which nobody watches
     options.as_json,
 )
 
@@ -109,30 +113,46 @@ def _node_options(
     return found
 
 
+def _wish_to_resume(typed: dict[str, Any]) -> "Resume":
+    """Take the options that concern the saved model out of `typed`."""
+    from lmsnet_node.runtime.resuming import Resume, wish_to_resume
+
+    wish = wish_to_resume(typed.pop("resume"), typed.pop("fresh"))
+    return Resume.IF_IT_FITS if typed.pop("resume_if_it_fits") else wish
+
+
+@messages_in_background()
 def _start(typed: "NodeOptions", out: Path | None, as_json: bool, predictions: bool, **around: Any) -> None:
     from lmsnet.cli.monitor import Monitor
     from lmsnet.workflows.station import Station, Surroundings
     from lmsnet_node.runtime import files
     from lmsnet_node.runtime.agent import Agent
-    from lmsnet_node.runtime.process import EXIT_STATUS, stop_on_signals
+    from lmsnet_node.runtime.process import EXIT_STATUS
 
-    folder = out or files.member_folder(Path("runs"), typed.member)
-    station = Station(typed, Surroundings(out=folder, **around), say)
+    folder, resume = out or files.member_folder(Path("runs"), typed.member), _wish_to_resume(around)
+    station = Station(typed, Surroundings(out=folder, resume=resume, **around), say)
     monitor = Monitor(station)
     if predictions:
-        station.add_outlet(monitor.print_line)
+        station.outputs.add_stream("standard output", write_output, may_pause=True)
 
     def get_ready(agent: Agent) -> None:
-        stop_on_signals(agent)
+        def stop(*_: object) -> None:
+            station.outputs.hurry()
+            agent.stop()
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, stop)
         if station.live and not around.get("reader"):
             # A file object of its own: the reader would hold sys.stdin's lock while Python exits, which aborts.
             station.live.follow(station.new_lines("standard input").read(os.fdopen(os.dup(0), "rb")))
 
     ending = monitor.judged(station.run(monitor, get_ready))
+    for loss in station.losses:
+        say(f"error: {loss}")
     if ending.kind == "refused":
         raise BadInput(ending.reason)
     entry = monitor.entry(ending, folder)
     say(monitor.describe_failure(ending) if EXIT_STATUS[ending.kind] else monitor.farewell(entry, folder))
     if as_json:
         print_json(entry)
-    sys.exit(EXIT_STATUS[ending.kind])
+    sys.exit(1 if station.losses else EXIT_STATUS[ending.kind])

@@ -80,9 +80,6 @@ class Monitor(Commentary):
             self._line_at = now + min(max((now - self._started_at) / 10, FIRST_LINE_S), RAREST_LINE_S)
             say(line)
 
-    def print_line(self, line: str) -> None:
-        print(line, end="", flush=True)
-
     def has_had_enough(self) -> bool:
         """The pipeline has ended at one side or the other. With --rounds, a node stays on as a relay."""
         return has_lost_output() or bool(self._live and self._live.has_ended and not self._plan.run.rounds)
@@ -97,15 +94,15 @@ class Monitor(Commentary):
         """This member's entry of a summary."""
         is_sound = ending.kind in ("finished", "stopped")
         model = files.last_model(folder) if is_sound and self._tally.rounds else None
-        memory: Any = model["memory"] if model else {}
-        barred = memory.get("learner", memory).get("gate", {}).get("refused", {})
+        counts = (files.last_counts(folder) if is_sound and self._tally.rounds else None) or {}
+        barred = counts.get("learner", {}).get("gate", {}).get("refused", {})
         has_read_all = ending.kind == "stopped" and self._live and self._live.has_ended
         setup, boots = self._station.setup, files.boots(folder)
         sensor = setup.recording and setup.recording.names[setup.sensor]
         return {
             "name": "coordinator" if self._member == COORDINATOR else sensor or str(self._member),
             "status": "finished" if has_read_all else ending.kind,
-            "boots": int(boots[-1].name),
+            "boots": int(boots[-1].name) if boots else 0,
             "rounds": self._tally.rounds,
             "missed": self._tally.missed,
             "refused_rows": self._refused_rows,
@@ -114,7 +111,8 @@ class Monitor(Commentary):
             "longest_stall_s": round(float(self._tally.longest_stall_s), 4),
             **cast(Levels, {name: value if is_sound else None for name, value in self._tally.figures().items()}),
             "weights": model and model["weights"],
-            "dropped": model["dropped"] if model else {},
+            "dropped": counts.get("dropped", {}),
+            "undelivered": self._station.outputs.undelivered,
         }
 
     def farewell(self, entry: Mapping[str, Any], folder: Path) -> str:

@@ -18,6 +18,7 @@ from lmsnet.workflows.publishing import Result
 EXIT_STATUS = {"refused": 2, "interrupted": 130}
 TONES = {"diverged": "red", "crashed": "red", "killed": "red", "paused": "yellow", "ok": "green", "running": "green"}
 TONES |= {"unreachable": "red", "alone": "yellow", "silent": "yellow", "refused": "yellow"}
+TONES |= {"blocked": "yellow", "unsaved": "yellow"}
 LEFT_ALIGNED = ("status", "state", "skipped", "neighbours", "host", "address", "finding", "check", "error")
 MOST_SENSORS = 30
 

@@ -115,10 +115,8 @@ def _node_result(folder: Path, rounds_done: int, state: str | None, tell_damage:
     else:
         node_result = NodeResult(state or "killed", len(boots), rounds_done)
     if node_result.status not in FAILURES and (model := files.last_model(folder, tell_damage)):
-        memory = model["memory"]
-        node_result.weights, node_result.dropped = model["weights"] and from_json(model["weights"]), model["dropped"]
-        node_result.read_learner(from_json(memory.get("learner", memory)))
-    for counts in files.read_records(boots[-1] / files.COUNTS):
+        node_result.weights = model["weights"] and from_json(model["weights"])
+    if node_result.status not in FAILURES and (counts := files.last_counts(folder)):
         node_result.dropped = counts["dropped"]
         node_result.read_learner(from_json(counts["learner"]))
     return node_result

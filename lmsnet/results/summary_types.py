@@ -30,6 +30,7 @@ class NodeSummary(Levels):
     refused_messages: int
     weights: Any
     longest_stall_s: NotRequired[float]
+    undelivered: NotRequired[int]
     heard_nobody: NotRequired[bool]
     ended_in_round: NotRequired[int]
     reason: NotRequired[str]

@@ -3,12 +3,12 @@
 import re
 from functools import cached_property
 from pathlib import Path
-from statistics import median_low
 
 from lmsnet.store.folder import FIGURES, MANIFEST, REPORT
 from lmsnet.store.inspection import reading, require_self_contained
 from lmsnet_node.errors import require
 from lmsnet_node.runtime import files
+from lmsnet_node.runtime.resuming import saved_step
 from lmsnet_node.settings import Data, Signal
 
 LAGGED_INPUT = re.compile(r"(.*)\[n(?:-(\d+))?\]", re.S)
@@ -53,7 +53,5 @@ class NodeFolder:
 
     def step(self) -> float | None:
         """The time between two of the readings that it learnt, where that is known."""
-        model = self.model or {}
         with reading(self.path):
-            gaps = model["memory"].get("source", {}).get("timeline", {}).get("gaps")
-            return float(f"{median_low(gaps):.3g}") if gaps else model.get("step")
+            return saved_step(self.model or {})

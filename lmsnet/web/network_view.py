@@ -13,7 +13,7 @@ from lmsnet_node.graph import COORDINATOR
 LARGEST_RADIUS, SMALLEST_RADIUS, LABELLED_RADIUS, REACH = 0.14, 0.028, 0.062, 0.09
 MOST_NAMED, SMALLEST_SPAN_DB = 16, 10
 WELL = ("running", "ok", "finished", "stopped")
-AILING = ("silent", "alone", "refused")  # but still learning
+AILING = ("silent", "alone", "refused", "blocked", "unsaved")  # but still learning
 SIGNS = {
     "killed": "\u2715",
     "crashed": "\u2715",

@@ -34,6 +34,7 @@ class Setup:
     sensor: int  # this node's place in the recording
     code: Path
     remarks: list[str]
+    output_limit_mb: float | None  # which only the user sets, while the logs have a default
 
 
 def set_up(typed: NodeOptions) -> Setup:
@@ -73,7 +74,8 @@ def set_up(typed: NodeOptions) -> Setup:
     plan, more = resolver.plan(method)
     require_known_options([method], code)
     remarks += more + resolver.check_faults([plan], has_all_methods=False)
-    return Setup(replace(plan, follows_longest=follows_longest), data, recording, sensor, code, remarks)
+    plan = replace(plan, follows_longest=follows_longest)
+    return Setup(plan, data, recording, sensor, code, remarks, tables.run.log_limit_mb)
 
 
 def _read(typed: NodeOptions, data: Data | None, folder: Path) -> tuple[Data | None, "Recording | None"]:

@@ -18,6 +18,7 @@ from lmsnet_node.member.events import (
 from lmsnet_node.protocols.participant import RoundDone
 from lmsnet_node.runtime.addresses import Wiring
 from lmsnet_node.runtime.agent import Observer
+from lmsnet_node.runtime.outputs import Outputs
 from lmsnet_node.runtime.process import Ending
 from lmsnet_node.settings import Plan
 
@@ -32,6 +33,7 @@ class Commentary(Observer):
     ) -> None:
         self._plan, self._member, self._wiring, self._say, self._warn = plan, member, wiring, say, warn
         self.now_and_then: list[Callable[[], None]] = []
+        self.outputs: Outputs | None = None
         self._on_rounds: Callable[[Sequence[RoundDone]], None] = lambda rounds: None
         self._alive: list[NodeId] = []
         self._lost: set[NodeId] = set()
@@ -42,6 +44,9 @@ class Commentary(Observer):
 
     def saw_rounds(self, rounds: Sequence[RoundDone], rows: Array) -> None:
         self._on_rounds(rounds)
+
+    def is_behind(self) -> bool:
+        return self.outputs is not None and self.outputs.hold_node_back()
 
     def look_around(self) -> None:
         for action in self.now_and_then:

@@ -7,19 +7,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lmsnet.workflows.by_hand import set_up
+from lmsnet.workflows.by_hand import Setup, set_up
 from lmsnet.workflows.commentary import Commentary
 from lmsnet.workflows.node_options import NodeOptions
 from lmsnet_coordinator.assembly import NetworkAssembly
-from lmsnet_node.errors import require
+from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import COORDINATOR
-from lmsnet_node.runtime import files
+from lmsnet_node.parsing.stamps import step_seconds
 from lmsnet_node.runtime.addresses import EVERYWHERE, LOOPBACK, Address, Wiring
 from lmsnet_node.runtime.agent import Agent
-from lmsnet_node.runtime.commands import Reader, Writer
+from lmsnet_node.runtime.commands import Reader
 from lmsnet_node.runtime.keys import Key
+from lmsnet_node.runtime.outputs import Outputs
 from lmsnet_node.runtime.peer_book import PeerBook
 from lmsnet_node.runtime.process import Ending, Life
+from lmsnet_node.runtime.resuming import Resume, inheritance_of
 from lmsnet_node.settings import Layout
 from lmsnet_node.sources.forecasts import RoundSteps, Step
 from lmsnet_node.sources.lines import Lines
@@ -33,7 +35,7 @@ class Surroundings:
     listen: str | None = None
     key: Path | None = None
     out: Path | None = None  # None keeps no files
-    resume: bool = False
+    resume: Resume = Resume.UNASKED
     reader: str | None = None
     output: Path | None = None
     output_command: str | None = None
@@ -48,9 +50,10 @@ class Station:
         require(
             not folder or folder.is_dir() or not folder.exists(), f"--out is {folder}, which is a file; name a folder"
         )
-        require(folder or not around.resume, "resume needs out, the folder that holds the saved model")
+        require(folder or around.resume is not Resume.ALWAYS, "resume needs out, the folder that holds the saved model")
         require(not (around.output and around.output.is_dir()), f"--output is {around.output}, a folder; name a file")
-        self.plan, book = setup.plan, self._peer_book(typed)
+        inheritance = inheritance_of(folder, setup.plan, around.resume, _step_of(setup))
+        self.plan, book = setup.plan, self._peer_book(typed, inheritance.goes_on)
         if self.plan.takes_newcomers:
             peers = [peer for peer in book.peers if self.plan.has_room_for(peer)]
             self.plan = replace(self.plan, layout=Layout.around(self.id, peers))
@@ -71,60 +74,74 @@ class Station:
             else {"signal": plan.signal and plan.signal.given()}
         )
         assembly, source = NetworkAssembly(plan, setup.code), self.live or self._recorded
-        self.life = Life(assembly, self.id, self.wiring, folder, source, around.resume, book, about)
-        self._outlets: list[Callable[[str], None]] = []
+        self.life = Life(assembly, self.id, self.wiring, inheritance, source, book, about)
+        self.outputs = Outputs(self.id, node_can_wait=not around.reader, warn=warn)
 
-    def _peer_book(self, typed: NodeOptions) -> PeerBook:
+    def _peer_book(self, typed: NodeOptions, goes_on: bool) -> PeerBook:
         plan = self.setup.plan
         given = {peer: typed.peers.get(peer) or Address.parse("", peer) for peer in plan.peers(self.id)}
-        return PeerBook(given, self._around.out, self._around.resume and plan.takes_newcomers)
+        return PeerBook(given, self._around.out, goes_on and plan.takes_newcomers)
 
-    def add_outlet(self, write: Callable[[str], None]) -> None:
-        """It gets a JSON line for each time step."""
-        self._outlets.append(write)
+    @property
+    def losses(self) -> list[str]:
+        """What a member that has ended could not deliver or save."""
+        member, trouble = self.life.member, self.life.recorder.trouble
+        is_unsaved = trouble and member and member.position.has_learnt
+        return self.outputs.losses + ([f"this node's last model is not saved: {trouble}"] if is_unsaved else [])
 
     def new_lines(self, owner: str) -> Lines:
         assert self.setup.data
         return Lines(self.setup.data, self._warn, owner)
 
     def run(self, commentary: Commentary, when_ready: Callable[[Agent], None]) -> Ending:
-        with ExitStack() as stack:
+        with closing(self.outputs), ExitStack() as stack:
 
             def get_ready(agent: Agent) -> None:
                 if self.live:
                     self.live.on_arrival = agent.poke
-                self._open_outputs(stack)
-                self._route_steps(commentary)
+                    stack.callback(self.live.abandon)
+                self._open_outputs()
+                if self.outputs:
+                    self._route_steps(commentary)
                 self._start_reader(stack, commentary)
                 when_ready(agent)
 
             return self.life.run(commentary, get_ready)
 
-    def _open_outputs(self, stack: ExitStack) -> None:
-        path, limit_mb = self._around.output, self.plan.run.log_limit_mb
+    def _open_outputs(self) -> None:
+        path, limit_mb = self._around.output, self.setup.output_limit_mb
         if path:
-            self.add_outlet(stack.enter_context(closing(files.open_output(path, limit_mb and limit_mb * 1e6))).append)
+            try:
+                self.outputs.add_file(path, limit_mb and limit_mb * 1e6)
+            except OSError as error:
+                raise BadInput(f"--output is {path}, which cannot be opened: {error.strerror}") from None
         if self._around.output_command:
-            writer = Writer(self._around.output_command, self.id, self._warn)
-            self.add_outlet(stack.enter_context(writer).write)
+            self.outputs.add_command(self._around.output_command)
 
     def _route_steps(self, commentary: Commentary) -> None:
-        if self._outlets and self.live:
+        assert self.life.desk
+        self.life.desk.output_trouble = self.outputs.trouble
+        commentary.outputs = self.outputs
+        if self.live:
             self.live.on_step = self._put_out
-        elif self._outlets:
-            data, recording, per_round = self.setup.data, self.setup.recording, self.plan.run.samples_per_round
-            times = (
-                partial(recording.times_of_round, self._recorded, per_round) if recording and self._recorded else None
-            )
-            commentary.follow_rounds(RoundSteps(self.id, data, times, self._put_out).tell)
+            return
+        data, recording, per_round = self.setup.data, self.setup.recording, self.plan.run.samples_per_round
+        times = partial(recording.times_of_round, self._recorded, per_round) if recording and self._recorded else None
+        commentary.follow_rounds(RoundSteps(self.id, data, times, self._put_out).tell)
 
     def _put_out(self, step: Step) -> None:
-        line = step.as_line()
-        for write in self._outlets:
-            write(line)
+        self.outputs.put(step.as_line())
 
     def _start_reader(self, stack: ExitStack, commentary: Commentary) -> None:
         if self._around.reader and self.live:
             new_lines = partial(self.new_lines, "the reader")
             reader = stack.enter_context(Reader(self._around.reader, self.id, self._warn, self.live, new_lines))
+            stack.callback(self.live.abandon)  # before the reader is stopped, which may be waiting for room
             commentary.now_and_then.append(reader.watch)
+
+
+def _step_of(setup: Setup) -> float | None:
+    """Return the time between two readings, if the recording shows it or the user has given it."""
+    if setup.data and setup.data.step and setup.plan.model.live:
+        return step_seconds(setup.data.step)
+    return setup.plan.model.step

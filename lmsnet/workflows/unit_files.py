@@ -8,7 +8,7 @@ from pathlib import Path
 import tomli_w
 
 from lmsnet.experiment.definition import Experiment
-from lmsnet.workflows.by_hand import set_up
+from lmsnet.workflows.by_hand import LOG_LIMIT_MB, set_up
 from lmsnet.workflows.node_options import LIVE, NodeOptions
 from lmsnet_deploy import bundle
 from lmsnet_deploy.hosts import Host, Hosts
@@ -69,6 +69,7 @@ class Blueprint:
         """A copy of the experiment without its faults, and the user's classes."""
         experiment = self.experiment.only([plan.method.title])
         tables = {name: table for name, table in experiment.raw.items() if name not in ("fault", "network")}
+        tables["run"] = {"log_limit_mb": LOG_LIMIT_MB} | tables.get("run", {})  # which bounds the predictions too
         if _needs_graph(plan):
             network, layout = experiment.raw.get("network", {}), plan.layout
             listed = {"edges": layout.edges} if isinstance(network.get("positions"), str) else network
@@ -97,7 +98,7 @@ class Blueprint:
         if COORDINATOR in plan.peers(member):
             words += ["--coordinator", str(addresses[COORDINATOR])]
         words += ["--listen", f"{EVERYWHERE}:{addresses[member].port}", "--key", KEY]
-        words += ["--experiment", EXPERIMENT, "--rounds", "0", "--resume"]
+        words += ["--experiment", EXPERIMENT, "--rounds", "0", "--resume-if-it-fits"]
         if not plan.model.live or member == COORDINATOR:
             return words + ["--data", LIVE] * plan.model.live
         words += [

@@ -92,7 +92,8 @@ def test_a_true_shift_gets_in_within_ten_rows(offset, gain):
     for seed in range(20):
         readings = np.random.default_rng(seed).standard_normal((600, 1))
         readings[400:] = gain * readings[400:] + offset
-        as_they_come = np.flatnonzero(SensorGate(readings).judge(readings))
+        gate = SensorGate(readings)
+        as_they_come = np.flatnonzero([gate.judge(few) for few in np.split(readings, 120)])
         assert len(as_they_come) and set(as_they_come) <= set(range(400, 407))  # three lags make that ten rows
         assert set(np.flatnonzero(judge_recording(readings))) <= set(as_they_come)
 

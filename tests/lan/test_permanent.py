@@ -97,6 +97,7 @@ def test_a_deployment_outlives_kills_failures_reboots_changes_and_an_upgrade(lan
     secret = Path("lab.key").read_text()
     for name in ("lab.key", "hosts.deployed.json"):
         Path(name).unlink()
+    assert lan.cli("hosts", "deploy", "hosts.toml").stderr.count("kept lmsnet-node") == 3
     Path("hosts.toml").write_text(tomli_w.dumps(raw | {"host": raw["host"][::2]}))
     assert "removed lmsnet-node-1" in lan.cli("hosts", "deploy", "hosts.toml").stderr
     assert {k: list(node["peers"]) for k, node in healthy(n0=3, n2=3).items()} == {"0": ["2"], "2": ["0"]}

@@ -140,7 +140,7 @@ def test_false_sums_do_not_spoil_the_shared_model_of_a_recording():
 
 
 def test_a_model_cannot_be_spoilt_in_small_steps():
-    dice, vetting = np.random.default_rng(15), Vetting(1)
+    dice, vetting = np.random.default_rng(15), Vetting(1, is_real_sensor=False)
     for u in dice.standard_normal((40, 1, 2)):
         vetting.add(Samples(u, u.sum(axis=-1) + 0.1 * dice.standard_normal(1)))
     passed = [gap for gap in 0.01 * 1.5 ** np.arange(20) if not vetting.is_spoilt(np.array([1 + gap, 1]))]

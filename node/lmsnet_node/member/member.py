@@ -26,6 +26,8 @@ from lmsnet_node.protocols.participant import Participant
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.samples import Source
 
+HELD_S = 0.02  # after which a member that is held is polled again
+
 
 class Member:
     """A driver calls `receive` and `link_changed` as things happen, and `poll` after each and when a Poll says.
@@ -113,8 +115,11 @@ class Member:
         """For its messages to the user. The driver may keep them up to date."""
         self._membership.terms.addresses = addresses
 
-    def poll(self, now: float) -> Poll:
-        """Makes what progress is possible, at most one round. Raises Diverged."""
+    def poll(self, now: float, is_held: bool = False) -> Poll:
+        """Make what progress is possible, at most one round. A member that is held only keeps in touch.
+
+        Raises Diverged.
+        """
         membership, delay_line = self._membership, self._delay_line
         if delay_line is not None:
             for message in delay_line.released(now):
@@ -123,7 +128,7 @@ class Member:
             membership.review(self._schedule, now)
             if now < membership.quiet_until:
                 return self._output.take(membership.quiet_until, membership.review_at)
-        due_at = self._schedule.work(now)
+        due_at = now + HELD_S if is_held else self._schedule.work(now)
         if membership.review_at == -inf:
             membership.review(self._schedule, now)
             due_at = now

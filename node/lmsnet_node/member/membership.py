@@ -25,6 +25,7 @@ from lmsnet_node.member.terms import NOT_LISTED, OVERRUN, WHY, Refusal, Terms, r
 from lmsnet_node.settings import Plan
 
 GREETING_BEAT_S = 0.25
+ESTABLISHED_AFTER_S = 5.0  # by which every peer that was already running has answered
 
 
 class Watcher(Protocol):
@@ -56,6 +57,7 @@ class Membership:
         self.ran_since = -inf  # the same for freezes however short
         self.quiet_until = -inf  # after a long one, it only reads its backlog
         self._ignores_closing_until = -inf
+        self._established_at = now + ESTABLISHED_AFTER_S if plan.model.live else inf
         self._reviewed_at = self._beat_at = now
         self._step_at_beat = position.step
         self._known_alive: list[NodeId] = []
@@ -119,6 +121,7 @@ class Membership:
 
     def on_status(self, status: Status, now: float) -> Peer | None:
         peer, own = self.peers.get(status.sender), self.position
+        own.is_established |= now >= self._established_at
         its_round = own.round if status.phase is GREETING else max(status.step, 0) // own.stride
         if peer is None:
             self.turn_away(status, Refusal.FIXED)
@@ -153,6 +156,8 @@ class Membership:
             self.review_soon()
         peer.heard_at, peer.hears_us, peer.phase = now, hears_us, status.phase
         peer.step = max(peer.step, status.step)
+        if hears_us and self._established_at < inf:  # two agree, so a third that does not is the one in the wrong
+            self.position.is_established = True
         if self.position.phase is not FINISHED and self.terms.runs_longer(status):
             self.position.extend(status.rounds)
 

@@ -26,6 +26,7 @@ class Position:
     __slots__ = (
         "boot",
         "has_learnt",
+        "is_established",
         "is_mid_round",
         "is_veteran",
         "phase",
@@ -47,11 +48,12 @@ class Position:
         self.has_learnt = False  # it has completed a round since it was started
         self.is_mid_round = False
         self.is_veteran = False  # a live node that has resumed or begun: it keeps its model, and outlasts a bad peer
+        self.is_established = False  # a live node that was there first, though its sensor may not have spoken yet
 
     @property
     def is_newcomer(self) -> bool:
         """Such a member stops at a disagreement. One that is already learning must not be stopped by it."""
-        return not (self.has_learnt or self.is_veteran)
+        return not (self.has_learnt or self.is_veteran or self.is_established)
 
     def join(self, round_: int) -> None:
         self.phase = TRANSITIONS[self.phase, "join"]

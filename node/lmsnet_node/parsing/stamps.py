@@ -71,7 +71,7 @@ class Stamps:
     def _of_number(self, text: str, cell: Any) -> Stamp | None:
         if (packed := PACKED_FORMATS.get(len(text))) and "1990" <= text < "2100":
             with suppress(ValueError):
-                return self._formatted(text, packed)._replace(written=cell)
+                return self._formatted(text, packed)._replace(written=text if isinstance(cell, str) else int(text))
         number = int(text) if text.isdecimal() and len(text) < 20 else float(text)
         unit = next((unit for unit in UNIX_UNITS if 1e9 <= number / unit < 3e9), 1.0)
         spell = (lambda at: round(at * unit)) if isinstance(number, int) else (lambda at: at * unit)

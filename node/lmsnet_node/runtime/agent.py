@@ -45,6 +45,10 @@ class Observer:
     def has_had_enough(self) -> bool:
         return False
 
+    def is_behind(self) -> bool:
+        """Return whether the member should do no round until its outputs have caught up."""
+        return False
+
 
 class Agent:
     def __init__(
@@ -118,7 +122,7 @@ class Agent:
     def _loop(self) -> None:
         member, position, links, wire = self._member, self._member.position, self._links, self._wire
         now = chores_done_at = monotonic()
-        poll, desk = Poll(due_at=now), self._desk
+        poll, desk, is_behind = Poll(due_at=now), self._desk, self._observer.is_behind
         while not poll.is_done:
             frame = links.receive(poll.due_at - now)
             before, now, message = now, monotonic(), None
@@ -146,7 +150,7 @@ class Agent:
                 if not self._chores(now, isinstance(message, Payload)):
                     self._keep(member.last_words())
                     return
-            poll = member.poll(now)
+            poll = member.poll(now, is_held=is_behind() and self._stop_by == inf)
             if self._stop_by < inf and not position.is_mid_round:
                 self._is_poked, poll.due_at = True, now  # there is no need to wait for the next tick
             if poll.events or poll.snapshot:
@@ -224,7 +228,10 @@ class Agent:
     def _warn_once(self, about: int | str, text: str) -> None:
         if about not in self._warned:
             self._warned.add(about)
-            self.record(Warned(self._member.position.round, text))
+            self.warn(text)
+
+    def warn(self, text: str) -> None:
+        self.record(Warned(self._member.position.round, text))
 
     def flush(self) -> None:
         self._flush_at = (now := monotonic()) + 0.8 * self._recorder.flush_every_s(now)
@@ -244,6 +251,8 @@ class Agent:
             self.flush()  # a resumed node must leave no hole in the log
             began = monotonic()
             self._recorder.model(snapshot, self._member.dropped + self._rejected)
+            if self._recorder.trouble:
+                self._saved_step = None
             self._save_at = began + max(
                 self._recorder.save_every_s(began), min((monotonic() - began) / SAVING_SHARE, 60)
             )

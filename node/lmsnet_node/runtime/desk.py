@@ -25,6 +25,7 @@ from lmsnet_node.runtime.array_codec import Rejected
 from lmsnet_node.runtime.health import Health, Neighbour
 from lmsnet_node.runtime.open_links import OpenLinks
 from lmsnet_node.runtime.peer_book import PeerBook
+from lmsnet_node.runtime.recorder import Unrecorded
 from lmsnet_node.runtime.wire import VERSION, Wire
 from lmsnet_node.settings import Layout
 from lmsnet_node.sources import sensor
@@ -42,10 +43,11 @@ class Desk:
         wiring: Wiring,
         book: PeerBook,
         live: Live | None,
-        boots: int,
+        recorder: Unrecorded,
     ) -> None:
         self._assembly, self._member, self._links, self._book = assembly, member, links, book
-        self._wiring, self._live, self._boots, self._started_at = wiring, live, boots, monotonic()
+        self._wiring, self._live, self._recorder, self._started_at = wiring, live, recorder, monotonic()
+        self.output_trouble: Callable[[], str] = lambda: ""
         self._recent = tally.sums(tally.NO_ROWS)
         self._events: deque[dict[str, Any]] = deque(maxlen=health.RECENT_EVENTS)
         self._came_from: dict[NodeId, Address] = {}  # where each peer's present boot is
@@ -183,7 +185,14 @@ class Desk:
         if query.verb == "detail":
             answer.inputs, answer.events = self._assembly.plan.model.inputs, list(self._events)
             answer.steps = list(map(vars, self._live.sensor.steps)) if self._live else []
-        self._links.reply(msgspec.msgpack.encode(answer))
+        try:
+            reply = msgspec.msgpack.encode(answer)
+        except (TypeError, OverflowError, UnicodeError):
+            # Steps and events hold what users and sensors have written, which MessagePack may have no form for.
+            reason = answer.reason.encode(errors="replace").decode()
+            plain = msgspec.structs.replace(answer, reason=reason, last=None, inputs=[], events=[], steps=[])
+            reply = msgspec.msgpack.encode(plain)
+        self._links.reply(reply)
 
     def health(self) -> Health:
         member, method, live = self._member, self._assembly.plan.method, self._live
@@ -191,30 +200,40 @@ class Desk:
             k: Neighbour(str(self._links.addresses[k]), member.boot_of(k) is not None, member.barred.get(k))
             for k in self._peers
         }
-        state, why = live.sensor.state() if live else (None, "")
-        status, reason = health.OK, why
-        if state in (sensor.SILENT, sensor.REFUSED):
-            status = state
-        elif member.position.phase is GREETING:
-            status, reason = health.STARTING, "it waits for its neighbours"
-        elif method.co_operates and not any(peer.alive and not peer.barred for peer in peers.values()):
-            status, reason = (
-                health.ALONE,
-                "it bars all that it hears" if member.hears_anyone else "it hears no neighbour",
-            )
-        weights = member.learner.model
-        return Health(
-            member.id,
-            status,
-            reason[:2000],
-            f"{method.protocol} with {method.filter}",
-            member.position.round + member.position.is_mid_round,
-            round(monotonic() - self._started_at, 1),
-            self._boots,
-            tally.levels(self._recent)[0],
-            peers,
-            state,
-            round(live.sensor.silent_s, 1) if live else None,
-            asdict(live.sensor.steps[-1]) if live and live.sensor.steps else None,
-            None if weights is None else to_json(weights),
+        status, reason = self._status(peers)
+        weights, boot_folder = member.learner.model, self._recorder.boot_folder
+        answer = Health(
+            id=member.id,
+            status=status,
+            reason=reason[:2000],
+            method=f"{method.protocol} with {method.filter}",
+            round=member.position.round + member.position.is_mid_round,
+            uptime_s=round(monotonic() - self._started_at, 1),
+            boots=int(boot_folder.name) if boot_folder else 1,
+            mse_db=tally.levels(self._recent)[0],
+            peers=peers,
+            weights=None if weights is None else to_json(weights),
         )
+        if live:
+            answer.sensor, _ = live.sensor.state()
+            answer.silent_s = round(live.sensor.silent_s, 1)
+            answer.left_out = live.coverage.notable_share
+            answer.last = asdict(live.sensor.steps[-1]) if live.sensor.steps else None
+        return answer
+
+    def _status(self, peers: dict[NodeId, Neighbour]) -> tuple[str, str]:
+        """Return the most urgent of the member's states, and the reason for it."""
+        member = self._member
+        state, why = self._live.sensor.state() if self._live else (None, "")
+        if state in (sensor.SILENT, sensor.REFUSED):
+            return state, why
+        if trouble := self._recorder.trouble:
+            return health.UNSAVED, "; ".join(filter(None, [trouble, self.output_trouble()]))
+        if trouble := self.output_trouble():
+            return health.BLOCKED, trouble
+        if member.position.phase is GREETING:
+            return health.STARTING, "it waits for its neighbours"
+        has_company = any(peer.alive and not peer.barred for peer in peers.values())
+        if self._assembly.plan.method.co_operates and not has_company:
+            return health.ALONE, "it bars all that it hears" if member.hears_anyone else "it hears no neighbour"
+        return health.OK, why

@@ -1,11 +1,13 @@
 """Where a member's files are, and how they are written and read so that a kill spoils nothing."""
 
+import errno
 import io
 import json
 import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,6 +25,9 @@ ENDLESS = "endless"  # marks a boot that may be removed to make room for later o
 DIGEST = "rounds.digest.csv"  # stands for the rounds that a log limit has removed
 COLUMNS = ("round", "time_s", "wait_s", "missed", "messages", "bytes", "samples", "mse", "emse", "msd")
 ENDINGS = ("finished", "stopped", "diverged", "crashed", "refused")
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+DISK_TROUBLES = (*DISK_FULL, errno.EROFS, errno.EIO)  # a worn memory card turns read-only
 
 MODEL_KEYS = {"round", "weights", "dropped", "settings", "memory"}
 # A whole line of numbers. A power cut can leave others, such as a run of NULs.
@@ -64,12 +69,14 @@ def last_model(folder: Path, tell_damage: Callable[[str], None] = lambda text: N
     return None
 
 
-def write_whole(path: Path, content: str | bytes | Callable[[BinaryIO], None], sync: bool = True) -> None:
+def write_whole(
+    path: Path, content: str | bytes | Callable[[BinaryIO], None], sync: bool = True, mode: int = 0o666
+) -> None:
     """Readers see the old file or the new one, never a part. `content` may be a function that writes it."""
     temporary = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         temporary.unlink(missing_ok=True)  # a link of that name must not be followed
-        with temporary.open("xb") as file:
+        with open(temporary, "xb", opener=partial(os.open, mode=mode)) as file:
             if callable(content):
                 content(file)
             else:
@@ -129,14 +136,23 @@ class Log:
         self._open()
 
     def _open(self) -> None:
-        self._file = self._path.open("ab", buffering=0)
-        self._write(self._header)
+        file = self._file = self._path.open("ab", buffering=0)
+        try:
+            self._write(self._header)
+        except OSError:
+            file.close()
+            raise
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self._file.fileno()).st_size
 
     def append(self, lines: str, before_moving: Callable[[], None] = lambda: None) -> None:
-        if self._limit_bytes and self._file.tell() + len(lines) > self._limit_bytes / 2:
+        if self._limit_bytes and not self._file.closed and self.size + len(lines) > self._limit_bytes / 2:
             before_moving()
-            self._file.close()
             self._path.replace(older_part(self._path))
+            self._file.close()
+        if self._file.closed:
             self._open()
         self._write(lines)
 
@@ -147,7 +163,7 @@ class Log:
                 written += self._file.write(content[written:])
         except OSError as error:
             error.filename = str(self._path)
-            if written:
+            if written and self._file.seekable():
                 self._file.truncate(self._file.tell() - written)  # a later line must not follow half of this one
             raise
 
@@ -155,14 +171,21 @@ class Log:
         self._file.close()
 
 
-def open_output(path: Path, limit_bytes: float | None) -> Log:
-    """A log that earlier boots have written too, and that a power cut may have left in mid-line."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+def ends_mid_line(path: Path) -> bool:
     if not path.is_file():
-        return Log(path, "", None if path.exists() else limit_bytes)
+        return False
     with path.open("rb") as file:
         file.seek(max(path.stat().st_size - 1, 0))
-        return Log(path, "" if file.read() in (b"", b"\n") else "\n", limit_bytes)
+        return file.read() not in (b"", b"\n")
+
+
+def last_counts(folder: Path) -> Record | None:
+    """Return what a member has dropped, and what its learner has refused, as `dropped` and `learner`."""
+    for counts in read_records(boots(folder)[-1] / COUNTS) if boots(folder) else ():
+        return counts
+    if model := last_model(folder):
+        return {"dropped": model["dropped"], "learner": model["memory"].get("learner", model["memory"])}
+    return None
 
 
 def as_numbers(lines: bytes) -> Array:

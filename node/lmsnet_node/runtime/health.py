@@ -9,6 +9,7 @@ from lmsnet_node.runtime.wire import VERSION, Count, Id
 Text = Annotated[str, Meta(max_length=2000)]
 ARRAY_OF_THREE = 0x93  # how a query starts
 OK, STARTING, ALONE, UNREACHABLE = "ok", "starting", "alone", "unreachable"
+BLOCKED, UNSAVED = "blocked", "unsaved"  # its output is not delivered; its files cannot be written
 SOUND = (OK, STARTING)
 RECENT_EVENTS = 12
 
@@ -27,7 +28,7 @@ class Neighbour(Struct):
 
 class Health(Struct):
     id: Id
-    status: Text  # ok, starting, alone, or its sensor's silent or refused
+    status: Text  # one of those above, or its sensor's silent or refused
     reason: Text = ""
     method: Text = ""
     round: Count = 0
@@ -37,6 +38,7 @@ class Health(Struct):
     peers: dict[Id, Neighbour] = {}
     sensor: Text | None = None  # of a live node: ok, waiting, silent or refused
     silent_s: float | None = None
+    left_out: float | None = None  # the share of its rows that `mse_db` does not cover, if that is over 1%
     last: dict[Text, Any] | None = None  # its latest step
     weights: Any = None
     inputs: list[Text] = []  # these three only in detail

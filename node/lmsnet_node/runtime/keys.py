@@ -3,6 +3,7 @@
 import os
 import threading
 from dataclasses import dataclass, field
+from hashlib import sha256
 from pathlib import Path
 
 import zmq
@@ -40,6 +41,11 @@ class Key:
     @property
     def public(self) -> bytes:
         return zmq.curve_public(self.secret.encode())
+
+    @property
+    def fingerprint(self) -> str:
+        """It tells one key from another, and lets nobody in."""
+        return sha256(self.secret.encode()).hexdigest()[:32]
 
     def guard(self, context: zmq.Context, inbox: zmq.Socket) -> None:
         """Call before binding. Without the domain enforced, any key gets in if the doorman is gone."""

@@ -62,4 +62,5 @@ class PeerBook:
     def save(self) -> None:
         if self._path:
             given, found = ({k: str(address) for k, address in book.items()} for book in (self._given, self._found))
-            write_whole(self._path, msgspec.json.encode(_Stored(given, found, self.removed)))
+            with suppress(OSError):  # the recorder reports a failing disk, and the node goes on
+                write_whole(self._path, msgspec.json.encode(_Stored(given, found, self.removed)))

@@ -1,9 +1,10 @@
 """Writes one boot of one member: its rounds, its events and its model."""
 
 import json
+import shutil
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -18,16 +19,21 @@ from lmsnet_node.memory import to_json
 from lmsnet_node.metrics import as_rows, measure
 from lmsnet_node.protocols.participant import RoundDone
 from lmsnet_node.runtime import files
+from lmsnet_node.runtime.housekeeping import prune_boots
 from lmsnet_node.runtime.tally import BYTES, MISSED, MSE, ROUND, STRETCHES, TIME, Tally
 from lmsnet_node.settings import Plan
 
 FLUSH_S, IDLE_FLUSH_S, IDLE_AFTER_S = 0.25, 5.0, 5.0
 RAREST_SAVE_S = 240.0
+RETRY_S = 5.0  # of saving, after the disk has refused something
 MOST_UNWRITTEN = 256  # rows
 
 
 class Unrecorded:
     """Measures a member's rounds, and keeps nothing. It also says how often that, and saving, are due."""
+
+    boot_folder: Path | None = None
+    trouble = ""  # why its files cannot be written
 
     def __init__(self, plan: Plan, now: float) -> None:
         self._plan, self._started_at = plan, now
@@ -44,7 +50,11 @@ class Unrecorded:
         """Returns the rows, in the order of `files.COLUMNS`."""
         rows = as_rows(rounds, measure(rounds, filter_))
         rows[:, TIME] -= self._started_at
+        self.log_rounds(rounds, rows)
         return rows
+
+    def log_rounds(self, rounds: Sequence[RoundDone], rows: Array) -> None:
+        pass
 
     def event(self, event: Event) -> None:
         pass
@@ -58,11 +68,31 @@ class Unrecorded:
     def counts(self, snapshot: Snapshot, dropped: Counter[str]) -> None:
         """What it refused and dropped, which otherwise goes with the model."""
 
+    def close(self) -> None:
+        pass
+
+    def discard(self) -> None:
+        """Leave no trace of this boot."""
+        self.close()
+        if self.boot_folder:
+            shutil.rmtree(self.boot_folder, ignore_errors=True)
+
 
 class Recorder(Unrecorded):
-    def __init__(self, boot_folder: Path, plan: Plan, now: float, about: dict[str, Any]) -> None:
-        """`about` is saved with the model."""
+    def __init__(self, folder: Path, plan: Plan, now: float, about: dict[str, Any]) -> None:
+        """Add a boot to a member's folder. `about` is saved with the model."""
         super().__init__(plan, now)
+        self._logs: dict[str, files.Log] = {}
+        self.boot_folder = files.new_boot(folder)
+        try:
+            self._open(self.boot_folder, plan, about)
+            if plan.run.rounds is None and plan.run.log_limit_mb:
+                prune_boots(folder, plan.run.log_limit_mb * 1e6 / 2)
+        except OSError:
+            self.discard()
+            raise
+
+    def _open(self, boot_folder: Path, plan: Plan, about: dict[str, Any]) -> None:
         self._model_path = boot_folder / files.MODEL
         self._about = about | {"inputs": plan.model.inputs, "method": asdict(plan.method), "settings": plan.agreement()}
         limit = plan.run.log_limit_mb and plan.run.log_limit_mb * 1e6
@@ -80,9 +110,8 @@ class Recorder(Unrecorded):
         self._history_every = plan.run.history
         self._limits = {name: limit and share * limit for name, share in shares.items()}
         header, share = ",".join(files.COLUMNS) + "\n", 0.95 - sum(shares.values())
-        self._rounds = files.Log(boot_folder / files.ROUNDS, header, limit and share * limit)
+        self._rounds = self._logs["rounds"] = files.Log(boot_folder / files.ROUNDS, header, limit and share * limit)
         self._folder = boot_folder
-        self._logs: dict[str, files.Log] = {}
         self._log(Event.log)
         self._tally = Tally(plan, most=min(max(int(limit / 4000), 4), STRETCHES)) if limit else None
         self._digest_path, self._digest = boot_folder / files.DIGEST, ""
@@ -105,14 +134,13 @@ class Recorder(Unrecorded):
             record["memory"] = to_json(record["memory"])
         self._log(log).append(json.dumps(record) + "\n")
 
-    def rounds(self, rounds: Sequence[RoundDone], filter_: Filter) -> Array:
-        self._unwritten.append(rows := super().rounds(rounds, filter_))
+    def log_rounds(self, rounds: Sequence[RoundDone], rows: Array) -> None:
+        self._unwritten.append(rows)
         if not self._plan.goes_by_readings or sum(map(len, self._unwritten)) >= MOST_UNWRITTEN:
             self._write_rows()
         if every := self._history_every:
             kept = (done for done in rounds if done.weights is not None and not done.round % every)
             self._log("history").append("".join(map(_as_history, kept)))
-        return rows
 
     def _write_rows(self) -> None:
         if self._unwritten:
@@ -148,8 +176,58 @@ class Recorder(Unrecorded):
         files.write_whole(self._model_path.with_name(files.COUNTS), line + "\n")
 
     def close(self) -> None:
-        for log in (self._rounds, *self._logs.values()):
+        for log in self._logs.values():
             log.close()
+
+
+class LastingRecorder(Unrecorded):
+    """Records while the disk lets it. A sensor's forecasts and alerts matter more than its logs."""
+
+    def __init__(
+        self, folder: Path, plan: Plan, now: float, about: dict[str, Any], warn: Callable[[str], None]
+    ) -> None:
+        super().__init__(plan, now)
+        self._folder, self._about, self._warn = folder, about, warn
+        self._recorder: Recorder | None = None
+        self._try(lambda recorder: None)
+
+    def _try(self, write: Callable[[Recorder], None]) -> bool:
+        """Return whether the disk has taken what `write` writes."""
+        try:
+            self._recorder = self._recorder or Recorder(self._folder, self._plan, self._started_at, self._about)
+            self.boot_folder = self._recorder.boot_folder
+            write(self._recorder)
+        except OSError as error:
+            if error.errno not in files.DISK_TROUBLES and not self.boot_folder:  # then `--out` is wrong
+                raise
+            if not self.trouble:
+                self._warn(f"cannot write to {self._folder}: {error.strerror}; this node goes on without its logs")
+            self.trouble = f"cannot write to {self._folder}: {error.strerror}"
+            return False
+        return True
+
+    def save_every_s(self, now: float) -> float:
+        return RETRY_S if self.trouble else super().save_every_s(now)
+
+    def log_rounds(self, rounds: Sequence[RoundDone], rows: Array) -> None:
+        self._try(lambda recorder: recorder.log_rounds(rounds, rows))
+
+    def event(self, event: Event) -> None:
+        self._try(lambda recorder: recorder.event(event))
+
+    def ending(self, kind: str, round_: int, reason: str) -> None:
+        self._try(lambda recorder: recorder.ending(kind, round_, reason))
+
+    def model(self, snapshot: Snapshot, dropped: Counter[str]) -> None:
+        if self._try(lambda recorder: recorder.model(snapshot, dropped)):
+            self.trouble = ""
+
+    def counts(self, snapshot: Snapshot, dropped: Counter[str]) -> None:
+        self._try(lambda recorder: recorder.counts(snapshot, dropped))
+
+    def close(self) -> None:
+        if self._recorder:
+            self._recorder.close()
 
 
 def _as_history(done: RoundDone) -> str:

@@ -55,7 +55,7 @@ class Live(Checkpointed):
         self.clock = Clock(data, self._warn)
         self._queue: deque[tuple[Reading | BadInput, float, float]] = deque()
         self._room = threading.Semaphore(LONGEST_QUEUE)
-        self._is_closed = False
+        self._is_closed = self._is_abandoned = False
         self._behind = self._round = 0
         self._unanswered: list[Moment] = []
         self._weights: Array | None = None  # at the last answer
@@ -64,6 +64,9 @@ class Live(Checkpointed):
     def put(self, reading: Reading | BadInput) -> None:
         """Waits while the queue is full. An error is raised by the round that takes it."""
         self._room.acquire()
+        if self._is_abandoned:
+            self._room.release()  # for the next thread that waits
+            return
         if isinstance(reading, Reading) and not isnan(reading.values[0]):
             self.sensor.saw_reading()
         self._queue.append((reading, time.time(), time.monotonic()))
@@ -87,6 +90,11 @@ class Live(Checkpointed):
         """No more will be put."""
         self._is_closed = True
         self.on_arrival()
+
+    def abandon(self) -> None:
+        """Say that nothing more will be taken, so that no thread waits for room."""
+        self._is_abandoned = True
+        self._room.release()
 
     @property
     def is_waiting(self) -> bool:
