@@ -81,11 +81,14 @@ def __getattr__(name: str) -> Any:
     for home in ["lmsnet.node"] if name in ("Node", "AsyncNode", "Step") else _HOMES if name in __all__ else ():
         if hasattr(module := import_module(home), name):
             return getattr(module, name)
-    filters = import_module("lmsnet_node.filters").FILTERS.values() if name[:1].isupper() else ()
-    for cls in (cls for cls in filters if cls.__name__ == name):
-        return cls
+    if name[:1].isupper() and name in (filters := _filters()):
+        return filters[name]
     raise AttributeError(f"module 'lmsnet' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted({*__all__, *_filters()})
+
+
+def _filters() -> dict[str, type]:
+    return {cls.__name__: cls for cls in import_module("lmsnet_node.filters").FILTERS.values()}

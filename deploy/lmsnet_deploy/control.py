@@ -69,7 +69,7 @@ def inspect(job: Job, member: NodeId) -> dict[str, Any]:
 
 def _progress(job: Job, member: NodeId) -> dict[str, Any]:
     boots = files.boots(job.member(member))
-    rows = files.last_rows(boots[-1], 4096) if boots else []
+    rows = files.last_rows(boots[-1], 4096).tolist() if boots else []
     mse, msd = ([row[at] for row in rows if isfinite(row[at])] for at in (MSE, MSD))
     events = job.last_events(member)
     alive = [event["alive"] for event in events if event["event"] == NeighboursChanged.name]

@@ -13,7 +13,8 @@ from lmsnet_node.runtime import files
 from lmsnet_node.runtime.tally import MSD, MSE, ROUND
 
 POINTS = 400
-PIECE_BYTES, BYTES_PER_LOOK = 1024, 2**19  # of all members together; a longer backlog is only sampled
+# A long backlog is only sampled. Every point needs a piece of every log, or it would be the mean of just some nodes.
+PIECES, PIECE_BYTES = 2 * POINTS, 1024
 
 
 class CurveFollower:
@@ -33,13 +34,14 @@ class CurveFollower:
         """{"width": ..., "means": {id: [...]}}, in linear units, with NaN where there is none."""
         for member in members:
             logs = [boot / files.ROUNDS for boot in files.boots(self._job.member(member))]
-            budget = max(BYTES_PER_LOOK // len(members), POINTS * PIECE_BYTES // 4)
-            self._add(member, files.as_numbers(b"".join(self._new_lines(log, budget) for log in logs)))
+            for log in logs:
+                if lines := self._new_lines(log):
+                    self._add(member, files.read_rounds(lines, files.header_of(log)))
         with np.errstate(invalid="ignore"):
             means = {str(member): (sums / counts).tolist() for member, (sums, counts) in self._totals.items()}
         return {"width": self._width, "means": means}
 
-    def _new_lines(self, path: Path, budget: int) -> bytes:
+    def _new_lines(self, path: Path) -> bytes:
         try:
             found, (inode, start) = path.stat(), self._read.get(path, (0, 0))
             start *= inode == found.st_ino
@@ -47,7 +49,7 @@ class CurveFollower:
                 return b""
             with path.open("rb") as file:
                 pieces, size = [], found.st_size - start
-                for at in np.linspace(start, found.st_size - PIECE_BYTES, budget // PIECE_BYTES * (size > budget)):
+                for at in np.linspace(start, found.st_size - PIECE_BYTES, PIECES * (size > PIECES * PIECE_BYTES)):
                     file.seek(int(at))
                     pieces.append(file.read(PIECE_BYTES).partition(b"\n")[2])
                 file.seek(start)
@@ -55,7 +57,7 @@ class CurveFollower:
         except FileNotFoundError:
             return b""
         self._read[path] = found.st_ino, found.st_size - len(pieces[-1].rpartition(b"\n")[2])
-        return b"".join(line for piece in pieces for line in files.ROW.findall(piece))
+        return b"".join(piece[: piece.rfind(b"\n") + 1] for piece in pieces)
 
     def _add(self, member: NodeId, rows: Array) -> None:
         rows = rows[np.isfinite(rows[:, self._column])]

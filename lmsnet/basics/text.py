@@ -27,3 +27,12 @@ def common_start(texts: Sequence[str]) -> str:
     return "".join(
         letters[0] for letters in takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
     )
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}" if share < 0.1 else f"{share:.0%}"
+
+
+def leaving_out(share: float | None) -> str:
+    """Return what to say after an error figure that leaves out a notable share of rows."""
+    return f", leaving out {percent(share)} of the rows" if share else ""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from lmsnet.basics.text import leaving_out
 from lmsnet.cli import options
 from lmsnet.cli.console import print_json, say
 from lmsnet_node.errors import require
@@ -124,4 +125,5 @@ def apply(
     elif not out:
         sys.stdout.write(rows.getvalue())
     for sensor, entry in summary["sensors"].items():
-        say(f"{sensor}: {entry['predictions']:,} predictions by {summary['method']}, MSE {level(entry['mse_db'])} dB")
+        error = f"MSE {level(entry['mse_db'])} dB{leaving_out(entry['left_out'])}"
+        say(f"{sensor}: {entry['predictions']:,} predictions by {summary['method']}, {error}")

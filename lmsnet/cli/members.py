@@ -32,7 +32,7 @@ of_plan = options.together(
         type=float,
         help="Rounds per second; 0 is flat out. Default: one for each live reading, or 200 if endless.",
     ),
-    option("--experiment", metavar="FILE", help="Take settings and the graph from it."),
+    options.once("--experiment", metavar="FILE", help="Take settings and the graph from it."),
     options.method,
     options.settings,
     options.target,
@@ -40,7 +40,7 @@ of_plan = options.together(
     options.inputs,
 )
 of_process = options.together(
-    option("--listen", metavar="HOST:PORT", help="Default: loopback, or everywhere with --key."),
+    options.once("--listen", metavar="HOST:PORT", help="Default: loopback, or everywhere with --key."),
     options.key,
     option("--out", type=options.PATH, metavar="DIR", help="Each start adds a boot folder. Default: runs/node-ID."),
     options.flag("--resume", help="Load the last saved model. An endless live node does so by default."),
@@ -54,12 +54,12 @@ of_process = options.together(
 @option("--id", "node", type=int, required=True, help="This node's id.")
 @options.peers
 @option("--protocol", metavar="NAME", help=f"{', '.join(PROTOCOLS)} or module:Class. Default: {DEFAULT}.")
-@option("--coordinator", metavar="HOST[:PORT]", help="For --protocol center. Default port: 5599.")
-@option("--data", metavar="FILE", help="A recording, or - for live lines on standard input.")
+@options.once("--coordinator", metavar="HOST[:PORT]", help="For --protocol center. Default port: 5599.")
+@options.once("--data", metavar="FILE", help="A recording, or - for live lines on standard input.")
 @options.reader
 @of_plan
 @options.flag("--predictions", help="Print a JSON line for each time step, with a forecast and an anomaly flag.")
-@option("--output", type=options.PATH, metavar="FILE", help="Append those lines to this file.")
+@options.once("--output", type=options.PATH, metavar="FILE", help="Append those lines to this file.")
 @options.output_command
 @of_process
 def start_node(node: int, peers: str | None, protocol: str | None, coordinator: str | None, **typed: Any) -> None:
@@ -79,7 +79,7 @@ def start_node(node: int, peers: str | None, protocol: str | None, coordinator: 
 
 @click.command("start")
 @options.peers
-@option("--data", metavar="FILE", help="Any one sensor's recording, or - if they are live.")
+@options.once("--data", metavar="FILE", help="Any one sensor's recording, or - if they are live.")
 @of_plan
 @of_process
 def start_coordinator(peers: str | None, **typed: Any) -> None:

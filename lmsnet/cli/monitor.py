@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, cast
 
-from lmsnet.basics.text import counted
+from lmsnet.basics.text import counted, leaving_out
 from lmsnet.cli.console import CLEAR_LINE, has_lost_output, say
 from lmsnet.results.summary_types import Levels, NodeSummary
 from lmsnet.workflows.commentary import Commentary, names_of
@@ -110,6 +110,7 @@ class Monitor(Commentary):
             "barred": barred,
             "longest_stall_s": round(float(self._tally.longest_stall_s), 4),
             **cast(Levels, {name: value if is_sound else None for name, value in self._tally.figures().items()}),
+            "left_out": self._station.coverage.notable_share,
             "weights": model and model["weights"],
             "dropped": counts.get("dropped", {}),
             "undelivered": self._station.outputs.undelivered,
@@ -127,4 +128,5 @@ class Monitor(Commentary):
             ending += f", with {counted(entry['refused_messages'], 'message')} refused from {senders}"
         if trend := self._tally.trend():
             ending += f", {trend}"
-        return f"{label(self._member)} {ending}{''.join(levels)}; its files are in {folder}"
+        ending += "".join(levels) + leaving_out(entry["left_out"])
+        return f"{label(self._member)} {ending}; its files are in {folder}"

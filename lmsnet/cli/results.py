@@ -47,7 +47,7 @@ def present(result: Result, as_json: bool) -> None:
     else:
         _print_tables(result)
     on_theory = theory_notes(result) if result.run_folder.kind == "compare" else []
-    for line in (*findings(result), *on_theory, *result.warnings):
+    for line in dict.fromkeys([*findings(result), *on_theory, *result.warnings]):
         say(line)
     report = result.folder / REPORT
     say(f"report: {report}" if report.exists() else f"results: {result.folder}")

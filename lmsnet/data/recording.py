@@ -1,6 +1,5 @@
 """Every sensor's readings on the common time grid."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,7 +12,8 @@ from lmsnet_node.arrays import Array, power
 from lmsnet_node.errors import require
 from lmsnet_node.faults.kinds import SensorFault, distort
 from lmsnet_node.graph import NodeId
-from lmsnet_node.guard.readings import SOUND
+from lmsnet_node.guard.markers import NINES
+from lmsnet_node.guard.readings import IMPOSSIBLE, SOUND
 from lmsnet_node.guard.sensor_gate import judge_recording
 from lmsnet_node.settings import Fault, Method, Model, Run
 from lmsnet_node.sources.recorded import Recorded
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from lmsnet.data.grid import Grid
 
 MOST_SENTINELS = 5
-NINES = r"-?99+(\.9+)?"
 STUCK_STEPS = 24
 STUCK_RATIO = 5
 
@@ -51,6 +50,7 @@ class Recording:
     remarks: list[str] = field(default_factory=list)
     verdicts: list[Array] | None = None  # the gate's, in the shape of `columns`
     truths: list[Array] | None = None  # per sensor (time steps or 1, taps)
+    has_ready_regressors: bool = False  # which the user has prepared, so they are neither guarded nor scaled unasked
 
     @cached_property
     def guarded(self) -> "Recording":
@@ -192,11 +192,14 @@ def far_repeats(readings: Array) -> list[float]:
         if len(rest) < 3 or len(apart) <= len(best):
             continue
         distances = np.maximum(rest[0] - values[apart], values[apart] - rest[-1]) / (rest[-1] - rest[0])
-        are_nines = np.array([bool(re.fullmatch(NINES, f"{value:.10g}")) for value in values[apart]])
+        are_nines = np.isin(values[apart], NINES)
         if np.where(are_nines, distances > 0.5, (distances > 2) & (len(rest) >= 10)).all():
-            is_off = (values[apart] == 0) & (counts[apart] > counts.sum() / 2)  # as a pump mostly is
-            best = values[apart][(are_nines | (counts[apart] >= 3)) & ~is_off].tolist() or best
-    return best
+            best = values[apart][are_nines | (counts[apart] >= 3)].tolist() or best
+    if not best:
+        return []
+    # A heater's power and a pump's zero recur too, and the gate knows those from markers.
+    is_impossible = judge_recording(readings[:, None])[:, 0] == IMPOSSIBLE
+    return [value for value in best if value < 0 or is_impossible[readings == value].mean() > 0.5]
 
 
 def _longest_constant_run(readings: Array) -> tuple[int, int, float]:

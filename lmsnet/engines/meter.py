@@ -98,12 +98,13 @@ class Gauge:
         errors = [each.reshape(len(rounds), len(self._nodes), -1) for each in by_lane]
         rows = np.empty((len(files.COLUMNS), len(rounds), len(self._nodes)))
         rows[: tally.MISSED] = np.array([(done.round, done.time_s, done.wait_s) for done in rounds]).T[..., None]
-        sent = [(done.missed, done.messages, done.bytes) for done in rounds]
+        sent = [(done.missed, done.messages, done.bytes, done.bits) for done in rounds]
         if not any(type(count) is np.ndarray for counts_of_round in sent for count in counts_of_round):
             rows[tally.MISSED : tally.SAMPLES] = np.array(sent).T[..., None]
         else:
             for at, of_round in enumerate(sent):
-                rows[tally.MISSED, at], rows[tally.MESSAGES, at], rows[tally.BYTES, at] = of_round
+                for column, count in enumerate(of_round, tally.MISSED):
+                    rows[column, at] = count
         rows[tally.SAMPLES] = counts.reshape(len(rounds), -1)
         for at, each in enumerate(errors):
             rows[tally.MSE + at] = each.reshape(-1, len(self._mean)).dot(self._mean).reshape(len(rounds), -1)

@@ -1,6 +1,6 @@
 """A participant with its samples, as the array engine and replay hold it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -40,9 +40,9 @@ class Seat:
         for to, *parts in self.participant.sends()[0]:
             self.mail |= dict.fromkeys(to, Letter(*parts))
 
-    def collect(self) -> None:
+    def collect(self, down: Collection[NodeId] = ()) -> None:
         node = self.nodes[0]
-        self.participant.hear({k: seat.mail[node] for k, seat in self.senders.items() if node in seat.mail})
+        self.participant.hear({k: seat.mail[node] for k, seat in self.senders.items() if node in seat.mail}, down)
 
 
 def exchange_by_mail(seats: Iterable[Seat]) -> None:

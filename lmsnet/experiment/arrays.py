@@ -39,13 +39,14 @@ def from_arrays(experiment: Experiment, arrays: Any) -> tuple[Experiment, Record
     sheets = {str(name): _sheet(str(name), sensor) for name, sensor in sensors.items()}
     first = next(iter(sheets.values())).header.names
     defaults: dict[str, Any] = {"target": first[0]} | ({"time": INDEX} if INDEX in first else {})
-    if isinstance(next(iter(sensors.values())), tuple):
+    if has_ready_regressors := isinstance(next(iter(sensors.values())), tuple):
         defaults |= {"inputs": {name: [0] for name in first[1:]}, "intercept": False}
     experiment = deepcopy(experiment)
     experiment.raw["data"] = defaults | experiment.raw.get("data", {})
     data = experiment.tables().data
     assert data
-    return experiment, _with_truths(assemble(sheets, data).require_rows(), {str(k): v for k, v in sensors.items()})
+    recording = replace(assemble(sheets, data).require_rows(), has_ready_regressors=has_ready_regressors)
+    return experiment, _with_truths(recording, {str(k): v for k, v in sensors.items()})
 
 
 def _with_truths(recording: Recording, sensors: Mapping[str, Any]) -> Recording:

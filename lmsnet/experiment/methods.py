@@ -42,11 +42,12 @@ def resolve_method(
     blends = recorded and method.filter_class.is_scale_free and method.co_operates
     require(blends or not given.blend, "blend needs recorded data, moment-rls and a co-operating protocol")
     why = protocol.needs_lockstep or (protocol.most_exchanges > 1 and SEVERAL_EXCHANGES)
+    is_guarded = (recorded or by_hand) and not is_users(method.filter)
     method = replace(
         method,
         mu=method.effective_mu if method.has_step else None,
         blend=(given.blend is not False) if blends else None,
-        guard=(recorded or by_hand) if given.guard is None else given.guard,
+        guard=is_guarded if given.guard is None else given.guard,
         schedule=given.schedule or (ASYNC if live and not why else LOCKSTEP),
         options=dict(_checked_options(method)),
     )

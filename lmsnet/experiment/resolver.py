@@ -18,7 +18,7 @@ from lmsnet_node.protocols.base import Protocol, Reach
 from lmsnet_node.settings import Fault, Layout, Method, Model, Plan, Run, Signal
 from lmsnet_node.settings.method import protocols_that
 from lmsnet_node.settings.run import DEFAULT_RATE_HZ, LAN_TIMEOUT_S, NETWORK, TIMEOUT_S
-from lmsnet_node.settings.table import each_of
+from lmsnet_node.settings.table import each_of, is_users
 from lmsnet_node.streams import Draws
 
 if TYPE_CHECKING:
@@ -65,12 +65,7 @@ class Resolver:
         """The plan of a resolved method, and what the user should know about it. Raises BadInput if it is unsound."""
         recording, model, remarks = self.recording and self.recording.seen_by(method), self.model, []
         run = self._run_of(method)
-        if (
-            not self.signal
-            and self.tables.data
-            and self.tables.data.standardize
-            and not method.filter_class.is_scale_free
-        ):
+        if self._is_scaled(method):
             if recording and self.has_all_data:
                 model = recording.standardized(run)
             else:
@@ -90,6 +85,14 @@ class Resolver:
             _check_classes(Assembly(plan, self.folder), node)
             remarks += method.filter_class.remarks(method.at(node), model.taps)
         return plan, [*dict.fromkeys(remarks), *_missing_hops(plan), *_other_optimum(plan)]
+
+    def _is_scaled(self, method: Method) -> bool:
+        """A user's own filter need not be linear, so its weights could not be mapped back to raw units."""
+        if self.signal or not self.tables.data or method.filter_class.is_scale_free:
+            return False
+        if self.tables.data.standardize is not None:
+            return self.tables.data.standardize
+        return not (is_users(method.filter) or (self.recording and self.recording.has_ready_regressors))
 
     def _run_of(self, method: Method) -> Run:
         """With its own samples_per_round, a method has as many rounds of a signal, but the same rows of a recording."""

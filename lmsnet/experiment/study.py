@@ -48,9 +48,23 @@ def resolve(experiment: Experiment, arrays: Any = None, on_lan: bool = False) ->
     try:
         if arrays is None:
             recording = _read(tables, experiment.folder)  # type: ignore[assignment]
-        return _resolve(experiment, tables, recording, on_lan)
+        study = _resolve(experiment, tables, recording, on_lan)
+        if (asked := tables.run.rounds) and asked != study.run.rounds:
+            text = f"run.rounds is {asked:,}, and the data last for {study.run.rounds:,}"
+            require(arrays is None, f"{text}; lower it, or leave it out")
+            study.remarks.append(f"{text}, so the run ends there")
+        return study
     except BadInput as error:
         raise BadInput(f"{experiment.origin}: {error}") from None
+
+
+def require_one_trial(study: Study) -> None:
+    """Data are simulated once. Further trials would differ only in what is random, such as lost messages."""
+    trials = study.experiment.raw.get("run", {}).get("trials", 1)
+    require(
+        study.recording is None or trials == 1,
+        f"trials is {trials}, and data are simulated only once; leave it out, and sweep seed to vary what is random",
+    )
 
 
 def _read(tables: Tables, folder: Path) -> Recording | None:
@@ -80,7 +94,7 @@ def _resolve(experiment: Experiment, tables: Tables, recording: Recording | None
     model = recording.model if recording else Model.of(signal or Signal())
     resolver = Resolver(tables, experiment.code_folder, run, layout, model, signal, recording)
     matrix = link_matrix(tables.network, names)
-    for method in _methods(experiment, tables, bool(recording)):
+    for method in _methods(experiment, tables, recording):
         try:
             plan, remarks = resolver.plan(
                 resolve_method(method, experiment.code_folder, len(names), bool(recording), matrix=matrix)
@@ -142,14 +156,18 @@ def slow_down(study: Study, say: Callable[[str], None]) -> None:
     say(f"paced at {rate_hz:g} rounds a second; --set rate_hz=... changes that")
 
 
-def _methods(experiment: Experiment, tables: Tables, recorded: bool) -> list[Method]:
+def _methods(experiment: Experiment, tables: Tables, recording: Recording | None) -> list[Method]:
     names = experiment.method_names()
     methods = [replace(m, name=name) for m, name in zip(tables.method, names, strict=True)]
-    if not recorded or not all(method.co_operates for method in methods):
+    if recording and recording.has_ready_regressors:
+        methods = [replace(method, guard=bool(method.guard)) for method in methods]
+    if not recording or not all(method.co_operates for method in methods):
         return methods
     # Only the same filter, going alone, shows whether co-operation paid.
     first = methods[0] if methods[0].filter else resolve_method(methods[0], experiment.code_folder, None, recorded=True)
-    keys = {"filter", "guard", "forgetting", "updated_taps", *settings_of(first.filter_class)} & {*Method.defaults()}
+    keys = {"filter", "guard", "forgetting", *settings_of(first.filter_class)} & {*Method.defaults()}
+    if "partial" in keys:
+        keys.add("updated_taps")
     alike = {key: getattr(first, key) for key in keys | {"mu"} if key != "mu" or first.has_step}
     options = {key: value for key, value in first.options.items() if is_users(first.filter) or key in further_keys()}
     return [Method(BASELINE if BASELINE not in names else "going alone", BASELINE, **alike, options=options), *methods]

@@ -13,6 +13,7 @@ import matplotlib
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 
@@ -20,6 +21,7 @@ from lmsnet.basics.text import cell_text, printable
 from lmsnet.results.result import Analysis
 from lmsnet_node.arrays import Array
 from lmsnet_node.runtime.files import write_whole
+from lmsnet_node.settings import Method
 
 INK, MUTED, FAULT = "#1f2933", "#7b8794", "#b42318"
 # Okabe and Ito's colours, which people with colour blindness can tell apart.
@@ -145,21 +147,25 @@ class Panels:
             ax.set_ylabel("" if at % self._columns else y_title)
 
 
+def colours_of(methods: Sequence[Method]) -> list[str]:
+    """Return each method's colour, for the report and the live page alike."""
+    alone = [at for at, method in enumerate(methods) if not method.co_operates]
+    grey = alone if len(alone) == 1 < len(methods) else []
+    count = len(methods) - len(grey)
+    many = map(to_hex, matplotlib.colormaps["viridis"](np.linspace(0, 0.9, count)))
+    palette = iter(COLOURS if count <= len(COLOURS) else many)
+    return [MUTED if at in grey else next(palette) for at in range(len(methods))]
+
+
 def looks(result: Analysis, by_point: bool = False) -> dict[str, Look]:
     """A colour, and a marker that tells it apart in grey. Going alone is always grey.
 
     The points of a sweep look like their method, unless each is to have its own look.
     """
     groups = [[method] for method in result.values()] if by_point else list(result.by_method.values())
-    alone = [group[0].name for group in groups if not group[0].plan.method.co_operates]
-    grey = alone if len(alone) == 1 < len(groups) else []
-    count = len(groups) - len(grey)
-    palette: Any = iter(
-        COLOURS if count <= len(COLOURS) else matplotlib.colormaps["viridis"](np.linspace(0, 0.9, count))
-    )
+    colours = colours_of([group[0].plan.method for group in groups])
     found: dict[str, Look] = {}
-    for at, group in enumerate(groups):
-        colour = MUTED if group[0].name in grey else next(palette)
+    for at, (group, colour) in enumerate(zip(groups, colours, strict=True)):
         face = colour if (at + at // len(MARKERS)) % 2 else "white"
         look = {"color": colour, "marker": MARKERS[at % len(MARKERS)], "markerfacecolor": face, "markersize": 4.5}
         found |= {method.name: look for method in group}

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
-from lmsnet_node.protocols.parcels import HEADER_BYTES
 from lmsnet_node.runtime import tally
 from lmsnet_node.settings import Plan
 
@@ -27,7 +25,7 @@ class ErrorSums:
     bounds: Array  # rounds per point, and the rounds at which steady state and recall begin; see `bits`
     curves: Array  # (SUMS and WEIGHTS, members, points, metrics)
     windows: Array  # (members, windows, SUMS and WEIGHTS, metrics)
-    counts: Array  # (members, 4): rounds, missed, messages, bytes
+    counts: Array  # (members, 5): rounds, missed, messages, bytes, bits
     stalls: Array  # (members,)
     # These have a point for each round, or for as few as FINEST_POINTS allows.
     bits: Array = field(default_factory=lambda: np.zeros(0))  # sent by all members
@@ -47,7 +45,7 @@ class ErrorSums:
             np.array([width, steady_from, plan.run.training_rounds, finest]),
             np.zeros((2, members, -(-rounds // width), len(METRICS))),
             np.zeros((members, len(WINDOWS), 2, len(METRICS))),
-            np.zeros((members, 4)),
+            np.zeros((members, 5)),
             np.zeros(members),
             np.zeros(points),
             np.zeros((2, points * (finest < width), len(METRICS))),
@@ -88,9 +86,7 @@ class ErrorSums:
             early, middle, late = (each.sum(axis=1) for each in np.split(total, [steady, max(recall, steady)], axis=1))
             for window, added in zip(WINDOWS, (early + middle + late, middle, late), strict=True):
                 self.windows[ids, window, part] += added
-        points, by_point = _by_point(
-            rounds // finest, payload_bits(*rows[..., tally.MESSAGES : tally.SAMPLES].sum(0).T), axis=0
-        )
+        points, by_point = _by_point(rounds // finest, rows[..., tally.BITS].sum(0), axis=0)
         self.bits[points] += by_point
         self.counts[ids, 0] += len(rounds)
         self.counts[ids, 1:] += rows[..., tally.MISSED : tally.SAMPLES].sum(axis=1)
@@ -140,11 +136,6 @@ class ErrorSums:
 
     def arrays(self) -> dict[str, Array]:
         return {key.name: getattr(self, key.name) for key in fields(self)}
-
-
-def payload_bits(messages: Any, size: Any) -> Any:
-    """From the logs' counts of messages and bytes."""
-    return 8 * (size - HEADER_BYTES * messages)
 
 
 def _by_point(points: Array, totals: Array, axis: int) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ from collections import Counter
 from lmsnet.basics.text import counted, listed
 from lmsnet.data.refusals import REFUSED, describe_refusals
 from lmsnet.results.method_run import FAILURES
-from lmsnet.results.result import Analysis, MethodResult
+from lmsnet.results.result import MOST_NAMED, Analysis, MethodResult
 from lmsnet.results.summary_types import Summary
 from lmsnet.results.tables import level
 from lmsnet.results.timing import describe_holdup
@@ -14,8 +14,6 @@ from lmsnet_node.faults.kinds import Lie
 from lmsnet_node.graph import label
 from lmsnet_node.settings.run import DEFAULT_RATE_HZ
 from lmsnet_node.settling import FALLING, RISING
-
-MOST_NAMED = 5
 
 
 def findings(result: Analysis) -> list[str]:
@@ -34,7 +32,7 @@ def findings(result: Analysis) -> list[str]:
         few = f"leave out {'node' if len(left_out) == 1 else 'nodes'} {', '.join(left_out)}"
         cover = few if len(left_out) <= MOST_NAMED else f"cover {counted(len(set(scored)), 'node')}"
         lines += [f"The methods' figures {cover}, by score_nodes."] * bool(left_out)
-    lines += _sensor_findings(result)
+    lines += result.left_out_notes() + _sensor_findings(result)
     fit = result.first.fit
     has_samples = result.first.main != "predicted" and not result.run_folder.manifest["sweep"]
     if fit and fit.mse_db is not None and has_samples:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from lmsnet.basics.text import percent
 from lmsnet.results.tables import ABSENT, TextTable, count, level, number
 from lmsnet_node.graph import NodeId, as_written, label
 from lmsnet_node.runtime.health import SOUND, UNREACHABLE, Health
@@ -18,6 +19,8 @@ def health_table(nodes: Nodes, addresses: Addresses) -> TextTable:
         "round": lambda node: count(node.round),
         "MSE dB": lambda node: level(node.mse_db),
     }
+    if any(node.left_out for node in nodes.values()):
+        columns["rows left out"] = lambda node: percent(node.left_out) if node.left_out else ABSENT
     if any(node.sensor for node in nodes.values()):
         columns |= {
             "read": lambda node: (

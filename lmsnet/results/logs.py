@@ -85,22 +85,21 @@ class Pace:
 
 def read_rows(boot: Path, tell_damage: Tell) -> Iterator[Array]:
     """In pieces of bounded size. A round that the log limit has removed gets the means of its stretch, and no time."""
-    digest = files.whole_lines(boot / files.DIGEST).partition(b"\n")[2]
-    for *means, length in files.as_numbers(digest) if digest else ():
+    digest = boot / files.DIGEST
+    for *means, length in files.read_rounds(files.whole_lines(digest), files.header_of(digest)):
         for start in range(0, int(length), ROWS_AT_ONCE):
             rows = np.tile(means, (min(int(length) - start, ROWS_AT_ONCE), 1))
             rows[:, tally.ROUND] += start + np.arange(len(rows))
             rows[:, tally.TIME] = np.nan
             yield rows
     for path in filter(Path.exists, (files.older_part(boot / files.ROUNDS), boot / files.ROUNDS)):
-        damaged = 0
+        damaged, header = 0, files.header_of(path)
         with path.open("rb") as file:
             file.readline()
             while text := file.read(BYTES_AT_ONCE) + file.readline():
-                lines = files.ROW.findall(text)
-                damaged += text.count(b"\n") - len(lines)
-                if lines:
-                    yield files.as_numbers(b"".join(lines))
+                rows = files.read_rounds(text, header)
+                damaged += text.count(b"\n") - len(rows)
+                yield rows
         if damaged:
             tell_damage(f"{path} has {counted(damaged, 'damaged line')}, left out of the figures")
 

@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from lmsnet.results.error_sums import ErrorSums
+from lmsnet.results.error_sums import ErrorSums, plotted_width
 from lmsnet.results.history import History
 from lmsnet.results.timing import NOTABLE_SHARE, Timing, Waits
 from lmsnet_node.arrays import Array
 from lmsnet_node.filters.blend import saved_shares
 from lmsnet_node.graph import NodeId
 from lmsnet_node.memory import Memory
+from lmsnet_node.protocols.parcels import payload_bits
 from lmsnet_node.runtime.files import write_whole
+from lmsnet_node.settings import Plan
 
 KEPT_TRIALS = 100
 FAILURES = ("crashed", "refused", "diverged")
@@ -93,6 +95,10 @@ class MethodRun:
     def waits(self) -> Waits:
         return {k: {int(peer): share for peer, share in r.waited_for.items()} for k, r in self.node_results.items()}
 
+    def plotted(self, plan: Plan, metric: str) -> tuple[Array, Array]:
+        """Return the network-wide curve at the resolution of a figure."""
+        return self.sums.curve(metric, self.counted, plotted_width(plan))
+
     def take_timing(self, timing: Timing) -> None:
         self.seconds = timing.seconds()
         for member, result in self.node_results.items():
@@ -153,6 +159,8 @@ class MethodRun:
                 for k, node_result in facts.pop("fates").items()
             }
             sums = ErrorSums(**{key.name: stored[key.name] for key in fields(ErrorSums) if key.name in stored})
+            if sums.counts.shape[1] == 4:  # release 0.1.0 stored no count of bits
+                sums.counts = np.column_stack([sums.counts, payload_bits(*sums.counts.T[2:])])
             if kept := {name.partition(":")[2]: stored[name] for name in stored if name.startswith("history:")}:
                 facts["history"] = History(**kept)
             return cls(sums, node_results, moments=stored.get("moments"), seconds=stored.get("seconds"), **facts)

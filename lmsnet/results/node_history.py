@@ -8,6 +8,7 @@ from lmsnet.results.logs import read_rows
 from lmsnet.store.inspection import reading
 from lmsnet.store.node_folder import NodeFolder
 from lmsnet_node.runtime import files, tally
+from lmsnet_node.sources.coverage import Coverage
 
 EVENT_BYTES, STEP_BYTES = 2**18, 2**18  # of the ends of those logs
 
@@ -30,6 +31,7 @@ class NodeHistory:
     @property
     def summary(self) -> dict[str, Any]:
         model, last = self.folder.model or {}, self.events[-1].get("event") if self.events else None
+        of_live_rows = model.get("memory", {}).get("source", {}).get("rows", {})
         return {
             "format": files.FORMAT,
             "kind": "node",
@@ -41,6 +43,7 @@ class NodeHistory:
             "samples": round(self._samples),
             "missed": self.tally.missed,
             **self.tally.figures(),
+            "left_out": Coverage(**of_live_rows.get("coverage") or model.get("coverage", {})).notable_share,
             "inputs": model.get("inputs"),
             "weights": model.get("weights"),
         }

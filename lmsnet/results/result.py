@@ -9,8 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from lmsnet.basics.text import listed, percent
 from lmsnet.results import baselines
-from lmsnet.results.error_sums import METRICS, WEIGHTS, WHOLE, ErrorSums, plotted_width
+from lmsnet.results.error_sums import METRICS, WEIGHTS, WHOLE, ErrorSums
 from lmsnet.results.history import History
 from lmsnet.results.instability import mark_unstable
 from lmsnet.results.logs import read_measured
@@ -22,10 +23,12 @@ from lmsnet_node.arrays import Array
 from lmsnet_node.errors import require, require_choice
 from lmsnet_node.settings import Plan
 from lmsnet_node.settling import trend_of
+from lmsnet_node.sources.coverage import Coverage
 
 MEASURED, SIMULATED, PREDICTED, REPLAYED = "measured", "simulated", "predicted", "replayed"
 MAIN_SOURCE = {"run": MEASURED, "compare": MEASURED, "simulate": SIMULATED, "predict": PREDICTED, "replay": REPLAYED}
 AXES = ("rounds", "bits", "seconds", "samples")
+MOST_NAMED = 5  # in one sentence
 
 
 @dataclass
@@ -38,6 +41,7 @@ class MethodResult:
     persistence: ErrorSums | None
     fit: baselines.BatchFit | None
     swept: dict[str, Any]  # each swept key's value
+    coverage: list[Coverage]  # of each sensor of a recording
 
     @property
     def name(self) -> str:
@@ -147,8 +151,7 @@ class MethodResult:
 
     def plotted(self, source: str, metric: str) -> tuple[Array, Array]:
         """A run's network-wide curve at the resolution of a figure."""
-        run = self.runs[source]
-        return run.sums.curve(metric, run.counted, plotted_width(self.plan))
+        return self.runs[source].plotted(self.plan, metric)
 
     def band(self, metric: str) -> Array | None:
         """(2, points): the 95% confidence interval of the simulated mean."""
@@ -192,13 +195,35 @@ class Analysis(Mapping[str, MethodResult]):
             if same_data not in references:
                 recording = entry.recording()
                 naive = baselines.persistence(plan, recording) if recording else None
-                references[same_data] = naive, baselines.batch_fit(plan, recording)
-            method = self._methods[entry.name] = MethodResult(
-                entry, runs, main, *references[same_data], folder.swept_values(entry)
-            )
+                steps = (plan.run.rounds or 0) * plan.run.samples_per_round
+                coverage = [source.coverage(steps) for source in recording if main != PREDICTED]
+                references[same_data] = naive, baselines.batch_fit(plan, recording), coverage
+            naive, fit, coverage = references[same_data]
+            method = MethodResult(entry, runs, main, naive, fit, folder.swept_values(entry), coverage)
+            self._methods[entry.name] = method
             for run in runs.values():
                 run.scored = plan.run.score_nodes
                 mark_unstable(plan, run, method.fit)
+        self.warnings += self.left_out_notes()
+
+    def left_out_notes(self) -> list[str]:
+        """Return a sentence on the sensors of which the error figures leave out a notable share of rows."""
+        methods_by_note: dict[str, list[str]] = {}
+        for name, method in self.items():
+            sensors = zip(method.entry.sensors, method.coverage, strict=False)
+            notable = sorted(
+                ((share, sensor) for sensor, each in sensors if (share := each.notable_share)), reverse=True
+            )
+            named = [f"{percent(share)} of the rows of sensor {sensor}" for share, sensor in notable[:MOST_NAMED]]
+            if len(notable) > MOST_NAMED:
+                named.append(f"over 1% of those of {len(notable) - MOST_NAMED} more")
+            if named:
+                methods_by_note.setdefault(listed(named), []).append(name)
+        return [
+            f"The error figures{'' if len(names) == len(self) else ' of ' + listed(names)} leave out {note}, "
+            "where an input is missing or a reading is impossible."
+            for note, names in methods_by_note.items()
+        ]
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:

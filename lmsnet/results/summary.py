@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from lmsnet.results import applications
 from lmsnet.results.baselines import persistence_level
-from lmsnet.results.error_sums import RECALL, STEADY, WHOLE, payload_bits
+from lmsnet.results.error_sums import RECALL, STEADY, WHOLE
 from lmsnet.results.method_run import FAILURES, MethodRun
 from lmsnet.results.summary_types import Beside, Levels, MethodSummary, NodeSummary, RunSummary
 from lmsnet_node.assembly import Assembly
@@ -40,8 +40,7 @@ def summarise_run(result: "Analysis") -> RunSummary:
 def summarise_method(method: "MethodResult", source: str) -> MethodSummary:
     plan, run = method.plan, method.runs[source]
     sums, is_theory = run.sums, source == "predicted"
-    _, _, messages, size = (None if is_theory else round(total) for total in sums.counts.sum(axis=0))
-    bits = None if is_theory else round(payload_bits(*sums.counts.sum(axis=0)[2:]))
+    _, _, messages, size, bits = (None if is_theory else round(total) for total in sums.counts.sum(axis=0))
     figures = {k: applications.node_figures(plan, run, method.fit, k) for k in run.sound if not is_theory}
     nodes = {k: _node(method, run, k, figures.get(k)) for k in run.node_results}
     fit, levels = method.fit, _levels(method, run, run.counted)
@@ -94,6 +93,9 @@ def _levels(method: "MethodResult", run: MethodRun, nodes: list[int]) -> Levels:
         "steady_msd_db": msd,
         "recall_mse_db": sums.levels(nodes, RECALL)[0],
     }
+    if method.coverage:
+        shares = (method.coverage[node].notable_share for node in nodes if node != COORDINATOR)
+        levels["left_out"] = max(filter(None, shares), default=None)
     if is_unsteady:
         levels["unsteady_mse_db"], levels["unsteady_emse_db"], levels["unsteady_msd_db"] = steady
     return levels
@@ -101,7 +103,7 @@ def _levels(method: "MethodResult", run: MethodRun, nodes: list[int]) -> Levels:
 
 def _node(method: "MethodResult", run: MethodRun, node: int, figures: dict[str, float] | None) -> NodeSummary:
     result, entry = run.node_results[node], method.entry
-    rounds, missed, _, _ = run.sums.counts[node]
+    rounds, missed, *_ = run.sums.counts[node]
     summary: NodeSummary = {
         "name": "coordinator" if node == COORDINATOR else entry.sensors[node],
         "status": result.status,

@@ -7,6 +7,7 @@ Summary = dict[str, Any]  # any of these, for a reader that picks its keys as it
 
 class Levels(TypedDict, total=False):
     mse_db: float | None
+    left_out: float | None  # the largest share of a sensor's rows that the figures leave out, if that is over 1%
     persistence_mse_db: float | None
     steady_mse_db: float | None
     steady_emse_db: float | None

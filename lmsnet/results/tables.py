@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+from lmsnet.basics.text import percent
 from lmsnet.results.applications import TITLES
 from lmsnet.results.result import Analysis, MethodResult
 from lmsnet.results.summary_types import Summary
@@ -52,6 +53,7 @@ def waits(shares: dict[str, float]) -> str:
 
 
 Column = tuple[str, tuple[str, ...], Callable[[Any], str]]  # title, path in the summary, format
+LEFT_OUT: Column = ("rows left out", ("left_out",), percent)
 
 
 def _tabulate(first: str, summaries: dict[str, Summary], columns: list[Column]) -> TextTable:
@@ -80,7 +82,7 @@ def _error_columns(result: Analysis) -> list[Column]:
         (f"unsteady_{result.main_metric}_db",),
         level,
     )
-    return [*whole, *steady, unsteady, ("recall MSE dB", ("recall_mse_db",), level), *own]
+    return [*whole, LEFT_OUT, *steady, unsteady, ("recall MSE dB", ("recall_mse_db",), level), *own]
 
 
 def methods_table(result: Analysis) -> TextTable:
@@ -108,7 +110,11 @@ def methods_table(result: Analysis) -> TextTable:
     first = result.first
     if first.persistence and not result.run_folder.manifest["sweep"] and first.main != "predicted":
         fullest = max(result.values(), key=lambda method: method.run.sums.counts[method.run.counted, 0].sum())
-        summaries["(persistence)"] = {"mse_db": fullest.summary["persistence_mse_db"], "status": "baseline"}
+        summaries["(persistence)"] = {
+            "status": "baseline",
+            "mse_db": fullest.summary["persistence_mse_db"],
+            "left_out": fullest.summary.get("left_out"),
+        }
     return _tabulate("method", summaries, columns)
 
 
@@ -120,6 +126,7 @@ def comparison_table(result: Analysis) -> TextTable:
         ("theory", ("predicted", key), level),
         ("simulated", ("simulated", key), level),
         ("measured", (key,), level),
+        LEFT_OUT,
         ("gap to theory", ("predicted", "gap_db", key), gap),
         ("gap to simulation", ("simulated", "gap_db", key), gap),
         ("not steady: theory", ("predicted", f"un{key}"), level),
@@ -172,4 +179,6 @@ def node_table(summary: dict[str, Any]) -> TextTable:
     cells = {key: str(summary[key] or ABSENT) for key in ("name", "method", "status")}
     cells |= {key: count(summary[key]) for key in ("boots", "rounds", "samples", "missed")}
     cells |= {"MSE dB": level(summary["mse_db"]), "later half": level(summary["steady_mse_db"])}
+    if summary["left_out"]:
+        cells[LEFT_OUT[0]] = percent(summary["left_out"])
     return TextTable(list(cells), [list(cells.values())])

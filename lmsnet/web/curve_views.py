@@ -7,7 +7,7 @@ import numpy as np
 from bokeh.core.properties import value
 from bokeh.models import BasicTicker, ColumnDataSource, NumeralTickFormatter, Range1d
 
-from lmsnet.web.looks import AMBER, BLUE, FAINT, FONT, INK, MUTED, RED, Table, new_chart
+from lmsnet.web.looks import AMBER, BLUE, FONT, INK, RED, Table, new_chart
 from lmsnet.web.picture import Curve, Picture, Subject
 
 WORD_SPACING = 1 / 28  # of the axis
@@ -17,7 +17,7 @@ class _Line:
     def __init__(self, chart: Any, **look: Any) -> None:
         self._source = ColumnDataSource({"x": [], "y": []})
         self._curve: Curve | None = None
-        chart.line("x", "y", source=self._source, **look)
+        self.glyph = chart.line("x", "y", source=self._source, **look).glyph
 
     def show(self, curve: Curve | None) -> None:
         if curve is not self._curve:
@@ -33,8 +33,8 @@ class CurvesView:
             BasicTicker(desired_num_ticks=4),
         )
         self._rules, self._words = Table("x"), Table("x", "y", "text", "offset")
-        self._earlier, self._names = Table("xs", "ys"), Table("x", "y", "text")
-        chart.multi_line("xs", "ys", source=self._earlier.source, color=FAINT, line_width=1.2)
+        self._earlier, self._names = Table("xs", "ys", "colour"), Table("x", "y", "text", "colour")
+        chart.multi_line("xs", "ys", source=self._earlier.source, color="colour", line_width=1.2)
         chart.vspan("x", source=self._rules.source, line_color=RED, line_dash=[2, 3])
         self._own = _Line(chart, color=AMBER, line_width=1)
         self._mean = _Line(chart, color=BLUE, line_width=2.5)
@@ -43,13 +43,14 @@ class CurvesView:
         chart.text(
             "x", "y", source=self._words.source, angle=pi / 2, text_color=RED, x_offset="offset", y_offset=4, **text
         )
-        chart.text("x", "y", source=self._names.source, text_color=MUTED, x_offset=-4, y_offset=-2, **text)
+        chart.text("x", "y", source=self._names.source, text_color="colour", x_offset=-4, y_offset=-2, **text)
         self._shown_earlier: tuple[Any, ...] = ()
 
     def show(self, picture: Picture, chosen: Subject | None) -> None:
         own = picture.by_node.get(chosen) if isinstance(chosen, int) else None
         for line, curve in ((self._mean, picture.curve), (self._theory, picture.theory), (self._own, own)):
             line.show(curve)
+        self._mean.glyph.line_color = picture.colour
         curves = filter(None, (picture.curve, picture.theory, *picture.earlier.values()))
         peak = [np.fmax.reduce(own.db)] if own else []  # one node's curve has deep dips
         levels = np.concatenate([peak, *(curve.db for curve in curves)])
@@ -64,15 +65,17 @@ class CurvesView:
         self._words.show([(x, float(high), word, -1 if x > start + 2 * spacing else 16) for x, word in words])
         if (shown := (len(picture.earlier), end, high - low)) != self._shown_earlier:
             self._shown_earlier = shown
-            self._show_earlier(picture.earlier, end, (high - low) / 22)
+            self._show_earlier(picture, end, (high - low) / 22)
 
-    def _show_earlier(self, earlier: dict[str, Curve], end: float, gap_db: float) -> None:
+    def _show_earlier(self, picture: Picture, end: float, gap_db: float) -> None:
+        earlier, colours = picture.earlier, picture.colours
         known = {name: Curve(*(part[np.isfinite(c.db) & (c.x <= end)] for part in c)) for name, c in earlier.items()}
-        self._earlier.show([(curve.x.tolist(), curve.db.tolist()) for curve in known.values()])
-        ends = sorted((float(c.db[-20:].max()), float(c.x[-1]), name) for name, c in known.items() if len(c.x))
-        names: list[tuple[float, float, str]] = []
+        self._earlier.show([(curve.x.tolist(), curve.db.tolist(), colours[name]) for name, curve in known.items()])
+        ends = sorted((float(np.median(c.db[-10:])), float(c.x[-1]), name) for name, c in known.items() if len(c.x))
+        names: list[tuple[float, float, str, str]] = []
         for level, x, name in ends:
-            names.append((max(x, end / 6), max(level, names[-1][1] + gap_db) if names else level, name[:30]))
+            height = max(level, names[-1][1] + gap_db) if names else level
+            names.append((max(x, end / 6), height, name[:30], colours[name]))
         self._names.show(names)
 
 

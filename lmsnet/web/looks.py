@@ -23,7 +23,7 @@ FONT = "system-ui, sans-serif"
 RAMP = Viridis256[30:]  # from dark, for a small error, to light
 # Colour, dashes, and the marker on it.
 LINK_LOOKS: dict[str, tuple[str, Any, str | None]] = {
-    LIVE: (MUTED, "solid", None),
+    LIVE: (MUTED, [], None),
     SLOW: (AMBER, [9, 4], "triangle"),
     BARRED: (PURPLE, [9, 3, 2, 3], "square"),
     CUT: (RED, [3, 5], "x"),

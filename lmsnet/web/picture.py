@@ -46,6 +46,8 @@ class Picture:
     curve: Curve | None = None
     theory: Curve | None = None
     earlier: dict[str, Curve] = field(default_factory=dict)  # of the methods that have run
+    colours: dict[str, str] = field(default_factory=dict)  # of those methods
+    colour: str = "#0072b2"  # of `curve`
     by_node: dict[NodeId, Curve] = field(default_factory=dict)
     marks: list[tuple[float, str]] = field(default_factory=list)
     details: dict[NodeId, Detail] = field(default_factory=dict)

@@ -4,11 +4,12 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
-from math import inf
 from typing import Any
 
 import numpy as np
 
+from lmsnet.report.style import colours_of
+from lmsnet.results.logs import read_measured
 from lmsnet.results.marks import fault_marks
 from lmsnet.results.predicted import THEORY_BESIDE_UP_TO, predicted_run
 from lmsnet.results.tables import count
@@ -19,7 +20,7 @@ from lmsnet.web.picture import Curve, Detail, NodeMark, Picture, Subject
 from lmsnet.web.run_graph import link_states, member_places
 from lmsnet.workflows.launch import Launch
 from lmsnet_deploy.cluster import Cluster
-from lmsnet_deploy.curves import POINTS, CurveFollower, halved
+from lmsnet_deploy.curves import POINTS, halved
 from lmsnet_deploy.overview import Overview
 from lmsnet_node.arrays import decibels
 from lmsnet_node.graph import COORDINATOR, NodeId, as_written
@@ -37,6 +38,9 @@ class RunFeed(Feed):
         self._theories: dict[str, Curve] = {}
         self._earlier: dict[str, Curve] = {}
         self._is_over = False
+        entries = launch.folder.entries
+        colours = colours_of([entry.plan.method for entry in entries])
+        self._colours = {entry.name: colour for entry, colour in zip(entries, colours, strict=True)}
 
     def release(self) -> None:
         self._resources.close()
@@ -77,6 +81,8 @@ class RunFeed(Feed):
             curve=curve,
             theory=self._theories.get(entry.name),
             earlier=self._earlier,
+            colours=self._colours,
+            colour=self._colours[entry.name],
             by_node=by_node,
             marks=[mark for mark in fault_marks(plan, overview.faults) if mark[0] <= reached + plan.layout.diameter],
             details={node: self._detail(entry, node) for node in watched if node in plan.members},
@@ -90,13 +96,7 @@ class RunFeed(Feed):
         self._cluster: Cluster = self._resources.enter_context(self._launch.cluster(entry, with_curves=True))
         self._entry, self._places = entry, member_places(entry, 0)
         done = (each for each in self._launch.started() if each is not entry and each.name not in self._earlier)
-        curves = {
-            each.name: _curves(
-                each, [CurveFollower(each.job).look(each.plan.layout.nodes)], each.plan.run.rounds or 1, inf
-            )[1]
-            for each in done
-        }
-        self._earlier = self._earlier | curves
+        self._earlier = self._earlier | {each.name: _reported_curve(each) for each in done}
         if len(entry.sensors) <= THEORY_BESIDE_UP_TO and entry.plan.signal:
             threading.Thread(target=self._predict, args=(entry,), daemon=True).start()
 
@@ -143,6 +143,14 @@ def _facts(member: dict[str, Any]) -> dict[str, str]:
     facts = {"round": count(member["round"]), "boots": count(member["boots"]), "process": str(member["pid"] or "")}
     hears = (names(member["neighbours"]) or "nobody") if member["state"] == "running" else ""
     return facts | {"host": member["host"], "hears": hears, "bars": names(member["barred"])}
+
+
+def _reported_curve(entry: Entry) -> Curve:
+    """Return the curve of a method that has ended, as the report draws it."""
+    run = read_measured(entry.job, entry.plan, {})
+    run.scored = entry.plan.run.score_nodes
+    rounds, values = run.plotted(entry.plan, "msd" if entry.plan.has_truth else "mse")
+    return Curve(rounds, _in_db(values))
 
 
 def _curves(

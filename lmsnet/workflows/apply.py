@@ -17,6 +17,7 @@ from lmsnet_node.arrays import Array, decibels, power
 from lmsnet_node.errors import require
 from lmsnet_node.guard.readings import IMPOSSIBLE, VERDICT_NAMES
 from lmsnet_node.runtime.files import FORMAT
+from lmsnet_node.sources.coverage import Coverage
 from lmsnet_node.sources.recorded import Recorded
 
 NUMBERS_AT_ONCE, DIGITS = 2**18, 10
@@ -55,7 +56,12 @@ class Predictor:
                     out.write(_as_lines(sensor, times, d, prediction, error))
                 rows, scored = rows + len(kept), scored + int(np.isfinite(error).sum())
                 energy += float(np.nansum(power(error)))
-            summary[sensor] = {"predictions": rows, "mse_db": decibels(energy / scored) if scored else None}
+            with_target = int(np.isfinite(recording.columns[node][source.lead :, 0]).sum())
+            summary[sensor] = {
+                "predictions": rows,
+                "mse_db": decibels(energy / scored) if scored else None,
+                "left_out": Coverage(with_target, left_out=with_target - scored).notable_share,
+            }
         require(
             any(entry["predictions"] for entry in summary.values()),
             f"no row has all its inputs; the model needs {recording.lead + 1} time steps in a row",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from lmsnet_node.runtime.peer_book import PeerBook
 from lmsnet_node.runtime.process import Ending, Life
 from lmsnet_node.runtime.resuming import Resume, inheritance_of
 from lmsnet_node.settings import Layout
+from lmsnet_node.sources.coverage import Coverage
 from lmsnet_node.sources.forecasts import RoundSteps, Step
 from lmsnet_node.sources.lines import Lines
 from lmsnet_node.sources.live import Live
@@ -73,6 +74,8 @@ class Station:
             if setup.data
             else {"signal": plan.signal and plan.signal.given()}
         )
+        if self._recorded:
+            about["coverage"] = asdict(self.coverage)
         assembly, source = NetworkAssembly(plan, setup.code), self.live or self._recorded
         self.life = Life(assembly, self.id, self.wiring, inheritance, source, book, about)
         self.outputs = Outputs(self.id, node_can_wait=not around.reader, warn=warn)
@@ -81,6 +84,14 @@ class Station:
         plan = self.setup.plan
         given = {peer: typed.peers.get(peer) or Address.parse("", peer) for peer in plan.peers(self.id)}
         return PeerBook(given, self._around.out, goes_on and plan.takes_newcomers)
+
+    @property
+    def coverage(self) -> Coverage:
+        """How many of the sensor's rows its error figures cover."""
+        if self._recorded and self.id != COORDINATOR:
+            rounds = self.plan.run.rounds
+            return self._recorded.coverage(rounds and rounds * self.plan.run.samples_per_round)
+        return self.live.coverage if self.live else Coverage()
 
     @property
     def losses(self) -> list[str]:

@@ -16,7 +16,7 @@ from lmsnet.engines.replay.lockstep import LockStepReplay
 from lmsnet.engines.replay.sessions import read_sessions
 from lmsnet.engines.replay.undisturbed import UndisturbedReplay, is_undisturbed
 from lmsnet.experiment.definition import Experiment
-from lmsnet.experiment.study import Study, resolve, slow_down
+from lmsnet.experiment.study import Study, require_one_trial, resolve, slow_down
 from lmsnet.experiment.sweep import Sweep
 from lmsnet.results.predicted import THEORY_BESIDE_UP_TO, predicted_run
 from lmsnet.results.result import PREDICTED, REPLAYED, SIMULATED, run_file
@@ -58,8 +58,8 @@ class Task:
         if is_watched:
             slow_down(study, self.progress.say)
         require_portable(name for plan in study.plans for name in plan.users_classes)
-        for plan in study.plans if kind == "compare" else ():
-            require_bounded_time(plan)
+        if kind == "compare":
+            _require_simulable(study)
         if hosts:
             for plan in study.plans:
                 hosts.place(plan.members)
@@ -78,8 +78,8 @@ class Task:
     def simulate(self, sweep: Sweep, workers: int | None = None, scheduler: str | None = None) -> Result:
         require_range("workers", workers, 1)
         studies = self._studies(sweep)
-        for plan in (plan for study in studies for plan in study.plans):
-            require_bounded_time(plan)
+        for study in studies:
+            _require_simulable(study)
         folder = RunFolder.create(self.out, "simulate", studies, sweep.points)
         problem = _simulate(folder, self.progress, workers, scheduler)
         if self.with_report:
@@ -93,6 +93,12 @@ class Task:
         for entry in folder.entries:
             predicted_run(entry.plan, True, best_step).write(run_file(entry, PREDICTED))
         return publish(Result(folder), self.with_report)
+
+
+def _require_simulable(study: Study) -> None:
+    require_one_trial(study)
+    for plan in study.plans:
+        require_bounded_time(plan)
 
 
 def attend(folder: RunFolder, progress: Progress, with_report: bool) -> Result:

@@ -141,7 +141,7 @@ class Assembly:
     def _gate(self, filter_: Filter, nodes: Sequence[NodeId], step_share: float) -> LinkGate:
         method, model, shape = self.plan.method, self.plan.model, self.shape(nodes)
         if method.filter_class.is_scale_free:
-            return MomentGate(shape, max(each_of(method.forgetting)) ** step_share)
+            return MomentGate(shape, max(each_of(method.forgetting)) ** step_share, keeps_peak=self.plan.revision > 3)
         return WeightGate(filter_, shape, model.taps, model.dtype, step_share if method.has_step else 1.0)
 
     def filter(self, draws: Draws, share: float = 1.0) -> Filter:

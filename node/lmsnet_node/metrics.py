@@ -11,7 +11,7 @@ from lmsnet_node.arrays import Array, inner, power
 from lmsnet_node.filters import Filter
 from lmsnet_node.protocols.participant import RoundDone
 
-_bookkeeping = attrgetter("round", "time_s", "wait_s", "missed", "messages", "bytes")
+_bookkeeping = attrgetter("round", "time_s", "wait_s", "missed", "messages", "bytes", "bits")
 
 
 class Metrics(NamedTuple):
@@ -46,7 +46,7 @@ def _of_recorded_lanes(rounds: Sequence[RoundDone]) -> Metrics:
 
 
 def as_rows(rounds: Sequence[RoundDone], metrics: Iterable[Array]) -> Array:
-    """The columns of rounds.csv: each round's bookkeeping, then its metrics."""
+    """The rows of `files.COLUMNS`: each round's bookkeeping, then its metrics."""
     bookkeeping = np.fromiter(chain.from_iterable(map(_bookkeeping, rounds)), float).reshape(len(rounds), -1)
     return np.column_stack([bookkeeping, *metrics])
 

@@ -2,7 +2,9 @@
 
 from collections import deque
 from collections.abc import Iterable
+from copy import deepcopy
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,12 +16,15 @@ from lmsnet_node.filters import LMS, NLMS, Filter
 from lmsnet_node.filters.users import UsersFilter
 
 REMEMBERED_SAMPLES = 100_000  # besides those of the last call
+CONCLUSIVE_SAMPLES = 20
 ROOM = 1024  # samples that come singly before the delay line is moved
 MODEST = 1e30  # one step from numbers below this cannot overflow
 PLAIN_NUMBERS = (float, np.float64, int)
 # What numpy takes for a sample that is solved for in a block, for any other, and for each multiplication.
 IN_BLOCK_S, SINGLY_S, MULTIPLICATION_S = 1.5e-6, 5e-6, 5e-9
 DIVERGED = "the filter diverged; lower its step size, or scale the input to a power near 1"
+
+_owners: "WeakValueDictionary[int, Adaptive]" = WeakValueDictionary()  # by the id of a filter or of its selector
 
 
 class Adaptive:
@@ -32,17 +37,26 @@ class Adaptive:
     """
 
     _at: int  # where the delay line starts in `_line`
-    _numpy_s = 0.0  # spent on whole signals by all instances, by estimate
 
     def __init__(self, filter: Filter, taps: int) -> None:
         require_range("taps", taps, 1, limits.TAPS)
-        if not isinstance(filter, Filter):  # any object with an adapt method will do
-            filter = UsersFilter(type(type(filter).__name__, (Filter,), {"adapt": staticmethod(filter.adapt)})())
-        self.filter, self.taps = filter, taps
-        self._state = filter.start((), taps, float)
+        self._given = self._unshared(filter)
+        self.filter = self._given if isinstance(self._given, Filter) else _as_filter(self._given)
+        self.taps = taps
+        self._state = self.filter.start((), taps, float)
+        self._numpy_s = 0.0  # an estimate of what this signal has cost so far
+        self._is_catching_up = False  # `learn` is working through what `predict` was given
         self._set_past(np.zeros(taps - 1))
         self._predicted: deque[Array] = deque()  # the regressors of each call of `predict`, until they are learnt
         self._predicted_count, self._is_modest = 0, True
+
+    def _unshared(self, filter_: Any) -> Any:
+        """Return the filter, or a copy if another instance is using it, since filters such as RLS keep a state."""
+        parts = [part for part in (filter_, getattr(filter_, "partial", None)) if part is not None]
+        if any(id(part) in _owners for part in parts):
+            return deepcopy(filter_)
+        _owners.update(dict.fromkeys(map(id, parts), self))
+        return filter_
 
     @property
     def weights(self) -> Array:
@@ -73,6 +87,7 @@ class Adaptive:
             self._set_past(past)
         if self._predicted and x.ndim < 2 and x.size:
             self._forget_predicted(keep=waiting)
+            self._is_catching_up &= waiting > 0
         return errors.reshape(d.shape)[()]
 
     def _learn_one(self, x: Any, d: Any) -> Any:
@@ -110,10 +125,8 @@ class Adaptive:
         filter_ = self.filter
         if len(d) > 1:
             each_s = IN_BLOCK_S if type(filter_) in (LMS, NLMS) else SINGLY_S
-            Adaptive._numpy_s += len(d) * (
-                each_s + MULTIPLICATION_S * min(filter_.multiplications(self.taps) or 0, 2e4)
-            )
-        if compiled.repays(filter_, Adaptive._numpy_s):
+            self._numpy_s += len(d) * (each_s + MULTIPLICATION_S * min(filter_.multiplications(self.taps) or 0, 2e4))
+        if compiled.repays(filter_, self._numpy_s) or compiled.is_at_hand(filter_, state):
             return compiled.adapt_many(filter_, state, u, d)
         return filter_.adapt_many(state, u, d)
 
@@ -150,7 +163,18 @@ class Adaptive:
         *earliest, last = _enough(self._predicted, len(x))
         earliest.append(last[: len(x) - sum(map(len, earliest))])
         samples = np.concatenate([u[:, 0] for u in earliest])
-        return (earliest, self._predicted_count - len(samples)) if (samples == x[: len(samples)]).all() else ([], 0)
+        are_equal = bool((samples == x[: len(samples)]).all())
+        self._is_catching_up = are_equal and (self._is_catching_up or self._is_no_coincidence(len(samples), x))
+        return (earliest, self._predicted_count - len(samples)) if self._is_catching_up else ([], 0)
+
+    def _is_no_coincidence(self, matching: int, x: Array) -> bool:
+        """In a signal with few values, such as +1 and -1, a few new samples often equal the earliest predicted ones."""
+        if matching >= CONCLUSIVE_SAMPLES:
+            return True
+        predicted = np.concatenate([u[:CONCLUSIVE_SAMPLES, 0] for u in _enough(self._predicted, CONCLUSIVE_SAMPLES)])
+        before = self._predicted[0][0, 1:CONCLUSIVE_SAMPLES]
+        values = np.concatenate([before[before != 0], max(predicted, x[:CONCLUSIVE_SAMPLES], key=len)])
+        return len(np.unique(values)) == len(values) > 2
 
     def _forget_predicted(self, keep: int) -> None:
         while (excess := self._predicted_count - keep) > 0:
@@ -166,6 +190,14 @@ class Adaptive:
         line = np.concatenate([x.reshape(-1)[::-1], self._past])  # backwards, so that each regressor is contiguous
         u = np.ndarray((x.size, self.taps), line.dtype, line, strides=line.strides * 2)[::-1]
         return u, line[: self.taps - 1]
+
+
+def _as_filter(plain: Any) -> Filter:
+    """Any object with an `adapt` method will do. It gets the defaults of the interface for whatever else it lacks."""
+    require(hasattr(plain, "adapt"), f"{plain!r} is no filter; it needs a method adapt(self, w, u, d)")
+    names = [name for name in dir(Filter) if not name.startswith("_") and callable(getattr(plain, name, None))]
+    methods = {name: staticmethod(getattr(plain, name)) for name in names}
+    return UsersFilter(type(type(plain).__name__, (Filter,), methods)())
 
 
 def _enough(pieces: Iterable[Array], count: int) -> list[Array]:

@@ -108,7 +108,7 @@ def test_all_killed_resume_from_their_saved_models():
     saved = [json.loads((folder / "001/model.json").read_text())["round"] for folder in folders]
     for folder in folders:
         assert events(folder / "002", "joined")[0]["round"] >= min(saved) > 0
-        first_msd = (folder / "002/rounds.csv").read_text().splitlines()[1].split(",")[-1]
+        first_msd = (folder / "002/rounds.csv").read_text().splitlines()[1].split(",")[9]
         assert float(first_msd) < 0.01  # a start from zero would give 1
 
 

@@ -12,8 +12,8 @@ class LockStepReplay(Replay):
     def _play_all(self) -> None:
         self._last_named: dict[tuple[NodeId, int], int] = {}  # the last round in which anyone begins to hear a boot
         hearings = (pair for session in self._sessions for pair in session.hearing.items())
-        for (round_, _), boots in sorted(hearings, key=lambda pair: pair[0]):
-            self._last_named |= dict.fromkeys(boots.items(), round_)
+        for (round_, _), hearing in sorted(hearings, key=lambda pair: pair[0]):
+            self._last_named |= dict.fromkeys(hearing.boots.items(), round_)
         starting: dict[int, list[Session]] = {}
         for session in self._sessions:
             starting.setdefault(session.start, []).append(session)
@@ -29,7 +29,7 @@ class LockStepReplay(Replay):
         needed = {s: None for name, s in by_name.items() if round_ < s.stop or round_ <= self._last_named.get(name, -1)}
         frontier = list(needed) if len(needed) < len(active) else []
         while frontier:
-            for name in frontier.pop().heard.items():
+            for name in frontier.pop().heard.boots.items():
                 if name in by_name and by_name[name] not in needed:
                     needed[by_name[name]] = None
                     frontier.append(by_name[name])
@@ -59,9 +59,9 @@ class LockStepReplay(Replay):
         for session in sessions:
             seat = session.seat
             session.heard = session.hearing.get((round_, seat.participant.exchange), session.heard)
-            if all(name in seats for name in session.heard.items()):  # or else it died before this round ended
-                seat.senders = {k: seats[k, boot] for k, boot in session.heard.items()}
+            if all(name in seats for name in session.heard.boots.items()):  # or else it died before this round ended
+                seat.senders = {k: seats[k, boot] for k, boot in session.heard.boots.items()}
                 with suppress(Diverged):
-                    seat.collect()
+                    seat.collect(session.heard.down)
                     alive.append(session)
         return alive

@@ -14,8 +14,6 @@ from lmsnet_node.member.events import Combined, Hearing, Joined, LeftBehind
 from lmsnet_node.memory import from_json
 from lmsnet_node.runtime import files
 
-Boots = dict[NodeId, int]
-
 
 @dataclass(eq=False)
 class Session:
@@ -27,10 +25,10 @@ class Session:
     memory: files.Record | None
     stop: int  # where its own log ends
     counts_from: int  # the rounds before were done by an earlier session
-    hearing: dict[tuple[int, int], Boots] = field(default_factory=dict)  # from a round and an exchange on
+    hearing: dict[tuple[int, int], Hearing] = field(default_factory=dict)  # from a round and an exchange on
     combined: dict[int, Combined] = field(default_factory=dict)  # the same by round, if it ran free
     saved: tuple[int, Array] | None = None  # the round and weights of its last model
-    heard: Boots = field(default_factory=dict)  # at present
+    heard: Hearing = field(default_factory=lambda: Hearing(0, {}, []))  # at present
     seat: Seat = field(init=False)
 
 
@@ -50,7 +48,8 @@ def read_sessions(node: NodeId, folder: Path) -> list[Session]:
                 continue
             elif event["event"] == Hearing.name:
                 boots = {int(k): heard for k, heard in event["boots"].items()}
-                sessions[-1].hearing[event["round"], event.get("exchange", 0)] = boots
+                hearing = Hearing(event["round"], boots, event.get("down", []))
+                sessions[-1].hearing[event["round"], event.get("exchange", 0)] = hearing
             elif event["event"] == Combined.name:
                 combined = msgspec.convert(event, Combined, str_keys=True)
                 require(0 <= combined.skips <= limits.NODE_ROUNDS, f"{files.MAIL} is damaged; restore it from a copy")

@@ -3,10 +3,13 @@
 Loading numba takes about half a second and 120 MB, so that waits until numpy would have taken longer. Sensors never do.
 """
 
+import logging
 import os
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
+from typing import Any
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import require_choice
@@ -15,6 +18,14 @@ from lmsnet_node.filters import Filter
 LOADING_S = 0.5
 SWITCH = "LMSNET_FAST"
 InParts = Callable[[Callable[[slice], None], int], None]
+
+
+class Unusable(Exception):
+    """numba cannot compile a filter, or cannot load it from its cache."""
+
+
+_at_hand: set[tuple[type, str]] = set()  # the filters that are compiled, each with the kind of its numbers
+_failures: list[Exception] = []
 
 
 @cache
@@ -27,11 +38,30 @@ def repays(filter_: Filter, saved_s: float) -> bool:
     require_choice(SWITCH, wish := os.environ.get(SWITCH) or "auto", ("auto", "always", "never"))
     is_ours = "kept" in vars(type(filter_)) and type(filter_).__module__.startswith("lmsnet_node.")
     is_wanted = wish == "always" or (wish == "auto" and saved_s >= LOADING_S)
-    return is_wanted and is_ours and getattr(filter_, "partial", None) is None and _is_installed()
+    return is_wanted and is_ours and getattr(filter_, "partial", None) is None and _is_installed() and not _failures
+
+
+def is_at_hand(filter_: Filter, w: Array) -> bool:
+    """Return whether this filter is compiled already, so that even a short signal gains."""
+    return (type(filter_), w.dtype.kind) in _at_hand and repays(filter_, LOADING_S)
 
 
 def adapt_many(filter_: Filter, w: Array, u: Array, d: Array, in_parts: InParts | None = None) -> tuple[Array, Array]:
     """As the filter's own, to rounding. `in_parts(work, lanes)` may give slices of the lanes to several threads."""
-    from lmsnet_node.compiled import loop
+    if not _failures:
+        try:
+            result = _loop().adapt_many(filter_, w, u, d, in_parts or (lambda work, lanes: work(slice(lanes))))
+        except Unusable as error:
+            _failures.append(error)
+            logging.getLogger("lmsnet").warning("numba cannot be used (%s), so numpy does the work", error)
+        else:
+            _at_hand.add((type(filter_), w.dtype.kind))
+            return result
+    return filter_.adapt_many(w, u, d)
 
-    return loop.adapt_many(filter_, w, u, d, in_parts or (lambda work, lanes: work(slice(lanes))))
+
+def _loop() -> Any:
+    try:
+        return import_module("lmsnet_node.compiled.loop")
+    except Exception as error:  # a numba that does not suit this numpy fails in many ways
+        raise Unusable(repr(error)) from error

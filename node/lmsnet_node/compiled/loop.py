@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import shutil
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
@@ -17,7 +18,7 @@ from numba.extending import overload, overload_method, register_jitable
 
 from lmsnet_node import arrays
 from lmsnet_node.arrays import Array
-from lmsnet_node.compiled import InParts
+from lmsnet_node.compiled import InParts, Unusable
 from lmsnet_node.compiled.twins import EXACT
 from lmsnet_node.filters import FILTERS, Filter
 
@@ -164,7 +165,11 @@ def adapt_many(filter_: Filter, w: Array, u: Array, d: Array, in_parts: InParts)
     }
     u, d = np.asarray(u, dtype), np.asarray(d, dtype)
     u, d = (np.ascontiguousarray(u), d) if lanes else (u[:, None], d[:, None])
-    kind, learn = _entry_point(type(filter_), settings, tuple(kept), states)
+    try:
+        kind, learn = _entry_point(type(filter_), settings, tuple(kept), states)
+    except Exception as error:
+        shutil.rmtree(_cache_folder(), ignore_errors=True)  # if that was damaged, the next process makes it anew
+        raise Unusable(repr(error)[:200]) from error
     arguments = kind, tuple(settings.values()), tuple(kept), states, u, d, (errors := np.empty(d.shape, dtype))
     in_parts(lambda part: learn(*arguments, *part.indices(len(states))[:2]), len(states))
     return (np.asfortranarray(states), errors) if lanes else (states[0], errors[:, 0])

@@ -12,6 +12,7 @@ THERMOMETER_CODES = (85.0, -127.0, 85_000.0, -127_000.0, 185.0, -196.6, -273.15)
 # A register that holds all ones, or the end of its signed range. Drivers often divide it by 10, 100 or 1,000.
 WIDE_REGISTERS = (2**15 - 1, -(2**15) + 1, -(2**15), 2**16 - 1, 2**31 - 1, -(2**31) + 1, -(2**31), 2**32 - 1)
 BYTE_REGISTERS = (255.0, -128.0)
+LOGGERS_CODES = (-200.0,)  # of gas sensors
 NINES = tuple(
     sign * (10**digits - 1) / 10**decimals
     for sign in (1, -1)
@@ -21,7 +22,7 @@ NINES = tuple(
 SCALED_REGISTERS = tuple(
     number / 10**decimals for number in WIDE_REGISTERS for decimals in range(4) if abs(number) > 100 * 10**decimals
 )
-MARKERS = np.unique([*THERMOMETER_CODES, *BYTE_REGISTERS, *SCALED_REGISTERS, *NINES])
+MARKERS = np.unique([*THERMOMETER_CODES, *BYTE_REGISTERS, *LOGGERS_CODES, *SCALED_REGISTERS, *NINES])
 # A marker may have been kept in single precision on its way.
 RELATIVE_ROUNDING, LARGEST_ROUNDING = 1e-7, 0.001
 _MIDDLES = (MARKERS[1:] + MARKERS[:-1]) / 2

@@ -77,6 +77,7 @@ class Hearing(Event):
 
     name = "hearing"
     boots: dict[NodeId, int]
+    down: list[NodeId]  # those of them whose links are not up
 
 
 @dataclass

@@ -15,6 +15,7 @@ from lmsnet_node.arrays import Array
 from lmsnet_node.graph import COORDINATOR, NodeId, label
 from lmsnet_node.member.events import Hearing, HearingMidRound, LeftBehind, Warned
 from lmsnet_node.member.joining import Joining
+from lmsnet_node.member.link_states import NO_CLAIM, LinkStates
 from lmsnet_node.member.messages import Payload, Status
 from lmsnet_node.member.peers import Peer
 from lmsnet_node.member.position import ENDLESS, FINISHED, GREETING, RUNNING
@@ -38,6 +39,8 @@ class LockStep:
         self._began_at = now
         self._last_count, self._has_told_of_exchanges = 0, False  # a Payload's `count`; 0 before the first round
         self._heard_boots: dict[NodeId, int] = {}
+        self._link_states = LinkStates()
+        self._down: list[NodeId] = []  # peers that were heard in the last exchange, though their links were not up
         self._notes: tuple[int, ...] = ()  # the protocol's gossip, which has spread by the round `_settled_after`
         self._diameter, self._settled_after = plan.layout.diameter, -1
         self._joined_at = inf
@@ -139,7 +142,8 @@ class LockStep:
             return inf
         own = self._own
         if self._expected is not None:
-            self._participant.hear(self._collect(self._expected))
+            payloads = self._collect(self._expected)
+            self._participant.hear(payloads, self._down)
             self._go_on(now)
             if self._expected is not None:
                 return inf if self._awaited else now
@@ -171,14 +175,24 @@ class LockStep:
             return
         step, (sends, self._expected), peers = own.next_exchange(), participant.sends(), self._peers
         for to, value, per_link, side, overshoots, speaks in sends:
-            payload = Payload(self._id, own.boot, step, value, per_link, side, overshoots, speaks, self._last_count)
-            self._membership.send(to, payload)
+            for claim, receivers in self._by_claim(to, self._expected, step).items():
+                parts = value, per_link, side, overshoots, speaks
+                self._membership.send(receivers, Payload(self._id, own.boot, step, *parts, self._last_count, claim))
         if own.round <= self._settled_after:  # while gossip spreads, a neighbour may await what is not coming
             self._membership.announce(peers.values())
         for k in self._expected:
             peer = peers[k]
             if peer.step < step and peer.alive and peer.phase is RUNNING:
                 self._awaited.add(k)
+
+    def _by_claim(self, to: Sequence[NodeId], expected: Sequence[NodeId], step: int) -> dict[int, list[NodeId]]:
+        """Sort a message's receivers by what it is to claim of their links. Mostly that is the same for all."""
+        receivers: dict[int, list[NodeId]] = {}
+        for k in to:
+            goes_both_ways = to is expected or k in expected
+            claim = self._link_states.claim(self._peers[k], step) if goes_both_ways else NO_CLAIM
+            receivers.setdefault(claim, []).append(k)
+        return receivers
 
     def _collect(self, expected: Sequence[NodeId]) -> dict[NodeId, Payload]:
         payloads, boots, step, peers = {}, {}, self._own.step, self._peers
@@ -187,11 +201,16 @@ class LockStep:
                 payloads[k], boots[k] = payload, payload.boot
                 if payload.count != self._last_count and payload.count and self._last_count:
                     self._tell_of_other_exchanges(k, payload.count)
-        if boots != self._heard_boots and self._participant.protocol.is_replayable:
+        is_logged = self._participant.protocol.is_replayable
+        if is_logged and boots != self._heard_boots:
             for k in [k for k, boot in boots.items() if self._heard_boots.get(k, boot) != boot]:
                 del payloads[k], boots[k]  # so that the protocol sees a gap between two boots
-            self._heard_boots, (round_, exchange) = boots, divmod(step, self._own.stride)
-            self._output.events.append(HearingMidRound(round_, boots, exchange) if exchange else Hearing(round_, boots))
+        down = self._link_states.settle(payloads)
+        if is_logged and (boots != self._heard_boots or down != self._down):
+            round_, exchange = divmod(step, self._own.stride)
+            event = HearingMidRound(round_, boots, down, exchange) if exchange else Hearing(round_, boots, down)
+            self._output.events.append(event)
+        self._heard_boots, self._down = boots, down
         return payloads
 
     def _tell_of_other_exchanges(self, peer: NodeId, count: int) -> None:
@@ -214,7 +233,7 @@ class LockStep:
         self._joining.join(self._round_to_join(under_way))
         self._timetable.admit(self._own.round, now)
         self._joined_at, self._heard_boots, self._is_catching_up = now, {}, bool(under_way)
-        self._last_count = 0
+        self._last_count, self._link_states, self._down = 0, LinkStates(), []
         return now
 
     def _round_to_join(self, under_way: list[Peer]) -> int:

@@ -23,7 +23,8 @@ class Payload(Struct, gc=False):
     speaks: Any = True  # likewise; a silent message has no numbers
     # If nodes run free, how many rounds this boot has done before. In lock-step, 1 + the exchanges of its last round.
     count: int = 0
-    echo: Any = -1  # if nodes run free, the highest `count` that it has had from the receiver
+    # If nodes run free, the highest `count` that it has had from the receiver. In lock-step, see link_states.py.
+    echo: Any = -1
 
 
 class Status(NamedTuple):

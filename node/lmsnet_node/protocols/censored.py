@@ -34,5 +34,5 @@ class Censored(Protocol):
         has_news = size(psi - self.last) > self.censor_above * self.pace + ROUNDING * size(psi)
         speaks = has_news | (self.silence >= LONGEST_SILENCE)
         self.last, self.silence = np.where(speaks, psi, self.last), np.where(speaks, 0, self.silence + 1)
-        heard = yield Share(psi, when=speaks)
+        heard = yield Share(psi, when=speaks if node.listeners is True else speaks & node.listeners)
         return heard.mix()

@@ -30,7 +30,7 @@ class Clipped(Protocol):
         psi = node.adapt(node.w)
         self.rounds += 1
         self.pace = self.pace + max(0.05, 1 / self.rounds) * (size(psi - node.w) ** 0.5 - self.pace)
-        heard = yield Share(psi)
+        heard = yield Share(psi, when=node.listeners)
         reach = self.radius * self.pace
         return heard.mix(reach / (np.maximum(size(heard.values - psi) ** 0.5, reach) + 1e-300))
 

@@ -12,7 +12,7 @@ class AdaptThenCombine(Protocol):
 
     def round(self, node: NodeView) -> Round:
         psi = node.adapt(node.w)
-        heard = yield Share(psi, side=node.observe())
+        heard = yield Share(psi, when=node.listeners, side=node.observe())
         return heard.mix()
 
 
@@ -24,5 +24,5 @@ class CombineThenAdapt(Protocol):
     def round(self, node: NodeView) -> Round:
         if len(node.d) <= 1:
             node.score()  # as the theory does: the estimate that a node held at the end of the last round
-        heard = yield Share(node.w)
+        heard = yield Share(node.w, when=node.listeners)
         return node.adapt(heard.mix())

@@ -13,18 +13,21 @@ from lmsnet_node.graph import NodeId
 from lmsnet_node.protocols.exchange import Share
 from lmsnet_node.protocols.learner import Learner
 from lmsnet_node.protocols.node_view import NodeView
-from lmsnet_node.protocols.parcels import Send, message_bytes
+from lmsnet_node.protocols.parcels import Send, message_size
 
 
 class Dispatch:
     """A silent message is not counted: like a heartbeat, it carries no numbers."""
 
-    __slots__ = ("_learner", "_lies", "_node", "_peers", "bytes", "messages")
+    __slots__ = ("_is_packed", "_learner", "_lies", "_node", "_peers", "bits", "bytes", "messages")
 
-    def __init__(self, node: NodeView, learner: Learner, peers: tuple[NodeId, ...], lies: Lies | None) -> None:
-        self._node, self._learner, self._peers, self._lies = node, learner, peers, lies
+    def __init__(
+        self, node: NodeView, learner: Learner, peers: tuple[NodeId, ...], lies: Lies | None, is_packed: bool
+    ) -> None:
+        self._node, self._learner, self._peers, self._lies, self._is_packed = node, learner, peers, lies, is_packed
         self.messages: Any = 0  # in this round; for a group, by node
         self.bytes: Any = 0
+        self.bits: Any = 0
 
     @property
     def overshoots(self) -> Any:
@@ -47,8 +50,7 @@ class Dispatch:
         share = share if self._lies is None else self.told(share)
         to, overshoots = self.among(share.to), self.overshoots
         if share.when is True and share.bits is None:
-            self.messages += len(to)
-            self.bytes += len(to) * message_bytes(share)
+            self.count_copies(share, len(to))
         else:
             self.count(share)
         if share.when is True and share.per_link is None:
@@ -73,13 +75,22 @@ class Dispatch:
         return np.broadcast_to(mask, (len(self._peers), *self._node.w.shape[:-1], 1))
 
     def count(self, share: Share) -> None:
-        links, size = self._node.links, message_bytes(share)
+        links = self._node.links
+        size, bits = message_size(share, self._is_packed)
         if share.to is True and share.when is True and links.in_range is None:
             sent, copies = links.every, len(self._peers)
         else:
             copies = links.per_node(sent := share.to & share.when & links.usable)
         self.messages += copies
         self.bytes += links.per_node(sent * size) if type(size) is np.ndarray else copies * size
+        self.bits += links.per_node(sent * bits) if type(bits) is np.ndarray else copies * bits
+
+    def count_copies(self, share: Share, copies: int) -> None:
+        """Count a message that is of one size on all links."""
+        size, bits = message_size(share, self._is_packed)
+        self.messages += copies
+        self.bytes += copies * size
+        self.bits += copies * bits
 
     def among(self, mask: Any) -> Sequence[NodeId]:
         """The peers in range that a mask of links marks."""

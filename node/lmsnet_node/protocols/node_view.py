@@ -1,6 +1,6 @@
 """The `node` that a protocol sees: one sensor, or in the simulator many that are alike."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -41,6 +41,11 @@ class NodeView:
     def neighbours(self) -> Array:
         """Their ids. Broadcasts to (links, ..., 1)."""
         return self.links.neighbours
+
+    @property
+    def listeners(self) -> Any:
+        """For `Share(when=)`: which neighbours give this node any weight. Under directed weights, some do not."""
+        return self._rule.listeners
 
     @property
     def u(self) -> Array:

@@ -48,15 +48,25 @@ class Arrivals(Struct, gc=False):
     came: Array | None = None
 
 
-def message_bytes(share: Share) -> Any:
-    """The size of one trial's message. It may be a fraction, and is an array if `bits` is."""
-    if share.bits is not None:
-        return HEADER_BYTES + share.bits / 8
-    size = HEADER_BYTES
+def message_size(share: Share, is_packed: bool) -> tuple[Any, Any]:
+    """Return the bytes of one trial's message, and the bits to count for it. Both may be arrays if `share.bits` is.
+
+    Declared bits say what travels only if the protocol packs its own messages.
+    """
+    size = bits = 0
     for part in (share.value, share.per_link, share.side):
         if part is not None:
-            size += part.shape[-1] / 8 if part.dtype.char == "?" else part.shape[-1] * part.itemsize
-    return size
+            of_part = part.shape[-1] * (1 if part.dtype.char == "?" else 8 * part.itemsize)
+            size += -(-of_part // 8)
+            bits += of_part
+    if share.bits is None:
+        return HEADER_BYTES + size, bits
+    return HEADER_BYTES + (-(-share.bits // 8) if is_packed else size), share.bits
+
+
+def payload_bits(messages: Any, size: Any) -> Any:
+    """Return the bits of a run of release 0.1.0, which stored only its messages and their bytes."""
+    return 8 * (size - HEADER_BYTES * messages)
 
 
 def fits(parcel: Parcel, own: Share, accepts_side: Accepts) -> bool:

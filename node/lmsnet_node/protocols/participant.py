@@ -20,7 +20,7 @@ from lmsnet_node.protocols.exchange import Heard, Share
 from lmsnet_node.protocols.learner import Learner
 from lmsnet_node.protocols.neighbourhood import Neighbourhood
 from lmsnet_node.protocols.node_view import NodeView
-from lmsnet_node.protocols.parcels import Arrivals, Parcel, Send, Token, fits, message_bytes
+from lmsnet_node.protocols.parcels import Arrivals, Parcel, Send, Token, fits
 from lmsnet_node.protocols.reception import Reception
 from lmsnet_node.sources.samples import Samples
 
@@ -32,7 +32,7 @@ SENSOR = "sensor_"  # followed by an id, it names the saved learner that a coord
 
 
 class RoundDone(Struct, gc=False):
-    """One completed round. For a group, the three counts have an entry per node."""
+    """One completed round. For a group, the four counts have an entry per node."""
 
     round: int
     time_s: float
@@ -40,6 +40,7 @@ class RoundDone(Struct, gc=False):
     missed: Any
     messages: Any  # resends and heartbeats are not counted, so that methods compare alike on any network
     bytes: Any
+    bits: Any
     samples: Samples
     errors: Array
     state: Array
@@ -91,7 +92,7 @@ class Participant(Checkpointed):
         self.node = node = NodeView(learner, self.rule, neighbourhood.at(0), self.lies)
         accepts = partial(protocol.accepts, node=node)
         self.reception = Reception(node, neighbourhood.senders, self.rule, learner.gate, self._channel_from, accepts)
-        self.dispatch = Dispatch(node, learner, self.peers, self.lies)
+        self.dispatch = Dispatch(node, learner, self.peers, self.lies, protocol.packs)
         self.share: Share | None = None
         self._forms: dict[tuple[int, Any, Any], Share] = {}  # a share for each exchange and each shape seen in it
         self.rule.link(node.links)
@@ -113,20 +114,20 @@ class Participant(Checkpointed):
             self.rule.link(links)
         node.begin(round_, samples)
         self._samples, self.exchange = samples, -1
-        self.reception.missed = dispatch.messages = dispatch.bytes = 0
+        self.reception.missed = dispatch.messages = dispatch.bytes = dispatch.bits = 0
         self._go_on(None)
 
     def end(self, time_s: float = 0.0, wait_s: float = 0.0) -> RoundDone:
         node, sent, state, missed = self.node, self.dispatch, self.learner.state, self.reception.missed
         assert node.errors is not None
         done = RoundDone(
-            node.round, time_s, wait_s, missed, sent.messages, sent.bytes, self._samples, node.errors, state
+            node.round, time_s, wait_s, missed, sent.messages, sent.bytes, sent.bits, self._samples, node.errors, state
         )
         return self._with_weights(done, self._heard) if self.takes_weights else done
 
     def recall(self, round_: int, samples: Samples, time_s: float = 0.0) -> RoundDone:
         """A round with frozen weights and no messages."""
-        done = RoundDone(round_, time_s, 0.0, 0, 0, 0, samples, self.learner.score(samples), self.learner.state)
+        done = RoundDone(round_, time_s, 0.0, 0, 0, 0, 0, samples, self.learner.score(samples), self.learner.state)
         return self._with_weights(done, None) if self.takes_weights else done
 
     def _with_weights(self, done: RoundDone, heard: Heard | None) -> RoundDone:
@@ -167,9 +168,13 @@ class Participant(Checkpointed):
 
     # What comes in. Reception says what the arguments are.
 
-    def hear(self, messages: Mapping[NodeId, Parcel]) -> None:
+    def hear(self, messages: Mapping[NodeId, Parcel], down: Collection[NodeId] = ()) -> None:
+        """`down` are the senders whose links are not up, although their messages have come."""
         assert self.share
-        self._go_on(self.reception.of_messages(self.share, self.exchange, messages))
+        heard = self.reception.of_messages(self.share, self.exchange, messages)
+        if down:
+            self.reception.mark_down(heard, down)
+        self._go_on(heard)
 
     def hear_late(
         self,
@@ -201,7 +206,7 @@ class Participant(Checkpointed):
             self.node.w = self.learner.state
         if self.peers[0] == self.node.id.item():  # it is alone
             self.reception.missed = 0
-        self.dispatch.messages, self.dispatch.bytes = int(passes_on), passes_on * message_bytes(self.share)
+        self.dispatch.count_copies(self.share, int(passes_on))
         self._go_on(heard)
         return has_joined
 

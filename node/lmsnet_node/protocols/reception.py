@@ -67,6 +67,9 @@ class Reception:
             return Heard(own, [own] * len(self._peers), self._rule, ~self._node.links.every, nothing)
         return self.of_arrays(share, exchange, self._arrivals(share, [messages.get(peer) for peer in self._peers]))
 
+    def mark_down(self, heard: Heard, down: Collection[NodeId]) -> None:
+        heard.present = _both(heard.present, self._by_link([peer not in down for peer in self._peers]))
+
     def of_late_messages(
         self,
         share: Share,

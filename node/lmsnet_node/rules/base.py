@@ -21,6 +21,7 @@ class Weighting(Checkpointed):
     needs_weights = False  # it measures distances, so what is shared must be a weight vector
     needs_variances = False
     needs_whole_graph = False
+    listeners: Any = True  # marks the links whose other ends give this node any weight
 
     def link(self, links: "Links") -> None:
         """The node's links are new, or have changed."""

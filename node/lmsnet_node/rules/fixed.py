@@ -74,11 +74,17 @@ class Hastings(Fixed):
 class Matrix(Fixed):
     """weights[k][l], as given."""
 
-    def __init__(self, weights: list[list[float]]) -> None:
-        self._rows = weights
+    def __init__(self, weights: list[list[float]], revision: int) -> None:
+        self._sends_on_all_links = revision < 4
+        self._entries = np.vectorize(lambda k, other: weights[k][other], [float])
+
+    def link(self, links: Links) -> None:
+        super().link(links)
+        is_heard = self._entries(links.neighbours, links.id) > 0
+        self.listeners = True if is_heard.all() or self._sends_on_all_links else is_heard
 
     def weights(self, links: Links) -> Any:
-        return np.vectorize(lambda k, other: self._rows[k][other], [float])(links.id, links.neighbours)
+        return self._entries(links.id, links.neighbours)
 
 
 class Uniform(Fixed):

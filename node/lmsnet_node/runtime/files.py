@@ -15,6 +15,7 @@ import numpy as np
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import COORDINATOR, NodeId
+from lmsnet_node.protocols.parcels import payload_bits
 
 FORMAT = 1  # of run folders, summaries and models
 ROUNDS, EVENTS, MODEL, STDERR = "rounds.csv", "events.jsonl", "model.json", "stderr.log"
@@ -23,15 +24,16 @@ MAIL, WAITS, HISTORY = "mail.jsonl", "waits.jsonl", "history.jsonl"
 PREDICTIONS = "predictions.jsonl"  # where a deployed node keeps its output, beside its boots
 ENDLESS = "endless"  # marks a boot that may be removed to make room for later ones
 DIGEST = "rounds.digest.csv"  # stands for the rounds that a log limit has removed
-COLUMNS = ("round", "time_s", "wait_s", "missed", "messages", "bytes", "samples", "mse", "emse", "msd")
+COLUMNS = ("round", "time_s", "wait_s", "missed", "messages", "bytes", "bits", "samples", "mse", "emse", "msd")
+# In the file, `bits` comes last, so that the others are where they were in the logs of release 0.1.0, which lack it.
+WRITTEN_COLUMNS = (*(name for name in COLUMNS if name != "bits"), "bits")
 ENDINGS = ("finished", "stopped", "diverged", "crashed", "refused")
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 DISK_TROUBLES = (*DISK_FULL, errno.EROFS, errno.EIO)  # a worn memory card turns read-only
 
 MODEL_KEYS = {"round", "weights", "dropped", "settings", "memory"}
-# A whole line of numbers. A power cut can leave others, such as a run of NULs.
-ROW = re.compile(rb"^\d+(?:,(?:-?\d+(?:\.\d*)?(?:e[+-]?\d+)?)?){%d}\n" % (len(COLUMNS) - 1), re.M)
+CELL = rb",(?:-?\d+(?:\.\d*)?(?:e[+-]?\d+)?)?"
 
 Record = dict[str, Any]
 
@@ -188,18 +190,33 @@ def last_counts(folder: Path) -> Record | None:
     return None
 
 
-def as_numbers(lines: bytes) -> Array:
-    """Of whole rows. An empty cell is NaN."""
+def header_of(path: Path) -> list[str]:
+    """Return the columns of a log of rounds. One that is damaged, or not yet written, is taken to have today's."""
+    names: list[str] = []
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        names = file.readline(200).decode(errors="replace").rstrip().split(",")
+    return names if set(names) >= set(COLUMNS) - {"bits"} else list(WRITTEN_COLUMNS)
+
+
+def read_rounds(text: bytes, header: list[str]) -> Array:
+    """Return the whole lines of a log as rows of COLUMNS, followed by any further columns. An empty cell is NaN.
+
+    A power cut can leave other lines, such as a run of NULs, and those are passed over.
+    """
+    lines = b"".join(re.findall(rb"^\d+(?:%s){%d}\n" % (CELL, len(header) - 1), text, re.M))
     filled = lines.replace(b",\n", b",nan\n").replace(b",,", b",nan,").replace(b",,", b",nan,")
-    return np.loadtxt(io.BytesIO(filled), delimiter=",", ndmin=2) if lines else np.empty((0, len(COLUMNS)))
+    cells = np.loadtxt(io.BytesIO(filled), delimiter=",", ndmin=2) if lines else np.empty((0, len(header)))
+    columns = dict(zip(header, cells.T, strict=True))
+    if "bits" not in columns:
+        columns["bits"] = payload_bits(columns["messages"], columns["bytes"])
+    return np.column_stack([columns[name] for name in dict.fromkeys([*COLUMNS, *header])])
 
 
-def last_rows(boot: Path, last_bytes: int) -> list[list[float]]:
-    lines = ROW.findall(whole_lines(boot / ROUNDS, last_bytes))
-    return [[float(cell or "nan") for cell in line[:-1].split(b",")] for line in lines]
+def last_rows(boot: Path, last_bytes: int) -> Array:
+    return read_rounds(whole_lines(boot / ROUNDS, last_bytes), header_of(boot / ROUNDS))
 
 
 def logged_rounds(boot: Path) -> int:
     """The round after the last one in its log."""
     rows = last_rows(boot, 2**14)
-    return int(rows[-1][0]) + 1 if rows else 0
+    return int(rows[-1, 0]) + 1 if len(rows) else 0

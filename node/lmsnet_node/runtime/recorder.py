@@ -20,7 +20,7 @@ from lmsnet_node.metrics import as_rows, measure
 from lmsnet_node.protocols.participant import RoundDone
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.housekeeping import prune_boots
-from lmsnet_node.runtime.tally import BYTES, MISSED, MSE, ROUND, STRETCHES, TIME, Tally
+from lmsnet_node.runtime.tally import BITS, MISSED, MSE, ROUND, STRETCHES, TIME, Tally
 from lmsnet_node.settings import Plan
 
 FLUSH_S, IDLE_FLUSH_S, IDLE_AFTER_S = 0.25, 5.0, 5.0
@@ -109,7 +109,7 @@ class Recorder(Unrecorded):
         shares |= {"history": 0.2} if plan.run.history else {}
         self._history_every = plan.run.history
         self._limits = {name: limit and share * limit for name, share in shares.items()}
-        header, share = ",".join(files.COLUMNS) + "\n", 0.95 - sum(shares.values())
+        header, share = ",".join(files.WRITTEN_COLUMNS) + "\n", 0.95 - sum(shares.values())
         self._rounds = self._logs["rounds"] = files.Log(boot_folder / files.ROUNDS, header, limit and share * limit)
         self._folder = boot_folder
         self._log(Event.log)
@@ -238,8 +238,9 @@ def _as_history(done: RoundDone) -> str:
 def _as_csv(rows: Array) -> str:
     counts, times = rows[:, :MSE].T.astype(int), rows[:, TIME:MISSED].T.round(4)
     columns = [counts[ROUND].tolist(), *times.tolist(), *counts[MISSED:].tolist(), *rows[:, MSE:].T.tolist()]
-    if (counts[BYTES] != rows[:, BYTES]).any():  # a protocol may count single bits
-        columns[BYTES] = rows[:, BYTES].tolist()
+    if (counts[BITS] != rows[:, BITS]).any():  # a protocol may declare a fraction
+        columns[BITS] = rows[:, BITS].tolist()
+    columns.append(columns.pop(BITS))
     return _as_lines(list(zip(*columns, strict=True)))
 
 

@@ -7,7 +7,7 @@ from lmsnet_node.runtime.files import COLUMNS
 from lmsnet_node.settings import Plan
 from lmsnet_node.settling import trend_of
 
-ROUND, TIME, WAIT, MISSED, MESSAGES, BYTES, SAMPLES, MSE, EMSE, MSD = range(len(COLUMNS))
+ROUND, TIME, WAIT, MISSED, MESSAGES, BYTES, BITS, SAMPLES, MSE, EMSE, MSD = range(len(COLUMNS))
 STEADY_KEYS = ("steady_mse_db", "steady_emse_db", "steady_msd_db")
 STRETCHES = 250
 NO_ROWS = np.empty((0, len(COLUMNS)))

@@ -27,7 +27,7 @@ class Data(Table):
     intercept: bool = True
     missing: list[str | float] | dict[str, list[str | float]] = field(default_factory=list)
     valid: dict[str, list[float]] = field(default_factory=dict)
-    standardize: bool = True
+    standardize: bool | None = None
     step: float | str | None = None
     repeats: str | None = None
     time_format: str | None = None

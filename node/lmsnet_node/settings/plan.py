@@ -21,8 +21,9 @@ from lmsnet_node.settings.table import is_users
 LIVE_SAMPLES_PER_ROUND = 64
 # A stored plan keeps the rules that it ran under, so that its folder replays and reports as it did. In revision 1,
 # silence wore a model down to nothing, the blend trusted an empty model, and steady figures were never withheld.
-# Until revision 3, a node under adaptive-distance weights never withdrew.
-REVISION = 3
+# Until revision 3, a node under adaptive-distance weights never withdrew. Until revision 4, the gate on moments had
+# no memory of a node's largest sums, and messages went along links whose weight is zero.
+REVISION = 4
 SAVES_PER_S = 25  # of all nodes together, since each holds up its neighbours
 
 

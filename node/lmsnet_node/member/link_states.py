@@ -1,0 +1,45 @@
+"""Has both ends of a link agree, in each lock-step exchange, on whether the link is up.
+
+A protocol that keeps a state for each link resets it while the link is down. If one end saw the link return an exchange
+before the other, their states would differ for good. So each message carries its sender's claim about the link. Both
+ends draw the same conclusion from the same two claims: the link is up if both listen, and both remember it alike.
+"""
+
+from collections.abc import Mapping
+
+from lmsnet_node.graph import NodeId
+from lmsnet_node.member.messages import Payload
+from lmsnet_node.member.peers import Peer
+
+NO_CLAIM = -1  # in an exchange that goes one way only, and from a peer of an earlier release
+NOT_LISTENING = 0  # the sender will not wait for the receiver's message
+WAS_DOWN, WAS_UP = 1, 2  # it listens, and this is how the link stood in the last exchange
+
+
+class LinkStates:
+    def __init__(self) -> None:
+        self._up: set[NodeId] = set()
+        self._claims: dict[NodeId, int] = {}  # this node's own, in the present exchange
+
+    def claim(self, peer: Peer, step: int) -> int:
+        """Return the claim to send to a peer from which a message is expected in this step."""
+        will_come = peer.step < step and peer.is_running and peer.hears_us
+        remembered = WAS_UP if peer.id in self._up else WAS_DOWN
+        claim = remembered if will_come or step in peer.inbox else NOT_LISTENING
+        self._claims[peer.id] = claim
+        return claim
+
+    def settle(self, payloads: Mapping[NodeId, Payload]) -> list[NodeId]:
+        """End the exchange. Return the peers whose messages have come, but whose links are down all the same."""
+        down = []
+        for peer, claim in self._claims.items():
+            payload = payloads.get(peer)
+            if payload is None:
+                self._up.discard(peer)
+            elif payload.echo == NO_CLAIM or payload.echo == claim != NOT_LISTENING:
+                self._up.add(peer)
+            else:
+                self._up.discard(peer)
+                down.append(peer)
+        self._claims.clear()
+        return down
