@@ -42,7 +42,9 @@ class NetworkView:
         self._links = {state: Table("x0", "y0", "x1", "y1", "x", "y", "width", "size") for state in LINK_LOOKS}
         for state, (colour, dashes, marker) in LINK_LOOKS.items():
             source = self._links[state].source
-            chart.segment("x0", "y0", "x1", "y1", source=source, color=colour, line_dash=dashes, line_width="width")
+            chart.segment(
+                "x0", "y0", "x1", "y1", source=source, color=colour, line_dash=value(dashes), line_width="width"
+            )
             if marker:
                 chart.scatter(
                     "x",

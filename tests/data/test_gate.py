@@ -121,7 +121,7 @@ def test_what_is_refused_is_a_row_of_zeros_to_the_textbook_recursion():
     rng = np.random.default_rng(15)
     u = rng.standard_normal((8, 300, 4))
     d = u @ np.full(4, 0.5) + 0.1 * rng.standard_normal((8, 300))
-    method = {"filter": "lms", "mu": 0.05}
+    method = {"filter": "lms", "mu": 0.05, "guard": True}
     experiment = lmsnet.Experiment(network={"edges": S8_EDGES}, data={"standardize": False}, method=[method])
     d[2, 30], u[2, 40, 1], u[5, 290, 0] = 85, 1e30, -85
     found = lmsnet.simulate(experiment, data=(u, d))["atc"].weights

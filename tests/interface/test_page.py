@@ -11,9 +11,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import lmsnet
+from lmsnet.report.style import looks
 from lmsnet_deploy.curves import CurveFollower
 from support import cli, free_ports, need, save, summary, until
 
@@ -105,6 +107,20 @@ def test_break_it_with_clicks_reload_reach_the_report_and_replay(browser, spawn)
         (k, "hand") for k in ("kill", "restart", "cut", "heal")
     ]
     assert summary("replay", "out")["largest_difference"] < 1e-9
+
+
+def test_earlier_methods_have_the_reports_curves_and_colours(browser, spawn):
+    methods = [{"protocol": "alone"}, {"protocol": "atc"}, {"protocol": "cta"}]
+    experiment = lmsnet.Experiment(run={"rounds": 3000, "rate_hz": 0}, network={"nodes": 3}, method=methods)
+    server = spawn("lmsnet", "run", save(experiment), "--web", "--out", "out")
+    page = opened(browser, server.stdout.readline().strip())
+    page.get_by_role("link", name="Open the report").wait_for(timeout=120_000)
+    levels, colours = (next(filter(None, drawn(page, "curves", column))) for column in ("ys", "colour"))
+    in_report = pd.read_csv("out/figures/learning-curves.csv").query("source == 'measured'")
+    report_looks = looks(lmsnet.load("out"))
+    for name, level, colour in zip(("alone", "atc"), levels, colours, strict=True):
+        assert level == pytest.approx(list(in_report.msd_db[in_report.method == name]), abs=0.01)
+        assert colour == report_looks[name]["color"]
 
 
 def test_a_permanent_network_is_only_shown(browser, spawn):

@@ -150,7 +150,7 @@ def test_reading_long_logs_takes_bounded_memory(theirs):
     rounds, (_, short_kb) = 1_500_000, rounds_and_peak_kb()
     edit(theirs / "atc/plan.json", lambda plan: plan["run"].update(rounds=rounds))
     with (theirs / "atc/node-0/001/rounds.csv").open("a") as log:
-        log.writelines(f"{n},1.0,0.0,0,1,52,1,0.01,0.001,0.001\n" for n in range(50, rounds))
+        log.writelines(f"{n},1.0,0.0,0,1,52,1,0.01,0.001,0.001,256\n" for n in range(50, rounds))
     read, long_kb = rounds_and_peak_kb()
     assert read == rounds
     assert long_kb - short_kb < 150_000  # of which the curves, which have a fixed largest size, take 72 MB

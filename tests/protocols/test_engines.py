@@ -78,7 +78,7 @@ def test_recordings_with_gaps_and_wild_readings(method):
     u = dice.standard_normal((6, 150, 3))
     d = u.sum(axis=-1) + 0.1 * dice.standard_normal((6, 150))
     d[dice.random(d.shape) < 0.1], d[4, :70], d[1, 100] = np.nan, np.nan, 1e6
-    assert_engines_agree(lmsnet.Experiment(method=[method]), data=(u, d))
+    assert_engines_agree(lmsnet.Experiment(data={"standardize": True}, method=[method | {"guard": True}]), data=(u, d))
 
 
 def test_each_trial_loses_its_own_messages_so_that_the_band_holds():

@@ -43,6 +43,16 @@ def test_a_newcomer_with_a_wild_step_harms_nobody(start):
         assert "barred node 2: " in said
 
 
+def test_the_summary_counts_what_was_refused_after_the_last_model_that_was_saved(start):
+    lie = {"kind": "lie", "node": 2, "round": 300, "drift": 0.5}
+    experiment = save(lmsnet.Experiment(run={"rounds": 350}, network={"nodes": 3}, fault=[lie]))
+    nodes = [start(k, "--experiment", experiment) for k in range(3)]
+    entries = [json.loads(node.communicate(timeout=60)[0]) for node in nodes]
+    for k in (0, 1):
+        counts = json.loads(Path(f"runs/node-{k}/001/counts.json").read_text())
+        assert entries[k]["refused_messages"] == sum(counts["learner"]["gate"]["refused"].values()) > 0
+
+
 @pytest.mark.parametrize(("mu", "rounds", "status"), [(2, 505, 0), (0.6, 1500, 1)])
 def test_a_spoilt_model_does_not_replace_a_good_one(mu, rounds, status):
     alone = "node", "start", "--id", 0, "--protocol", "alone", "--listen", f":{free_ports(1)[0]}"

@@ -114,7 +114,7 @@ class Reader(Kept):
         return {"stdin": DEVNULL, "stdout": PIPE}
 
     def _attend(self, process: "Popen[bytes]") -> bool:
-        self._started_at, self._was_killed = monotonic(), False
+        self._started_at = monotonic()
         has_served, problem = False, ""
         try:
             for reading in self._new_lines().read(cast(BufferedReader, process.stdout)):
@@ -123,14 +123,17 @@ class Reader(Kept):
                     has_served = True
         except BadInput as error:
             problem = str(error)
-        if self._was_killed:
+        status = _exit_status(process)
+        was_killed, self._was_killed = self._was_killed and status == 128 + signal.SIGKILL, False
+        if was_killed:
+            problem = ""  # whatever it had left unsaid is no fault of its own
             self._warn(f"the reader has given no reading for {self._live.sensor.silent_s:,.0f} s; starting it again")
-        elif status := _exit_status(process):
+        elif status:
             problem = f"the reader failed with status {status}"
         if problem and not self._is_stopped.is_set():
             self._live.sensor.trouble = problem
             self._warn(f"{problem}; starting it again")
-        self._may_repeat = self._was_killed or bool(problem)
+        self._may_repeat = was_killed or bool(problem)
         return has_served
 
     def _is_old(self, reading: Reading) -> bool:
