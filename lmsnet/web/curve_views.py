@@ -35,7 +35,7 @@ class CurvesView:
         self._rules, self._words = Table("x"), Table("x", "y", "text", "offset")
         self._earlier, self._names = Table("xs", "ys", "colour"), Table("x", "y", "text", "colour")
         chart.multi_line("xs", "ys", source=self._earlier.source, color="colour", line_width=1.2)
-        chart.vspan("x", source=self._rules.source, line_color=RED, line_dash=[2, 3])
+        chart.vspan("x", source=self._rules.source, line_color=RED, line_dash=value([2, 3]))
         self._own = _Line(chart, color=AMBER, line_width=1)
         self._mean = _Line(chart, color=BLUE, line_width=2.5)
         self._theory = _Line(chart, color=INK, line_width=1.5, line_dash=[7, 5])

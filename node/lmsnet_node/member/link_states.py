@@ -5,7 +5,7 @@ before the other, their states would differ for good. So each message carries it
 ends draw the same conclusion from the same two claims: the link is up if both listen, and both remember it alike.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from lmsnet_node.graph import NodeId
 from lmsnet_node.member.messages import Payload
@@ -17,17 +17,24 @@ WAS_DOWN, WAS_UP = 1, 2  # it listens, and this is how the link stood in the las
 
 
 class LinkStates:
-    def __init__(self) -> None:
+    def __init__(self, peers: Mapping[NodeId, Peer]) -> None:
+        self._peers = peers
         self._up: set[NodeId] = set()
         self._claims: dict[NodeId, int] = {}  # this node's own, in the present exchange
 
-    def claim(self, peer: Peer, step: int) -> int:
-        """Return the claim to send to a peer from which a message is expected in this step."""
-        will_come = peer.step < step and peer.is_running and peer.hears_us
-        remembered = WAS_UP if peer.id in self._up else WAS_DOWN
-        claim = remembered if will_come or step in peer.inbox else NOT_LISTENING
-        self._claims[peer.id] = claim
-        return claim
+    def claims(self, to: Sequence[NodeId], expected: Sequence[NodeId], step: int) -> dict[int, list[NodeId]]:
+        """Sort a message's receivers by what it is to claim of their links. Mostly that is the same for all."""
+        receivers: dict[int, list[NodeId]] = {}
+        for k in to:
+            peer = self._peers[k]
+            if to is not expected and k not in expected:
+                claim = NO_CLAIM
+            elif step in peer.inbox or (peer.step < step and peer.hears_us and peer.is_running):
+                claim = self._claims[k] = WAS_UP if k in self._up else WAS_DOWN
+            else:
+                claim = self._claims[k] = NOT_LISTENING
+            receivers.setdefault(claim, []).append(k)
+        return receivers
 
     def settle(self, payloads: Mapping[NodeId, Payload]) -> list[NodeId]:
         """End the exchange. Return the peers whose messages have come, but whose links are down all the same."""

@@ -15,7 +15,7 @@ from lmsnet_node.arrays import Array
 from lmsnet_node.graph import COORDINATOR, NodeId, label
 from lmsnet_node.member.events import Hearing, HearingMidRound, LeftBehind, Warned
 from lmsnet_node.member.joining import Joining
-from lmsnet_node.member.link_states import NO_CLAIM, LinkStates
+from lmsnet_node.member.link_states import LinkStates
 from lmsnet_node.member.messages import Payload, Status
 from lmsnet_node.member.peers import Peer
 from lmsnet_node.member.position import ENDLESS, FINISHED, GREETING, RUNNING
@@ -39,7 +39,7 @@ class LockStep:
         self._began_at = now
         self._last_count, self._has_told_of_exchanges = 0, False  # a Payload's `count`; 0 before the first round
         self._heard_boots: dict[NodeId, int] = {}
-        self._link_states = LinkStates()
+        self._link_states = LinkStates(self._peers)
         self._down: list[NodeId] = []  # peers that were heard in the last exchange, though their links were not up
         self._notes: tuple[int, ...] = ()  # the protocol's gossip, which has spread by the round `_settled_after`
         self._diameter, self._settled_after = plan.layout.diameter, -1
@@ -174,25 +174,17 @@ class LockStep:
             self._rounds.end(participant.end(now, self._timetable.waited(own.round, since, now)), self._awaited_until)
             return
         step, (sends, self._expected), peers = own.next_exchange(), participant.sends(), self._peers
+        count = self._last_count
         for to, value, per_link, side, overshoots, speaks in sends:
-            for claim, receivers in self._by_claim(to, self._expected, step).items():
-                parts = value, per_link, side, overshoots, speaks
-                self._membership.send(receivers, Payload(self._id, own.boot, step, *parts, self._last_count, claim))
+            for claim, receivers in self._link_states.claims(to, self._expected, step).items():
+                payload = Payload(self._id, own.boot, step, value, per_link, side, overshoots, speaks, count, claim)
+                self._membership.send(receivers, payload)
         if own.round <= self._settled_after:  # while gossip spreads, a neighbour may await what is not coming
             self._membership.announce(peers.values())
         for k in self._expected:
             peer = peers[k]
             if peer.step < step and peer.alive and peer.phase is RUNNING:
                 self._awaited.add(k)
-
-    def _by_claim(self, to: Sequence[NodeId], expected: Sequence[NodeId], step: int) -> dict[int, list[NodeId]]:
-        """Sort a message's receivers by what it is to claim of their links. Mostly that is the same for all."""
-        receivers: dict[int, list[NodeId]] = {}
-        for k in to:
-            goes_both_ways = to is expected or k in expected
-            claim = self._link_states.claim(self._peers[k], step) if goes_both_ways else NO_CLAIM
-            receivers.setdefault(claim, []).append(k)
-        return receivers
 
     def _collect(self, expected: Sequence[NodeId]) -> dict[NodeId, Payload]:
         payloads, boots, step, peers = {}, {}, self._own.step, self._peers
@@ -233,7 +225,7 @@ class LockStep:
         self._joining.join(self._round_to_join(under_way))
         self._timetable.admit(self._own.round, now)
         self._joined_at, self._heard_boots, self._is_catching_up = now, {}, bool(under_way)
-        self._last_count, self._link_states, self._down = 0, LinkStates(), []
+        self._last_count, self._link_states, self._down = 0, LinkStates(self._peers), []
         return now
 
     def _round_to_join(self, under_way: list[Peer]) -> int:

@@ -16,6 +16,7 @@ from lmsnet_node.runtime.backlog import LONGEST_BACKLOG, Backlog
 from lmsnet_node.runtime.commands import Writer
 
 LINES_AT_ONCE = 16  # which a pipe takes in one piece
+GATHERING_S = 0.002  # between two writes, since waking a thread for each line would slow a busy node down
 RETRY_S = 1.0
 # At its end, a node waits this long for an output that takes no line, for one that fails, and after a signal.
 PATIENCE_S, PATIENCE_IF_FAILING_S, PATIENCE_IN_A_HURRY_S = 30.0, 10.0, 3.0
@@ -36,7 +37,8 @@ class OutputFile:
                 raise
 
     def _open(self) -> files.Log:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
+        if not self._path.parent.exists():
+            self._path.parent.mkdir(parents=True)
         self._log = files.Log(self._path)
         return self._log
 
@@ -79,6 +81,8 @@ class Copier(threading.Thread):
             else:
                 backlog.handed_over()
                 backlog.works()
+                if len(lines) < LINES_AT_ONCE:
+                    sleep(GATHERING_S)
 
     def give_up(self) -> None:
         self._is_given_up.set()
