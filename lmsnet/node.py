@@ -59,7 +59,8 @@ class _Embedded:
         place = f":{listen}" if isinstance(listen, int) else listen
         wish = wish_to_resume(resume, fresh or resume is False)
         self._around = Surroundings(place, _path(key), _path(out), wish, reader, _path(output), output_command)
-        self._lock, self._starting = threading.Lock(), threading.Lock()
+        self._lock = threading.Lock()
+        self._starting = threading.Lock()
         self._process_id = os.getpid()
         self._pending: set[Future[Any]] = set()
         self._thread: threading.Thread | None = None

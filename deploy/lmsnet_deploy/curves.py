@@ -14,7 +14,8 @@ from lmsnet_node.runtime.tally import MSD, MSE, ROUND
 
 POINTS = 400
 # A long backlog is only sampled. Every point needs a piece of every log, or it would be the mean of just some nodes.
-PIECES, PIECE_BYTES = 2 * POINTS, 1024
+PIECES = 2 * POINTS
+PIECE_BYTES = 1024
 
 
 class CurveFollower:

@@ -129,7 +129,8 @@ def _start(typed: "NodeOptions", out: Path | None, as_json: bool, predictions: b
     from lmsnet_node.runtime.agent import Agent
     from lmsnet_node.runtime.process import EXIT_STATUS
 
-    folder, resume = out or files.member_folder(Path("runs"), typed.member), _wish_to_resume(around)
+    folder = out or files.member_folder(Path("runs"), typed.member)
+    resume = _wish_to_resume(around)
     station = Station(typed, Surroundings(out=folder, resume=resume, **around), say)
     monitor = Monitor(station)
     if predictions:

@@ -93,7 +93,8 @@ def read_rows(boot: Path, tell_damage: Tell) -> Iterator[Array]:
             rows[:, tally.TIME] = np.nan
             yield rows
     for path in filter(Path.exists, (files.older_part(boot / files.ROUNDS), boot / files.ROUNDS)):
-        damaged, header = 0, files.header_of(path)
+        damaged = 0
+        header = files.header_of(path)
         with path.open("rb") as file:
             file.readline()
             while text := file.read(BYTES_AT_ONCE) + file.readline():

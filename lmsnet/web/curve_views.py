@@ -33,7 +33,8 @@ class CurvesView:
             BasicTicker(desired_num_ticks=4),
         )
         self._rules, self._words = Table("x"), Table("x", "y", "text", "offset")
-        self._earlier, self._names = Table("xs", "ys", "colour"), Table("x", "y", "text", "colour")
+        self._earlier = Table("xs", "ys", "colour")
+        self._names = Table("x", "y", "text", "colour")
         chart.multi_line("xs", "ys", source=self._earlier.source, color="colour", line_width=1.2)
         chart.vspan("x", source=self._rules.source, line_color=RED, line_dash=value([2, 3]))
         self._own = _Line(chart, color=AMBER, line_width=1)
@@ -68,7 +69,8 @@ class CurvesView:
             self._show_earlier(picture, end, (high - low) / 22)
 
     def _show_earlier(self, picture: Picture, end: float, gap_db: float) -> None:
-        earlier, colours = picture.earlier, picture.colours
+        earlier = picture.earlier
+        colours = picture.colours
         known = {name: Curve(*(part[np.isfinite(c.db) & (c.x <= end)] for part in c)) for name, c in earlier.items()}
         self._earlier.show([(curve.x.tolist(), curve.db.tolist(), colours[name]) for name, curve in known.items()])
         ends = sorted((float(np.median(c.db[-10:])), float(c.x[-1]), name) for name, c in known.items() if len(c.x))

@@ -172,7 +172,8 @@ class Deployment:
 
     def _key(self) -> Key:
         """Return the key beside the hosts file. If there is none, fetch that of the hosts, or else make one."""
-        path, retired = key_beside(self._file), self._retired_keys()
+        path = key_beside(self._file)
+        retired = self._retired_keys()
         if not path.exists():
             on_hosts = (Key(found.key) for found in self._found if found.key)
             theirs = next((key for key in on_hosts if key.fingerprint not in retired), None)
@@ -190,7 +191,8 @@ class Deployment:
     # The hosts.
 
     def _call(self, host: Host, verb: str, wanted: dict[str, Any] | None = None) -> Any:
-        source, ssh = Path(services.__file__).read_text(), Ssh(host, self._hosts.ssh_config)
+        source = Path(services.__file__).read_text()
+        ssh = Ssh(host, self._hosts.ssh_config)
         try:
             if host.place not in self.failures:
                 answer = ssh.run(host.python, "-I", "-c", source, verb, host.folder, stdin=json.dumps(wanted).encode())

@@ -54,7 +54,8 @@ class Station:
         require(folder or around.resume is not Resume.ALWAYS, "resume needs out, the folder that holds the saved model")
         require(not (around.output and around.output.is_dir()), f"--output is {around.output}, a folder; name a file")
         inheritance = inheritance_of(folder, setup.plan, around.resume, _step_of(setup))
-        self.plan, book = setup.plan, self._peer_book(typed, inheritance.goes_on)
+        self.plan = setup.plan
+        book = self._peer_book(typed, inheritance.goes_on)
         if self.plan.takes_newcomers:
             peers = [peer for peer in book.peers if self.plan.has_room_for(peer)]
             self.plan = replace(self.plan, layout=Layout.around(self.id, peers))
@@ -96,7 +97,8 @@ class Station:
     @property
     def losses(self) -> list[str]:
         """What a member that has ended could not deliver or save."""
-        member, trouble = self.life.member, self.life.recorder.trouble
+        member = self.life.member
+        trouble = self.life.recorder.trouble
         is_unsaved = trouble and member and member.position.has_learnt
         return self.outputs.losses + ([f"this node's last model is not saved: {trouble}"] if is_unsaved else [])
 
@@ -120,7 +122,8 @@ class Station:
             return self.life.run(commentary, get_ready)
 
     def _open_outputs(self) -> None:
-        path, limit_mb = self._around.output, self.setup.output_limit_mb
+        path = self._around.output
+        limit_mb = self.setup.output_limit_mb
         if path:
             try:
                 self.outputs.add_file(path, limit_mb and limit_mb * 1e6)
@@ -136,7 +139,9 @@ class Station:
         if self.live:
             self.live.on_step = self._put_out
             return
-        data, recording, per_round = self.setup.data, self.setup.recording, self.plan.run.samples_per_round
+        data = self.setup.data
+        recording = self.setup.recording
+        per_round = self.plan.run.samples_per_round
         times = partial(recording.times_of_round, self._recorded, per_round) if recording and self._recorded else None
         commentary.follow_rounds(RoundSteps(self.id, data, times, self._put_out).tell)
 

@@ -24,10 +24,13 @@ class Diverged(ArithmeticError):
 class RareWarnings:
     """Passes on the first few warnings of each kind, and then about one an hour, since a node may run for months."""
 
-    BURST, EVERY_S, MOST_KINDS = 10, 3600.0, 256
+    BURST = 10
+    EVERY_S = 3600.0
+    MOST_KINDS = 256
 
     def __init__(self, warn: Callable[[str], None], clock: Callable[[], float]) -> None:
-        self._warn, self._clock = warn, clock
+        self._warn = warn
+        self._clock = clock
         self._allowances: dict[str, tuple[float, float]] = {}  # by kind: the warnings it has left, and since when
         self._held_back: Counter[str] = Counter()
 

@@ -32,7 +32,8 @@ def _nested_source(source: Memory) -> Memory:
     if gate := source:
         for name in ("seen", "changed_at", "target_changes"):  # which were empty under may_be_flat
             gate[name] = gate[name] if gate[name].size else np.zeros(1)
-        gate["low"], gate["high"] = gate["centre"] - gate["reach"], gate["centre"] + gate["reach"]
+        gate["low"] = gate["centre"] - gate["reach"]
+        gate["high"] = gate["centre"] + gate["reach"]
         gate["silent_steps"] = np.zeros(len(gate["centre"]))
         gate["levels"] = {"table": np.empty(0)}
         gate["last_change"] = np.array(0.0)

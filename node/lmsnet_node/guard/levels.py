@@ -12,7 +12,8 @@ ALIKE_FACTOR = 4.0  # by which the heights of two pulses may differ
 MOST_LEVELS = 32
 FORGOTTEN_AFTER = 20_000  # changes of the reading, which is more than a day of readings 5 s apart
 # A failing sensor often drops out to exactly 0, or to one negative number. That is a level only if it is this common.
-DROPOUT_SHARE, DROPOUT_HANDICAP = 0.05, 100
+DROPOUT_SHARE = 0.05
+DROPOUT_HANDICAP = 100
 
 
 @dataclass
@@ -45,6 +46,8 @@ class Level:
 
 
 class FarLevels(Checkpointed):
+    """The most recently visited far levels of all of a sensor's columns."""
+
     def __init__(self) -> None:
         self._levels: list[Level] = []  # the one that was visited last comes first
 

@@ -16,7 +16,9 @@ PRIMING_CHANGES = 64
 MARGIN = 4.0
 YOUNG_CHANGES = 16
 FIRST_CHANGE = 100.0
-CENTRE_KEEPS, REACH_KEEPS = 0.99, 0.999  # per change
+# Per change.
+CENTRE_KEEPS = 0.99
+REACH_KEEPS = 0.999
 SHIFT_READINGS = 4
 STUCK_CHANCE = 1e-9
 
@@ -80,8 +82,10 @@ class Gate(Checkpointed):
 
     def _wild(self, readings: Readings) -> Array:
         """Many rows are taken at once if none of them is in doubt. Otherwise they are halved."""
-        x, changed = readings.values, readings.changes != 0
-        distance, limit = abs(x - self.centre), _limit(self.centre, self.reach, self.changes)
+        x = readings.values
+        changed = readings.changes != 0
+        distance = abs(x - self.centre)
+        limit = _limit(self.centre, self.reach, self.changes)
         is_new = changed | (self.reach == 0)
         wild = is_new & (distance > limit)
         if len(x) > 1 and self._is_in_doubt(readings, wild):
@@ -98,7 +102,8 @@ class Gate(Checkpointed):
             wild &= ~excused
             taken |= excused
         self._follow(x, distance, taken)
-        self.last, self.streak = x[-1], wild[-1] * (self.streak + changed[-1])
+        self.last = x[-1]
+        self.streak = wild[-1] * (self.streak + changed[-1])
         return wild
 
     def _is_in_doubt(self, readings: Readings, wild: Array) -> bool:
@@ -117,10 +122,13 @@ class Gate(Checkpointed):
         self.centre = self.centre + gain * (x - self.centre).sum(axis=0, where=taken) / np.maximum(count, 1)
 
     def _stuck(self, present: Array, changed: Array) -> Array:
-        seen, changes = self.seen + present.cumsum(axis=0), self.target_changes + changed.cumsum(axis=0)
+        seen = self.seen + present.cumsum(axis=0)
+        changes = self.target_changes + changed.cumsum(axis=0)
         changed_at = np.maximum.accumulate(np.where(changed, seen, self.changed_at))
         if len(seen):
-            self.seen, self.changed_at, self.target_changes = seen[-1], changed_at[-1], changes[-1]
+            self.seen = seen[-1]
+            self.changed_at = changed_at[-1]
+            self.target_changes = changes[-1]
         chance_of_a_repeat = (changed_at - changes + 1) / (changed_at + 2)
         return (seen - changed_at) * np.log(chance_of_a_repeat) < np.log(STUCK_CHANCE)
 
@@ -141,7 +149,8 @@ def _bearings(column: Array) -> tuple[Any, float, int]:
     values = np.repeat(distinct, np.minimum(counts, 2))  # so that a marker cannot outvote the readings
     centre = values[len(values) // 2]
     with np.errstate(over="ignore"):
-        distances, ranks = np.sort(abs(values - centre)), np.arange(1, len(values))
+        distances = np.sort(abs(values - centre))
+        ranks = np.arange(1, len(values))
         is_cut = (distances[1:] > _limit(centre, distances[:-1], ranks)) & (ranks >= len(values) / 2)
     kept = ranks[is_cut].min(initial=len(values))
     return centre, float(distances[kept - 1]), int(kept)

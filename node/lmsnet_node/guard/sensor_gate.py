@@ -11,7 +11,9 @@ ABSURD = 1e15  # times a column's level; such a number is a marker too, as 3.4e3
 RANGE_MARGIN = 0.25  # of the range: how far outside it a true reading may happen to equal a marker
 NEAR_ZERO = 0.05  # of the range
 SWITCHING_CHANGE = 30.0  # times the usual change
-GAP_STEPS, WIDEST_AFTER_A_GAP = 16, 32.0  # each such number of silent steps widens the limit by once its size
+# Each such number of silent steps widens the limit by once its size.
+GAP_STEPS = 16
+WIDEST_AFTER_A_GAP = 32.0
 NEVER_READ = -1.0
 
 
@@ -31,7 +33,9 @@ class SensorGate(Gate):
         measured = np.where(is_marker(first_readings), np.nan, first_readings)
         super().__init__(measured, targets=1)
         self._may_be_flat = may_be_flat
-        self.low, self.high = self.centre, self.centre  # the range of the sound readings
+        # The range of the sound readings.
+        self.low = self.centre
+        self.high = self.centre
         with np.errstate(over="ignore"):
             self._widen_range(measured, abs(measured - self.centre) <= self.reach)
         self.silent_steps = np.full(len(self.centre), NEVER_READ)  # since each column's last reading
@@ -79,19 +83,23 @@ class SensorGate(Gate):
         return bool(wild.any() or (self.streak.any() and readings.waits[:, self.streak > 0].any()))
 
     def _excused(self, reading: Readings, wild: Array, limit: Array) -> Array:
-        values, waits = reading.values[0], reading.waits[0]
+        values = reading.values[0]
+        waits = reading.waits[0]
         widening = np.minimum(1 + (waits - 1) / GAP_STEPS, WIDEST_AFTER_A_GAP)
         candidates = wild[0] & (waits > 0) & ~is_marker(values)
         excused = candidates & (waits > 1) & (abs(values - self.centre) <= widening * limit)
         for column in np.flatnonzero(candidates & ~excused).tolist():
             wild_before = float(self.last[column]) if self.streak[column] else None
-            value, centre, now = float(values[column]), float(self.centre[column]), float(self.changes[column])
+            value = float(values[column])
+            centre = float(self.centre[column])
+            now = float(self.changes[column])
             excused[column] = self.levels.visit(column, value, centre, wild_before, now)
         return excused[None]
 
     def _could_be_resting(self, readings: Readings, is_sound: Array) -> Array:
         """Return for each row whether it would be normal for the target to stand still at its value."""
-        target, sizes = readings.values[:, 0], abs(readings.changes[:, 0])
+        target = readings.values[:, 0]
+        sizes = abs(readings.changes[:, 0])
         low = np.minimum.accumulate(np.where(is_sound, target, np.inf)).clip(max=self.low[0])
         high = np.maximum.accumulate(np.where(is_sound, target, -np.inf)).clip(min=self.high[0])
         is_at_an_end = (target <= low) | (target >= high)
@@ -125,14 +133,17 @@ def judge_recording(values: Array, may_be_flat: bool = False) -> Array:
     if (gate.is_within_range(values) & (verdicts == IMPOSSIBLE)).any():
         # True readings were taken for markers before the range was known.
         informed = SensorGate(values, may_be_flat)
-        informed.low, informed.high = gate.low, gate.high
+        informed.low = gate.low
+        informed.high = gate.high
         gate = informed
         verdicts = gate.judge(values)
     is_within_range = gate.is_within_range(values)
     for column in np.flatnonzero((verdicts == WILD).any(axis=0)):
-        low, high = gate.low[column], gate.high[column]
+        low = gate.low[column]
+        high = gate.high[column]
         rows = np.flatnonzero(~np.isnan(values[:, column]) & (verdicts[:, column] != IMPOSSIBLE))
-        series, judged = values[rows, column], verdicts[rows, column]
+        series = values[rows, column]
+        judged = verdicts[rows, column]
         is_wild = judged == WILD
         with np.errstate(over="ignore"):
             is_ordinary = is_within_range[rows, column] & _jumps_recur(series, is_wild)

@@ -26,7 +26,9 @@ class Vetting:
         self._idle_saves = 0
         self._is_real_sensor = is_real_sensor
         self._last_target: complex | None = None
-        self._changes, self._change_power = 0, 0.0  # how many have been seen, and their mean square
+        # How many have been seen, and their mean square.
+        self._changes = 0
+        self._change_power = 0.0
 
     def add(self, samples: Samples) -> None:
         if len(samples.d) and (samples.refused is None or not samples.refused.all()):

@@ -41,7 +41,8 @@ class WeightGate(LinkGate):
 
     def see(self, samples: Samples, state: Array) -> Array:
         """Without rows a node could judge nothing. So it drops what it took in that time, if that proves absurd."""
-        admitted, filter_ = samples.admitted(), self._filter
+        admitted = samples.admitted()
+        filter_ = self._filter
         self._round = None
         if not len(admitted.d):
             return state
@@ -55,12 +56,14 @@ class WeightGate(LinkGate):
     def observe(self, before: Array, after: Array) -> None:
         if self._round and not self._has_observed:
             self._has_observed = True
-            before, after = self._filter.as_estimate(before), self._filter.as_estimate(after)
+            before = self._filter.as_estimate(before)
+            after = self._filter.as_estimate(after)
             whole_step = after if self._stretch == 1 else before + self._stretch * (after - before)
             self.record.observe(*self._round, before, whole_step)
 
     def is_huge(self, own: Array, theirs: Array) -> Array:
-        record, filter_ = self.record, self._filter
+        record = self.record
+        filter_ = self._filter
         is_absurd = filter_.is_absurd(own, theirs)
         own, theirs = filter_.as_estimate(own), filter_.as_estimate(theirs)
         limit = HUGE_POWER * record.leeway * (record.target_power + record.size(own))

@@ -13,10 +13,14 @@ from lmsnet_node.member.peers import Peer
 
 NO_CLAIM = -1  # in an exchange that goes one way only, and from a peer of an earlier release
 NOT_LISTENING = 0  # the sender will not wait for the receiver's message
-WAS_DOWN, WAS_UP = 1, 2  # it listens, and this is how the link stood in the last exchange
+# It listens, and this is how the link stood in the last exchange.
+WAS_DOWN = 1
+WAS_UP = 2
 
 
 class LinkStates:
+    """One node's side of that agreement, for all its links."""
+
     def __init__(self, peers: Mapping[NodeId, Peer]) -> None:
         self._peers = peers
         self._up: set[NodeId] = set()

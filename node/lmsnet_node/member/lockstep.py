@@ -202,7 +202,8 @@ class LockStep:
             round_, exchange = divmod(step, self._own.stride)
             event = HearingMidRound(round_, boots, down, exchange) if exchange else Hearing(round_, boots, down)
             self._output.events.append(event)
-        self._heard_boots, self._down = boots, down
+        self._heard_boots = boots
+        self._down = down
         return payloads
 
     def _tell_of_other_exchanges(self, peer: NodeId, count: int) -> None:
@@ -225,7 +226,9 @@ class LockStep:
         self._joining.join(self._round_to_join(under_way))
         self._timetable.admit(self._own.round, now)
         self._joined_at, self._heard_boots, self._is_catching_up = now, {}, bool(under_way)
-        self._last_count, self._link_states, self._down = 0, LinkStates(self._peers), []
+        self._last_count = 0
+        self._link_states = LinkStates(self._peers)
+        self._down = []
         return now
 
     def _round_to_join(self, under_way: list[Peer]) -> int:

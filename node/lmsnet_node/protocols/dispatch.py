@@ -24,7 +24,11 @@ class Dispatch:
     def __init__(
         self, node: NodeView, learner: Learner, peers: tuple[NodeId, ...], lies: Lies | None, is_packed: bool
     ) -> None:
-        self._node, self._learner, self._peers, self._lies, self._is_packed = node, learner, peers, lies, is_packed
+        self._node = node
+        self._learner = learner
+        self._peers = peers
+        self._lies = lies
+        self._is_packed = is_packed
         self.messages: Any = 0  # in this round; for a group, by node
         self.bytes: Any = 0
         self.bits: Any = 0

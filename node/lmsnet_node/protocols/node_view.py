@@ -44,7 +44,7 @@ class NodeView:
 
     @property
     def listeners(self) -> Any:
-        """For `Share(when=)`: which neighbours give this node any weight. Under directed weights, some do not."""
+        """The mask, for `Share(when=)`, of the neighbours that give this node any weight."""
         return self._rule.listeners
 
     @property

@@ -122,7 +122,9 @@ class Agent:
     def _loop(self) -> None:
         member, position, links, wire = self._member, self._member.position, self._links, self._wire
         now = chores_done_at = monotonic()
-        poll, desk, is_behind = Poll(due_at=now), self._desk, self._observer.is_behind
+        poll = Poll(due_at=now)
+        desk = self._desk
+        is_behind = self._observer.is_behind
         while not poll.is_done:
             frame = links.receive(poll.due_at - now)
             before, now, message = now, monotonic(), None

@@ -17,7 +17,9 @@ class Backlog:
     """
 
     def __init__(self, name: str, node_can_wait: bool, may_pause: bool = False) -> None:
-        self.name, self.may_pause, self._node_can_wait = name, may_pause, node_can_wait
+        self.name = name
+        self.may_pause = may_pause
+        self._node_can_wait = node_can_wait
         self.failure = ""  # why the latest attempt to deliver failed
         self.dropped = 0
         self.is_closed = False
@@ -76,11 +78,13 @@ class Backlog:
 
     def handed_over(self) -> None:
         """Say that the lines that were taken last have left."""
-        self._in_hand, self._waiting_since = [], monotonic()
+        self._in_hand = []
+        self._waiting_since = monotonic()
 
     def works(self) -> None:
         """Say that a line is known to have arrived."""
-        self.failure, self.worked_at = "", monotonic()
+        self.failure = ""
+        self.worked_at = monotonic()
 
     def give_back(self, *earlier: bytes) -> None:
         """Put back the lines that were taken last, behind any `earlier` ones that turn out not to have arrived."""

@@ -34,7 +34,8 @@ class Kept:
     """
 
     def __init__(self, command: str, node: NodeId, warn: Callable[[str], None]) -> None:
-        self._command, self._warn = command, RareWarnings(warn, monotonic)
+        self._command = command
+        self._warn = RareWarnings(warn, monotonic)
         self._environment = os.environ | {"LMSNET_NODE": str(node), "PYTHONUNBUFFERED": "1"}
         self._group: int | None = None
         self._is_stopped, self._lock = threading.Event(), threading.Lock()
@@ -115,7 +116,8 @@ class Reader(Kept):
 
     def _attend(self, process: "Popen[bytes]") -> bool:
         self._started_at = monotonic()
-        has_served, problem = False, ""
+        has_served = False
+        problem = ""
         try:
             for reading in self._new_lines().read(cast(BufferedReader, process.stdout)):
                 if not self._is_old(reading):
@@ -124,7 +126,8 @@ class Reader(Kept):
         except BadInput as error:
             problem = str(error)
         status = _exit_status(process)
-        was_killed, self._was_killed = self._was_killed and status == 128 + signal.SIGKILL, False
+        was_killed = self._was_killed and status == 128 + signal.SIGKILL
+        self._was_killed = False
         if was_killed:
             problem = ""  # whatever it had left unsaid is no fault of its own
             self._warn(f"the reader has given no reading for {self._live.sensor.silent_s:,.0f} s; starting it again")
@@ -139,7 +142,8 @@ class Reader(Kept):
     def _is_old(self, reading: Reading) -> bool:
         """A broker greets each new subscriber with the message that it has retained, even if the sensor is dead."""
         is_repeat = self._may_repeat and repr(reading) == repr(self._last)  # as text, since NaN differs from itself
-        self._last, self._may_repeat = reading, False
+        self._last = reading
+        self._may_repeat = False
         return is_repeat
 
     def watch(self) -> None:
@@ -147,7 +151,8 @@ class Reader(Kept):
         sensor = self._live.sensor
         patience_s = sensor.patience_s if sensor.usual_s is not None else SECOND_READING_S
         if min(sensor.silent_s, monotonic() - self._started_at) > max(HUNG_SILENCES * patience_s, SHORTEST_HANG_S):
-            self._started_at, self._was_killed = monotonic(), True
+            self._started_at = monotonic()
+            self._was_killed = True
             self._signal(signal.SIGKILL)
 
 
@@ -171,7 +176,8 @@ class Writer(Kept):
 
     def _attend(self, process: "Popen[bytes]") -> bool:
         """Return whether the command has dealt with a line."""
-        backlog, began_at = self._backlog, monotonic()
+        backlog = self._backlog
+        began_at = monotonic()
         in_work: list[bytes] = []  # the line that the command has read last
         while process.poll() is None:
             if lines := backlog.take(1, LOOK_EVERY_S):
@@ -204,7 +210,8 @@ class Writer(Kept):
             pause_s = min(1.2 * pause_s, 0.05)
 
     def _judge_ending(self, status: int, in_work: list[bytes]) -> None:
-        backlog, has_had_all = self._backlog, self._our_end.closed
+        backlog = self._backlog
+        has_had_all = self._our_end.closed
         if self._is_stopped.is_set():
             return
         if has_had_all and status == NOTHING_MATCHED and not backlog.failure:
@@ -215,15 +222,16 @@ class Writer(Kept):
             backlog.works()
         else:
             backlog.give_back(*in_work)
-            backlog.failure = f"the output command ended with status {status}" + ", and read no line" * (status == 0)
+            how = f"with status {status}" if status else "without reading a line"
+            backlog.failure = f"the output command ended {how}"
             self._warn(f"{backlog.failure}; starting it again")
 
     def _rest(self, seconds: float) -> None:
         backlog = self._backlog
-        rests_until = monotonic() + seconds * bool(backlog.failure)
+        rests_until = monotonic() + (seconds if backlog.failure else 0)
         while monotonic() < rests_until and not self._is_stopped.wait(0.2):
             if backlog.is_closed:  # the node does not wait long at its end
-                rests_until = min(rests_until, monotonic() + FIRST_RETRY_S * bool(len(backlog)))
+                rests_until = min(rests_until, monotonic() + FIRST_RETRY_S)
         if backlog.is_closed and not len(backlog):
             self._is_stopped.set()
 

@@ -46,7 +46,10 @@ class Desk:
         recorder: Unrecorded,
     ) -> None:
         self._assembly, self._member, self._links, self._book = assembly, member, links, book
-        self._wiring, self._live, self._recorder, self._started_at = wiring, live, recorder, monotonic()
+        self._wiring = wiring
+        self._live = live
+        self._recorder = recorder
+        self._started_at = monotonic()
         self.output_trouble: Callable[[], str] = lambda: ""
         self._recent = tally.sums(tally.NO_ROWS)
         self._events: deque[dict[str, Any]] = deque(maxlen=health.RECENT_EVENTS)
@@ -201,7 +204,8 @@ class Desk:
             for k in self._peers
         }
         status, reason = self._status(peers)
-        weights, boot_folder = member.learner.model, self._recorder.boot_folder
+        weights = member.learner.model
+        boot_folder = self._recorder.boot_folder
         answer = Health(
             id=member.id,
             status=status,

@@ -183,8 +183,8 @@ def ends_mid_line(path: Path) -> bool:
 
 def last_counts(folder: Path) -> Record | None:
     """Return what a member has dropped, and what its learner has refused, as `dropped` and `learner`."""
-    for counts in read_records(boots(folder)[-1] / COUNTS) if boots(folder) else ():
-        return counts
+    if (found := boots(folder)) and (counts := read_records(found[-1] / COUNTS)):
+        return counts[0]
     if model := last_model(folder):
         return {"dropped": model["dropped"], "learner": model["memory"].get("learner", model["memory"])}
     return None

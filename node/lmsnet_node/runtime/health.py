@@ -9,7 +9,9 @@ from lmsnet_node.runtime.wire import VERSION, Count, Id
 Text = Annotated[str, Meta(max_length=2000)]
 ARRAY_OF_THREE = 0x93  # how a query starts
 OK, STARTING, ALONE, UNREACHABLE = "ok", "starting", "alone", "unreachable"
-BLOCKED, UNSAVED = "blocked", "unsaved"  # its output is not delivered; its files cannot be written
+# Its output is not delivered; its files cannot be written.
+BLOCKED = "blocked"
+UNSAVED = "unsaved"
 SOUND = (OK, STARTING)
 RECENT_EVENTS = 12
 

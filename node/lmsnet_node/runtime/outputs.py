@@ -19,14 +19,17 @@ LINES_AT_ONCE = 16  # which a pipe takes in one piece
 GATHERING_S = 0.002  # between two writes, since waking a thread for each line would slow a busy node down
 RETRY_S = 1.0
 # At its end, a node waits this long for an output that takes no line, for one that fails, and after a signal.
-PATIENCE_S, PATIENCE_IF_FAILING_S, PATIENCE_IN_A_HURRY_S = 30.0, 10.0, 3.0
+PATIENCE_S = 30.0
+PATIENCE_IF_FAILING_S = 10.0
+PATIENCE_IN_A_HURRY_S = 3.0
 
 
 class OutputFile:
     """A file that the user has named. It is only appended to, unless the user has given a limit."""
 
     def __init__(self, path: Path, limit_bytes: float | None) -> None:
-        self._path, self._limit_bytes = path, limit_bytes
+        self._path = path
+        self._limit_bytes = limit_bytes
         self._log: files.Log | None = None
         self._needs_newline = files.ends_mid_line(path)  # as a power cut may leave it
         try:
@@ -64,7 +67,9 @@ class Copier(threading.Thread):
 
     def __init__(self, backlog: Backlog, write: Callable[[bytes], object], warn: Callable[[str], None]) -> None:
         super().__init__(daemon=True)
-        self._backlog, self._write, self._warn = backlog, write, warn
+        self._backlog = backlog
+        self._write = write
+        self._warn = warn
         self._is_given_up = threading.Event()
 
     def run(self) -> None:
@@ -92,7 +97,9 @@ class Outputs:
     """All the outputs of one node. Each gets every line."""
 
     def __init__(self, node: NodeId, node_can_wait: bool, warn: Callable[[str], None]) -> None:
-        self._node, self._node_can_wait, self._warn = node, node_can_wait, RareWarnings(warn, monotonic)
+        self._node = node
+        self._node_can_wait = node_can_wait
+        self._warn = RareWarnings(warn, monotonic)
         self._outputs: list[tuple[Backlog, Copier | Writer]] = []
         self._resources = ExitStack()
         self._gives_up_at = inf

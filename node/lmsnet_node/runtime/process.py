@@ -58,7 +58,8 @@ class Life:
     ) -> None:
         """A member that was started by hand has a `book`. `about` is saved with its model."""
         self._assembly, self._node, self._wiring, self._source, self._book = assembly, node, wiring, source, book
-        self._inheritance, plan = inheritance, assembly.plan
+        self._inheritance = inheritance
+        plan = assembly.plan
         self._faults = _faults_to_come(plan, node, inheritance.folder if inheritance.goes_on else None)
         self.member: Member | None = None
         self.desk: Desk | None = None
@@ -75,7 +76,8 @@ class Life:
             self._resources = stack.pop_all()
 
     def _new_recorder(self, about: dict[str, Any]) -> Unrecorded:
-        plan, folder = self._assembly.plan, self._inheritance.folder
+        plan = self._assembly.plan
+        folder = self._inheritance.folder
         if folder is None:
             return Unrecorded(plan, monotonic())
         if self._book and (plan.model.live or plan.run.rounds is None):
@@ -124,7 +126,9 @@ class Life:
             return "crashed", reason
 
     def _new_agent(self, observer: Observer) -> Agent:
-        plan, links, boot = self._assembly.plan, self.links, secrets.randbelow(2**31) + 1
+        plan = self._assembly.plan
+        links = self.links
+        boot = secrets.randbelow(2**31) + 1
         member = self.member = self._assembly.member(self._node, boot, monotonic(), self._source)
         self._inheritance.pass_to(member, plan)
         if self._book and isinstance(links, OpenLinks):

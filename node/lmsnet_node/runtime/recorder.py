@@ -109,7 +109,8 @@ class Recorder(Unrecorded):
         shares |= {"history": 0.2} if plan.run.history else {}
         self._history_every = plan.run.history
         self._limits = {name: limit and share * limit for name, share in shares.items()}
-        header, share = ",".join(files.WRITTEN_COLUMNS) + "\n", 0.95 - sum(shares.values())
+        header = ",".join(files.WRITTEN_COLUMNS) + "\n"
+        share = 0.95 - sum(shares.values())
         self._rounds = self._logs["rounds"] = files.Log(boot_folder / files.ROUNDS, header, limit and share * limit)
         self._folder = boot_folder
         self._log(Event.log)
@@ -187,7 +188,9 @@ class LastingRecorder(Unrecorded):
         self, folder: Path, plan: Plan, now: float, about: dict[str, Any], warn: Callable[[str], None]
     ) -> None:
         super().__init__(plan, now)
-        self._folder, self._about, self._warn = folder, about, warn
+        self._folder = folder
+        self._about = about
+        self._warn = warn
         self._recorder: Recorder | None = None
         self._try(lambda recorder: None)
 

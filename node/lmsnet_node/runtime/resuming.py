@@ -27,6 +27,8 @@ FIX = "start it as before, or choose another --out, or add --fresh, which keeps 
 
 
 class Resume(Enum):
+    """What the user wants done with a saved model."""
+
     ALWAYS = auto()  # a model that does not fit is an error
     IF_IT_FITS = auto()  # a model that does not fit is set aside
     NEVER = auto()  # any model is set aside
@@ -35,7 +37,9 @@ class Resume(Enum):
 
 def wish_to_resume(resume: bool | None, fresh: bool) -> Resume:
     require(not (resume and fresh), "--resume and --fresh contradict each other; keep one")
-    return Resume.ALWAYS if resume else Resume.NEVER if fresh else Resume.UNASKED
+    if resume:
+        return Resume.ALWAYS
+    return Resume.NEVER if fresh else Resume.UNASKED
 
 
 @dataclass
@@ -93,7 +97,8 @@ def inheritance_of(folder: Path | None, plan: Plan, wish: Resume, step: float | 
             found.reason_to_set_aside = f"the model saved in {folder} has {misfit}"
             require(wish is Resume.IF_IT_FITS, f"{found.reason_to_set_aside}; {FIX}")
         else:
-            found.saved, found.goes_on = saved, True
+            found.saved = saved
+            found.goes_on = True
             found.warnings += [
                 f"the saved model has {change}; it goes on from there" for change in _changes(saved, plan)
             ]
@@ -120,7 +125,8 @@ def _misfit(saved: files.Record, plan: Plan, step: float | None) -> str | None:
     for key in MODEL_SETTINGS:
         if saved["settings"][key] != agreement[key]:
             return _difference(key, saved["settings"][key], agreement[key])
-    theirs, ours = _keys_of(Method(**saved["method"])), _keys_of(plan.method)
+    theirs = _keys_of(Method(**saved["method"]))
+    ours = _keys_of(plan.method)
     for key in SHAPING_KEYS:
         if (theirs.get(key) or None) != (ours.get(key) or None):
             return _difference(key, theirs.get(key), ours.get(key))
@@ -132,7 +138,8 @@ def _misfit(saved: files.Record, plan: Plan, step: float | None) -> str | None:
 def _changes(saved: files.Record, plan: Plan) -> list[str]:
     """Return the differences that a saved model can adapt to."""
     earlier = Method(**saved["method"])
-    theirs, ours = _keys_of(earlier), _keys_of(plan.method)
+    theirs = _keys_of(earlier)
+    ours = _keys_of(plan.method)
     keys = dict.fromkeys([*NUMBER_KEYS, "weights", *earlier.options, *plan.method.options])
     return [_difference(key, theirs.get(key), ours.get(key)) for key in keys if theirs.get(key) != ours.get(key)]
 
@@ -142,8 +149,10 @@ def _keys_of(method: Method) -> dict[str, Any]:
 
 
 def _resume(member: Member, saved: files.Record, plan: Plan) -> None:
-    memory, weights = read_memory(saved["memory"]), None
-    theirs, ours = saved["settings"], plan.agreement()
+    memory = read_memory(saved["memory"])
+    weights = None
+    theirs = saved["settings"]
+    ours = plan.agreement()
     if theirs["weights"] != ours["weights"]:
         memory.pop("rule", None)
     # The scaling follows the rounds that are trained on, so it may have changed. The weights in raw units still hold.

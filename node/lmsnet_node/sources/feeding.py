@@ -17,7 +17,9 @@ class Feeder:
     """Any thread may `feed`. What is wrong with a call is raised there, and does not end the node."""
 
     def __init__(self, data: Data | None, live: Live | None, warn: Callable[[str], None]) -> None:
-        self._live, self._lock, rarely = live, threading.Lock(), RareWarnings(warn, monotonic)
+        self._live = live
+        self._lock = threading.Lock()
+        rarely = RareWarnings(warn, monotonic)
         if data:
             self._cells = Cells(data, lambda problem: rarely(f"a reading {problem}; it counts as missing"))
             self._records = Records(data, self._cells)

@@ -39,7 +39,9 @@ class Lines:
     """A CSV header is the latest line that names the target. A garbled line counts as missing, and ends nothing."""
 
     def __init__(self, data: Data, warn: Callable[[str], None], owner: str = "standard input") -> None:
-        self._data, self._warn, self._owner = data, RareWarnings(warn, monotonic), owner
+        self._data = data
+        self._warn = RareWarnings(warn, monotonic)
+        self._owner = owner
         self._cells = Cells(data, self._tell_of_missing)
         self._records, self._names, self._labels = Records(data, self._cells), self._cells.names, self._cells.labels
         self._header: Header | None = None

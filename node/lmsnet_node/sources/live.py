@@ -49,7 +49,9 @@ class Live(Checkpointed):
         self.on_step: Callable[[Step], None] = lambda step: None
         self.on_arrival: Callable[[], None] = lambda: None
         self.sensor = SensorWatch()
-        self._node, self._data, self._by_reading = node, data, by_reading
+        self._node = node
+        self._data = data
+        self._by_reading = by_reading
         self._warn = RareWarnings(warn, time.monotonic)
         self._rows, self._forecaster = LiveRows(data, guard, self._warn), Forecaster(node, data)
         self.clock = Clock(data, self._warn)
@@ -140,7 +142,8 @@ class Live(Checkpointed):
 
     def _notice_another_step(self) -> None:
         """Without `step`, only the readings can show that a resumed node now runs at another pace."""
-        saved, step = self._saved_step, self.clock.step
+        saved = self._saved_step
+        step = self.clock.step
         if saved and step and not is_same_step(saved, step):
             self._saved_step = None
             self._forecaster.scale.forget()

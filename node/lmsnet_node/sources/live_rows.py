@@ -29,6 +29,8 @@ class Row:
 
 
 class LiveRows(Checkpointed):
+    """Keeps the readings that lags need, and turns each new time step into a judged sample."""
+
     def __init__(self, data: Data, guard: bool, warn: RareWarnings) -> None:
         self._names, self._guard, self._warn = data.used_columns(), guard, warn
         self._may_be_flat = data.may_be_flat
@@ -56,7 +58,8 @@ class LiveRows(Checkpointed):
         readings[places] = [row.values for row, _ in steps]
         elapsed = np.ones(len(readings))
         elapsed[places] += [max(skipped - self._lead, 0) for _, skipped in steps]
-        window, verdicts = np.concatenate([self._past, readings]), self._judged(readings, elapsed)
+        window = np.concatenate([self._past, readings])
+        verdicts = self._judged(readings, elapsed)
         self._past, self._verdicts = window[len(readings) :], verdicts[len(readings) :]
 
         at = (places + self._lead)[:, None] - np.append(self._lags, 0), np.append(self._columns, 0)
@@ -105,7 +108,8 @@ class LiveRows(Checkpointed):
             earlier = np.concatenate([self._last_verdicts[None], verdicts[:-1]])
             for row, column in np.argwhere((verdicts > 0) & (verdicts != earlier)).tolist():
                 why = "stuck at" if verdicts[row, column] == STUCK else "wild:"
-                name, value = self._names[column], readings[row, column]
+                name = self._names[column]
+                value = readings[row, column]
                 self._warn(f"{name} is {why} {value:g}; rows that use it are not learnt", kind=f"{name} {why}")
         self._last_verdicts = verdicts[-1]
 
