@@ -103,6 +103,8 @@ class _Embedded:
                 raise OSError(f"{label(self.id)}: {'; '.join(station.losses)}")
         except Exception as error:
             self._failure = error
+        except SystemExit:
+            self._failure = RuntimeError(f"a class of {label(self.id)} has called sys.exit")
         with self._lock:
             self._is_running, pending = False, list(self._pending)
         for future in pending:
@@ -110,7 +112,8 @@ class _Embedded:
 
     def _why_not_running(self) -> Exception:
         self._has_raised = True
-        return self._failure or RuntimeError(f"{label(self.id)} is not running; use it inside its `with` block")
+        why = "it has ended" if self._thread else "use it inside its `with` block"
+        return self._failure or RuntimeError(f"{label(self.id)} is not running; {why}")
 
     def _new_future(self) -> "Future[Any]":
         if self._thread and os.getpid() != self._process_id:

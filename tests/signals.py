@@ -67,7 +67,27 @@ def solar(rng, steps):
     return np.minimum(5000 * sun(rng, steps, 288) * clouds(rng, steps), 3600).round()
 
 
+def yield_today(rng, steps):
+    """It rises by day, stands still all evening, and begins again at midnight."""
+    days = [
+        np.cumsum(np.maximum(-np.cos(np.arange(144) * np.pi / 72), 0) * clouds(rng, 144)) for _ in range(0, steps, 144)
+    ]
+    return np.concatenate(days)[:steps].round(2)
+
+
+def battery(rng, steps):
+    """It was full once, and since then rests at a limit of 80%."""
+    drift = np.where(is_on(rng, steps, 70, 50), 1.5, -1.0) + rng.normal(0, 0.1, steps)
+    charge = [100.0]
+    for change in drift[1:]:
+        charge.append(min(charge[-1] + change, max(80.0, charge[-1] - 0.5)))
+    return np.round(charge, 1)
+
+
 SIGNALS = {
     make.__name__: make
-    for make in (fridge, mostly_on, standby, heater, two_settings, kettle, single_pulses, rain, relay, light, solar)
+    for make in (
+        *(fridge, mostly_on, standby, heater, two_settings, kettle, single_pulses),
+        *(rain, relay, light, solar, yield_today, battery),
+    )
 }

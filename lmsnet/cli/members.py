@@ -143,6 +143,8 @@ def _start(typed: "NodeOptions", out: Path | None, as_json: bool, predictions: b
 
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, stop)
+        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
+            signal.signal(signal.SIGHUP, stop)
         if station.live and not around.get("reader"):
             # A file object of its own: the reader would hold sys.stdin's lock while Python exits, which aborts.
             station.live.follow(station.new_lines("standard input").read(os.fdopen(os.dup(0), "rb")))

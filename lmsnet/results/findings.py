@@ -100,7 +100,9 @@ def _sensor_findings(result: Analysis) -> list[str]:
         sensor, notes = node["name"], node.get("data", {})
         if refused := notes.get("refused"):
             rows = f"{counted(node['refused_rows'], 'row')} not learnt, for " if node["refused_rows"] else ""
-            lines.append(f"Sensor {sensor}: {rows}{describe_refusals(refused)}.")
+            is_stuck = any(note["why"] == "stuck" for note in refused)
+            advice = " If it is normal for it to stand still, set data.may_be_flat." if is_stuck else ""
+            lines.append(f"Sensor {sensor}: {rows}{describe_refusals(refused)}.{advice}")
         elif node["refused_rows"]:
             lines.append(f"{method.name}: node {sensor} refused {counted(node['refused_rows'], 'row')}.")
         elif stuck := notes.get("stuck"):

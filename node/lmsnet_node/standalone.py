@@ -158,14 +158,18 @@ class Adaptive:
         The samples are those of its latest calls, or else the earliest that are not learnt yet.
         """
         latest = _enough(reversed(self._predicted), len(x))[::-1]
-        if np.array_equal(np.concatenate([u[:, 0] for u in latest]), x):
-            return latest, 0
+        are_latest = np.array_equal(np.concatenate([u[:, 0] for u in latest]), x)
         *earliest, last = _enough(self._predicted, len(x))
         earliest.append(last[: len(x) - sum(map(len, earliest))])
         samples = np.concatenate([u[:, 0] for u in earliest])
-        are_equal = bool((samples == x[: len(samples)]).all())
-        self._is_catching_up = are_equal and (self._is_catching_up or self._is_no_coincidence(len(samples), x))
-        return (earliest, self._predicted_count - len(samples)) if self._is_catching_up else ([], 0)
+        # Labels that come late are learnt in the pieces that were predicted, a few pieces behind.
+        is_late_piece = len(self._predicted[0]) == len(x) and len(self._predicted) < CONCLUSIVE_SAMPLES
+        self._is_catching_up = bool((samples == x[: len(samples)]).all()) and (
+            self._is_catching_up or is_late_piece or (not are_latest and self._is_no_coincidence(len(samples), x))
+        )
+        if self._is_catching_up:
+            return earliest, self._predicted_count - len(samples)
+        return latest if are_latest else [], 0
 
     def _is_no_coincidence(self, matching: int, x: Array) -> bool:
         """In a signal with few values, such as +1 and -1, a few new samples often equal the earliest predicted ones."""

@@ -125,3 +125,8 @@ def test_rows_that_a_figure_leaves_out_are_named_beside_it():
         assert json.loads(done.stdout)["left_out"] == 36 / 400
         assert "leaving out 9.0% of the rows" in done.stderr
         assert "9.0%" in cli("report", folder, "--no-report").stdout
+
+
+def test_markers_at_the_start_count_as_left_out():
+    readings = np.append(np.full(600, 85.0), 20 + np.sin(np.arange(900) / 9))
+    assert lmsnet.simulate(data=[readings])["atc"].summary["left_out"] == pytest.approx(0.4, abs=0.01)

@@ -86,3 +86,18 @@ def test_a_damaged_cache_is_passed_over_and_removed():
     index.write_bytes(b"")
     assert run_job(1)[0] == 0.1
     assert not index.exists()
+
+
+@pytest.mark.parametrize("delay", [1, 3])
+@pytest.mark.parametrize("piece", [1, 10])
+@pytest.mark.parametrize("coarsen", [np.asarray, np.round, np.sign])
+def test_labels_may_come_some_pieces_late(coarsen, piece, delay):
+    for seed in range(10):
+        x = coarsen(np.random.default_rng(seed).standard_normal(200))
+        pieces, labels = x.reshape(-1, piece), filtered(x).reshape(-1, piece)
+        adaptive = lmsnet.Adaptive(lmsnet.RLS(1.0, delta=1e-9), 3)
+        for now in range(len(pieces)):
+            adaptive.predict(pieces[now].squeeze()[()])
+            if now >= delay:
+                adaptive.learn(pieces[now - delay].squeeze()[()], labels[now - delay].squeeze()[()])
+        assert adaptive.weights == pytest.approx(RESPONSE), seed

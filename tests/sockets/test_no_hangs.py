@@ -93,3 +93,13 @@ def test_a_newcomer_that_disagrees_does_not_end_nodes_that_have_had_no_reading()
         with pytest.raises(BadInput, match="target"), Node(2, {0: a}, listen=c, target="tmep") as newcomer:
             newcomer.feed(1.0)
         assert first.feed(20.0).target == 20.0
+
+
+def test_a_filter_that_exits_fails_the_call():
+    class Quitter:
+        def adapt(self, w, u, d):
+            raise SystemExit
+
+    with Node(0, listen=free_ports(1)[0], filter=Quitter) as node, pytest.raises(RuntimeError, match=r"sys\.exit"):
+        for reading in range(10):
+            node.feed(reading)

@@ -98,7 +98,7 @@ def test_a_file_of_readings_waits_for_a_pager(spawn):
     Path("readings").write_text(readings(count))
     with Path("readings").open() as file:
         node = spawn(*live_node(port), "--predictions", stdin=file)
-    until(lambda: status_at(port)["status"] in ("blocked", "silent"), 60)
+    until(lambda: status_at(port)["status"] == "blocked", 60)
     printed, _ = node.communicate(timeout=60)
     assert (node.returncode, printed.count("\n")) == (0, count)
 

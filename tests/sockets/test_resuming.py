@@ -1,6 +1,8 @@
 """A live node goes on from its model by default, and no start buries that model or its logs."""
 
 import json
+import signal
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -103,3 +105,19 @@ def test_a_retained_message_is_no_new_reading(monkeypatch, caplog):
     assert (entry["round"], entry["last"]["target"]) == (3, 20.3)
     assert entry["reason"].startswith("no reading for")
     assert "137" not in caplog.text
+
+
+def test_a_mistyped_start_that_learns_nothing_leaves_the_model_in_its_place():
+    trained, _ = train()
+    lmsnet.Node(0, listen=free_ports(1)[0], out=FOLDER, target="vlaue").start().close()
+    assert files.last_model(FOLDER)["weights"] == pytest.approx(trained.weights)
+
+
+def test_a_closed_terminal_saves_the_model(spawn):
+    words = ["--id", 0, "--listen", f":{free_ports(1)[0]}", "--data", "-", "--target", "temp", "--predictions"]
+    node = spawn("node", "start", *words, stdin=subprocess.PIPE)
+    node.stdin.write("".join(f"{n % 7}\n" for n in range(50)))
+    node.stdin.flush()
+    assert all(node.stdout.readline() for _ in range(50))
+    node.send_signal(signal.SIGHUP)
+    assert (node.wait(20), files.last_model(FOLDER)["round"]) == (0, 50)

@@ -15,6 +15,11 @@ SWITCHING_CHANGE = 30.0  # times the usual change
 GAP_STEPS = 16
 WIDEST_AFTER_A_GAP = 32.0
 NEVER_READ = -1.0
+# A target whose standstills have ended this often, and make up this share of its readings, rests by nature.
+USUAL_RESTS = 2
+RESTING_SHARE = 0.02
+FAR_OUTSIDE = 3.0  # times the range
+RESTS = ("ended_rests", "resting_readings", "is_resting")
 
 
 class SensorGate(Gate):
@@ -23,10 +28,12 @@ class SensorGate(Gate):
     - A far level is admitted once it has lasted or recurred, unless it is a marker.
     - A marker is IMPOSSIBLE unless it lies within the range of the sound readings, or just outside.
     - A target that stands still is not stuck if it is off, at an end of its range, or at a level that it jumped to.
+      Nor is one that has often stood still and gone on, as a battery at its limit or a day's yield does.
     - After a gap, a reading may lie further from the centre.
     """
 
-    saved = (*Gate.saved, "low", "high", "silent_steps", "levels", "last_change", "log_changes")
+    saved = (*Gate.saved, "low", "high", "silent_steps", "levels", "last_change", "log_changes", *RESTS)
+    optional = RESTS
 
     def __init__(self, first_readings: Array, may_be_flat: bool = False) -> None:
         """The target is column 0."""
@@ -40,6 +47,7 @@ class SensorGate(Gate):
             self._widen_range(measured, abs(measured - self.centre) <= self.reach)
         self.silent_steps = np.full(len(self.centre), NEVER_READ)  # since each column's last reading
         self.levels = FarLevels()
+        self.ended_rests = self.resting_readings = self.is_resting = 0
         self.last_change = 0.0  # the size of the target's latest change
         self.log_changes = 0.0  # the sum of the logarithms of all those sizes
 
@@ -52,10 +60,23 @@ class SensorGate(Gate):
         is_sound = (waits > 0) & (verdicts != WILD)
         if (is_stuck := verdicts[:, 0] == STUCK).any():
             verdicts[is_stuck & self._could_be_resting(readings, is_sound[:, 0]), 0] = SOUND
+        if self.is_resting or is_stuck.any():
+            self._note_rests(verdicts[waits[:, 0] > 0, 0] == STUCK)
+            verdicts[(verdicts == STUCK) & self.rests_by_nature] = SOUND
         self._widen_range(readings.values, is_sound)
         self._note_changes(abs(readings.changes[:, 0]))
         verdicts[is_refused_marker] = IMPOSSIBLE
         return verdicts
+
+    @property
+    def rests_by_nature(self) -> bool:
+        return bool(self.ended_rests >= USUAL_RESTS and self.resting_readings > RESTING_SHARE * self.seen[0])
+
+    def _note_rests(self, is_still: Array) -> None:
+        states = np.append(self.is_resting, is_still)
+        self.ended_rests += int((np.diff(states) < 0).sum())
+        self.resting_readings += int(is_still.sum())
+        self.is_resting = int(states[-1])
 
     def is_within_range(self, values: Array) -> Array:
         """Return which values lie among the sound readings so far, or just outside them."""
@@ -147,7 +168,7 @@ def judge_recording(values: Array, may_be_flat: bool = False) -> Array:
         is_wild = judged == WILD
         with np.errstate(over="ignore"):
             is_ordinary = is_within_range[rows, column] & _jumps_recur(series, is_wild)
-            is_far_outside = (series < 2 * low - high) | (series > 2 * high - low)
+            is_far_outside = np.maximum(low - series, series - high) > FAR_OUTSIDE * (high - low)
             is_impossible = is_marker(series) | (is_far_outside & ~_have_company(series, is_wild, (low + high) / 2))
         # The other wild readings are real but sudden, and leaving them out of the scores would flatter every method.
         judged[is_wild & is_ordinary] = SOUND

@@ -229,7 +229,8 @@ class Desk:
         """Return the most urgent of the member's states, and the reason for it."""
         member = self._member
         state, why = self._live.sensor.state() if self._live else (None, "")
-        if state in (sensor.SILENT, sensor.REFUSED):
+        is_held_back = self._live is not None and self._live.is_waiting  # then the sensor is not the one that is silent
+        if state == sensor.REFUSED or (state == sensor.SILENT and not is_held_back):
             return state, why
         if trouble := self._recorder.trouble:
             return health.UNSAVED, "; ".join(filter(None, [trouble, self.output_trouble()]))

@@ -100,10 +100,12 @@ class Life:
             ending = Ending(kind, self.member.position.round if self.member else 0, reason)
             self.recorder.ending(*ending)
             has_begun = self.member and self.member.position.has_learnt
-            if self._book and kind in ("refused", "crashed") and not has_begun:
+            has_failed = kind in ("refused", "crashed")
+            if self._book and not has_begun and (has_failed or self._inheritance.reason_to_set_aside):
                 # A failed start is no boot, or a loop of them would push the real logs out.
                 self.recorder.discard()
-                self._inheritance.bring_back()
+                if news := self._inheritance.bring_back():
+                    observer.saw_event(Warned(0, news))
             return ending
 
     def _live(self, observer: Observer, when_ready: Callable[[Agent], None]) -> tuple[str, str]:

@@ -64,12 +64,13 @@ class Inheritance:
                 f"{self.reason_to_set_aside}; it starts afresh, and that model is now in {self._aside}"
             )
 
-    def bring_back(self) -> None:
-        """Undo `set_aside`, after a start that has failed."""
-        if self.folder and self._aside:
-            _move_boots(self._aside, self.folder)
-            self._aside.rmdir()
-            self._aside = None
+    def bring_back(self) -> str | None:
+        """Undo `set_aside`, after a start that has learnt nothing. Return what to tell the user."""
+        if not (self.folder and self._aside):
+            return None
+        _move_boots(self._aside, self.folder)
+        self._aside.rmdir()
+        return f"this node has learnt nothing, so the earlier model is back in {self.folder}"
 
     def pass_to(self, member: Member, plan: Plan) -> None:
         if self.saved:
@@ -123,7 +124,8 @@ def _misfit(saved: files.Record, plan: Plan, step: float | None) -> str | None:
     """Return the first difference that makes a saved model useless under this plan."""
     agreement = plan.agreement()
     for key in MODEL_SETTINGS:
-        if saved["settings"][key] != agreement[key]:
+        is_implied = key == "taps" and plan.signal is None  # by the inputs, which the user knows better
+        if saved["settings"][key] != agreement[key] and not is_implied:
             return _difference(key, saved["settings"][key], agreement[key])
     theirs = _keys_of(Method(**saved["method"]))
     ours = _keys_of(plan.method)

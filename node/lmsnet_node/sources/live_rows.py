@@ -77,7 +77,7 @@ class LiveRows(Checkpointed):
             row.sound = [x if each <= STUCK else nan for x, each in zip(row.values, verdicts, strict=True)]
             row.verdict = verdicts[0]
             row.is_refused = verdict != SOUND and (has_all or any(verdicts))
-            if self._has_learnt and not isnan(row.values[0]):
+            if (self._has_learnt or verdict == IMPOSSIBLE) and not isnan(row.values[0]):
                 self.coverage.count(is_scored=has_all and verdict != IMPOSSIBLE)
             if has_all:
                 row.sample, row.is_predictable = len(is_scored), self._has_learnt and verdict == SOUND

@@ -68,7 +68,8 @@ class Recorded:
         """Return how many of the first `steps` rows, or of all, are left out of the error figures."""
         first = int(self.admitted.argmax()) + 1 if self.admitted.any() else 0
         has_target = np.isfinite(self.columns[self.lead :, 0])[first:steps]
-        rows = int(has_target.sum())
+        impossible_before = (self.complete & ~self.possible)[:steps][:first]
+        rows = int(has_target.sum() + impossible_before.sum())
         return Coverage(rows, left_out=rows - int(self.scored[first:steps].sum()))
 
     def rows(self, start: int, stop: int) -> tuple[Array, Array]:
