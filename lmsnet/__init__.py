@@ -23,11 +23,11 @@ if TYPE_CHECKING:
         Sequential,
         Stochastic,
     )
+    from lmsnet_node.live.forecast import Step
     from lmsnet_node.protocols.base import Protocol
     from lmsnet_node.protocols.exchange import Heard, Share
     from lmsnet_node.protocols.node_view import NodeView
     from lmsnet_node.rules.users import Rule, Voice
-    from lmsnet_node.sources.forecasts import Step
     from lmsnet_node.standalone import Adaptive
 
 __all__ = [

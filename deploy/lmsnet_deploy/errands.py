@@ -10,13 +10,13 @@ from pathlib import Path
 from lmsnet_deploy.folder import CUTS, STEPS, WATCHED, Job
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
+from lmsnet_node.live.forecast import RoundSteps, Step
+from lmsnet_node.live.sensor import RECENT_STEPS
 from lmsnet_node.protocols.participant import RoundDone
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.agent import Observer
 from lmsnet_node.runtime.process import Life
 from lmsnet_node.settings import Plan
-from lmsnet_node.sources.forecasts import RoundSteps, Step
-from lmsnet_node.sources.sensor import RECENT_STEPS
 
 WATCHED_FOR_S = 5.0
 

@@ -12,10 +12,10 @@ from lmsnet_deploy.ssh import in_parallel
 from lmsnet_node import limits
 from lmsnet_node.errors import BadInput
 from lmsnet_node.graph import NodeId, label
+from lmsnet_node.live.sensor import WAITING
 from lmsnet_node.runtime.addresses import Address, require_key_for
 from lmsnet_node.runtime.health import OK, SOUND, UNREACHABLE, Health, decode_health, encode_query
 from lmsnet_node.runtime.keys import Key
-from lmsnet_node.sources.sensor import WAITING
 
 PATIENCE_S = 3.0
 STARTING_S, SETTLING_S = 60.0, 8.0

@@ -11,8 +11,8 @@ from typing import Any, TypeVar, get_args, get_origin
 
 import msgspec
 
+from lmsnet.basics.decoding import decode
 from lmsnet_node.errors import BadInput, require, suggest
-from lmsnet_node.parsing.decoding import decode
 from lmsnet_node.settings.method import Method, further_keys
 from lmsnet_node.settings.table import Table
 

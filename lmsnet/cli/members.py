@@ -147,7 +147,7 @@ def _start(typed: "NodeOptions", out: Path | None, as_json: bool, predictions: b
             signal.signal(signal.SIGHUP, stop)
         if station.live and not around.get("reader"):
             # A file object of its own: the reader would hold sys.stdin's lock while Python exits, which aborts.
-            station.live.follow(station.new_lines("standard input").read(os.fdopen(os.dup(0), "rb")))
+            station.live.follow(station.new_readings("standard input").read(os.fdopen(os.dup(0), "rb")))
 
     ending = monitor.judged(station.run(monitor, get_ready))
     for loss in station.losses:

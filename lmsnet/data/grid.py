@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from lmsnet.data import steps
 from lmsnet.data.series import Series
-from lmsnet.data.times import show_time
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, require, setting
+from lmsnet_node.parsing import steps
+from lmsnet_node.parsing.times import show_time
 from lmsnet_node.settings import Data
 
 OFF_GRID = 0.35  # of a step
@@ -28,16 +28,17 @@ class Grid:
     step: float
     steps: int
     is_date: bool
+    drift: float = 0.0  # how much longer than `step` the loggers really take
     dates: tuple[float, ...] = ()  # those of the rows, if the step is in months, which differ in length
 
     def label(self, index: int) -> str:
-        time = self.start + index * self.step
+        time = self.start + index * (self.step + self.drift)
         nearest = min(self.dates, key=lambda date: abs(date - time), default=time)
         return show_time(nearest if abs(nearest - time) < OFF_GRID * self.step else time, self.is_date)
 
     def labels(self, indices: Array) -> pa.Array:
         """The same for many, which is quick where the times are whole."""
-        times = self.start + indices * self.step
+        times = self.start + indices * (self.step + self.drift)
         if self.dates or (times % 1).any() or abs(times).max(initial=0) >= 1e11:
             return pa.array(map(self.label, indices.tolist()), pa.string())
         return pa.array(times.astype(np.int64), pa.timestamp("s") if self.is_date else pa.int64()).cast(pa.string())
@@ -47,44 +48,48 @@ class Grid:
         return steps.step_text(self.step, self.is_date)
 
 
-class OffGrid(Exception):
-    """Says which rows fit no regular step."""
-
-
 def lay_out(sensors: Sequence[Series], data: Data, is_date: bool, is_local: bool) -> tuple[Grid, list[Array]]:
     """Returns each sensor's grid index per remaining row. Rows with no reading have no say in the grid."""
     for sensor in sensors:
         sensor.sort_and_merge(data, is_date, is_local)
     require(any(len(sensor.times) for sensor in sensors), "no row has a time; check data.time")
-    given = steps.given_step(data.step, is_date)
-    _drop_wild_times(sensors, given or steps.typical_step(_reading_times(sensors)))
+    require(
+        is_date or not str(data.step or 1)[-1:].isalpha(),
+        f"data.step is {data.step!r}; write a plain number, since the times are not dates",
+    )
+    given = None if data.step is None else steps.step_seconds(data.step)
+    _drop_wild_times(sensors, given or _usual_gap(_reading_times(sensors), is_date))
     times = _reading_times(sensors)
-    step = given or (steps.step_for_holding if data.hold else steps.common_step)(times, is_date)
+    pace = _pace(times, is_date)
+    step = given or (_step_for_holding(times, is_date) if data.hold else steps.neat_step(pace, is_date))
     if is_local and not data.time_zone:
         _refuse_skipped_hour(sensors, step)
 
-    origin = min(each[0] for each in times)
+    origin, length = min(each[0] for each in times), step
     if data.hold:
         slots = [_next_slots(sensor, origin, step) for sensor in sensors]
     else:
-        if data.hold is None and _logs_only_changes(sensors, times, step):
+        held_step = steps.step_text(given or _step_for_holding(times, is_date), is_date)
+        holding = f"{setting('hold', True)} {setting('step', held_step)}"
+        if data.hold is None and _is_irregular(times, pace) and _logs_only_changes(sensors):
             raise BadInput(
-                f"{sensors[0].place(0)}: no row repeats the reading before it, and many steps have no row. If a row is "
-                f"written only on change, use {_holding(times, given, is_date)}; "
-                f"if those are gaps, {setting('hold', False)}"
+                f"{sensors[0].place(0)}: no row repeats the reading before it, and the rows keep no step. If a row is "
+                f"written only on change, use {holding}; if those are gaps, {setting('hold', False)}"
             )
-        origin += _common_phase(times, origin, step)
-        try:
-            slots = [_snap(sensor, origin, step, is_step_given=bool(given)) for sensor in sensors]
-        except OffGrid as error:
-            raise BadInput(
-                f"{error} do not fit a regular step of {steps.step_text(step, is_date)}. If a reading stands until the "
-                f"next row, use {_holding(times, given, is_date)}; to take the row nearest to each step, "
-                f"{setting('step', _as_setting(step, is_date))}"
-            ) from None
+        length = pace if abs(pace / step - 1) <= steps.LARGEST_DRIFT else step
+        is_thinned = step > 1.5 * pace  # then the rows cannot say where the steps lie
+        origin, lags = (origin // step * step, [0.0] * len(sensors)) if is_thinned else _beats(sensors, origin, length)
+        nearest = setting("step", steps.step_text(step, is_date))
+        remedy = (
+            f"If a reading stands until the next row, use {holding}; to take the row nearest to each step, {nearest}"
+        )
+        slots = [
+            _snap(sensor, origin + lag, length, is_date, None if given else remedy)
+            for sensor, lag in zip(sensors, lags, strict=True)
+        ]
     used = _distinct(slots)
     dates = _distinct([sensor.times for sensor in sensors]).tolist() if is_date and step > SHORTEST_MONTH else ()
-    grid = Grid(origin + used[0] * step, step, int(used[-1] - used[0]) + 1, is_date, tuple(dates))
+    grid = Grid(origin + used[0] * length, step, int(used[-1] - used[0]) + 1, is_date, length - step, tuple(dates))
     _require_dense(grid, used - used[0], len(sensors) * len(data.used_columns()), bool(data.hold))
     for indices in slots:
         indices -= used[0]
@@ -103,13 +108,34 @@ def _distinct(runs: Sequence[Array]) -> Array:
     return values[np.append(True, values[1:] != values[:-1])[: len(values)]]
 
 
-def _as_setting(step: float, is_date: bool) -> str | float:
-    return steps.step_text(step, is_date) if is_date else step
+def _usual_gap(sensors: Sequence[Array], is_date: bool) -> float:
+    gaps = np.concatenate([np.diff(times[: 5 * PHASE_SAMPLE]) for times in sensors])
+    return steps.usual_gap(np.sort(gaps), is_date) if len(gaps) else 1.0  # type: ignore[arg-type]
 
 
-def _holding(times: Sequence[Array], given: float | None, is_date: bool) -> str:
-    step = given or steps.step_for_holding(times, is_date)
-    return f"{setting('hold', True)} {setting('step', _as_setting(step, is_date))}"
+def _pace(sensors: Sequence[Array], is_date: bool) -> float:
+    """Return the time from one reading to the next, of the median sensor. It is neat, unless its clock drifts."""
+    paces = []
+    for times in [times for times in sensors if len(times) > 2] or sensors:
+        gaps, usual = np.diff(times), _usual_gap([times], is_date)
+        gaps = gaps[abs(gaps / usual - 1) < OFF_GRID]
+        pace = float(gaps.mean()) if len(gaps) else usual
+        neat = steps.neat_step(usual if np.isclose(gaps, usual).mean() > 0.5 else pace, is_date) if len(gaps) else usual
+        # A restart or a late row shifts one part of the record, but drift shows in all of them.
+        sides = [np.sign(round(part.mean() / neat - 1, 7)) for part in np.array_split(gaps, 8) if len(part)]
+        paces.append(pace if abs(sum(sides)) > 6 else neat)
+    return sorted(paces)[(len(paces) - 1) // 2]
+
+
+def _step_for_holding(sensors: Sequence[Array], is_date: bool) -> float:
+    """Return the step that all times fall on, or else a neat one that is shorter than nine gaps in ten."""
+    heads = [times[:PHASE_SAMPLE] for times in sensors]
+    times, gaps = np.concatenate(heads), np.concatenate([np.diff(head) for head in heads])
+    short = float(np.quantile(gaps, 0.1, method="lower")) if len(gaps) else 1.0
+    tick = float(np.gcd.reduce(np.round(1000 * (times - times.min())).astype(np.int64))) / 1000
+    if 30 * tick >= short:
+        return tick
+    return max((step for step in steps.NEAT_STEPS if step <= short and is_date), default=float(f"{short:.1g}"))
 
 
 def _drop_wild_times(sensors: Sequence[Series], step: float) -> None:
@@ -136,12 +162,13 @@ def _refuse_skipped_hour(sensors: Sequence[Series], step: float) -> None:
             )
 
 
-def _logs_only_changes(sensors: Sequence[Series], times: Sequence[Array], step: float) -> bool:
+def _is_irregular(sensors: Sequence[Array], step: float) -> bool:
+    gaps = np.concatenate([np.diff(times[:PHASE_SAMPLE]) for times in sensors])
+    return bool((abs(gaps / step - 1) > 0.15).sum() > len(gaps) / 4)
+
+
+def _logs_only_changes(sensors: Sequence[Series]) -> bool:
     """A coarse reading that is sampled at a fixed pace often repeats. One that is logged on change never does."""
-    if np.concatenate([np.diff(each[:PHASE_SAMPLE]) > 1.5 * step for each in times]).sum() < 0.25 * sum(
-        min(len(each), PHASE_SAMPLE) for each in times
-    ):
-        return False
     changes = np.concatenate([np.diff(sensor.values[:PHASE_SAMPLE, 0].real) for sensor in sensors])
     changes = changes[np.isfinite(changes)]
     if len(changes) < 20 or min((changes > 0).mean(), (changes < 0).mean()) < 0.1 or (changes == 0).mean() > 0.1:
@@ -149,22 +176,27 @@ def _logs_only_changes(sensors: Sequence[Series], times: Sequence[Array], step: 
     return bool((abs(changes) < 1.5 * abs(changes[changes != 0]).min()).mean() > 0.6)
 
 
-def _mean_turn(times: Array, step: float) -> complex:
-    """Its angle is the times' typical offset from a multiple of the step, and its size is how well they agree."""
-    return complex(np.exp(2j * np.pi * (times[:: len(times) // PHASE_SAMPLE + 1] / step % 1)).mean())
+def _gathered(phases: Array) -> Array:
+    """Return some fractions of a step, sorted, and shifted by whole steps so that they lie as close as they can.
+
+    If it makes little difference, as with sensors that are polled in turn, the step begins with the one nearest to 0.
+    """
+    phases = np.sort(np.round(phases, 9) % 1)
+    room = np.diff(phases, prepend=phases[-1] - 1)
+    first = 0 if room[0] > 0.8 * room.max() else room.argmax()
+    return np.append(phases[first:] - (first > 0), phases[:first])
 
 
-def _phase(times: Array, step: float) -> float:
-    return round(float(np.angle(_mean_turn(times, step))) / (2 * np.pi), 9) * step
-
-
-def _common_phase(sensors: Sequence[Array], origin: float, step: float) -> float:
-    """Sensors that are polled in turn share none. Then one turn, from the earliest row on, is one step."""
-    times = np.concatenate(sensors) - origin
-    if abs(_mean_turn(times, step)) > 0.3:
-        return _phase(times, step)
-    first, *others = (_phase(each - origin, step) for each in sorted(sensors, key=lambda each: each[0]))
-    return first + max(((phase - first) % step for phase in others), default=0) / 2
+def _beats(sensors: Sequence[Series], earliest: float, step: float) -> tuple[float, list[float]]:
+    """Return a time of the grid, and for each sensor how long after that the middle of its readings comes."""
+    samples = (sensor.reading_times[:: len(sensor.times) // PHASE_SAMPLE + 1] for sensor in sensors)
+    phases = [_gathered((times - earliest) / step if len(times) else np.zeros(1)) for times in samples]
+    middles = np.array([np.quantile(each, [0.05, 0.95]).mean() for each in phases])
+    shifts = np.ceil(_gathered(middles)[0] - middles - 1e-6)  # whole steps that bring the sensors together
+    low, usual, high = np.quantile(np.concatenate([*map(np.add, phases, shifts)]), [0.05, 0.5, 0.95], method="lower")
+    round_time = np.ceil((earliest + (low - 0.01) * step) / step) * step
+    origin = round_time if round_time <= earliest + (high + 0.01) * step else round(earliest + usual * step, 6)
+    return origin, (earliest + (middles + shifts) * step - origin).tolist()
 
 
 def _next_slots(sensor: Series, origin: float, step: float) -> Array:
@@ -175,26 +207,29 @@ def _next_slots(sensor: Series, origin: float, step: float) -> Array:
     return slots[is_last]
 
 
-def _snap(sensor: Series, origin: float, step: float, is_step_given: bool) -> Array:
-    """A sensor may keep its own phase. Of several rows for one step, the nearest is used."""
-    if not len(sensor.times):
-        return np.empty(0, int)
+def _snap(sensor: Series, origin: float, step: float, is_date: bool, remedy: str | None) -> Array:
+    """Return each row's step. Of several rows for one, the nearest is used, and of a burst the first.
+
+    If many rows fit no step, raise BadInput with the `remedy`. Without one, the step was given, and any row fits.
+    """
+    gaps = np.diff(sensor.times, prepend=-np.inf)
+    sensor.keep((gaps > steps.burst_gap(step, is_date)) | np.roll(sensor.is_blank, 1), "part of a burst")
     has_reading = ~sensor.is_blank
-    phase = _phase(sensor.reading_times - origin, step) if has_reading.any() else 0.0
-    position = (sensor.times - origin - phase) / step
-    keeps_the_beat = np.append(False, abs(np.diff(position) - 1) < 0.05)  # as a drifting clock does
-    slots = np.round(position)
+    position = (sensor.times - origin) / step
+    is_on_beat = abs(np.diff(position, prepend=np.nan) - 1) < 0.05  # as a drifting or a restarted clock is
+    keeps_the_beat = is_on_beat | np.roll(is_on_beat, -1)
+    slots = np.floor(position + 0.5)
     miss = np.abs(position - slots, out=position)
-    kept = is_step_given | (miss <= OFF_GRID) | keeps_the_beat
+    kept = (remedy is None) | (miss <= OFF_GRID) | keeps_the_beat
     # A row with no reading may be a step to forecast, but only if it is as punctual as the others.
     kept &= has_reading | keeps_the_beat | (miss <= miss.max(where=kept & has_reading, initial=0) + 1e-3)
     if (slots[1:] == slots[:-1]).any():
         nearest_first = np.lexsort((miss, sensor.is_blank, slots))
         kept[nearest_first[np.diff(slots[nearest_first], prepend=-np.inf) == 0]] = False
     is_lost = has_reading & ~kept
-    if not is_step_given and is_lost.sum() > MOST_OFF_GRID * has_reading.sum():
-        share = is_lost.sum() / has_reading.sum()
-        raise OffGrid(f"{sensor.place(int(is_lost.argmax()))}: {share:.0%} of the times of {sensor.name}")
+    if remedy and (share := is_lost.sum() / max(has_reading.sum(), 1)) > MOST_OFF_GRID:
+        place = sensor.place(int(is_lost.argmax()))
+        raise BadInput(f"{place}: {share:.0%} of the times of {sensor.name} do not fit a regular step. {remedy}")
     sensor.keep(kept, "off the grid")
     return slots[kept].astype(np.int64)
 

@@ -1,19 +1,20 @@
-"""Every sensor's readings on the common time grid."""
+"""Every sensor's readings on the common time grid, and which of them the gate refused."""
 
-from collections.abc import Iterable, Mapping
+import csv
+import io
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from lmsnet.basics.text import cell_text, counted
 from lmsnet_node.arrays import Array, power
 from lmsnet_node.errors import require
 from lmsnet_node.faults.kinds import SensorFault, distort
 from lmsnet_node.graph import NodeId
-from lmsnet_node.guard.markers import NINES
-from lmsnet_node.guard.readings import IMPOSSIBLE, SOUND
+from lmsnet_node.guard.readings import SOUND, VERDICT_NAMES
 from lmsnet_node.guard.sensor_gate import judge_recording
 from lmsnet_node.settings import Fault, Method, Model, Run
 from lmsnet_node.sources.recorded import Recorded
@@ -21,10 +22,7 @@ from lmsnet_node.streams import Seeds
 
 if TYPE_CHECKING:
     from lmsnet.data.grid import Grid
-
-MOST_SENTINELS = 5
-STUCK_STEPS = 24
-STUCK_RATIO = 5
+REFUSED = "refused.csv"  # beside a run folder's samples
 
 
 @dataclass
@@ -159,55 +157,61 @@ class Recording:
         return largest
 
     def sensor_notes(self) -> list[dict[str, Any]]:
-        """Per sensor: the rows read, used and skipped, and any stretch for which it seems stuck."""
-        runs = [_longest_constant_run(columns[:, 0]) for columns in self.columns]
-        notes = []
-        for node, account in enumerate(self.accounts):
-            length, start, value = runs[node]
-            others = [run[0] for k, run in enumerate(runs) if k != node and run[0]]
-            usual = np.median(others) if others else self.steps / (10 * STUCK_RATIO)
-            stuck = {"from_step": max(start - self.lead, 0), "steps": length, "value": value}
-            notes.append(
-                {
-                    "rows": account.rows,
-                    "used": account.rows - sum(account.skipped.values()),
-                    "skipped": account.skipped,
-                    "far_values": far_repeats(self.columns[node][:, 0].real),
-                    "stuck": stuck if length >= max(STUCK_STEPS, STUCK_RATIO * usual) else None,
-                }
-            )
-        return notes
+        """Return for each sensor the rows that were read, used and skipped."""
+        return [
+            {"rows": each.rows, "used": each.rows - sum(each.skipped.values()), "skipped": each.skipped}
+            for each in self.accounts
+        ]
 
 
-def far_repeats(readings: Array) -> list[float]:
-    """Exact values that recur far outside all others, as -127 does from a thermometer that has come loose.
+class Stretch(NamedTuple):
+    """Readings in a row of one column, with one value and one verdict."""
 
-    A run of nines, such as -999, needs less: it counts if it occurs once, and lies half as far out as the rest span.
-    """
-    values, counts = np.unique(readings[np.isfinite(readings)], return_counts=True)
-    best: list[float] = []
-    for low, high in product(range(MOST_SENTINELS), repeat=2):  # how many to set apart at each end
-        rest = values[low : len(values) - high]
-        apart = [*range(low), *range(len(values) - high, len(values))]
-        if len(rest) < 3 or len(apart) <= len(best):
-            continue
-        distances = np.maximum(rest[0] - values[apart], values[apart] - rest[-1]) / (rest[-1] - rest[0])
-        are_nines = np.isin(values[apart], NINES)
-        if np.where(are_nines, distances > 0.5, (distances > 2) & (len(rest) >= 10)).all():
-            best = values[apart][are_nines | (counts[apart] >= 3)].tolist() or best
-    if not best:
-        return []
-    # A heater's power and a pump's zero recur too, and the gate knows those from markers.
-    is_impossible = judge_recording(readings[:, None])[:, 0] == IMPOSSIBLE
-    return [value for value in best if value < 0 or is_impossible[readings == value].mean() > 0.5]
+    column: str
+    why: str
+    first: str  # time
+    last: str
+    readings: int
+    value: float
 
 
-def _longest_constant_run(readings: Array) -> tuple[int, int, float]:
-    """Its length, its first step and its value. Gaps neither count nor interrupt."""
-    steps = np.flatnonzero(np.isfinite(readings))
-    if not len(steps):
-        return 0, 0, 0.0
-    bounds = np.concatenate([[0], np.flatnonzero(np.diff(readings[steps])) + 1, [len(steps)]])
-    longest = int(np.diff(bounds).argmax())
-    first = int(steps[bounds[longest]])
-    return int(np.diff(bounds)[longest]), first, float(readings[first].real)
+def refused_stretches(recording: Recording, node: int, steps: int | None = None) -> Iterator[Stretch]:
+    """Among the readings that the first `steps` use, or all."""
+    if not recording.verdicts:
+        return
+    verdicts = recording.verdicts[node][: None if steps is None else recording.lead + steps]
+    for column in np.flatnonzero(verdicts.any(axis=0)):
+        present = np.flatnonzero(np.isfinite(recording.columns[node][: len(verdicts), column]))
+        values, judged = recording.columns[node][present, column].real, verdicts[present, column]
+        starts = np.flatnonzero(np.append(True, (values[1:] != values[:-1]) | (judged[1:] != judged[:-1])))
+        for start, stop in np.column_stack([starts, [*starts[1:], len(present)]])[judged[starts] > 0].tolist():
+            times = map(recording.times.label, present[[start, stop - 1]].tolist())
+            name, why = recording.column_names[column], VERDICT_NAMES[judged[start]]
+            yield Stretch(name, why, next(times), next(times), stop - start, float(values[start]))
+
+
+def refusal_notes(recording: Recording, node: int, steps: int | None = None) -> list[dict[str, Any]]:
+    """For each column and verdict: how many readings, from when to when, and the first one's value."""
+    notes: dict[tuple[str, str], dict[str, Any]] = {}
+    for stretch in refused_stretches(recording, node, steps):
+        note = notes.setdefault((stretch.column, stretch.why), stretch._asdict() | {"readings": 0})
+        note |= {"last": stretch.last, "readings": note["readings"] + stretch.readings}
+    return list(notes.values())
+
+
+def describe_refusals(notes: list[dict[str, Any]]) -> str:
+    return "; ".join(
+        f"{counted(note['readings'], note['why'] + ' reading')} of {note['column']} "
+        f"({'' if note['readings'] == 1 else 'first '}{note['value']:g} at {note['first']})"
+        for note in notes
+    )
+
+
+def refusals_csv(recording: Recording, steps: int) -> str:
+    table = io.StringIO()
+    writer = csv.writer(table, lineterminator="\n")
+    writer.writerow(("sensor", *Stretch._fields))
+    for node, sensor in enumerate(recording.names):
+        for stretch in refused_stretches(recording, node, steps):
+            writer.writerow((cell_text(sensor), *stretch._replace(column=cell_text(stretch.column))))
+    return table.getvalue()

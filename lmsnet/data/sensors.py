@@ -8,16 +8,16 @@ import numpy as np
 
 from lmsnet.basics.text import common_start, counted
 from lmsnet.data.grid import Grid, lay_out
-from lmsnet.data.numbers import to_numbers
 from lmsnet.data.recording import Account, Recording
 from lmsnet.data.series import Piece, Series
-from lmsnet.data.sheets import MOST_DAMAGED, Sheet, matching
-from lmsnet.data.stamps import Times
-from lmsnet.data.times import from_wall_clock, read_times
+from lmsnet.data.sheets import Sheet, matching, to_numbers
+from lmsnet.data.times import Times, from_wall_clock, read_times
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, require, require_range, suggest
 from lmsnet_node.parsing.headers import column_key
+from lmsnet_node.parsing.numbers import is_few
+from lmsnet_node.parsing.steps import DAY
 from lmsnet_node.settings import Data
 from lmsnet_node.sources.recorded import Recorded
 
@@ -74,7 +74,7 @@ def assemble(sheets: dict[str, Sheet], data: Data) -> Recording:
                 f"{sensor.name} has a row only every {stride:g} steps of {grid.step_text}, so none has its lags; "
                 "to use it, raise data.step, or set data.hold if a reading stands until the next"
             )
-    recording.remarks.extend(filter(None, (_damage(sheet, data) for sheet in sheets.values())))
+    recording.remarks.extend(filter(None, map(_damage, sheets.values())))
     return recording
 
 
@@ -113,22 +113,22 @@ def reading_columns(sheet: Sheet, data: Data) -> dict[str, str]:
     return dict.fromkeys(names, data.target_column)
 
 
-def _readings(sheet: Sheet, data: Data, columns: dict[str, str]) -> tuple[list[Array], Array, list[Array]]:
-    """Each column with NaN for what is missing, the rows that have no reading at all, and those out of range."""
+def _readings(sheet: Sheet, data: Data, columns: dict[str, str]) -> tuple[list[Array], list[Array], list[Array]]:
+    """Return each column with NaN where it has no reading, which of its cells are missing, and which out of range."""
     numbers = to_numbers(sheet, {name: data.missing_words(known) for name, known in columns.items()}, data.decimal)
-    is_blank, are_invalid = np.ones(len(sheet), bool), []
+    are_missing, are_invalid = [], []
     for at, known in enumerate(columns.values()):
         values, (low, high) = numbers[at], data.valid_range(known)
         is_missing = np.isin(values, data.missing_numbers(known)) | ~np.isfinite(values)
-        is_blank &= is_missing
+        are_missing.append(is_missing)
         are_invalid.append(~is_missing & ((values.real < low) | (values.real > high)))
         numbers[at] = np.where(is_missing | are_invalid[-1], np.nan, values)
-    return numbers, is_blank, are_invalid
+    return numbers, are_missing, are_invalid
 
 
 def _written_cells(sheet: Sheet, data: Data, names: list[str]) -> list[Array]:
     """Where only the cell that changed is written, an empty one beside it is no gap. A row of empty ones is."""
-    keys = {sheet.position(name) for name in filter(None, (*data.time_columns, data.sensor, *data.where))}
+    keys = {sheet.position(name) for name in (*data.time_columns, *data.sensor_columns, *data.where)}
     filled = {
         at: np.isfinite(cells) if isinstance(cells, np.ndarray) else matching(cells, ".")
         for at, cells in enumerate(sheet.cells)
@@ -141,7 +141,7 @@ def _written_cells(sheet: Sheet, data: Data, names: list[str]) -> list[Array]:
 def _split(sheet: Sheet, times: Times | None, data: Data, file_name: str) -> Iterator[tuple[str, Piece]]:
     """Each sensor's name and rows."""
     columns = reading_columns(sheet, data)
-    names, (numbers, is_blank, are_invalid) = list(columns), _readings(sheet, data, columns)
+    names, (numbers, are_missing, are_invalid) = list(columns), _readings(sheet, data, columns)
     are_written = _written_cells(sheet, data, names) if data.hold else []
 
     def piece(rows: Array, chosen: range) -> Piece:
@@ -151,26 +151,28 @@ def _split(sheet: Sheet, times: Times | None, data: Data, file_name: str) -> Ite
             order = np.argsort(row_times, kind="stable")
             for column, at in zip(values, chosen, strict=True):
                 column[order] = column[order[_latest(are_written[at][rows][order])]]
+        is_blank = np.all([are_missing[at][rows] for at in (range(len(names)) if data.hold else chosen)], axis=0)
         is_invalid = np.any([are_invalid[at][rows] for at in chosen], axis=0)
-        return Piece(sheet, rows, row_times, np.column_stack(values), is_blank[rows], is_invalid)
+        return Piece(sheet, rows, row_times, np.column_stack(values), is_blank, is_invalid)
 
     every_row, every_column = np.arange(len(sheet), dtype=np.int32), range(len(names))
     if data.wide:
         yield from ((name, piece(every_row, every_column[at : at + 1])) for at, name in enumerate(names))
     elif data.sensor:
-        yield from ((name, piece(rows, every_column)) for name, rows in _rows_by_sensor(sheet, data.sensor))
+        yield from ((name, piece(rows, every_column)) for name, rows in _rows_by_sensor(sheet, data.sensor_columns))
     else:
         yield file_name, piece(every_row, every_column)
 
 
-def _rows_by_sensor(sheet: Sheet, column: str) -> Iterator[tuple[str, Array]]:
-    codes, labels = sheet.labels(column)
+def _rows_by_sensor(sheet: Sheet, columns: list[str]) -> Iterator[tuple[str, Array]]:
+    codes, labels = sheet.labels(*columns)
+    column = " and ".join(columns)
     require_range(f"the number of sensors that {column} names", len(labels) - ("" in labels), 0, limits.NODES)
     order = np.argsort(codes.astype(np.int16), kind="stable").astype(np.int32)
     for label, rows in zip(labels, np.split(order, np.bincount(codes).cumsum()), strict=False):
-        if label:
+        if label.strip("/"):
             yield label, rows
-        elif len(rows) > MOST_DAMAGED * len(sheet):
+        elif not is_few(len(set(sheet.lines[rows]).difference(sheet.damaged)), len(sheet)):
             raise BadInput(f"{sheet.place(rows[0])}: {column} is empty; name the sensor in every row")
         else:
             sheet.damaged += sheet.lines[rows].tolist()
@@ -178,16 +180,14 @@ def _rows_by_sensor(sheet: Sheet, column: str) -> Iterator[tuple[str, Array]]:
 
 def _true_times(sheet: Sheet, times: Times, rows: Array, data: Data) -> Array:
     values = times.values[rows]
-    require(
-        not (times.is_clock_only and np.diff(values).min(initial=0) < -12 * 3600),
-        f"{sheet.name} gives clock times that pass midnight; add the date to data.time",
-    )
+    is_clock_only = times.is_date and 0 <= values.min(initial=0) <= values.max(initial=0) <= DAY
+    if is_clock_only and np.diff(values).min(initial=0) < -DAY / 2:
+        raise BadInput(f"{sheet.name} gives clock times that pass midnight; add the date to data.time")
     return from_wall_clock(values, data.time_zone) if times.is_local and data.time_zone and len(rows) else values
 
 
-def _damage(sheet: Sheet, data: Data) -> str | None:
-    names = (*reading_columns(sheet, data), *data.time_columns, *filter(None, [data.sensor])) if sheet.torn else ()
-    lines = sorted({*sheet.damaged, *(line for name in names for line in sheet.torn.get(sheet.position(name), ()))})
+def _damage(sheet: Sheet) -> str | None:
+    lines = sorted(set(sheet.damaged))
     if not lines:
         return None
     count = counted(len(lines), "damaged line")

@@ -7,11 +7,11 @@ import pandas as pd
 
 from lmsnet.data.recording import Account
 from lmsnet.data.sheets import Sheet
-from lmsnet.data.times import show_time
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, setting
 from lmsnet_node.parsing.headers import names_a_sensor
 from lmsnet_node.parsing.numbers import is_number
+from lmsnet_node.parsing.times import show_time
 from lmsnet_node.settings import Data
 
 

@@ -1,5 +1,8 @@
-"""A sheet: one table of a file, as named columns of cells."""
+"""A sheet: one table of a file, as named columns of cells, and those columns as numbers."""
 
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lmsnet_node.arrays import Array
+from lmsnet_node.errors import BadInput
 from lmsnet_node.parsing.headers import Header
-from lmsnet_node.parsing.numbers import as_label
+from lmsnet_node.parsing.numbers import NEIGHBOURING_ROWS, SEVERAL, Notation, as_label, is_few, read_cell
 
 Text = Any  # an Arrow array of strings, with no nulls
-MOST_DAMAGED = 0.02  # more odd rows than this are the file's way, not accidents
 
 
 @dataclass
@@ -21,8 +24,7 @@ class Sheet:
     header: Header
     cells: list[Text | Array]  # per column: text, or numbers from a binary file
     lines: Array  # each row's line in the file
-    damaged: list[int] = field(default_factory=list)  # lines that were run together, or lack their sensor
-    torn: dict[int, list[int]] = field(default_factory=dict)  # per column, the lines that were cut short in it
+    damaged: list[int] = field(default_factory=list)  # lines of which something counts as missing
     rate_hz: int | None = None
 
     def __len__(self) -> int:
@@ -41,9 +43,13 @@ class Sheet:
         cells = self[name]
         return pc.cast(pa.array(cells.real), pa.string()) if isinstance(cells, np.ndarray) else cells
 
-    def labels(self, name: str) -> tuple[Array, list[str]]:
-        """Each row's index into the column's distinct labels. Of several ways to write one, the most usual stands."""
-        codes, spellings = distinct(self.text(name))
+    def joined(self, names: Sequence[str], separator: str) -> Text:
+        columns = list(map(self.text, names))
+        return pc.binary_join_element_wise(*columns, separator) if len(columns) > 1 else columns[0]
+
+    def labels(self, *names: str) -> tuple[Array, list[str]]:
+        """Each row's index into these columns' distinct labels. Of several ways to write one, the most usual stands."""
+        codes, spellings = distinct(self.joined(names, "/"))
         usual_first = np.argsort(-np.bincount(codes, minlength=len(spellings)), kind="stable").tolist()
         labels: dict[str, tuple[int, str]] = {}
         merged = np.empty(len(spellings), np.int32)
@@ -82,3 +88,54 @@ def as_mask(condition: Any) -> Array:
 
 def matching(text: Text, pattern: str) -> Array:
     return as_mask(pc.match_substring_regex(text, pattern))
+
+
+def plain_numbers(cells: Text | Array, missing: Collection[str]) -> Array | None:
+    """Return None unless every cell is missing, or a number as Python writes it."""
+    if isinstance(cells, np.ndarray):
+        return cells
+    with suppress(pa.ArrowInvalid):
+        return pc.cast(cells, pa.float64()).to_numpy()
+    with suppress(pa.ArrowInvalid):
+        is_missing = pc.is_in(pc.utf8_lower(cells), pa.array(list(missing), pa.string()))
+        return pc.cast(pc.if_else(is_missing, "nan", cells), pa.float64()).to_numpy()
+    return None
+
+
+def lenient_numbers(cells: Text | Array) -> Array:
+    """Read by whichever decimal sign fits more cells, with NaN for the rest. Labels such as 1A and 2B have no unit."""
+    if (plain := plain_numbers(cells, ("", "na"))) is not None:
+        return plain.real
+    codes, spellings = distinct(cells)
+    parsed = list(map(read_cell, spellings))
+    has_units = len({cell.unit for cell in parsed if cell.unit}) * SEVERAL < len(parsed)
+    readings = np.array([cell[:2] if has_units or not cell.unit else (np.nan, np.nan) for cell in parsed]).T
+    return max(readings, key=lambda values: np.isfinite(values).sum())[codes]
+
+
+def to_numbers(sheet: Sheet, missing: Mapping[str, Collection[str]], decimal: str | None) -> list[Array]:
+    """Return the columns that `missing` names, with NaN for the words that it gives each."""
+    heads = [cells[:NEIGHBOURING_ROWS] for cells in sheet.cells if not isinstance(cells, np.ndarray)]
+    has_commas = decimal == "," or any(matching(head, r"\d,\d").any() for head in heads)
+    neighbours = Counter(read_cell(cell).shows for head in heads if has_commas for cell in head.to_pylist())
+    columns = []
+    for name, words in missing.items():
+        # Beside decimal commas even a plain 1.234 is in doubt.
+        plain = plain_numbers(sheet[name], words) if not has_commas or isinstance(sheet[name], np.ndarray) else None
+        columns.append(_cell_by_cell(sheet, name, words, Notation(decimal, neighbours)) if plain is None else plain)
+    return columns
+
+
+def _cell_by_cell(sheet: Sheet, name: str, missing: Collection[str], notation: Notation) -> Array:
+    codes, spellings = distinct(sheet[name])
+    is_missing = np.array([spelling.strip('"').casefold() in missing for spelling in spellings], bool)
+    cells = [read_cell("" if skipped else spelling) for spelling, skipped in zip(spellings, is_missing, strict=True)]
+    for cell, count in zip(cells, np.bincount(codes).tolist(), strict=True):
+        notation.see(cell, count)
+    notation.settle(f"{sheet.name}: {name}")
+    values = np.array([notation.value(cell) for cell in cells], float)
+    odd = np.flatnonzero((np.isnan(values) & ~is_missing)[codes])
+    if len(odd) and (notation.sign is None or not is_few(len(odd), len(sheet))):
+        raise BadInput(f"{sheet.place(odd[0])}: {name} {notation.complaint(spellings[codes[odd[0]]])}")
+    sheet.damaged += sheet.lines[odd].tolist()
+    return values[codes]

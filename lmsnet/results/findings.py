@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from lmsnet.basics.text import counted, listed
-from lmsnet.data.refusals import REFUSED, describe_refusals
+from lmsnet.data.recording import REFUSED, describe_refusals
 from lmsnet.results.method_run import FAILURES
 from lmsnet.results.result import MOST_NAMED, Analysis, MethodResult
 from lmsnet.results.summary_types import Summary
@@ -105,14 +105,8 @@ def _sensor_findings(result: Analysis) -> list[str]:
             lines.append(f"Sensor {sensor}: {rows}{describe_refusals(refused)}.{advice}")
         elif node["refused_rows"]:
             lines.append(f"{method.name}: node {sensor} refused {counted(node['refused_rows'], 'row')}.")
-        elif stuck := notes.get("stuck"):
-            lines.append(
-                f"Sensor {sensor} seems stuck: it reads {stuck['value']:g} for {stuck['steps']:,} steps from step "
-                f"{stuck['from_step']:,}. If so, exclude that value with data.missing or data.valid."
-            )
-        elif values := ", ".join(f"{value:g}" for value in notes.get("far_values", ())):
-            advice = "If that marks a gap, add it to data.missing."
-            lines.append(f"Sensor {sensor} repeatedly reads {values}, far from all else. {advice}")
+        elif doubted := notes.get("doubted"):
+            lines.append(f"Sensor {sensor} has {describe_refusals(doubted)}, which guard = true would keep out.")
     if any(notes.get("refused") for notes in method.entry.sensor_notes or []):
         lines.append(f"{method.entry.samples}/{REFUSED} in the run folder lists every refused reading.")
     return lines

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tomli_w
 
-from lmsnet.data.refusals import REFUSED, refusal_notes, refusals_csv
+from lmsnet.data.recording import REFUSED, refusal_notes, refusals_csv
 from lmsnet.store.inspection import reading, require_self_contained
 from lmsnet.store.seal import SEAL, is_sealed, seal
 from lmsnet_deploy.folder import CONTROL, FAULTS, PLAN, SAMPLES, Job
@@ -238,9 +238,10 @@ def _write_samples(path: Path, study: "Study", index: int) -> str | None:
 def _sensor_notes(study: "Study", guard: bool | None) -> list[dict[str, Any]] | None:
     if study.recording is None:
         return None
-    recording = study.recording.guarded if guard else study.recording
-    steps = recording.trained_steps(study.run)
-    return [notes | {"refused": refusal_notes(recording, k, steps)} for k, notes in enumerate(recording.sensor_notes())]
+    is_judged = guard or not study.recording.has_ready_regressors
+    recording = study.recording.guarded if is_judged else study.recording
+    steps, key = recording.trained_steps(study.run), "refused" if guard else "doubted"
+    return [notes | {key: refusal_notes(recording, k, steps)} for k, notes in enumerate(recording.sensor_notes())]
 
 
 def _copy_code(path: Path, plan: Plan, source_folder: Path) -> None:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lmsnet.basics.text import cell_text
-from lmsnet.data.refusals import describe_refusals, refusal_notes
+from lmsnet.data.recording import describe_refusals, refusal_notes
 from lmsnet.workflows.trained import TrainedNode, TrainedRun
 from lmsnet_node.arrays import Array, decibels, power
 from lmsnet_node.errors import require

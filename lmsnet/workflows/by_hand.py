@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lmsnet.data.refusals import describe_refusals, refusal_notes
+from lmsnet.data.recording import describe_refusals, refusal_notes
 from lmsnet.experiment.methods import resolve_method
 from lmsnet.experiment.resolver import Resolver, faults_of, paced
 from lmsnet.experiment.tables import Tables
@@ -50,6 +50,7 @@ def set_up(typed: NodeOptions) -> Setup:
     if recording:
         model, remarks = recording.model, list(recording.remarks)
     elif data:
+        data.require_live()
         model = replace(data.model(), live=True)
     else:
         model = Model.of(signal := tables.signal or Signal())

@@ -75,8 +75,8 @@ def from_files(
 ) -> tuple[Path, str]:
     """Also returns what was found, in words. Nothing is written unless the files can be read."""
     from lmsnet.basics.validation import validate
+    from lmsnet.data.infer import survey
     from lmsnet.data.reading import as_recording, find_files, open_sheets
-    from lmsnet.data.survey import survey
 
     path = _destination(out, "experiment.toml")
     paths = [found.absolute() for found in find_files(patterns, Path())]
@@ -102,7 +102,7 @@ def from_files(
 def _describe(data: Data, recording: "Recording") -> str:
     layout = "wide, a column per sensor" if data.wide else "a file per sensor"
     if data.sensor:
-        layout = f"long, by {data.sensor}"
+        layout = f"long, by {' and '.join(data.sensor_columns)}"
     elif data.join in ("all", "dates"):
         layout = "files joined"
     names = recording.names if len(recording.names) <= 6 else [*recording.names[:6], "..."]

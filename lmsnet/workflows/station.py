@@ -13,7 +13,10 @@ from lmsnet.workflows.node_options import NodeOptions
 from lmsnet_coordinator.assembly import NetworkAssembly
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import COORDINATOR
-from lmsnet_node.parsing.stamps import step_seconds
+from lmsnet_node.live.forecast import RoundSteps, Step
+from lmsnet_node.live.lines import Readings
+from lmsnet_node.live.source import Live
+from lmsnet_node.parsing.steps import step_seconds
 from lmsnet_node.runtime.addresses import EVERYWHERE, LOOPBACK, Address, Wiring
 from lmsnet_node.runtime.agent import Agent
 from lmsnet_node.runtime.commands import Reader
@@ -24,9 +27,6 @@ from lmsnet_node.runtime.process import Ending, Life
 from lmsnet_node.runtime.resuming import Resume, inheritance_of
 from lmsnet_node.settings import Layout
 from lmsnet_node.sources.coverage import Coverage
-from lmsnet_node.sources.forecasts import RoundSteps, Step
-from lmsnet_node.sources.lines import Lines
-from lmsnet_node.sources.live import Live
 
 
 @dataclass(frozen=True)
@@ -102,9 +102,9 @@ class Station:
         is_unsaved = trouble and member and member.position.has_learnt
         return self.outputs.losses + ([f"this node's last model is not saved: {trouble}"] if is_unsaved else [])
 
-    def new_lines(self, owner: str) -> Lines:
+    def new_readings(self, owner: str) -> Readings:
         assert self.setup.data
-        return Lines(self.setup.data, self._warn, owner)
+        return Readings(self.setup.data, self._warn, owner)
 
     def run(self, commentary: Commentary, when_ready: Callable[[Agent], None]) -> Ending:
         with closing(self.outputs), ExitStack() as stack:
@@ -150,8 +150,8 @@ class Station:
 
     def _start_reader(self, stack: ExitStack, commentary: Commentary) -> None:
         if self._around.reader and self.live:
-            new_lines = partial(self.new_lines, "the reader")
-            reader = stack.enter_context(Reader(self._around.reader, self.id, self._warn, self.live, new_lines))
+            readings = self.new_readings("the reader")
+            reader = stack.enter_context(Reader(self._around.reader, self.id, self._warn, self.live, readings))
             stack.callback(self.live.abandon)  # before the reader is stopped, which may be waiting for room
             commentary.now_and_then.append(reader.watch)
 

@@ -15,9 +15,9 @@ from lmsnet.store.node_folder import NodeFolder
 from lmsnet.workflows.publishing import Result
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import require, require_choice
+from lmsnet_node.live.lines import usual_time_columns
 from lmsnet_node.memory import from_json
 from lmsnet_node.settings import Data, Signal
-from lmsnet_node.sources.cells import usual_time_columns
 
 Say = Callable[[str], None]
 SAME_STEP = 0.2  # how far a file's step may be from the one that a live node measured

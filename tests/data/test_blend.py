@@ -6,6 +6,7 @@ import pytest
 from lmsnet.engines.batch import Batch
 from lmsnet.experiment.study import resolve
 from lmsnet.results.error_sums import WHOLE
+from lmsnet_node.guard.readings import SOUND
 from recordings import real_task
 from support import db
 
@@ -24,4 +25,5 @@ def test_where_sharing_hurts_the_blend_does_not():
 def test_the_blend_shields_the_others_from_a_stuck_sensor_which_is_named():
     recording, sums = blend_only({"kind": "stuck", "node": 0, "round": 5256, "value": 9999})
     assert db(np.nanmean([sums.curve("mse", [k])[1][5256:] for k in range(1, 12)])) == pytest.approx(25.12, abs=0.1)
-    assert [bool(notes["stuck"]) for notes in recording.sensor_notes()] == [True] + [False] * 11
+    refused = [(verdicts[5256:, 0] != SOUND).mean() for verdicts in recording.guarded.verdicts]
+    assert [share > 0.5 for share in refused] == [True] + [False] * 11

@@ -10,8 +10,9 @@ import pytest
 import lmsnet
 from lmsnet_node.guard.readings import Gate
 from lmsnet_node.guard.sensor_gate import SensorGate, judge_recording
+from lmsnet_node.live.lines import Reading
+from lmsnet_node.live.source import Live
 from lmsnet_node.settings import Data
-from lmsnet_node.sources.live import Live, Reading
 from oracles import network
 from support import S8_EDGES, cli, db, figures, s8, s8_adjacency
 

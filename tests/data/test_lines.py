@@ -8,8 +8,8 @@ import pytest
 
 from lmsnet import BadInput
 from lmsnet.data.reading import read_recording
+from lmsnet_node.live.lines import Readings
 from lmsnet_node.settings import Data
-from lmsnet_node.sources.lines import Lines
 
 LOGGERS = Path(__file__).parent / "loggers"
 NAN = float("nan")
@@ -17,7 +17,7 @@ NAN = float("nan")
 
 def live(content, **keys):
     said, content = [], content.encode() if isinstance(content, str) else content
-    lines = Lines(Data(**{"target": "temp"} | keys), said.append)
+    lines = Readings(Data(**{"target": "temp"} | keys), said.append)
     return [reading.values[0] for reading in lines.read(io.BufferedReader(io.BytesIO(content)))], " ".join(said)
 
 
@@ -40,7 +40,8 @@ def live(content, **keys):
     ],
 )
 def test_any_header_that_a_file_may_have(content, keys):
-    assert live(content, **keys) == ([1.5, 2], "")
+    encodings = {b"n,": "cp1252", b"\xff\xfe": "utf-16"}  # which only a file is long enough to tell by itself
+    assert live(content, encoding=encodings.get(content[:2]), **keys) == ([1.5, 2], "")
     Path("a.csv").write_bytes(content.encode() if isinstance(content, str) else content)
     data = Data(**{"files": "a.csv", "target": "temp"} | keys)
     assert read_recording(data, Path(), for_recall=True).columns[0][:, 0].tolist() == [1.5, 2]
@@ -54,9 +55,11 @@ def test_any_header_that_a_file_may_have(content, keys):
         ("temp\n0,5\n1,456\n1.456\n", [0.5, 1.456, 1456], ""),
         ("temp\n1 456\n\u22123\n1_0\n", [1456, -3, NAN], "'1_0'"),
         ("temp,hum\n1,50\nhum;temp\n50;2\n", [1, 2], ""),
-        ("temp,hum\n1,50\nhum,press\n50,2\ntemp\n3\n", [1, NAN, 3], "no column 'temp'"),
-        ("temp\n1\n2\n\n4\n", [1, 2, NAN, 4], "line 4 of standard input is empty"),
-        ("day,temp\n1,5\n2,6\nTotal,11\n3,7\n", [5, 6, NAN, 7], "'Total'"),
+        ("temp,hum\n1,50\nhum,press\n50,2\ntemp\n3\n", [1, 3], "no column 'temp'"),
+        ("temp\n1\n2\n\n4\n", [1, 2, 4], ""),
+        ("n,temp\n1,5\n2,6\n3,7\ntemp,timeout\n4,8\n", [5, 6, 7, NAN, 8], "line 5 of standard input is damaged"),
+        ("id,temp\n1,5\n2,6\n2,6\n3,7\n", [5, 6, 6, 7], ""),
+        ("lab/attic 5\nlab/attic 6\nb/attic 9\nlab/attic 7\n", [5, 6, 7], "'b/attic'"),
         ("id,temp\n1,5\n2,6\n3,7\n", [5, 6, 7], ""),
         ("Interval: 60\ntemp:20.5,hum:50\nwifi lost\nTemp=21 hum=49\n", [20.5, 21], ""),
         ("z2m/Living room 20.5\nz2m/Living room 21\n", [20.5, 21], ""),
@@ -82,9 +85,9 @@ def test_several_sensors_are_not_learnt_as_one(keys):
 
 def test_a_second_topic_is_another_sensor():
     with pytest.raises(BadInput, match=r"where\.topic=.*attic"):
-        live("lab/attic 20\nlab/attic 21\nlab/cellar 8\n")
+        live("lab/attic 20\nlab/attic 21\nlab/cellar 8\nlab/cellar 9\n")
 
 
 def test_a_where_that_fits_no_line_is_pointed_out():
     readings, said = live("id,temp\n" + "17,20.5\n" * 30, where={"id": 71})
-    assert (readings, "fits data.where yet; line 25 has id = 17" in said) == ([], True)
+    assert (readings, "fits data.where; line 25 is '17,20.5'" in said) == ([], True)

@@ -1,5 +1,6 @@
 """What a live node makes of time, gaps and odd readings."""
 
+import io
 import json
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
@@ -11,8 +12,8 @@ import pytest
 
 import lmsnet
 from lmsnet.experiment.study import resolve
+from lmsnet_node.live.lines import Readings
 from lmsnet_node.settings import Data
-from lmsnet_node.sources.lines import Lines
 from recordings import TASKS, folder, real_task
 from support import cli, db, free_ports
 
@@ -40,8 +41,8 @@ def ring(stack, count, **options):
     [(".", "1,234", 1234), (",", "1.234,5", 1234.5), (",", "1,234", 1.234), (None, "2,5", 2.5)],
 )
 def test_live_numbers_follow_the_decimal_sign(decimal, cell, number):
-    rows = Lines(Data(target="d", inputs={"x": 0}, intercept=False, decimal=decimal), pytest.fail)
-    assert (rows.parse("x;d"), rows.parse(f"7;{cell}").values) == (None, [number, 7])
+    readings = Readings(Data(target="d", inputs={"x": 0}, intercept=False, decimal=decimal), pytest.fail)
+    assert [each.values for each in readings.read(io.BytesIO(f"x;d\n7;{cell}\n".encode()))] == [[number, 7]]
 
 
 @pytest.mark.parametrize(

@@ -298,9 +298,9 @@ def test_a_windows_header_above_plain_rows_is_read_as_typed(encoding, names):
         assert init("a.csv", name).column_names == [name]
 
 
-def test_a_header_that_changes_within_a_file_stops():
+def test_a_header_that_changes_within_a_file_is_followed():
     Path("a.csv").write_text("temp,hum\n" + "20.5,40\n" * 20 + "hum,temp\n" + "40,20.5\n" * 20)
-    assert "line 22 is a header with other columns" in refusal("a.csv")
+    assert readings(init("a.csv"))["a"].tolist() == [20.5] * 40
 
 
 def test_columns_means_the_datas_or_the_grids_by_its_value():

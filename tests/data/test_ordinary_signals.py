@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import lmsnet
-from lmsnet.data.recording import far_repeats
+from lmsnet.data.infer import far_repeats
 from lmsnet_node.errors import RareWarnings
 from lmsnet_node.guard.readings import IMPOSSIBLE, SOUND, WILD
 from lmsnet_node.guard.sensor_gate import SensorGate, judge_recording

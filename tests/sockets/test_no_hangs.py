@@ -10,9 +10,9 @@ import pytest
 
 from lmsnet import AsyncNode, BadInput, Node
 from lmsnet_deploy.queries import ask
+from lmsnet_node.live.source import LONGEST_QUEUE
 from lmsnet_node.runtime.addresses import Address
 from lmsnet_node.runtime.keys import Key
-from lmsnet_node.sources.live import LONGEST_QUEUE
 from support import free_ports, until
 
 

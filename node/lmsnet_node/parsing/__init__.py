@@ -1,1 +1,4 @@
-"""What text means, the same in a file and in live lines: encodings, headers and numbers."""
+"""How text becomes readings, for files and live streams alike. A file is a stream that has ended.
+
+bytes -> lines -> records (`records.py`) -> numbers (`numbers.py`) and times (`times.py`) -> steps (`steps.py`)
+"""

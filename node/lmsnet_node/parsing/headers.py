@@ -1,31 +1,16 @@
-"""A header: how its line is split, and which column a name means."""
+"""A header, and which of its columns a name means."""
 
-import csv
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
-from typing import Any
 
 from lmsnet_node.errors import BadInput, suggest
 
-SPACE, NO_DELIMITER = " ", "\x1f"
-DELIMITERS = ("\t", ";", "|", ",")  # a file that holds two of these is split by the earlier
+TAG = "tags."  # begins the name of a tag of InfluxDB's line protocol
 _SENSOR = "sensor|station|stn|node|mote|device|site|probe|logger|room|location|entity|serial|mac|addr|address"
 _IDENTIFIER = "id|name|no|nr|num|number|code|key|addr|address"
-
-
-def split_lines(lines: Iterable[str], delimiter: str) -> Any:
-    """A csv reader."""
-    if delimiter == SPACE:
-        lines = (line.replace("\t", SPACE).strip() for line in lines)
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-
-
-def is_comment(row: Sequence[str], width: int) -> bool:
-    """As "#1" can be data, a line with all its fields needs a space after the #."""
-    return row[0].startswith("#") and (row[0].startswith("# ") or row[0] == "#" or len(row) != width)
 
 
 def column_key(name: str) -> str:
@@ -38,8 +23,9 @@ def _spelling(name: str) -> str:
 
 
 def names_a_sensor(name: str) -> bool:
-    """Such as "Station", "mote_id" or "id", but not "sensor_type" or "room temp"."""
-    return bool(re.fullmatch(rf"({_SENSOR})({_IDENTIFIER})?|id", re.sub(r"\W", "", column_key(name))))
+    """Return whether a column's name is like "Station", "mote_id" or "topic", and not like "sensor_type"."""
+    keys = (re.sub(r"\W", "", column_key(each)) for each in (name, name.rpartition(".")[2]))
+    return name.startswith(TAG) or any(re.fullmatch(rf"({_SENSOR})({_IDENTIFIER})?|id|topic", key) for key in keys)
 
 
 def unnamed(position: int) -> str:
@@ -55,18 +41,15 @@ class Header:
         for position, name in enumerate(self.names):
             self._by_key[column_key(name)].append(position)
 
-    @classmethod
-    def of_row(cls, row: Sequence[str], delimiter: str) -> "Header":
-        """The row may be marked as a comment."""
-        cells = row[1:] if delimiter == SPACE and row[0] == "#" else row
-        return cls(cell.strip().lstrip("#") for cell in cells)
-
     def matches(self, name: str) -> list[int]:
-        """The columns that a name may mean. Letter case counts only to tell them apart, and * stands for any text."""
+        """Return the columns that a name may mean.
+
+        Letter case counts only to tell them apart, * stands for any text, and the end of a nested key will do.
+        """
         if found := self._by_key.get(key := column_key(name)):
             return [at for at in found if _spelling(self.names[at]) == _spelling(name)] or found
         if "*" not in key:
-            return []
+            return [at for other, places in self._by_key.items() if other.endswith(f".{key}") for at in places]
         pattern = re.sub(r"[?\[]", r"[\g<0>]", key)  # only the * is special
         return [at for other, places in self._by_key.items() if fnmatchcase(other, pattern) for at in places]
 

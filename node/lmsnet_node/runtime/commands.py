@@ -15,10 +15,10 @@ from typing import Any, Self, cast
 
 from lmsnet_node.errors import BadInput, RareWarnings
 from lmsnet_node.graph import NodeId
+from lmsnet_node.live.lines import Reading, Readings
+from lmsnet_node.live.sensor import SECOND_READING_S
+from lmsnet_node.live.source import Live
 from lmsnet_node.runtime.backlog import STALL_S, Backlog
-from lmsnet_node.sources.lines import Lines
-from lmsnet_node.sources.live import Live, Reading
-from lmsnet_node.sources.sensor import SECOND_READING_S
 
 FIRST_RETRY_S, LONGEST_RETRY_S = 1.0, 15.0
 HUNG_SILENCES, SHORTEST_HANG_S = 2, 60.0  # a reader is started anew after this many times the sensor's patience
@@ -101,11 +101,10 @@ class Kept:
 class Reader(Kept):
     """Keeps the command running that prints a sensor's readings."""
 
-    def __init__(
-        self, command: str, node: NodeId, warn: Callable[[str], None], live: Live, new_lines: Callable[[], Lines]
-    ) -> None:
+    def __init__(self, command: str, node: NodeId, warn: Callable[[str], None], live: Live, readings: Readings) -> None:
         super().__init__(command, node, warn)
-        self._live, self._new_lines = live, new_lines
+        self._live = live
+        self._readings = readings
         self._started_at = monotonic()
         self._was_killed = False
         self._last: Reading | None = None
@@ -119,7 +118,7 @@ class Reader(Kept):
         has_served = False
         problem = ""
         try:
-            for reading in self._new_lines().read(cast(BufferedReader, process.stdout)):
+            for reading in self._readings.read(cast(BufferedReader, process.stdout)):
                 if not self._is_old(reading):
                     self._live.put(reading)
                     has_served = True

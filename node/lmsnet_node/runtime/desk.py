@@ -13,6 +13,8 @@ from lmsnet_node.arrays import Array
 from lmsnet_node.assembly import Assembly
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import NodeId, label
+from lmsnet_node.live import sensor
+from lmsnet_node.live.source import Live
 from lmsnet_node.member.events import Event, Hearing, PeerChanged, Warned
 from lmsnet_node.member.member import Member
 from lmsnet_node.member.messages import Status
@@ -28,8 +30,6 @@ from lmsnet_node.runtime.peer_book import PeerBook
 from lmsnet_node.runtime.recorder import Unrecorded
 from lmsnet_node.runtime.wire import VERSION, Wire
 from lmsnet_node.settings import Layout
-from lmsnet_node.sources import sensor
-from lmsnet_node.sources.live import Live
 
 RECENT_SAMPLES = 200
 

@@ -16,6 +16,7 @@ from lmsnet_node.assembly import Assembly
 from lmsnet_node.errors import BadInput, Diverged, traceback_of
 from lmsnet_node.faults.kinds import ProcessFault
 from lmsnet_node.graph import NodeId
+from lmsnet_node.live.source import Live
 from lmsnet_node.member.events import Started, Warned
 from lmsnet_node.member.member import Member
 from lmsnet_node.protocols.base import Reach
@@ -31,7 +32,6 @@ from lmsnet_node.runtime.recorder import LastingRecorder, Recorder, Unrecorded
 from lmsnet_node.runtime.resuming import Inheritance
 from lmsnet_node.runtime.wire import Wire
 from lmsnet_node.settings import Fault, Plan
-from lmsnet_node.sources.live import Live
 from lmsnet_node.sources.samples import Source
 
 EXIT_STATUS = {"finished": 0, "stopped": 0, "diverged": 1, "crashed": 1, "refused": 2}

@@ -13,12 +13,11 @@ from lmsnet_node.errors import BadInput, require
 from lmsnet_node.member.member import Member
 from lmsnet_node.memory import Misfit, from_json
 from lmsnet_node.migration import read_memory
-from lmsnet_node.parsing.stamps import step_seconds
+from lmsnet_node.parsing.steps import is_same_step, step_seconds
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.peer_book import PEERS
 from lmsnet_node.settings import Method, Plan
 from lmsnet_node.settings.method import NUMBER_KEYS
-from lmsnet_node.sources.timeline import is_same_step
 
 # A model that differs in one of these means something else, or has other parts.
 MODEL_SETTINGS = ("protocol", "filter", "taps", "numbers", "target", "inputs")

@@ -1,16 +1,18 @@
 """The [data] table: which columns of a recording, or of live lines, make a sample."""
 
+import codecs
 from dataclasses import dataclass, field
 
 from lmsnet_node import limits
-from lmsnet_node.errors import require, require_choice, require_positive, require_range
+from lmsnet_node.errors import BadInput, require, require_choice, require_positive, require_range
 from lmsnet_node.parsing.headers import column_key
 from lmsnet_node.parsing.numbers import PLAIN, as_label
+from lmsnet_node.parsing.records import FORMATS
+from lmsnet_node.parsing.tables import ALWAYS_MISSING
 from lmsnet_node.settings.plan import Model
 from lmsnet_node.settings.table import Table
 
 WIDE_COLUMN = "value"
-ALWAYS_MISSING = ("", "na", "nan", "n/a", "#n/a", "#div/0!", "#value!", "null", "none", "inf", "-inf")
 DEFAULT_LAGS = [1, 2, 3]
 LONGEST_LAG = 1_000_000
 
@@ -18,7 +20,7 @@ LONGEST_LAG = 1_000_000
 @dataclass(frozen=True)
 class Data(Table):
     files: str | list[str] | None = None
-    sensor: str | None = None
+    sensor: str | list[str] | None = None
     wide: bool = False
     ignore: list[str] = field(default_factory=list)
     time: str | list[str] | None = None
@@ -35,6 +37,7 @@ class Data(Table):
     time_zone: str | None = None
     decimal: str | None = None
     encoding: str | None = None
+    format: str | None = None
     where: dict[str, str | int | float | list[str | int | float]] = field(default_factory=dict)
     columns: list[str] | None = None
     hold: bool | None = None
@@ -48,6 +51,11 @@ class Data(Table):
         require(not (self.wide and self.sensor), "wide and sensor describe different layouts; keep one")
         require_choice("repeats", self.repeats or "first", ("first", "last", "mean"))
         require_choice("join", self.join or "none", ("none", "dates", "all"))
+        require_choice("format", self.format or "delimited", ("delimited", *FORMATS))
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            raise BadInput(f'encoding is {self.encoding!r}, which is unknown; write it like "cp1252"') from None
         require(self.time or not self.hold, "hold needs the time of each row; set data.time")
         require_range("fill_steps", self.fill_steps, 0, 10_000)
         require_positive("anomaly_above", self.anomaly_above)
@@ -70,6 +78,22 @@ class Data(Table):
     @property
     def time_columns(self) -> list[str]:
         return [self.time] if self.time and isinstance(self.time, str) else list(self.time or [])
+
+    @property
+    def sensor_columns(self) -> list[str]:
+        return [self.sensor] if self.sensor and isinstance(self.sensor, str) else list(self.sensor or [])
+
+    @property
+    def wanted_columns(self) -> list[str]:
+        """The columns by which a header is known."""
+        return [*self.time_columns, *([] if self.wide else self.used_columns()), *self.sensor_columns, *self.where]
+
+    def require_live(self) -> None:
+        """Refuse the keys that would have no effect on a stream. Beside `files`, some merely describe those."""
+        lacking: dict[str, object] = {"hold": self.hold, "repeats": self.repeats not in (None, "first")}
+        lacking |= {} if self.files else {"join": self.join, "ignore": self.ignore, "wide": self.wide}
+        for key in filter(lacking.__getitem__, lacking):
+            raise BadInput(f"data.{key} works only on files, and these readings are live; remove it")
 
     def lagged(self) -> list[tuple[str, int]]:
         """Each input as (column, lag), in the order of the weights."""

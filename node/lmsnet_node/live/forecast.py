@@ -12,10 +12,10 @@ import numpy as np
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
 from lmsnet_node.guard.readings import SOUND, STUCK
+from lmsnet_node.live.rows import Row
 from lmsnet_node.memory import Checkpointed, to_json
 from lmsnet_node.protocols.participant import RoundDone
 from lmsnet_node.settings import Data
-from lmsnet_node.sources.live_rows import Row
 
 ERRORS_TO_JUDGE, ERRORS_REMEMBERED = 20, 200
 DIGITS = {"prediction": 13, "error": 11, "forecast": 13, "score": 4}

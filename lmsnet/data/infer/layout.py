@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from lmsnet.data.infer.columns import Columns, finite
 from lmsnet.data.sensors import joined_names
 from lmsnet.data.sheets import Sheet
-from lmsnet.data.survey.columns import Columns, finite
 from lmsnet.data.times import read_times
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array
@@ -39,7 +39,7 @@ def find_layout(
     if sensor is None:
         sensor = layout.column_that_parts_repeats() or layout.column_that_takes_turns(remark)
     if sensor:
-        layout.require_no_finer_column(sensor)
+        layout.require_no_finer_column([sensor] if isinstance(sensor, str) else sensor)
         return {"sensor": sensor}
     return layout.by_files() if data.sensor is None and data.join is None else {}
 
@@ -87,7 +87,10 @@ class Layout:
     def require_one_quantity(self) -> None:
         for pattern in (UNIT,) if self._is_target_named else (QUANTITY, UNIT):
             for name in self._labels:
-                is_such = re.fullmatch(pattern, re.sub(r"[\W]", "", column_key(name))) and name != self._data.sensor
+                is_such = (
+                    re.fullmatch(pattern, re.sub(r"[\W]", "", column_key(name)))
+                    and name not in self._data.sensor_columns
+                )
                 if is_such and len(self._values(name)) > 1 and not (pattern == UNIT and self._columns.is_numeric(name)):
                     raise BadInput(
                         f"{self._name}: {self._data.target_column} holds different quantities, which {name} tells "
@@ -128,12 +131,13 @@ class Layout:
                 )
         return None
 
-    def require_no_finer_column(self, sensor: str) -> None:
-        for name in self._parting(self._labels, sensor):
+    def require_no_finer_column(self, sensor: list[str]) -> None:
+        for name in self._parting(self._labels, *sensor):
             if not (self._data.repeats and self._columns.is_numeric(name)):
                 raise BadInput(
-                    f"{self._name} has several rows for each {sensor} and time, which {name} tells apart; "
-                    f"keep one kind with {self._keep_one(name)}"
+                    f"{self._name} has several rows for each {', '.join(sensor)} and time, which {name} tells apart. "
+                    f"If it helps to name sensors, use {setting('sensor', [name, *sensor])}; "
+                    f"else keep one kind with {self._keep_one(name)}"
                 )
 
     def column_that_takes_turns(self, remark: Callable[[str], None]) -> str | None:

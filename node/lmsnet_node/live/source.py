@@ -3,33 +3,27 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from math import isnan, nan
 from typing import Any, NamedTuple
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, RareWarnings
 from lmsnet_node.graph import NodeId
+from lmsnet_node.live.clock import UNKNOWN, Clock
+from lmsnet_node.live.forecast import Forecaster, Step
+from lmsnet_node.live.lines import Reading
+from lmsnet_node.live.rows import LiveRows, Row
+from lmsnet_node.live.sensor import SensorWatch
 from lmsnet_node.memory import Checkpointed, Memory, require_names
+from lmsnet_node.parsing.steps import is_same_step
 from lmsnet_node.settings import Data
 from lmsnet_node.settings.plan import LIVE_SAMPLES_PER_ROUND
-from lmsnet_node.sources.clock import Clock
 from lmsnet_node.sources.coverage import Coverage
-from lmsnet_node.sources.forecasts import Forecaster, Step
-from lmsnet_node.sources.live_rows import LiveRows, Row
 from lmsnet_node.sources.samples import Samples
-from lmsnet_node.sources.sensor import SensorWatch
-from lmsnet_node.sources.timeline import UNKNOWN, is_same_step
 
 LONGEST_QUEUE = 256
 BEHIND_READINGS = 2000  # in a row that had to wait, after which a round takes many
-
-
-class Reading(NamedTuple):
-    values: Sequence[float]  # the target first
-    time_cells: Sequence[Any] = ()
-    reply: Callable[[Step], None] | None = None
-    is_timed: bool = False  # its time was given as such, and is not only a column with a likely name
 
 
 class Moment(NamedTuple):
@@ -127,7 +121,7 @@ class Live(Checkpointed):
 
     def _moments_to(self, reading: Reading, round_: int, wall_time: float, now: float) -> list[Moment]:
         """The steps of any gap before it, and its own."""
-        steps, stamp, step_length = self.clock.place(reading, wall_time, now)
+        steps, stamp, step_length, before = self.clock.place(reading, wall_time, now)
         self.sensor.stalled = self.clock.stalled
         self._notice_another_step()
         if not steps:
@@ -136,7 +130,7 @@ class Live(Checkpointed):
                 reading.reply(Step(self._node, stamp.written, round_, target, None, None, None, None, None, True))
             return []
         told = 0 if steps == UNKNOWN else min(steps - 1, self._data.fill_steps)
-        times = (stamp.spell(stamp.seconds - (steps - 1 - at) * step_length) for at in range(told))
+        times = (stamp.spell(before + (at + 1) * step_length) for at in range(told))
         gap = [Moment(each, Row([nan] * len(reading.values)), None, 0) for each in times]
         return [*gap, Moment(stamp.written, Row(reading.values), reading.reply, steps - 1 - told)]
 

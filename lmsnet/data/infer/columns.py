@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from lmsnet.basics.text import common_start
-from lmsnet.data.numbers import lenient_numbers
-from lmsnet.data.sheets import Sheet
+from lmsnet.data.sheets import Sheet, lenient_numbers
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, setting, suggest
 from lmsnet_node.parsing.headers import column_key, names_a_sensor

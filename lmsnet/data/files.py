@@ -10,25 +10,23 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lmsnet.data.delimited import read_delimited
-from lmsnet.data.sheets import MOST_DAMAGED, Sheet
+from lmsnet.basics.decoding import decode
+from lmsnet.data.sheets import Sheet
+from lmsnet.data.text import read_text
 from lmsnet_node import limits
 from lmsnet_node.errors import BadInput, require, require_range
-from lmsnet_node.parsing.decoding import decode
 from lmsnet_node.parsing.headers import Header
+from lmsnet_node.settings import Data
 from lmsnet_node.settings.data import WIDE_COLUMN
 
 NOT_DATA = re.compile(r"\.|~\$|readme|licen[cs]e|thumbs\.db|.*\.(md|toml|pdf)$", re.I)  # among a folder's files
 GZIP, ZIP, PARQUET = b"\x1f\x8b", b"PK\x03\x04", b"PAR1"
 DEEPEST = 2  # as in a zip of gzipped files
-_decode_json = msgspec.json.Decoder(float_hook=str).decode
 
 
 @dataclass
@@ -36,8 +34,7 @@ class Opener:
     """Opens one file. All that it unpacks to must fit the limit of a plain file."""
 
     wanted: Sequence[str]  # columns that the header is known by
-    encoding: str | None = None
-    columns: list[str] | None = None
+    data: Data
     unpacked_bytes: int = 0
 
     def open(self, path: Path) -> dict[Path, Sheet]:
@@ -76,17 +73,12 @@ class Opener:
         elif path.suffix.lower() in (".wav", ".npy"):
             yield path, _signal(name, content, path.suffix.lower() == ".wav")
         else:
-            content = self._as_utf8(name, content)
-            is_json = re.match(rb'\s*(\[\s*)?\{\s*"', content) or re.match(rb'.*\n\{".*\}\s*\n\{"', content[: 2**16])
-            file = io.BytesIO(content)
+            file = io.BytesIO(self._as_utf8(name, content))
             del content  # so that the reader can free it
-            yield path, _json(name, file) if is_json else read_delimited(name, file, self.wanted, self.columns)
+            yield path, read_text(name, file, self.wanted, self.data)
 
     def _as_utf8(self, name: str, content: bytes) -> bytes:
-        try:
-            text = decode(content, self.encoding)
-        except LookupError as error:
-            raise BadInput(f"{name} cannot be read as {self.encoding}: {error}; correct data.encoding") from None
+        text = decode(content, self.data.encoding)
         if text is None or len(re.findall("[\x01-\x08\x0e-\x19]", text[:4096])) > 16:
             raise BadInput(f"{name} is not text, gzip, zip, xlsx, Parquet, WAV or .npy; unpack it, or save it as CSV")
         return text.replace("\0", "").rstrip("\x1a").encode(errors="replace")  # a power cut leaves NULs
@@ -110,7 +102,7 @@ class Opener:
         sheets, problems = {}, []
         for title, text in self._worksheets(name, content):
             try:
-                sheets[title] = read_delimited(f"{name}, sheet {title}", text, self.wanted, self.columns)
+                sheets[title] = read_text(f"{name}, sheet {title}", text, self.wanted, self.data)
             except BadInput as error:
                 problems.append(error)
         if not sheets:
@@ -126,6 +118,8 @@ class Opener:
         try:
             with warnings.catch_warnings(action="ignore"):  # of styles and extensions that it passes over
                 for worksheet in openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True).worksheets:
+                    if worksheet.sheet_state != "visible":
+                        continue
                     worksheet.reset_dimensions()  # some programs state them wrongly
                     rows = []
                     for row in worksheet.iter_rows(values_only=True):
@@ -148,43 +142,15 @@ class Opener:
         for batch in file.iter_batches(4096, use_threads=False):
             self._count(name, batch.nbytes)
             batches.append(batch)
-        table = pa.Table.from_batches(batches, file.schema_arrow).flatten()
-        plain = [at for at, kind in enumerate(table.schema.types) if not pa.types.is_nested(kind)]
+        table = pa.Table.from_batches(batches, file.schema_arrow)
+        while any(map(pa.types.is_struct, table.schema.types)):
+            table = table.flatten()
+        kinds = enumerate(table.schema.types)
+        plain = [at for at, kind in kinds if not (pa.types.is_nested(kind) or re.search("binary|uuid", str(kind)))]
         # As text, a 32-bit 19.9 stays 19.9, and times and labels take the way that they take in any other file.
         cells = [pc.cast(table.column(at).combine_chunks(), pa.string()).fill_null("") for at in plain]
         names = [re.sub(r"^__index_level_\d+__$", "", table.column_names[at]) for at in plain]
         return Sheet(name, Header(names), cells, np.arange(1, table.num_rows + 1))
-
-
-def _json(name: str, file: io.BytesIO) -> Sheet:
-    """An object per line, or one list of objects. The keys of a nested object are joined with a dot."""
-    records: list[dict[str, str]] = []
-    lines: list[int] = []
-    damaged: list[int] = []
-    is_list = file.getvalue().lstrip()[:1] == b"["
-    for number, line in enumerate([file.read()] if is_list else file.read().splitlines(), 1):
-        try:
-            value = _decode_json(re.sub(rb":\s*NaN\b", b":null", line) if b"NaN" in line else line)
-            records += [dict(_flatten(record, "")) for record in (value if is_list else [value])]
-            lines += range(1, len(records) + 1) if is_list else [number]
-        except (msgspec.DecodeError, AttributeError, RecursionError):
-            damaged += [number] * bool(line.strip())
-    require(
-        records and len(damaged) <= max(MOST_DAMAGED * len(records), 2),
-        f"{name}, line {min(damaged, default=1)}: this is not a whole JSON object; write one object on each line",
-    )
-    names = list(dict.fromkeys(key for record in records for key in record))
-    require_range(f"the number of cells in {name}", len(names) * len(records), 1, limits.RECORDED_VALUES)
-    cells = [pa.array([record.get(key, "") for record in records], pa.string()) for key in names]
-    return Sheet(name, Header(names), cells, np.array(lines), damaged)
-
-
-def _flatten(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
-    for key, value in record.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        elif value is not None:
-            yield prefix + key, str(value).strip()
 
 
 def _signal(name: str, content: bytes, is_sound: bool) -> Sheet:

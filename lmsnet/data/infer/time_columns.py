@@ -7,12 +7,13 @@ from itertools import takewhile
 
 import numpy as np
 
+from lmsnet.data.infer.columns import FIRST_ROWS, Columns, finite
 from lmsnet.data.sheets import matching
-from lmsnet.data.survey.columns import FIRST_ROWS, Columns, finite
-from lmsnet.data.times import DAY_OF_YEAR, read_times, unix_unit
+from lmsnet.data.times import read_times
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, setting
 from lmsnet_node.parsing.headers import column_key, names_a_sensor
+from lmsnet_node.parsing.times import DAY_OF_YEAR, unix_unit
 from lmsnet_node.settings import Data
 
 TIME_WORDS = r"time|date|stamp|epoch|zeit|datum|utc|millis"
@@ -29,7 +30,7 @@ def find_time(
     columns: Columns, target: str | None, data: Data, remark: Callable[[str], None]
 ) -> str | list[str] | None:
     """In order of preference: dates, their parts as columns, a clock alone, then a number that tells the time."""
-    names = [name for name in columns.others(filter(None, [target, data.sensor])) if not _is_sensors(name)]
+    names = [name for name in columns.others(filter(None, [target, *data.sensor_columns])) if not _is_sensors(name)]
     found = _written_or_parts(columns, names, data) or _numeric_time(columns, names)
     if not found:
         for name in filter(lambda name: re.search(TIME_WORDS, column_key(name)), names):

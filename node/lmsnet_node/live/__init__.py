@@ -1,0 +1,1 @@
+"""A live sensor: its lines, their times, its samples, its forecasts and its health."""

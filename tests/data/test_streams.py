@@ -1,0 +1,206 @@
+"""Streams and files of the kinds that real loggers, brokers and exports give."""
+
+import io
+import json
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+
+import lmsnet
+from lmsnet import BadInput
+from lmsnet.data.reading import read_recording
+from lmsnet_node.live.clock import UNKNOWN, Clock
+from lmsnet_node.live.lines import Readings
+from lmsnet_node.settings import Data
+from support import free_ports
+
+START = datetime(2026, 4, 20, 6, tzinfo=UTC)
+VALUES = (18 + 3 * np.sin(np.arange(60) / 5)).round(2).tolist()
+EVEN = [UNKNOWN, *[1] * 59]  # the steps from each reading to the next
+
+
+def at(step, seconds=0.0):
+    return START + timedelta(minutes=10 * step, seconds=seconds)
+
+
+def written(step, seconds=0.0):
+    return at(step, seconds).replace(tzinfo=None).isoformat()
+
+
+def stream(lines, now=0.0, **keys):
+    """Return the readings that a node takes, and how many steps each lies after the one before."""
+    data = Data(**{"target": "temp"} | keys)
+    clock, values, steps = Clock(data, lambda warning: None), [], []
+    for reading in Readings(data, lambda warning: None).read(io.BytesIO("\n".join([*lines, ""]).encode())):
+        if count := clock.place(reading, now, 0.0).steps:
+            values.append(reading.values[0])
+            steps.append(count)
+    return values, steps
+
+
+def recording(lines, **keys):
+    Path("a.log").write_text("\n".join([*lines, ""]))
+    return read_recording(Data(**{"files": "a.log", "target": "temp", "time": "time"} | keys), Path())
+
+
+def readings_of(recorded):
+    return [columns[:, 0].tolist() for columns in recorded.columns]
+
+
+def test_a_burst_of_messages_is_one_reading():
+    lines = [json.dumps({"time": written(n, 0.04 * k), "temp": x}) for n, x in enumerate(VALUES) for k in range(3)]
+    assert stream(lines, time="time") == (VALUES, EVEN)
+    assert readings_of(recording(lines)) == [VALUES]
+
+
+def test_the_line_protocol_gives_its_time_its_integers_and_its_tags():
+    def line(room, n):
+        return rf"air,room={room} co2={600 + n}i,note=\"a, b=c\",temp=7 {int(at(n).timestamp())}000000000"
+
+    kept = [*range(20), *range(45, 60)]
+    lines = [line(room, n).replace('\\"', '"') for n in kept for room in (r"back\ room", "hall")]
+    values, steps = stream(lines, target="co2", where={"room": "back room"})
+    assert (values, steps[19:22]) == ([600 + n for n in kept], [1, 26, 1])
+    assert recording(lines, target="co2", sensor="room").names == ["back room", "hall"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        lambda name, x: json.dumps({"ids": {"device_id": name}, "temp": x}),
+        lambda name, x: f"lab/{name} {x}",
+        lambda name, x: f"air,room={name} temp={x}",
+        lambda name, x: f"station={name}&temp={x}",
+    ],
+    ids=["nested key", "topic", "tag", "form"],
+)
+def test_a_second_sensor_is_noticed_however_late_it_comes(line):
+    with pytest.raises(BadInput, match=r"line 304 .* cellar|line 304 .*/cellar"):
+        stream([line("attic", 20.5)] * 300 + [line(name, 8.5) for name in ("attic", "cellar") * 5])
+
+
+def test_a_message_that_names_the_target_is_one_missing_reading():
+    values, _ = stream([*map(str, VALUES[:20]), "Failed to read temp", *map(str, VALUES[20:])])
+    assert values == pytest.approx([*VALUES[:20], np.nan, *VALUES[20:]], nan_ok=True)
+
+
+def test_one_comma_does_not_turn_later_decimals_into_thousands():
+    values, _ = stream(["temp", *["19.118"] * 30, "20,5", "19.118"])
+    assert values[-2:] == pytest.approx([np.nan, 19.118], nan_ok=True)
+
+
+@pytest.mark.parametrize("wild", ["1e300", "99999999999", "0", "-1"])
+def test_one_wild_time_costs_no_other_reading(wild):
+    times = [wild if n == 30 else f"{at(n).timestamp():.0f}" for n in range(60)]
+    with lmsnet.Node(0, listen=free_ports(1)[0], target="temp") as node:
+        answers = [node.feed({"time": time, "temp": x}) for time, x in zip(times, VALUES, strict=True)]
+    assert [step.target for step in answers] == VALUES
+    assert not any(step.refused for step in answers[31:])
+    assert answers[-1].prediction == pytest.approx(VALUES[-1], abs=0.5)
+
+
+def test_a_clock_that_is_set_forward_loses_no_reading():
+    values, steps = stream(["time,temp", *(f"{written(n + 48 * (n >= 30))},{x}" for n, x in enumerate(VALUES))])
+    assert (values, steps[29:32]) == (VALUES, [1, 49, 1])
+
+
+def test_a_change_of_offset_is_no_gap():
+    times = [f"{at(n) + timedelta(hours=1 + (n >= 30)):%d.%m.%Y %H:%M} +0{1 + (n >= 30)}00" for n in range(60)]
+    lines = ["time,temp", *(f"{time},{x}" for time, x in zip(times, VALUES, strict=True))]
+    assert stream(lines) == (VALUES, EVEN)
+    assert readings_of(recording(lines)) == [VALUES]
+
+
+def test_day_and_month_are_asked_about_unless_the_time_of_arrival_settles_them():
+    start = datetime(2026, 2, 1, 20, tzinfo=UTC)
+    lines = ["time,temp", *(f"{start + timedelta(minutes=10 * n):%d/%m/%Y %H:%M},{x}" for n, x in enumerate(VALUES))]
+    for read in (stream, recording):
+        with pytest.raises(BadInput, match="day_first=true"):
+            read(lines)
+    assert stream(lines, now=start.timestamp()) == stream(lines, day_first=True) == (VALUES, EVEN)
+
+
+@pytest.mark.parametrize("keys", [{"hold": True}, {"repeats": "mean"}, {"join": "all"}, {"ignore": ["a"]}])
+def test_a_key_that_works_only_on_files_is_refused_live(keys):
+    with pytest.raises(BadInput, match=rf"data\.{next(iter(keys))} works only on files"):
+        lmsnet.Node(0, listen=free_ports(1)[0], target="temp", **keys).start()
+
+
+def test_a_retained_message_is_not_learnt_again_after_a_restart():
+    def fed(steps):
+        with lmsnet.Node(0, listen=free_ports(1)[0], target="temp", out="node", resume=True) as node:
+            return [node.feed({"time": written(n), "temp": VALUES[n]}).refused for n in steps]
+
+    assert not any(fed(range(30)))
+    assert fed([29, 30, 30, 31]) == [True, False, True, False]
+
+
+def test_a_restart_of_the_logger_does_not_bend_the_step():
+    recorded = recording(["time,temp", *(f"{written(n, 150 * (n >= 25))},{x}" for n, x in enumerate(VALUES))])
+    assert (recorded.times.step, readings_of(recorded)) == (600, [VALUES])
+
+
+def test_sensors_that_report_at_different_seconds_share_a_step():
+    rows = (row for n, x in enumerate(VALUES) for row in (f"{written(n, 7)},{x},", f"{written(n, 290)},,{-x}"))
+    recorded = recording(["time,a,b", *rows], target=None, wide=True)
+    assert readings_of(recorded) == [VALUES, [-x for x in VALUES]]
+
+
+def test_a_coarser_step_takes_the_rows_at_round_times():
+    recorded = recording(["time,temp", *(f"{written(n)},{VALUES[n]}" for n in range(2, 57))], step="1h")
+    assert (recorded.times.label(1), readings_of(recorded)[0][1:]) == ("2026-04-20 07:00:00", VALUES[6:55:6])
+
+
+def test_the_rows_of_a_header_together_tell_columns_of_one_name_apart():
+    header = ["\tIn\tOut", "time\ttemp\ttemp"]
+    recorded = recording([*header, *(f"{written(n)}\t1.5\t{x}" for n, x in enumerate(VALUES))], target="Out temp")
+    assert readings_of(recorded) == [VALUES]
+
+
+def test_several_columns_together_name_a_sensor():
+    rows = (f"{written(n)},{county},{site},{x}" for n, x in enumerate(VALUES) for county in "ab" for site in "12")
+    assert recording(["time,county,site,temp", *rows], sensor=["county", "site"]).names == ["a/1", "a/2", "b/1", "b/2"]
+
+
+@pytest.mark.parametrize("read", [stream, recording])
+def test_units_that_differ_are_named(read):
+    with pytest.raises(BadInput, match="'W' and 'kW'"):
+        read(["time,temp", *(f"{written(n)},{'980 W' if n < 30 else '1.02 kW'}" for n in range(60))])
+
+
+@pytest.mark.parametrize("read", [stream, recording])
+def test_a_code_after_a_comma_is_no_decimal(read):
+    with pytest.raises(BadInput, match="a reading and a code"):
+        read(["time,temp", *(f'{written(n)},"+{80 + n:04},1"' for n in range(60))])
+
+
+def test_the_key_format_overrules():
+    lines = [f"temp={x},{x + 1}" for x in VALUES]
+    assert stream(lines, format="delimited", columns=["label", "temp"])[0] == [x + 1 for x in VALUES]
+
+
+def test_a_torn_byte_does_not_change_the_encoding():
+    rows = "".join(f"{written(n)},Köln,{x}\n" for n, x in enumerate(VALUES)).encode()
+    Path("a.csv").write_bytes(b"time,station,temp\n" + rows + b"2026-04-20T16:00:00,K\xc3")
+    assert read_recording(Data("a.csv", sensor="station", time="time", target="temp"), Path()).names == ["Köln"]
+
+
+def test_a_hidden_worksheet_is_no_sensor():
+    book = openpyxl.Workbook()
+    for sheet in (book.active, book.create_sheet("old")):
+        for row in [("time", "temp"), *((written(n), x) for n, x in enumerate(VALUES))]:
+            sheet.append(row)
+    book["old"].sheet_state = "hidden"
+    book.save("a.xlsx")
+    assert readings_of(read_recording(Data("a.xlsx", time="time", target="temp"), Path())) == [VALUES]
+
+
+def test_parquet_may_nest_its_readings_and_hold_other_things():
+    columns = {"time": list(map(at, range(60))), "raw": [b"\xff"] * 60, "dht": [{"temp": x} for x in VALUES]}
+    pyarrow.parquet.write_table(pa.table(columns), "a.parquet")
+    assert readings_of(read_recording(Data("a.parquet", time="time", target="dht.temp"), Path())) == [VALUES]
