@@ -67,14 +67,18 @@ def apply(folder: Path, wanted: dict[str, Any]) -> dict[str, Any]:
         done.append(f"{'started' if is_new else 'restarted' if has_changed else 'kept'} {Path(name).stem}")
     if not wanted["units"]:
         (folder / KEY).unlink(missing_ok=True)
-    return {"done": done, "will_last": not wanted["units"] or lingers()}
+    return {"done": done, "will_last": not wanted["units"] or will_last()}
 
 
-def lingers() -> bool:
+def will_last() -> bool:
+    """Turn lingering on if it is off, and return whether the user's units now outlast a logout."""
     with suppress(OSError):
-        state = subprocess.run(["loginctl", "show-user", str(os.getuid()), "--property=Linger"], capture_output=True)
-        command = ["loginctl", "--no-ask-password", "enable-linger"]
-        return b"=yes" in state.stdout or subprocess.run(command, capture_output=True).returncode == 0
+        question = ["loginctl", "show-user", str(os.getuid()), "--property=Linger"]
+        state = subprocess.run(question, capture_output=True, env=os.environ | {"LC_ALL": "C"})
+        # Where systemd is not the init system, as in a container, there are no logins whose end could stop a unit.
+        if b"=yes" in state.stdout or b"not been booted with systemd" in state.stderr:
+            return True
+        return subprocess.run(["loginctl", "--no-ask-password", "enable-linger"], capture_output=True).returncode == 0
     return False
 
 
