@@ -91,9 +91,7 @@ def lay_out(sensors: Sequence[Series], data: Data, is_date: bool, is_local: bool
     dates = _distinct([sensor.times for sensor in sensors]).tolist() if is_date and step > SHORTEST_MONTH else ()
     grid = Grid(origin + used[0] * length, step, int(used[-1] - used[0]) + 1, is_date, length - step, tuple(dates))
     _require_dense(grid, used - used[0], len(sensors) * len(data.used_columns()), bool(data.hold))
-    for indices in slots:
-        indices -= used[0]
-    return grid, slots
+    return grid, [(each - used[0]).astype(np.int64) for each in slots]
 
 
 def _reading_times(sensors: Sequence[Series]) -> list[Array]:
@@ -132,7 +130,8 @@ def _step_for_holding(sensors: Sequence[Array], is_date: bool) -> float:
     heads = [times[:PHASE_SAMPLE] for times in sensors]
     times, gaps = np.concatenate(heads), np.concatenate([np.diff(head) for head in heads])
     short = float(np.quantile(gaps, 0.1, method="lower")) if len(gaps) else 1.0
-    tick = float(np.gcd.reduce(np.round(1000 * (times - times.min())).astype(np.int64))) / 1000
+    milliseconds = np.round(1000 * (times - times.min())).clip(max=2**62).astype(np.int64)
+    tick = float(np.gcd.reduce(milliseconds)) / 1000
     if 30 * tick >= short:
         return tick
     return max((step for step in steps.NEAT_STEPS if step <= short and is_date), default=float(f"{short:.1g}"))
@@ -201,7 +200,7 @@ def _beats(sensors: Sequence[Series], earliest: float, step: float) -> tuple[flo
 
 def _next_slots(sensor: Series, origin: float, step: float) -> Array:
     """Each row counts from the first step that is not before it, unless a later row does so too."""
-    slots = np.ceil((sensor.times - origin) / step - 1e-6).astype(np.int64)
+    slots = np.ceil((sensor.times - origin) / step - 1e-6)
     is_last = np.diff(slots, append=np.inf) > 0
     sensor.keep(is_last, "replaced within its step")
     return slots[is_last]
@@ -231,7 +230,7 @@ def _snap(sensor: Series, origin: float, step: float, is_date: bool, remedy: str
         place = sensor.place(int(is_lost.argmax()))
         raise BadInput(f"{place}: {share:.0%} of the times of {sensor.name} do not fit a regular step. {remedy}")
     sensor.keep(kept, "off the grid")
-    return slots[kept].astype(np.int64)
+    return slots[kept]
 
 
 def _require_dense(grid: Grid, used: Array, numbers_per_step: int, is_held: bool) -> None:

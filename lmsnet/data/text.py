@@ -16,7 +16,7 @@ import pyarrow.csv
 from lmsnet.data.sheets import Sheet, Text, as_mask
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array
-from lmsnet_node.errors import BadInput, require_range
+from lmsnet_node.errors import BadInput, require, require_range
 from lmsnet_node.parsing.headers import Header
 from lmsnet_node.parsing.numbers import is_few
 from lmsnet_node.parsing.records import NOT_JSON, Record, Records, cell_text, decode_json, flattened, header_of
@@ -63,6 +63,7 @@ def as_sheet(name: str, records: Iterable[Record], data: Data) -> Sheet:
         lines[header].append(line)
         if is_damaged:
             damaged.append(line)
+    require(lines, f"{name} has no line that can be read as a row; check data.format, or leave the file out")
     telling = [header for header in lines if any(map(header.matches, data.used_columns()))]
     headers = telling if any(set(lines[header]).difference(damaged) for header in telling) else list(lines)
     all_lines = np.sort(np.concatenate([lines[header] for header in headers]))

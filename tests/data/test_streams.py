@@ -125,7 +125,7 @@ def test_day_and_month_are_asked_about_unless_the_time_of_arrival_settles_them()
     assert stream(lines, now=start.timestamp()) == stream(lines, day_first=True) == (VALUES, EVEN)
 
 
-@pytest.mark.parametrize("keys", [{"hold": True}, {"repeats": "mean"}, {"join": "all"}, {"ignore": ["a"]}])
+@pytest.mark.parametrize("keys", [{"hold": True, "time": "t"}, {"repeats": "mean"}, {"join": "all"}, {"ignore": ["a"]}])
 def test_a_key_that_works_only_on_files_is_refused_live(keys):
     with pytest.raises(BadInput, match=rf"data\.{next(iter(keys))} works only on files"):
         lmsnet.Node(0, listen=free_ports(1)[0], target="temp", **keys).start()

@@ -242,7 +242,7 @@ def _is_time(cells: list[str], style: times.Style) -> bool:
 
 def _of_number(text: str, style: times.Style) -> Stamp | None:
     number = times.number_in(text)
-    if not abs(number) < 1e30:
+    if isnan(seconds := float(times.seconds_of_numbers(number, style))):
         return None
     written = int(text) if text.isascii() and text.isdecimal() and number < 2**63 else number
 
@@ -250,7 +250,7 @@ def _of_number(text: str, style: times.Style) -> Stamp | None:
         count = at * style.per_second + style.at_1970
         return round(count) if isinstance(written, int) and not style.at_1970 else count
 
-    return Stamp(float(times.seconds_of_numbers(number, style)), written, spell)
+    return Stamp(seconds, written, spell)
 
 
 def _arrival(wall_time: float) -> Stamp:

@@ -56,6 +56,7 @@ DIRECTIVES = {"Y": "(?P<year>0000)", "y": "(?P<year>00)", "m": "(?P<month>00?)",
 DIRECTIVES |= {"j": "(?P<ordinal>00?0?)", "H": "(?P<hour>00?)", "I": "(?P<hour>00?)", "M": "(?P<minute>00?)"}
 DIRECTIVES |= {"S": "(?P<second>00?)", "f": "(?P<fraction>0+)", "p": HALF, "b": MONTH_NAME, "B": MONTH_NAME}
 DIRECTIVES |= {"a": "[a-z]+", "A": "[a-z]+", "z": f"(?:(?P<utc>z)|{OFFSET})", "Z": ZONE_NAME}
+SHORTHANDS = {"%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%X": "%H:%M:%S", "%x": "%m/%d/%y", "%c": "%a %b %d %H:%M:%S %Y"}
 
 
 def _dates_with_clocks(dates: Sequence[str], clocks: Sequence[str]) -> tuple[str, ...]:
@@ -191,7 +192,8 @@ def _pattern_of(time_format: str) -> str:
         require(piece[1] in DIRECTIVES, f"data.time_format has {piece[0]}; use only %{', %'.join(DIRECTIVES)}")
         return DIRECTIVES[piece[1]]
 
-    pattern = re.sub(r"%(.)|.", translated, time_format.replace("%F", "%Y-%m-%d").replace("%T", "%H:%M:%S"))
+    spelt_out = re.sub("%.", lambda directive: SHORTHANDS.get(directive[0], directive[0]), time_format)
+    pattern = re.sub(r"%(.)|.", translated, spelt_out)
     names = re.findall(r"<\w+>", pattern)
     require(len(names) == len(set(names)), f"data.time_format is {time_format!r}; give each part of the time once")
     return pattern
@@ -223,7 +225,9 @@ def unix_unit(numbers: Array) -> float | None:
 
 
 def seconds_of_numbers(numbers: Numbers, style: Style) -> Numbers:
-    seconds = (numbers - style.at_1970) / style.per_second
+    """Return NaN for a number that is too large to be any time."""
+    largest = MONTH_STARTS[-1] * DAY * style.per_second if style.is_date else 1e30
+    seconds = (np.where(abs(numbers) < largest, numbers, nan) - style.at_1970) / style.per_second
     return np.round(seconds) if style.at_1970 else seconds  # a spreadsheet's fractions of a day are not exact
 
 
