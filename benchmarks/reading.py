@@ -13,7 +13,7 @@ ROWS = 1_000_000
 # Each prints its CPU seconds, without those of its imports.
 TIMED = "import time, {}; began = time.process_time(); {}; print(time.process_time() - began)"
 OURS = TIMED.format(
-    "pathlib, lmsnet.data.reading as r",
+    "pathlib, lmsnet.data.files as r",
     "r.read_recording(r.Data('log.csv', time='time', sensor={sensor!r}, target='temp'), pathlib.Path())",
 )
 PANDAS = TIMED.format("pandas as pd", "pd.to_datetime(pd.read_csv('log.csv')['time'], format={spelling!r})")

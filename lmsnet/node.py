@@ -17,9 +17,8 @@ from lmsnet.workflows.station import Station, Surroundings
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, Diverged
 from lmsnet_node.graph import label
-from lmsnet_node.live.feeding import Feeder
 from lmsnet_node.live.forecast import Step
-from lmsnet_node.live.source import LONGEST_QUEUE
+from lmsnet_node.live.source import LONGEST_QUEUE, Feeder
 from lmsnet_node.runtime.agent import Agent
 from lmsnet_node.runtime.desk import Desk
 from lmsnet_node.runtime.resuming import wish_to_resume

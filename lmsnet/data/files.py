@@ -1,6 +1,7 @@
-"""Opens a file as sheets, whatever holds them: text, gzip, zip, xlsx, Parquet, JSON lines, WAV or .npy."""
+"""Finds the files that an experiment names, and opens them: text, gzip, zip, xlsx, Parquet, WAV or .npy."""
 
 import csv
+import glob
 import gzip
 import io
 import re
@@ -16,17 +17,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lmsnet.basics.decoding import decode
-from lmsnet.data.sheets import Sheet
+from lmsnet.data.recording import Recording
+from lmsnet.data.sensors import assemble
+from lmsnet.data.sheets import Sheet, to_numbers
 from lmsnet.data.text import read_text
 from lmsnet_node import limits
-from lmsnet_node.errors import BadInput, require, require_range
-from lmsnet_node.parsing.headers import Header
+from lmsnet_node.errors import BadInput, require, require_range, suggest
+from lmsnet_node.parsing.headers import Header, column_key
 from lmsnet_node.settings import Data
 from lmsnet_node.settings.data import WIDE_COLUMN
 
 NOT_DATA = re.compile(r"\.|~\$|readme|licen[cs]e|thumbs\.db|.*\.(md|toml|pdf)$", re.I)  # among a folder's files
 GZIP, ZIP, PARQUET = b"\x1f\x8b", b"PK\x03\x04", b"PAR1"
 DEEPEST = 2  # as in a zip of gzipped files
+PAIRS = (("x", "y"), ("lon", "lat"), ("longitude", "latitude"))
 
 
 @dataclass
@@ -168,3 +172,67 @@ def _signal(name: str, content: bytes, is_sound: bool) -> Sheet:
     values = values.astype(np.result_type(values, float))
     columns = {WIDE_COLUMN: values} if values.ndim == 1 else {f"ch{i}": part for i, part in enumerate(values.T)}
     return Sheet(name, Header(columns), list(columns.values()), np.arange(1, len(values) + 1), rate_hz=rate_hz)
+
+
+def find_files(patterns: str | Sequence[str] | None, folder: Path) -> list[Path]:
+    require(patterns, 'data.files is missing; name the recordings, such as files = "logs/*.csv"')
+    paths: list[Path] = []
+    for pattern in [patterns] if isinstance(patterns, str) else patterns or []:
+        exact = folder / Path(pattern).expanduser()
+        if exact.is_dir():
+            found = [path for path in exact.iterdir() if not NOT_DATA.match(path.name)]
+        else:
+            matches = glob.glob(str(Path(pattern).expanduser()), root_dir=folder, recursive=True)  # noqa: PTH207
+            found = [exact] if exact.exists() else [folder / match for match in matches]
+        found = sorted(filter(Path.is_file, found))
+        require(found, f"no file matches {pattern!r} in {folder}; paths are relative to the experiment file")
+        paths += found
+    return list(dict.fromkeys(paths))
+
+
+def open_sheets(paths: Sequence[Path], wanted: Sequence[str], data: Data) -> dict[str, Sheet]:
+    """By names that are as short as will tell them apart. The header is the row that names most of `wanted`."""
+    sheets: dict[Path, Sheet] = {}
+    for path in paths:
+        sheets |= Opener(wanted, data).open(path)
+    choices = ([p.stem for p in sheets], [f"{p.parent.name}/{p.stem}" for p in sheets], list(map(str, sheets)))
+    return dict(zip(next(names for names in choices if len(set(names)) == len(names)), sheets.values(), strict=True))
+
+
+def read_recording(data: Data, folder: Path, for_recall: bool = False) -> Recording:
+    return as_recording(open_sheets(find_files(data.files, folder), data.wanted_columns, data), data, for_recall)
+
+
+def as_recording(sheets: dict[str, Sheet], data: Data, for_recall: bool = False) -> Recording:
+    """For recall, the target column may be absent unless it is also an input."""
+    used = data.used_columns()
+    require(
+        not data.wide or len(used) == 1,
+        f"a wide file has one reading per sensor, so inputs can only name {data.target_column!r}",
+    )
+    for name in data.valid:
+        is_used = column_key(name) in map(column_key, used)
+        require(is_used, f"data.valid names {name!r}, which is not used; {suggest(name, used)}")
+    spares_target = for_recall and not data.wide and all(column for column, _ in data.lag_indices())
+    for sheet in sheets.values():
+        if spares_target and not sheet.has(data.target_column):
+            sheet.add_empty(data.target_column)
+    rates = {sheet.rate_hz for sheet in sheets.values()} - {None}
+    require(len(rates) < 2, f"the sound files have different rates ({sorted(map(str, rates))}); resample them to one")
+    recording = assemble(sheets, data)
+    return recording if for_recall else recording.require_rows()
+
+
+def read_positions(path: Path) -> dict[str, list[float]]:
+    """Read a file that has a sensor's name in its first column, and then x and y, or latitude and longitude."""
+    sheet, *_ = Opener([name for pair in PAIRS for name in pair], Data(wide=True)).open(path).values()
+    pair = next((pair for pair in PAIRS if all(map(sheet.has, pair))), None)
+    if pair is None:
+        raise BadInput(f"{path.name} needs the columns x and y, or lat and lon, after the sensors' names")
+    places = np.column_stack(to_numbers(sheet, dict.fromkeys(pair, ("",)), None))
+    if pair != PAIRS[0]:
+        places[:, 0] *= np.cos(np.radians(np.nanmean(places[:, 1])))  # degrees of longitude are shorter
+    names = sheet.text(next(sheet.header.named())).to_pylist()
+    return {
+        str(name).strip(): place.tolist() for name, place in zip(names, places, strict=True) if np.isfinite(place).all()
+    }

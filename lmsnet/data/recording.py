@@ -5,11 +5,12 @@ import io
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lmsnet.basics.text import cell_text, counted
+from lmsnet.data.grid import Account, Grid
 from lmsnet_node.arrays import Array, power
 from lmsnet_node.errors import require
 from lmsnet_node.faults.kinds import SensorFault, distort
@@ -20,21 +21,7 @@ from lmsnet_node.settings import Fault, Method, Model, Run
 from lmsnet_node.sources.recorded import Recorded
 from lmsnet_node.streams import Seeds
 
-if TYPE_CHECKING:
-    from lmsnet.data.grid import Grid
 REFUSED = "refused.csv"  # beside a run folder's samples
-
-
-@dataclass
-class Account:
-    """What became of one sensor's rows."""
-
-    rows: int = 0
-    skipped: dict[str, int] = field(default_factory=dict)
-
-    def skip(self, reason: str, count: Any) -> None:
-        if count:
-            self.skipped[reason] = self.skipped.get(reason, 0) + int(count)
 
 
 @dataclass(frozen=True)
@@ -44,7 +31,7 @@ class Recording:
     columns: list[Array]  # per sensor (time steps, columns), the target first
     model: Model
     accounts: list[Account]
-    times: "Grid"
+    times: Grid
     remarks: list[str] = field(default_factory=list)
     verdicts: list[Array] | None = None  # the gate's, in the shape of `columns`
     truths: list[Array] | None = None  # per sensor (time steps or 1, taps)

@@ -7,9 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from lmsnet.basics.text import common_start, counted
-from lmsnet.data.grid import Grid, lay_out
-from lmsnet.data.recording import Account, Recording
-from lmsnet.data.series import Piece, Series
+from lmsnet.data.grid import Account, Grid, Piece, Series, lay_out
+from lmsnet.data.recording import Recording
 from lmsnet.data.sheets import Sheet, matching, to_numbers
 from lmsnet.data.times import Times, from_wall_clock, read_times
 from lmsnet_node import limits

@@ -70,7 +70,7 @@ def require_one_trial(study: Study) -> None:
 def _read(tables: Tables, folder: Path) -> Recording | None:
     if tables.data is None:
         return None
-    from lmsnet.data.reading import read_recording  # pandas is slow to load
+    from lmsnet.data.files import read_recording  # pandas is slow to load
 
     return read_recording(tables.data, folder)
 

@@ -116,7 +116,7 @@ def find_places(network: Network, names: Sequence[str], seed: int, folder: Path,
         require(not recorded, "topology nearest needs network.positions: a CSV file, or a pair for each sensor")
         return Seeds(seed).generator("places").random((len(names), 2))
     if isinstance(given, str):
-        from lmsnet.data.reading import read_positions
+        from lmsnet.data.files import read_positions
 
         given = read_positions(folder / given)
     if isinstance(given, dict):

@@ -84,7 +84,7 @@ def _read(typed: NodeOptions, data: Data | None, folder: Path) -> tuple[Data | N
     if data is None or typed.data == LIVE:
         return data, None
     require(data.files or typed.data, "--target needs --data FILE, --data - for standard input, or --reader COMMAND")
-    from lmsnet.data.reading import read_recording
+    from lmsnet.data.files import read_recording
 
     data = replace(data, files=str(Path(typed.data).absolute())) if typed.data else data
     return data, read_recording(data, folder)

@@ -75,8 +75,8 @@ def from_files(
 ) -> tuple[Path, str]:
     """Also returns what was found, in words. Nothing is written unless the files can be read."""
     from lmsnet.basics.validation import validate
+    from lmsnet.data.files import as_recording, find_files, open_sheets
     from lmsnet.data.infer import survey
-    from lmsnet.data.reading import as_recording, find_files, open_sheets
 
     path = _destination(out, "experiment.toml")
     paths = [found.absolute() for found in find_files(patterns, Path())]

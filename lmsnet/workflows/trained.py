@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lmsnet.basics.validation import validate
-from lmsnet.data.reading import find_files, open_sheets, read_recording
+from lmsnet.data.files import find_files, open_sheets, read_recording
 from lmsnet.data.recording import Recording
 from lmsnet.store.inspection import reading
 from lmsnet.store.node_folder import NodeFolder

@@ -11,7 +11,7 @@ import pytest
 import soundfile
 
 from lmsnet import BadInput
-from lmsnet.data.reading import read_recording
+from lmsnet.data.files import read_recording
 from lmsnet_node.settings import Data
 
 START = datetime(2024, 1, 11, 20)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from lmsnet import BadInput
-from lmsnet.data.reading import read_recording
+from lmsnet.data.files import read_recording
 from lmsnet_node.live.lines import Readings
 from lmsnet_node.settings import Data
 

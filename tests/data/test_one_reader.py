@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from lmsnet.data import text
-from lmsnet.data.reading import read_recording
+from lmsnet.data.files import read_recording
 from lmsnet_node.live.clock import Clock
 from lmsnet_node.live.lines import Readings
 from lmsnet_node.settings import Data

@@ -13,7 +13,7 @@ import pytest
 
 import lmsnet
 from lmsnet import BadInput
-from lmsnet.data.reading import read_recording
+from lmsnet.data.files import read_recording
 from lmsnet_node.live.clock import UNKNOWN, Clock
 from lmsnet_node.live.lines import Readings
 from lmsnet_node.settings import Data

@@ -11,9 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from lmsnet.basics.validation import validate
-from lmsnet.data.infer.columns import FIRST_ROWS, Columns, find_target, require_wide
+from lmsnet.data.infer.columns import FIRST_ROWS, Columns, find_target, find_time, require_wide
 from lmsnet.data.infer.layout import MANY_REPEATS, find_layout, repeat_share
-from lmsnet.data.infer.time_columns import find_time
 from lmsnet.data.sensors import reading_columns, select
 from lmsnet.data.sheets import Sheet, lenient_numbers
 from lmsnet.data.times import read_times

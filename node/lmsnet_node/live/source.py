@@ -1,4 +1,4 @@
-"""Samples from live readings as they come."""
+"""Samples from live readings as they come, whether as lines or from a program."""
 
 import threading
 import time
@@ -8,14 +8,15 @@ from math import isnan, nan
 from typing import Any, NamedTuple
 
 from lmsnet_node.arrays import Array
-from lmsnet_node.errors import BadInput, RareWarnings
+from lmsnet_node.errors import BadInput, RareWarnings, require, suggest
 from lmsnet_node.graph import NodeId
 from lmsnet_node.live.clock import UNKNOWN, Clock
 from lmsnet_node.live.forecast import Forecaster, Step
-from lmsnet_node.live.lines import Reading
+from lmsnet_node.live.lines import Reading, Readings
 from lmsnet_node.live.rows import LiveRows, Row
 from lmsnet_node.live.sensor import SensorWatch
 from lmsnet_node.memory import Checkpointed, Memory, require_names
+from lmsnet_node.parsing.records import flattened, header_of
 from lmsnet_node.parsing.steps import is_same_step
 from lmsnet_node.settings import Data
 from lmsnet_node.settings.plan import LIVE_SAMPLES_PER_ROUND
@@ -183,3 +184,39 @@ class Live(Checkpointed):
             self.clock.load(memory["timeline"])
             self._forecaster.resume(self._rows.sound_past)
             self._saved_step = self.clock.step
+
+
+class Feeder:
+    """Any thread may `feed`. What is wrong with a call is raised there, and does not end the node."""
+
+    def __init__(self, data: Data | None, live: Live | None, warn: Callable[[str], None]) -> None:
+        self._live = live
+        self._lock = threading.Lock()
+        if data:
+            self._readings = Readings(data, warn, "a reading")
+            self._has_where = bool(data.where)
+
+    def feed(self, values: Any, time: Any, reply: Callable[[Step | None], None]) -> None:
+        if self._live is None:
+            raise BadInput("this node has a recording or a synthetic signal; to feed it, give it a target and no data")
+        names = self._readings.names
+        if not hasattr(values, "items"):
+            is_one = isinstance(values, str) or not hasattr(values, "__len__")
+            require(is_one, "feed takes one time step: a number, or a dict by column")
+            require(values is None or len(names) == 1, f"this node needs {', '.join(names)}; feed it a dict of those")
+            values = dict.fromkeys(names, values)
+        record = dict(flattened(values))
+        with self._lock:
+            reading = self._readings.reading(header := header_of(tuple(record)), list(record.values()), "a reading")
+            if reading is None:
+                is_known = self._has_where or any(map(header.matches, names))
+                require(
+                    is_known,
+                    f"the reading has no {names[0]!r} (give None if it is missing); {suggest(names[0], record)}",
+                )
+                reply(None)
+                return
+            if time is not None:
+                reading = reading._replace(time_cells=[time], time_names=["time"], is_timed=True)
+            self._live.clock.require_time(reading)
+            self._live.put(reading._replace(reply=reply))
