@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from lmsnet.node import AsyncNode, Node
     from lmsnet.results.result import MethodResult
     from lmsnet.workflows.publishing import Result
+    from lmsnet_node.adaptive import Adaptive
     from lmsnet_node.errors import BadInput, Diverged
     from lmsnet_node.filters import (
         CG,
@@ -24,11 +25,10 @@ if TYPE_CHECKING:
         Stochastic,
     )
     from lmsnet_node.live.forecast import Step
+    from lmsnet_node.plugins.adapters import Rule, Voice
     from lmsnet_node.protocols.base import Protocol
     from lmsnet_node.protocols.exchange import Heard, Share
     from lmsnet_node.protocols.node_view import NodeView
-    from lmsnet_node.rules.users import Rule, Voice
-    from lmsnet_node.standalone import Adaptive
 
 __all__ = [
     "CG",
@@ -69,9 +69,9 @@ __all__ = [
 _HOMES = (
     "lmsnet_node.errors",
     "lmsnet_node.filters",
-    "lmsnet_node.standalone",
+    "lmsnet_node.adaptive",
     "lmsnet_node.protocols.base",
-    "lmsnet_node.rules.users",
+    "lmsnet_node.plugins.adapters",
     "lmsnet.api",
     "lmsnet.results.result",
 )

@@ -11,16 +11,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from lmsnet.workflows.commentary import Commentary
-from lmsnet.workflows.node_options import NodeOptions, address_of, keyword_options
-from lmsnet.workflows.station import Station, Surroundings
+from lmsnet.sensor.event_logger import Commentary
+from lmsnet.sensor.node import Station, Surroundings
+from lmsnet.sensor.options import NodeOptions, address_of, keyword_options
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, Diverged
 from lmsnet_node.graph import label
 from lmsnet_node.live.forecast import Step
 from lmsnet_node.live.source import LONGEST_QUEUE, Feeder
-from lmsnet_node.runtime.agent import Agent
-from lmsnet_node.runtime.desk import Desk
+from lmsnet_node.runtime.admin import Desk
+from lmsnet_node.runtime.loop import Agent
 from lmsnet_node.runtime.resuming import wish_to_resume
 
 T = TypeVar("T")

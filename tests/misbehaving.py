@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lmsnet.engines.batch import Batch
-from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet_coordinator.build import NetworkAssembly
 from lmsnet_node.filters.lms import LMS
 from support import db, plan_of, s8
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import lmsnet
 from lmsnet.engines.events import VirtualNetwork
-from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet_coordinator.build import NetworkAssembly
 from lmsnet_node.faults.kinds import Lie, ProcessFault
 from lmsnet_node.protocols import PROTOCOLS
 from support import plan_of

@@ -13,7 +13,7 @@ import pytest
 import tomli_w
 
 import lmsnet
-from lmsnet.experiment.study import resolve
+from lmsnet.experiment.resolved import resolve
 from lmsnet_node import protocols
 
 ROOT = Path(__file__).parent.parent

@@ -5,12 +5,12 @@ import numpy as np
 from lmsnet_coordinator.step_gate import StepGate
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
-from lmsnet_node.guard.rows import Rows
+from lmsnet_node.guard.own_model import Rows
 from lmsnet_node.protocols.base import Protocol, Round
 from lmsnet_node.protocols.center import unpack_samples
 from lmsnet_node.protocols.exchange import Share
-from lmsnet_node.protocols.learner import Learner
 from lmsnet_node.protocols.node_view import NodeView
+from lmsnet_node.round.learner import Learner
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.samples import Samples
 

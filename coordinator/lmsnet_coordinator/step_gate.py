@@ -5,10 +5,8 @@ from typing import Any
 import numpy as np
 
 from lmsnet_node.arrays import Array, inner
-from lmsnet_node.guard.bars import OVERSHOOTS, LinkGate
-from lmsnet_node.guard.rows import Rows
-from lmsnet_node.guard.votes import CALM, RECKLESS, tallied
-from lmsnet_node.guard.weights import HUGE_POWER
+from lmsnet_node.guard.neighbours import HUGE_POWER, OVERSHOOTS, LinkGate
+from lmsnet_node.guard.own_model import CALM, RECKLESS, Rows, tallied
 
 
 class StepGate(LinkGate):

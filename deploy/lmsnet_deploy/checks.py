@@ -12,7 +12,7 @@ from lmsnet_deploy.site import Unreachable
 from lmsnet_deploy.ssh import RemoteFailure, Ssh, in_parallel, output_lines
 from lmsnet_node.errors import BadInput
 from lmsnet_node.graph import NodeId
-from lmsnet_node.runtime.descriptors import allow_descriptors
+from lmsnet_node.runtime.sockets import allow_descriptors
 
 MACHINES = ("x86_64", "aarch64")
 

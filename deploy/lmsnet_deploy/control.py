@@ -9,14 +9,14 @@ from typing import Any
 
 from lmsnet_deploy.curves import CurveFollower
 from lmsnet_deploy.folder import CUTS, FAULTS, STEPS, WATCHED, Job
-from lmsnet_deploy.keeper import LOCK, REQUEST, STATE
 from lmsnet_deploy.locks import is_held
+from lmsnet_deploy.supervisor import LOCK, REQUEST, STATE
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import NodeId, label
 from lmsnet_node.member.events import Barred, Hearing, LetBack, NeighboursChanged
 from lmsnet_node.runtime import files
-from lmsnet_node.runtime.health import RECENT_EVENTS
-from lmsnet_node.runtime.tally import MSD, MSE, ROUND
+from lmsnet_node.runtime.binned_sums import MSD, MSE, ROUND
+from lmsnet_node.runtime.status import RECENT_EVENTS
 
 SiteStatus = dict[str, Any]  # plain JSON, since it also crosses ssh
 ANSWER_S = 15.0

@@ -10,7 +10,7 @@ from lmsnet_deploy.folder import Job
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
 from lmsnet_node.runtime import files
-from lmsnet_node.runtime.tally import MSD, MSE, ROUND
+from lmsnet_node.runtime.binned_sums import MSD, MSE, ROUND
 
 POINTS = 400
 # A long backlog is only sampled. Every point needs a piece of every log, or it would be the mean of just some nodes.

@@ -4,12 +4,12 @@ import sys
 
 import numpy as np
 
-from lmsnet_coordinator.assembly import NetworkAssembly
-from lmsnet_deploy.errands import Errands
+from lmsnet_coordinator.build import NetworkAssembly
+from lmsnet_deploy.control_files import Errands
 from lmsnet_deploy.folder import SAMPLES, Job
 from lmsnet_node.errors import BadInput
 from lmsnet_node.graph import COORDINATOR, NodeId
-from lmsnet_node.plugins import CODE
+from lmsnet_node.plugins.loading import CODE
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.addresses import Wiring
 from lmsnet_node.runtime.process import EXIT_STATUS, Life, run_process

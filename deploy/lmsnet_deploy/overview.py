@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from lmsnet_node.faults.channel import is_cut
 from lmsnet_node.faults.kinds import Cut
+from lmsnet_node.faults.links import is_cut
 from lmsnet_node.runtime.files import ENDINGS
 from lmsnet_node.settings import Plan
 

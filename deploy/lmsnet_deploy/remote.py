@@ -18,10 +18,10 @@ from lmsnet_deploy.hosts import Hosts
 from lmsnet_deploy.site import Site, Unreachable
 from lmsnet_deploy.ssh import RemoteFailure, Ssh, output_lines
 from lmsnet_node.graph import NodeId
-from lmsnet_node.plugins import CODE
+from lmsnet_node.plugins.loading import CODE
 from lmsnet_node.runtime import files
-from lmsnet_node.runtime.descriptors import allow_descriptors
 from lmsnet_node.runtime.keys import Key
+from lmsnet_node.runtime.sockets import allow_descriptors
 from lmsnet_node.sources.recorded import sample_files
 
 RETRY_S, INSPECT_EVERY_S = 1.0, 2.0

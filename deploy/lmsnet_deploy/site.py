@@ -13,7 +13,7 @@ from lmsnet_deploy import control
 from lmsnet_deploy.control import SiteStatus
 from lmsnet_deploy.curves import CurveFollower
 from lmsnet_deploy.folder import Job
-from lmsnet_deploy.keeper import STOP_PATIENCE_S
+from lmsnet_deploy.supervisor import STOP_PATIENCE_S
 from lmsnet_node.graph import NodeId
 from lmsnet_node.threads import ONE_THREAD
 
@@ -58,7 +58,7 @@ class ThisMachine:
         # -P: a user's numpy.py in the working folder must not be imported. A session of its own keeps
         # Ctrl-C for the command line, which then stops the run in order.
         self._keeper = subprocess.Popen(
-            [sys.executable, "-P", "-m", "lmsnet_deploy.forks", job.root, job.method, str(os.getpid())],
+            [sys.executable, "-P", "-m", "lmsnet_deploy.launcher", job.root, job.method, str(os.getpid())],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             text=True,

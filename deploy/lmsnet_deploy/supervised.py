@@ -21,13 +21,13 @@ from xmlrpc.client import Fault, ServerProxy
 from supervisor.xmlrpc import SupervisorTransport
 
 from lmsnet_deploy.folder import GO, READY, Job
-from lmsnet_deploy.keeper import LOCK, Keeper
 from lmsnet_deploy.locks import hold
 from lmsnet_deploy.member import run_member
+from lmsnet_deploy.supervisor import LOCK, Keeper
 from lmsnet_node.graph import NodeId
 from lmsnet_node.runtime.addresses import EVERYWHERE, Address, Wiring
-from lmsnet_node.runtime.descriptors import allow_descriptors
 from lmsnet_node.runtime.keys import Key
+from lmsnet_node.runtime.sockets import allow_descriptors
 from lmsnet_node.threads import ONE_THREAD
 
 WAIT_FOR_RESTART_S = 3600.0  # this host cannot know whether the others are still running

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import click
 
-from lmsnet.cli.console import say, secure_streams
+from lmsnet.cli.terminal import say, secure_streams
 from lmsnet_node.errors import BadInput
 from lmsnet_node.threads import ONE_THREAD
 

@@ -2,12 +2,12 @@
 
 import click
 
-from lmsnet.cli import control, experiments, finished, hosts, members, network
+from lmsnet.cli import control, experiments, finished, hosts, network, start
 
 node_app = click.Group(
-    "node", [members.start_node, network.remove, network.admit], help="Start a sensor by hand, or remove one."
+    "node", [start.start_node, network.remove, network.admit], help="Start a sensor by hand, or remove one."
 )
-coordinator_app = click.Group("coordinator", [members.start_coordinator], help="The fusion center, started by hand.")
+coordinator_app = click.Group("coordinator", [start.start_coordinator], help="The fusion center, started by hand.")
 hosts_app = click.Group(
     "hosts",
     [hosts.check, hosts.install, hosts.deploy, hosts.remove, hosts.units],

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from lmsnet.cli import network, options, page
-from lmsnet.cli.console import print_json, say
+from lmsnet.cli.terminal import print_json, say
 from lmsnet_node.errors import BadInput, require
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from lmsnet.cli import options, page
-from lmsnet.cli.console import print_json, say
+from lmsnet.cli.terminal import print_json, say
 from lmsnet_node.errors import require, suggest
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import click
 
 from lmsnet.basics.text import leaving_out
 from lmsnet.cli import options
-from lmsnet.cli.console import print_json, say
+from lmsnet.cli.terminal import print_json, say
 from lmsnet_node.errors import require
 
 if TYPE_CHECKING:
@@ -109,8 +109,7 @@ def apply(
     import io
 
     from lmsnet.results.tables import level
-    from lmsnet.workflows.apply import Predictor
-    from lmsnet.workflows.trained import open_trained
+    from lmsnet.workflows.apply import Predictor, open_trained
     from lmsnet_node.runtime.files import write_whole
 
     require(not (out and out.exists()), f"{out} exists, and nothing is overwritten; choose another --out")

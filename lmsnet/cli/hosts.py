@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from lmsnet.cli import options
-from lmsnet.cli.console import print_json, say
+from lmsnet.cli.terminal import print_json, say
 from lmsnet_node.errors import BadInput, require
 
 file_argument = click.argument("file", type=options.PATH)
@@ -36,7 +36,7 @@ def check(file: Path, experiment: str | None, as_json: bool) -> None:
     """Check ssh, Python, architecture, our version, ports and reachability on every host."""
     from lmsnet.cli.results import print_table
     from lmsnet.experiment.definition import Experiment
-    from lmsnet.experiment.study import resolve
+    from lmsnet.experiment.resolved import resolve
     from lmsnet.results.tables import TextTable
     from lmsnet.workflows.hosts_file import load_hosts
     from lmsnet_deploy.checks import examine_all, examine_network
@@ -88,7 +88,7 @@ of_deployment = options.together(
 
 def _typed(experiment: str | None, **typed: Any) -> tuple[dict[str, str], dict[str, str]]:
     """The options that were given, and the settings."""
-    from lmsnet.workflows.deployment import as_settings
+    from lmsnet.workflows.deploy import as_settings
 
     settings = as_settings(*map(typed.pop, ("target", "time", "inputs", "settings")))
     typed["experiment"] = str(Path(experiment).absolute()) if experiment and Path(experiment).is_file() else experiment
@@ -101,8 +101,8 @@ def _typed(experiment: str | None, **typed: Any) -> tuple[dict[str, str], dict[s
 def deploy(file: Path, **typed: Any) -> None:
     """Install, start, change and upgrade systemd units, so that the hosts match the file for good."""
     from lmsnet.cli import network
-    from lmsnet.workflows.deployment import Deployment
-    from lmsnet_node.runtime.health import UNREACHABLE
+    from lmsnet.workflows.deploy import Deployment
+    from lmsnet_node.runtime.status import UNREACHABLE
 
     deployment = Deployment(file, say)
     deployment.deploy(*_typed(**typed))
@@ -119,7 +119,7 @@ def deploy(file: Path, **typed: Any) -> None:
 @file_argument
 def remove(file: Path) -> None:
     """Stop the deployed nodes, and take their units away. Their models stay."""
-    from lmsnet.workflows.deployment import Deployment
+    from lmsnet.workflows.deploy import Deployment
 
     deployment = Deployment(file, say)
     deployment.remove()
@@ -132,7 +132,7 @@ def remove(file: Path) -> None:
 @click.option("--out", type=options.PATH, default="units", metavar="DIR", help="Where they go, a folder per host.")
 def units(file: Path, out: Path, **typed: Any) -> None:
     """Write the systemd units that deploy would, to look at or to copy yourself."""
-    from lmsnet.workflows.deployment import blueprint_of
+    from lmsnet.workflows.deploy import blueprint_of
     from lmsnet.workflows.hosts_file import load_hosts
     from lmsnet.workflows.unit_files import write_units
 

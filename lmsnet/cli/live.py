@@ -11,8 +11,8 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from lmsnet.basics.text import printable
-from lmsnet.cli.console import say
 from lmsnet.cli.results import render
+from lmsnet.cli.terminal import say
 from lmsnet.results import health
 from lmsnet.results.tables import ABSENT, TextTable, count, level, waits
 from lmsnet.results.timing import describe_holdup, holding_up

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from lmsnet.cli import options
-from lmsnet.cli.console import print_json, say
+from lmsnet.cli.terminal import print_json, say
 from lmsnet_node.errors import require
 
 if TYPE_CHECKING:
-    from lmsnet_deploy.queries import RollCall
+    from lmsnet_deploy.status import RollCall
 
 LOOK_EVERY_S = 1.0
 of_network = options.together(
@@ -23,14 +23,14 @@ of_network = options.together(
 
 
 def roll_call(peers: str | None, hosts: Path | None, key: Path | None) -> "RollCall":
-    from lmsnet.workflows.node_options import parse_peers
-    from lmsnet_deploy.queries import RollCall
+    from lmsnet.sensor.options import parse_peers
+    from lmsnet_deploy.status import RollCall
     from lmsnet_node.runtime.keys import Key
 
     require(peers or hosts, "name a node to ask, as in --peers 3=pi3.local --key lab.key, or give --hosts FILE")
     given = {}
     if hosts:
-        from lmsnet.workflows.deployment import deployed_addresses, key_beside
+        from lmsnet.workflows.deploy import deployed_addresses, key_beside
 
         given, key = deployed_addresses(hosts), key or key_beside(hosts)
     return RollCall(given | parse_peers(peers, None), Key.read(key) if key else None)
@@ -72,7 +72,7 @@ def _change_command(verb: str, done: str, text: str) -> click.Command:
     @of_network
     def command(node: int, **where: Any) -> None:
         from lmsnet_node.graph import label
-        from lmsnet_node.runtime.health import UNREACHABLE
+        from lmsnet_node.runtime.status import UNREACHABLE
 
         (network := roll_call(**where)).call()
         require(verb == "admit" or node in network.nodes, f"no node that answers lists {label(node)}; check the id")

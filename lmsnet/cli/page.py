@@ -7,12 +7,12 @@ from socket import socket
 from subprocess import Popen
 from typing import TYPE_CHECKING
 
-from lmsnet.cli.console import print_json, say
+from lmsnet.cli.terminal import print_json, say
 from lmsnet_node.errors import require
 
 if TYPE_CHECKING:
     from lmsnet.workflows.launch import Launch
-    from lmsnet_deploy.queries import RollCall
+    from lmsnet_deploy.status import RollCall
 
 
 def listen(web: bool, port: int | None) -> list[socket]:

@@ -8,7 +8,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from lmsnet.basics.text import printable
-from lmsnet.cli.console import print_json, say
+from lmsnet.cli.terminal import print_json, say
 from lmsnet.results import tables
 from lmsnet.results.findings import findings, theory_notes
 from lmsnet.results.node_history import NodeHistory

@@ -7,15 +7,14 @@ from math import prod
 import numpy as np
 
 from lmsnet.engines import groups
-from lmsnet.engines.lanes import RecordedLanes
-from lmsnet.engines.meter import Meter
-from lmsnet.engines.seat import Seat, exchange_by_mail
-from lmsnet.engines.supply import Supply
+from lmsnet.engines.collector import Meter
+from lmsnet.engines.samples import RecordedLanes, Supply
+from lmsnet.engines.simulated_node import Seat, exchange_by_mail
 from lmsnet_node import compiled
-from lmsnet_node.assembly import Assembly
+from lmsnet_node.build import Assembly
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.protocols.base import Reach
-from lmsnet_node.protocols.parcels import Token
+from lmsnet_node.round.send import Token
 from lmsnet_node.sources.recorded import Recorded
 from lmsnet_node.sources.samples import Source
 

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from lmsnet.engines.arrays import ArrayEngine
+from lmsnet.engines.collector import Meter
 from lmsnet.engines.events import Process, VirtualNetwork
-from lmsnet.engines.meter import Meter
-from lmsnet.engines.rehearsal import Verdict, rehearse
-from lmsnet.engines.supply import Supply
+from lmsnet.engines.lane_check import Verdict, rehearse
+from lmsnet.engines.samples import Supply
 from lmsnet.results.error_sums import ErrorSums
 from lmsnet.results.method_run import KEPT_TRIALS, MethodRun, NodeResult
-from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet_coordinator.build import NetworkAssembly
 from lmsnet_node.errors import Diverged
 from lmsnet_node.faults.kinds import Delay, SensorFault, Slow
 from lmsnet_node.graph import NodeId
 from lmsnet_node.member.events import Poll, Waited
 from lmsnet_node.member.member import Member
-from lmsnet_node.protocols.learner import Learner
+from lmsnet_node.round.learner import Learner
 from lmsnet_node.settings import Plan
 from lmsnet_node.settings.table import each_of
 from lmsnet_node.sources.recorded import Recorded

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet_coordinator.build import NetworkAssembly
 from lmsnet_node.errors import Diverged, traceback_of
 from lmsnet_node.faults.kinds import Kill, ProcessFault
 from lmsnet_node.graph import NodeId, as_written

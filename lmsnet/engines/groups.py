@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from lmsnet.engines.seat import Seat
+from lmsnet.engines.simulated_node import Seat
 from lmsnet_node.arrays import Array
-from lmsnet_node.assembly import Assembly
+from lmsnet_node.build import Assembly
 from lmsnet_node.graph import NodeId
 from lmsnet_node.protocols.base import Reach
 from lmsnet_node.protocols.exchange import Share
-from lmsnet_node.protocols.parcels import Arrivals
+from lmsnet_node.round.send import Arrivals
 from lmsnet_node.settings.table import is_users
 
 GROUP_NUMBERS = 2**17  # in all of a group's messages, so that they stay in the processor's cache

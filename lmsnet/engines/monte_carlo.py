@@ -8,13 +8,14 @@ from lmsnet.engines.batch import Batch, block_length, run_together
 from lmsnet.engines.workers import available_cores, results_of
 from lmsnet.results.error_sums import MOST_CELLS
 from lmsnet.results.method_run import MethodRun
-from lmsnet_node import limits, plugins
+from lmsnet_node import limits
 from lmsnet_node.errors import require
 from lmsnet_node.faults.kinds import Loss
+from lmsnet_node.plugins import loading
+from lmsnet_node.plugins.adapters import SAMPLES_PER_CALL
 from lmsnet_node.settings import Plan
 from lmsnet_node.settings.table import is_users
 from lmsnet_node.sources.recorded import Recorded
-from lmsnet_node.sources.users import SAMPLES_PER_CALL
 from lmsnet_node.streams import BLOCK
 
 LARGEST_BATCH = 1000
@@ -102,8 +103,8 @@ def _cores(batches: list[Batch], workers: int | None, scheduler: str | None) -> 
     )
     names = {name for batch in batches for name in batch.plan.users_classes}
     if scheduler:
-        plugins.require_portable(names)
-    elif any(name in plugins.PASSED and not plugins.PASSED[name].source for name in names):
+        loading.require_portable(names)
+    elif any(name in loading.PASSED and not loading.PASSED[name].source for name in names):
         return 1
     return workers or (1 if work < WORTH_A_PROCESS else available_cores())
 

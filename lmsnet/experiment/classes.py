@@ -7,7 +7,7 @@ from zlib import crc32
 from lmsnet.experiment.gathering import Unwritable, gather, installed_in
 from lmsnet_node.errors import require
 from lmsnet_node.filters import FILTERS
-from lmsnet_node.plugins import PASSED, Passed, find_class
+from lmsnet_node.plugins.loading import PASSED, Passed, find_class
 from lmsnet_node.protocols import PROTOCOLS
 from lmsnet_node.settings.table import is_users
 

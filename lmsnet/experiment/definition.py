@@ -15,7 +15,7 @@ from lmsnet.experiment.classes import CLASS_KEYS, is_own, name_of, title_of
 from lmsnet.experiment.tables import TABLES, Tables
 from lmsnet_node.catalog import settings_of, takes
 from lmsnet_node.errors import BadInput, require, suggest
-from lmsnet_node.plugins import find_class
+from lmsnet_node.plugins.loading import find_class
 from lmsnet_node.protocols import BASELINE, DEFAULT, PROTOCOLS
 from lmsnet_node.settings.method import further_keys
 from lmsnet_node.settings.table import is_users

@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from lmsnet_node import plugins
 from lmsnet_node.catalog import is_by_node, settings_of
 from lmsnet_node.errors import BadInput, require, require_range
+from lmsnet_node.plugins import loading
 from lmsnet_node.protocols.base import TRAITS, Protocol, Reach
 from lmsnet_node.settings import Method
 from lmsnet_node.settings.method import ASYNC, LOCKSTEP, NUMBER_KEYS, further_keys, protocols_that
@@ -69,7 +69,7 @@ def resolve_method(
 
 def _load_protocol(name: str, folder: Path) -> type[Protocol]:
     try:
-        cls = plugins.load(name, Protocol, folder)
+        cls = loading.load(name, Protocol, folder)
     except BadInput:
         raise
     except Exception as error:
@@ -130,7 +130,7 @@ def _keys_by_node(method: Method, folder: Path, nodes: int | None) -> list[str]:
     keys += [key for key, value in lists.items() if key in further_keys() and is_by_node(declared.get(key), value)]
     for name in method.users_classes if lists else ():
         try:
-            taken = settings_of(plugins.find_class(name, folder))
+            taken = settings_of(loading.find_class(name, folder))
         except Exception:
             continue  # the node that loads the class reports this, with its traceback
         by_node = [key for key, value in lists.items() if is_by_node(taken.get(key), value)]

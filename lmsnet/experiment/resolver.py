@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, cast
 
 from lmsnet.experiment.tables import Tables
 from lmsnet.experiment.weight_matrix import check_matrix
-from lmsnet.theory.consensus import require_stable_penalty
-from lmsnet_node import catalog, limits, plugins
-from lmsnet_node.assembly import Assembly
+from lmsnet.theory.stability import require_stable_penalty
+from lmsnet_node import catalog, limits
+from lmsnet_node.build import Assembly
 from lmsnet_node.errors import BadInput, require, require_range
 from lmsnet_node.faults.kinds import Lie, Noise, SensorFault
 from lmsnet_node.graph import COORDINATOR, NodeId, label
+from lmsnet_node.plugins import loading
 from lmsnet_node.protocols.base import Protocol, Reach
 from lmsnet_node.settings import Fault, Layout, Method, Model, Plan, Run, Signal
 from lmsnet_node.settings.method import protocols_that
@@ -212,9 +213,9 @@ def _check_classes(assembly: Assembly, node: NodeId) -> None:
         assembly.protocol(node)
         assembly.rule(node, assembly.filter(Draws(assembly.seeds, [node], ())))
         if plan.signal and plan.has_users_signal:
-            cls = plugins.find_class(plan.signal.kind, assembly.code)
+            cls = loading.find_class(plan.signal.kind, assembly.code)
             require(hasattr(cls, "samples"), f"{cls.__name__} is no signal; it needs a method samples(self, t)")
-            plugins.require_taken(plan.signal.options, [cls])
+            loading.require_taken(plan.signal.options, [cls])
             for key, value in plan.signal.options.items():
                 if catalog.is_by_node(catalog.settings_of(cls).get(key), value):
                     plan.layout.require_one_each(key, len(value))

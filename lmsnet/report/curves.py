@@ -1,4 +1,4 @@
-"""Learning curves: theory, simulation and measurement on one plot, against rounds, bits or time."""
+"""Learning curves: theory, simulation and measurement on one plot, with the faults marked."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,11 +12,12 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, NullFormatter
 
-from lmsnet.report.marks import mark_faults
 from lmsnet.report.style import (
     DASHED,
+    FAULT,
     INK,
     MARKERS,
+    MUTED,
     WIDE,
     Chart,
     Look,
@@ -32,10 +33,12 @@ from lmsnet.report.style import (
 )
 from lmsnet.report.sweeps import by_panel, swept_values, written
 from lmsnet.results.error_sums import METRICS, STEADY, plotted_width
+from lmsnet.results.marks import fault_marks
 from lmsnet.results.result import AXES, MEASURED, PREDICTED, REPLAYED, SIMULATED, Analysis, MethodResult
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import require, require_choice, require_range
 
+MOST_WORDS = 24
 WORDS = {MEASURED: "measured", REPLAYED: "replayed", SIMULATED: "simulated", PREDICTED: "theory"}
 AXIS_TITLES = {"rounds": "round", "bits": "bits sent by all nodes", "seconds": "seconds", "samples": "samples per node"}
 LACKING = {
@@ -44,6 +47,30 @@ LACKING = {
 }
 FAINT: dict[str, Any] = {"linewidth": 0.6, "alpha": 0.4, "zorder": 1.8}  # one measured trial beside the mean of many
 MOST_PANELS, MOST_CURVES = 24, 8
+
+
+def mark_faults(ax: Axes, methods: list[MethodResult], rounds: int, with_words: bool) -> None:
+    marks, last_word_at = _common_marks(methods, rounds), -np.inf
+    for round_, word in marks:
+        colour = MUTED if word == "recall" else FAULT
+        ax.axvline(round_, color=colour, linewidth=0.8, linestyle=":", zorder=1)
+        if with_words and len(marks) <= MOST_WORDS and round_ - last_word_at > rounds / 55:
+            last_word_at, where = round_, ax.get_xaxis_transform()
+            ax.text(
+                round_, 0.99, word + " ", transform=where, rotation=90, ha="right", va="top", color=colour, size="small"
+            )
+
+
+def _common_marks(methods: list[MethodResult], rounds: int) -> list[tuple[int, str]]:
+    """Methods meet one fault in slightly different rounds, and it is marked once. Lone nodes share no round."""
+    marks: list[tuple[int, str]] = []
+    for method in sorted(methods, key=lambda method: not method.plan.method.co_operates):
+        marks += [
+            (round_, word)
+            for round_, word in fault_marks(method.plan, method.run.faults)
+            if not any(word == other and abs(round_ - at) < rounds / 15 for at, other in marks)
+        ]
+    return sorted(marks)
 
 
 @dataclass(frozen=True)

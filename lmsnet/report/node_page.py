@@ -9,8 +9,8 @@ from lmsnet.report.style import COLOURS, FAULT, INK, MUTED, WIDE, Chart, add_leg
 from lmsnet.results import tables
 from lmsnet.results.marks import event_cells
 from lmsnet.results.node_history import NodeHistory
-from lmsnet_node.memory import from_json
-from lmsnet_node.runtime import tally
+from lmsnet_node.checkpoint import from_json
+from lmsnet_node.runtime import binned_sums
 
 MOST_EVENTS, MOST_STEPS = 200, 500
 
@@ -36,7 +36,7 @@ def _error(history: NodeHistory) -> Chart | None:
     if not history.tally.rounds:
         return None
     means, figure = history.tally.as_means(), new_figure((WIDE[0], 3.0))
-    rounds, levels, ax = means[:, -1].cumsum(), in_db(means[:, tally.MSE]), figure.add_subplot()
+    rounds, levels, ax = means[:, -1].cumsum(), in_db(means[:, binned_sums.MSE]), figure.add_subplot()
     ax.plot(rounds, levels, color=COLOURS[0], marker=".", markersize=3)
     for restart in history.restarts:
         ax.axvline(restart, color=MUTED, linestyle=":")

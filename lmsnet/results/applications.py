@@ -8,9 +8,9 @@ from lmsnet.results.baselines import BatchFit
 from lmsnet.results.error_sums import RECALL, STEADY
 from lmsnet.results.method_run import MethodRun
 from lmsnet_node.arrays import Array, decibels, inner, power
-from lmsnet_node.assembly import Assembly
+from lmsnet_node.build import Assembly
 from lmsnet_node.settings import Plan, Signal
-from lmsnet_node.sources.scenes import steering
+from lmsnet_node.sources.signals import steering
 
 FREQUENCIES = np.linspace(0, 0.5, 1001)
 TONE_POWER = 0.5

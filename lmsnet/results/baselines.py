@@ -8,9 +8,9 @@ import numpy as np
 
 from lmsnet.results.error_sums import METRICS, WEIGHTS, ErrorSums
 from lmsnet_node.arrays import Array, decibels, power
-from lmsnet_node.assembly import Assembly
+from lmsnet_node.build import Assembly
 from lmsnet_node.faults.kinds import SensorFault
-from lmsnet_node.runtime import files, tally
+from lmsnet_node.runtime import binned_sums, files
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.recorded import Recorded
 
@@ -29,8 +29,12 @@ def persistence(plan: Plan, recording: list[Recorded]) -> ErrorSums:
         before = possible[places - 1] if plan.model.persistence is None else steps - 1
         errors = power(readings[steps + source.lead] - readings[before + source.lead])
         rows = np.full((len(errors), len(files.COLUMNS)), np.nan)
-        rows[:, : tally.MSE] = 0
-        rows[:, tally.ROUND], rows[:, tally.SAMPLES], rows[:, tally.MSE] = steps // per_round, 1, errors
+        rows[:, : binned_sums.MSE] = 0
+        rows[:, binned_sums.ROUND], rows[:, binned_sums.SAMPLES], rows[:, binned_sums.MSE] = (
+            steps // per_round,
+            1,
+            errors,
+        )
         sums.add(node, rows)
     return sums
 

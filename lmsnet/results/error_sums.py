@@ -8,7 +8,7 @@ import numpy as np
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
-from lmsnet_node.runtime import tally
+from lmsnet_node.runtime import binned_sums
 from lmsnet_node.settings import Plan
 
 METRICS = ("mse", "emse", "msd")
@@ -65,14 +65,14 @@ class ErrorSums:
         ids, rows = np.atleast_1d(members), rows if rows.ndim == 3 else rows[None]
         if not rows.size:
             return
-        if (np.diff(rows[0, :, tally.ROUND]) < 0).any():
-            rows = rows[:, rows[0, :, tally.ROUND].argsort()]
+        if (np.diff(rows[0, :, binned_sums.ROUND]) < 0).any():
+            rows = rows[:, rows[0, :, binned_sums.ROUND].argsort()]
         width, steady_from, recall_from, finest = self.bounds
-        rounds, errors = rows[0, :, tally.ROUND].astype(np.int64), rows[..., tally.MSE :]
-        if (rows[..., tally.SAMPLES] == 1).all() and np.isfinite(errors.sum()):  # as is usual in a simulation
+        rounds, errors = rows[0, :, binned_sums.ROUND].astype(np.int64), rows[..., binned_sums.MSE :]
+        if (rows[..., binned_sums.SAMPLES] == 1).all() and np.isfinite(errors.sum()):  # as is usual in a simulation
             totals = errors, np.ones((1, *errors.shape[1:]))
         else:
-            weights = tally.weights(rows)
+            weights = binned_sums.weights(rows)
             totals = np.where(weights > 0, errors, 0) * weights, weights
         steady, recall = rounds.searchsorted([steady_from, recall_from])
         is_scored = np.isin(ids, self.scored) * 1.0 if self.overall.size else None
@@ -86,11 +86,11 @@ class ErrorSums:
             early, middle, late = (each.sum(axis=1) for each in np.split(total, [steady, max(recall, steady)], axis=1))
             for window, added in zip(WINDOWS, (early + middle + late, middle, late), strict=True):
                 self.windows[ids, window, part] += added
-        points, by_point = _by_point(rounds // finest, rows[..., tally.BITS].sum(0), axis=0)
+        points, by_point = _by_point(rounds // finest, rows[..., binned_sums.BITS].sum(0), axis=0)
         self.bits[points] += by_point
         self.counts[ids, 0] += len(rounds)
-        self.counts[ids, 1:] += rows[..., tally.MISSED : tally.SAMPLES].sum(axis=1)
-        self.stalls[ids] = np.maximum(self.stalls[ids], rows[..., tally.WAIT].max(axis=1))
+        self.counts[ids, 1:] += rows[..., binned_sums.MISSED : binned_sums.SAMPLES].sum(axis=1)
+        self.stalls[ids] = np.maximum(self.stalls[ids], rows[..., binned_sums.WAIT].max(axis=1))
 
     def merge(self, other: "ErrorSums", share: float) -> None:
         """Average with another batch, which makes up `share` of all trials so far."""
@@ -104,7 +104,7 @@ class ErrorSums:
 
     def levels(self, nodes: list[NodeId], window: int) -> list[float | None]:
         """MSE, EMSE and MSD in dB, pooled over these nodes."""
-        return tally.levels(self.windows[nodes, window].sum(axis=0))
+        return binned_sums.levels(self.windows[nodes, window].sum(axis=0))
 
     def curve(self, metric: str, nodes: list[NodeId], rounds_per_point: int = 1) -> tuple[Array, Array]:
         """Rounds and mean values; NaN where no node has one. Each point is placed at its middle."""

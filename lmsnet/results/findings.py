@@ -12,8 +12,8 @@ from lmsnet.results.tables import level
 from lmsnet.results.timing import describe_holdup
 from lmsnet_node.faults.kinds import Lie
 from lmsnet_node.graph import label
+from lmsnet_node.metrics import FALLING, RISING
 from lmsnet_node.settings.run import DEFAULT_RATE_HZ
-from lmsnet_node.settling import FALLING, RISING
 
 
 def findings(result: Analysis) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 from lmsnet.basics.text import percent
 from lmsnet.results.tables import ABSENT, TextTable, count, level, number
 from lmsnet_node.graph import NodeId, as_written, label
-from lmsnet_node.runtime.health import SOUND, UNREACHABLE, Health
+from lmsnet_node.runtime.status import SOUND, UNREACHABLE, Health
 
 Nodes = Mapping[NodeId, Health]
 Addresses = Mapping[NodeId, object]

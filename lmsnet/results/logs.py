@@ -13,9 +13,9 @@ from lmsnet.results.method_run import FAILURES, MethodRun, NodeResult
 from lmsnet.results.timing import Timing
 from lmsnet_deploy.folder import FAULTS, Job
 from lmsnet_node.arrays import Array
+from lmsnet_node.checkpoint import from_json
 from lmsnet_node.member.events import Waited
-from lmsnet_node.memory import from_json
-from lmsnet_node.runtime import files, tally
+from lmsnet_node.runtime import binned_sums, files
 from lmsnet_node.settings import Plan
 from lmsnet_node.settings.fault import member_id
 
@@ -38,12 +38,12 @@ def read_measured(job: Job, plan: Plan, states: dict[int, str]) -> MethodRun:
             restart, pace = next(restarts, None) if boot != of_member[0] else None, Pace(plan)
             for rows in filter(len, read_rows(boot, damage.append)):
                 if restart:  # the keeper could only go by the others' logs, which lag
-                    restart["round"], restart = int(max(restart["round"], rows[0, tally.ROUND])), None
-                sums.add(member, rows[rows[:, tally.ROUND] >= done])  # after a resume, some rounds come twice
-                done = max(done, int(rows[-1, tally.ROUND]) + 1)
+                    restart["round"], restart = int(max(restart["round"], rows[0, binned_sums.ROUND])), None
+                sums.add(member, rows[rows[:, binned_sums.ROUND] >= done])  # after a resume, some rounds come twice
+                done = max(done, int(rows[-1, binned_sums.ROUND]) + 1)
                 pace.add(rows)
                 if boot == of_member[0]:
-                    timing.add_rounds(member, rows[:, tally.ROUND], rows[:, tally.TIME])
+                    timing.add_rounds(member, rows[:, binned_sums.ROUND], rows[:, binned_sums.TIME])
             for path in (files.older_part(boot / files.WAITS), boot / files.WAITS):
                 for event in files.read_records(path):
                     timing.add_wait(member, msgspec.convert(event, Waited, str_keys=True))
@@ -75,12 +75,14 @@ class Pace:
         self.rounds, self.seconds = -1, 0.0
 
     def add(self, rows: Array) -> None:
-        rows = rows[(rows[:, tally.ROUND] < (self._plan.run.training_rounds or 0)) & (rows[:, tally.TIME] >= 0)]
+        rows = rows[
+            (rows[:, binned_sums.ROUND] < (self._plan.run.training_rounds or 0)) & (rows[:, binned_sums.TIME] >= 0)
+        ]
         if self.rounds < 0 and len(rows):
             rows = rows[min(self._plan.layout.diameter + 1, len(rows) // 2) :]
-            self._began_s = rows[0, tally.TIME]
+            self._began_s = rows[0, binned_sums.TIME]
         if len(rows):
-            self.rounds, self.seconds = self.rounds + len(rows), rows[-1, tally.TIME] - self._began_s
+            self.rounds, self.seconds = self.rounds + len(rows), rows[-1, binned_sums.TIME] - self._began_s
 
 
 def read_rows(boot: Path, tell_damage: Tell) -> Iterator[Array]:
@@ -89,8 +91,8 @@ def read_rows(boot: Path, tell_damage: Tell) -> Iterator[Array]:
     for *means, length in files.read_rounds(files.whole_lines(digest), files.header_of(digest)):
         for start in range(0, int(length), ROWS_AT_ONCE):
             rows = np.tile(means, (min(int(length) - start, ROWS_AT_ONCE), 1))
-            rows[:, tally.ROUND] += start + np.arange(len(rows))
-            rows[:, tally.TIME] = np.nan
+            rows[:, binned_sums.ROUND] += start + np.arange(len(rows))
+            rows[:, binned_sums.TIME] = np.nan
             yield rows
     for path in filter(Path.exists, (files.older_part(boot / files.ROUNDS), boot / files.ROUNDS)):
         damaged = 0

@@ -12,10 +12,10 @@ from lmsnet.results.error_sums import ErrorSums, plotted_width
 from lmsnet.results.history import History
 from lmsnet.results.timing import NOTABLE_SHARE, Timing, Waits
 from lmsnet_node.arrays import Array
+from lmsnet_node.checkpoint import Memory
 from lmsnet_node.filters.blend import saved_shares
 from lmsnet_node.graph import NodeId
-from lmsnet_node.memory import Memory
-from lmsnet_node.protocols.parcels import payload_bits
+from lmsnet_node.round.send import payload_bits
 from lmsnet_node.runtime.files import write_whole
 from lmsnet_node.settings import Plan
 

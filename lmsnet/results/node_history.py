@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 
 from lmsnet.results.logs import read_rows
-from lmsnet.store.inspection import reading
 from lmsnet.store.node_folder import NodeFolder
-from lmsnet_node.runtime import files, tally
-from lmsnet_node.sources.coverage import Coverage
+from lmsnet.store.trust import reading
+from lmsnet_node.runtime import binned_sums, files
+from lmsnet_node.sources.samples import Coverage
 
 EVENT_BYTES, STEP_BYTES = 2**18, 2**18  # of the ends of those logs
 
 
 class NodeHistory:
     def __init__(self, folder: NodeFolder) -> None:
-        self.folder, self.tally = folder, tally.Tally(None)
+        self.folder, self.tally = folder, binned_sums.Tally(None)
         self.restarts: list[int] = []  # after how many of the kept rounds
         self.events: list[files.Record] = []
         self._samples = 0.0
@@ -24,7 +24,7 @@ class NodeHistory:
                 self.restarts += [self.tally.rounds] * bool(self.tally.rounds)
                 for rows in filter(len, read_rows(boot, folder.damage.append)):
                     self.tally.add(rows)
-                    self._samples += float(np.nansum(rows[:, tally.SAMPLES]))
+                    self._samples += float(np.nansum(rows[:, binned_sums.SAMPLES]))
                 self.events += files.read_records(boot / files.EVENTS, EVENT_BYTES)
             self.steps = files.read_records(folder.path / files.PREDICTIONS, STEP_BYTES)
 

@@ -6,7 +6,7 @@ import numpy as np
 from lmsnet.store.folder import Entry
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
-from lmsnet_node.protocols.neighbourhood import positions
+from lmsnet_node.round.neighbourhood import positions
 
 MOST_SPRUNG = 24  # nodes
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from lmsnet.results.error_sums import ErrorSums
 from lmsnet.results.method_run import MethodRun, NodeResult
-from lmsnet.theory import matrices, steps
+from lmsnet.theory import matrices, stability
 from lmsnet.theory.prediction import NoTheory, Stretch, predict
 from lmsnet_node.faults.kinds import ProcessFault
-from lmsnet_node.runtime import files, tally
+from lmsnet_node.runtime import binned_sums, files
 from lmsnet_node.settings import Plan
 
 THEORY_BESIDE_UP_TO = 128  # nodes; beyond that it takes long enough to be asked for
@@ -20,11 +20,11 @@ def predicted_run(plan: Plan, with_bounds: bool = False, with_best_step: bool = 
     except NoTheory as reason:
         return MethodRun(sums, {k: NodeResult("no theory", 0) for k in nodes}, remark=f"No theory applies: {reason}.")
     extras = prediction.extras
-    if with_bounds and steps.has_step_theory(plan):
-        extras["stability"] = steps.stability(plan)
+    if with_bounds and stability.has_step_theory(plan):
+        extras["stability"] = stability.stability(plan)
     if with_best_step:
         lacking = {"mu": None, "note": "only lms outside the convex ring has a theory of the best step"}
-        extras["best_step"] = steps.best_step(plan) if steps.has_step_theory(plan) else lacking
+        extras["best_step"] = stability.best_step(plan) if stability.has_step_theory(plan) else lacking
     if not prediction.is_stable:
         node_results = {
             k: NodeResult("diverged", 0, reason="theory finds it unstable in the mean square") for k in nodes
@@ -42,10 +42,10 @@ def predicted_run(plan: Plan, with_bounds: bool = False, with_best_step: bool = 
 
 def _enter(sums: ErrorSums, plan: Plan, stretch: Stretch) -> None:
     rows = np.zeros((stretch.stop - stretch.start, len(files.COLUMNS)))
-    rows[:, tally.ROUND], rows[:, tally.SAMPLES] = np.arange(stretch.start, stretch.stop), 1
+    rows[:, binned_sums.ROUND], rows[:, binned_sums.SAMPLES] = np.arange(stretch.start, stretch.stop), 1
     held = np.minimum(np.arange(len(rows)), len(stretch.levels) - 1)
     for node, noise_var in enumerate(matrices.noise_variances(plan)):
         if node not in stretch.absent:
-            rows[:, tally.EMSE :] = stretch.levels[held, :, node]
-            rows[:, tally.MSE] = rows[:, tally.EMSE] + noise_var
+            rows[:, binned_sums.EMSE :] = stretch.levels[held, :, node]
+            rows[:, binned_sums.MSE] = rows[:, binned_sums.EMSE] + noise_var
             sums.add(node, rows)

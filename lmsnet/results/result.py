@@ -18,12 +18,12 @@ from lmsnet.results.logs import read_measured
 from lmsnet.results.method_run import MethodRun
 from lmsnet.results.summary import summarise_method, summarise_run
 from lmsnet.store.folder import Entry, RunFolder
-from lmsnet.store.inspection import reading
+from lmsnet.store.trust import reading
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import require, require_choice
+from lmsnet_node.metrics import trend_of
 from lmsnet_node.settings import Plan
-from lmsnet_node.settling import trend_of
-from lmsnet_node.sources.coverage import Coverage
+from lmsnet_node.sources.samples import Coverage
 
 MEASURED, SIMULATED, PREDICTED, REPLAYED = "measured", "simulated", "predicted", "replayed"
 MAIN_SOURCE = {"run": MEASURED, "compare": MEASURED, "simulate": SIMULATED, "predict": PREDICTED, "replay": REPLAYED}

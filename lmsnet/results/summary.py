@@ -7,11 +7,11 @@ from lmsnet.results.baselines import persistence_level
 from lmsnet.results.error_sums import RECALL, STEADY, WHOLE
 from lmsnet.results.method_run import FAILURES, MethodRun
 from lmsnet.results.summary_types import Beside, Levels, MethodSummary, NodeSummary, RunSummary
-from lmsnet_node.assembly import Assembly
+from lmsnet_node.build import Assembly
+from lmsnet_node.checkpoint import to_json
 from lmsnet_node.graph import COORDINATOR, as_written
-from lmsnet_node.memory import to_json
+from lmsnet_node.runtime.binned_sums import STEADY_KEYS
 from lmsnet_node.runtime.files import FORMAT
-from lmsnet_node.runtime.tally import STEADY_KEYS
 from lmsnet_node.settings import Plan
 from lmsnet_node.settings.method import LOCKSTEP
 from lmsnet_node.settings.table import is_users

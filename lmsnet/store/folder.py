@@ -17,19 +17,19 @@ import numpy as np
 import tomli_w
 
 from lmsnet.data.recording import REFUSED, refusal_notes, refusals_csv
-from lmsnet.store.inspection import reading, require_self_contained
-from lmsnet.store.seal import SEAL, is_sealed, seal
+from lmsnet.store.trust import SEAL, is_sealed, reading, require_self_contained, seal
 from lmsnet_deploy.folder import CONTROL, FAULTS, PLAN, SAMPLES, Job
-from lmsnet_node import limits, plugins
+from lmsnet_node import limits
 from lmsnet_node.errors import BadInput, require, require_range
-from lmsnet_node.plugins import CODE
+from lmsnet_node.plugins import loading
+from lmsnet_node.plugins.loading import CODE
 from lmsnet_node.runtime.files import FORMAT, write_whole
 from lmsnet_node.settings import Plan
 from lmsnet_node.settings.table import each_of
 from lmsnet_node.sources.recorded import Recorded, sample_files
 
 if TYPE_CHECKING:
-    from lmsnet.experiment.study import Study
+    from lmsnet.experiment.resolved import Study
 
 MANIFEST, EXPERIMENT = "manifest.json", "experiment.toml"
 SUMMARY, REPORT, FIGURES = "summary.json", "report.html", "figures"
@@ -245,7 +245,7 @@ def _sensor_notes(study: "Study", guard: bool | None) -> list[dict[str, Any]] | 
 
 
 def _copy_code(path: Path, plan: Plan, source_folder: Path) -> None:
-    for name, source in plugins.sources(plan.users_classes, source_folder).items():
+    for name, source in loading.sources(plan.users_classes, source_folder).items():
         (path / CODE).mkdir(exist_ok=True)
         (path / CODE / name).write_bytes(source)
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from lmsnet.store.folder import FIGURES, MANIFEST, REPORT
-from lmsnet.store.inspection import reading, require_self_contained
+from lmsnet.store.trust import reading, require_self_contained
 from lmsnet_node.errors import require
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.resuming import saved_step

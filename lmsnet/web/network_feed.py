@@ -12,10 +12,10 @@ from lmsnet.results.tables import count
 from lmsnet.web.feed import Feed
 from lmsnet.web.picture import BARRED, DOWN, LIVE, Curve, Detail, Link, NodeMark, Picture, link
 from lmsnet.web.run_graph import fitted
-from lmsnet_deploy.queries import RollCall
+from lmsnet_deploy.status import RollCall
+from lmsnet_node.checkpoint import from_json
 from lmsnet_node.graph import NodeId, as_written
-from lmsnet_node.memory import from_json
-from lmsnet_node.runtime.health import SOUND, UNREACHABLE, Health
+from lmsnet_node.runtime.status import SOUND, UNREACHABLE, Health
 
 KEPT_LOOKS, KEPT_MARKS = 1800, 100
 

@@ -23,8 +23,8 @@ from lmsnet_deploy.cluster import Cluster
 from lmsnet_deploy.curves import POINTS, halved
 from lmsnet_deploy.overview import Overview
 from lmsnet_node.arrays import decibels
+from lmsnet_node.checkpoint import from_json
 from lmsnet_node.graph import COORDINATOR, NodeId, as_written
-from lmsnet_node.memory import from_json
 
 SHOWN_POINTS = {True: POINTS, False: POINTS // 3}  # at most, of an MSD and of the noisier MSE
 SHOWN_AT_FIRST_S = 90  # of a long run, so that its curve is seen to grow

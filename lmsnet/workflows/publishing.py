@@ -11,8 +11,8 @@ from lmsnet.results.node_history import NodeHistory
 from lmsnet.results.result import Analysis
 from lmsnet.results.tables import methods_table
 from lmsnet.store.folder import SUMMARY
-from lmsnet.store.inspection import reading
 from lmsnet.store.node_folder import NodeFolder
+from lmsnet.store.trust import reading
 from lmsnet_node.runtime.files import write_whole
 
 if TYPE_CHECKING:

@@ -10,26 +10,26 @@ from pathlib import Path
 from typing import Any
 
 from lmsnet.engines.monte_carlo import require_bounded_time, simulate_all
+from lmsnet.engines.replay.asynchronous import FreeReplay
 from lmsnet.engines.replay.base import Replay
-from lmsnet.engines.replay.free_running import FreeReplay
 from lmsnet.engines.replay.lockstep import LockStepReplay
 from lmsnet.engines.replay.sessions import read_sessions
 from lmsnet.engines.replay.undisturbed import UndisturbedReplay, is_undisturbed
 from lmsnet.experiment.definition import Experiment
-from lmsnet.experiment.study import Study, require_one_trial, resolve, slow_down
+from lmsnet.experiment.resolved import Study, require_one_trial, resolve, slow_down
 from lmsnet.experiment.sweep import Sweep
 from lmsnet.results.predicted import THEORY_BESIDE_UP_TO, predicted_run
 from lmsnet.results.result import PREDICTED, REPLAYED, SIMULATED, run_file
 from lmsnet.store.folder import NOT_OWN, Entry, RunFolder
-from lmsnet.store.inspection import reading
+from lmsnet.store.trust import reading
 from lmsnet.workflows.progress import Progress
 from lmsnet.workflows.publishing import Result, publish
-from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet_coordinator.build import NetworkAssembly
 from lmsnet_deploy.folder import CONTROL
 from lmsnet_node import limits
 from lmsnet_node.errors import require, require_choice, require_range
 from lmsnet_node.graph import label
-from lmsnet_node.plugins import CODE, require_portable
+from lmsnet_node.plugins.loading import CODE, require_portable
 from lmsnet_node.settings.method import protocols_that
 
 

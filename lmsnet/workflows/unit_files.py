@@ -8,8 +8,8 @@ from pathlib import Path
 import tomli_w
 
 from lmsnet.experiment.definition import Experiment
-from lmsnet.workflows.by_hand import LOG_LIMIT_MB, set_up
-from lmsnet.workflows.node_options import LIVE, NodeOptions
+from lmsnet.sensor.options import LIVE, NodeOptions
+from lmsnet.sensor.plan import LOG_LIMIT_MB, set_up
 from lmsnet_deploy import bundle
 from lmsnet_deploy.hosts import Host, Hosts
 from lmsnet_deploy.services import KEY
@@ -17,7 +17,7 @@ from lmsnet_deploy.ssh import Ssh
 from lmsnet_deploy.units import unit
 from lmsnet_node.errors import require
 from lmsnet_node.graph import COORDINATOR, NodeId, label
-from lmsnet_node.plugins import sources
+from lmsnet_node.plugins.loading import sources
 from lmsnet_node.runtime.addresses import EVERYWHERE, Address
 from lmsnet_node.runtime.files import PREDICTIONS, member_folder
 from lmsnet_node.settings import Layout, Plan

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lmsnet_node.memory import Memory, from_json
+from lmsnet_node.checkpoint import Memory, from_json
 
 # Earlier releases saved every array that an object held, and so also these, which are worked out anew in each round.
 CACHES_OF_A_PARTICIPANT = ("_row",)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lmsnet.engines.batch import Batch
-from lmsnet.experiment.study import resolve
+from lmsnet.experiment.resolved import resolve
 from lmsnet.results.error_sums import WHOLE
 from lmsnet_node.guard.readings import SOUND
 from recordings import real_task

@@ -11,7 +11,7 @@ import pandas
 import pytest
 
 import lmsnet
-from lmsnet.experiment.study import resolve
+from lmsnet.experiment.resolved import resolve
 from lmsnet_node.live.lines import Readings
 from lmsnet_node.settings import Data
 from recordings import TASKS, folder, real_task

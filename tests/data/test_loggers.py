@@ -14,7 +14,7 @@ import pytest
 import lmsnet
 from lmsnet import BadInput
 from lmsnet.cli.options import data_settings
-from lmsnet.experiment.study import resolve
+from lmsnet.experiment.resolved import resolve
 from lmsnet.workflows import scaffold
 from lmsnet_node import limits
 from support import cli

@@ -22,7 +22,7 @@ from lmsnet import (
     Stochastic,
 )
 from lmsnet_node import filters
-from lmsnet_node.memory import from_json, to_json
+from lmsnet_node.checkpoint import from_json, to_json
 
 FILTERS = dict(filters.FILTERS) | {
     "lms": lambda: LMS(0.03),

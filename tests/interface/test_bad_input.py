@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import lmsnet
-from lmsnet.experiment.study import resolve
+from lmsnet.experiment.resolved import resolve
 from support import cli, s8
 
 CASES = {

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from lmsnet import BadInput
-from lmsnet.workflows.deployment import Deployment
+from lmsnet.workflows.deploy import Deployment
 from lmsnet_deploy import bundle
 from lmsnet_node.runtime.keys import Key
 from mock_hosts import MockHosts

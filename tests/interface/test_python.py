@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 import lmsnet
 from lmsnet import examples
-from lmsnet.experiment.study import resolve
+from lmsnet.experiment.resolved import resolve
 from lmsnet.store.folder import RunFolder
 from oracles import network
 from support import cli, s8, save, summary

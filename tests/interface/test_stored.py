@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import lmsnet
-from lmsnet_node.memory import from_json
+from lmsnet_node.checkpoint import from_json
 from support import ROOT, cli, free_ports, summary, unpack_stored
 
 RELEASES = ("1f74b26", "5d67e90")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from lmsnet.results.summary_types import RunSummary
-from lmsnet_node.assembly import Assembly
+from lmsnet_node.build import Assembly
 from oracles import network
 from support import ROOT, cli, plan_of, s8, s8_adjacency, save, summary
 

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 import lmsnet
 from lmsnet.engines.events import VirtualNetwork
-from lmsnet.experiment.study import resolve
+from lmsnet.experiment.resolved import resolve
 from lmsnet.results.findings import findings
-from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet_coordinator.build import NetworkAssembly
 from lmsnet_node.member.messages import Payload, Status
 from lmsnet_node.member.position import Phase
-from lmsnet_node.protocols.neighbourhood import Facts
+from lmsnet_node.round.neighbourhood import Facts
 from lmsnet_node.sources.samples import Samples
 from misbehaving import UNEVEN, run_free
 from support import S8_EDGES, exact_samples, plan_of, s8

@@ -7,7 +7,7 @@ import pytest
 
 import lmsnet
 from lmsnet.engines.events import VirtualNetwork
-from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet_coordinator.build import NetworkAssembly
 from lmsnet_node.filters import FILTERS
 from lmsnet_node.protocols import PROTOCOLS as CLASSES
 from lmsnet_node.settings import Method

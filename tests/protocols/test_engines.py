@@ -5,8 +5,8 @@ import pytest
 
 import lmsnet
 from lmsnet.engines.batch import Batch
-from lmsnet.engines.meter import Meter
-from lmsnet.experiment.study import resolve
+from lmsnet.engines.collector import Meter
+from lmsnet.experiment.resolved import resolve
 from lmsnet_node.filters import FILTERS
 from lmsnet_node.rules import RULES
 from support import PROTOCOLS, db, s8

@@ -7,10 +7,10 @@ import pytest
 
 import lmsnet
 from lmsnet.engines.arrays import ArrayEngine
+from lmsnet.engines.collector import Meter
 from lmsnet.engines.events import VirtualNetwork
-from lmsnet.engines.meter import Meter
-from lmsnet.experiment.study import resolve
-from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet.experiment.resolved import resolve
+from lmsnet_coordinator.build import NetworkAssembly
 from newer_methods import EXACT, LMS
 from oracles import local, network
 from support import PROTOCOLS, S8_EDGES, S8_NOISE, exact_samples, plan_of, s8, s8_adjacency

@@ -8,9 +8,9 @@ import pytest
 import lmsnet
 from lmsnet.engines.events import VirtualNetwork
 from lmsnet.results.findings import findings
-from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet_coordinator.build import NetworkAssembly
 from lmsnet_node.filters import FILTERS
-from lmsnet_node.guard.vetting import Vetting
+from lmsnet_node.guard.own_model import Vetting
 from lmsnet_node.member.events import Barred, LetBack
 from lmsnet_node.sources.samples import Samples
 from misbehaving import BAD, FAULTS, HEALTHY, lie, peak_and_end, play

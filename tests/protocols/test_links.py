@@ -8,7 +8,7 @@ import pytest
 
 import lmsnet
 from lmsnet.engines.events import VirtualNetwork
-from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet_coordinator.build import NetworkAssembly
 from support import plan_of
 
 

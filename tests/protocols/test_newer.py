@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 import lmsnet
 from lmsnet_node.member.messages import Payload
 from lmsnet_node.protocols.quantised import Quantised
-from lmsnet_node.runtime.array_codec import Rejected
-from lmsnet_node.runtime.wire import Wire
+from lmsnet_node.runtime.wire import Rejected, Wire
 from newer_methods import CASES, TABLE, halves, level, under_a_lie
 from support import db, figures, s8
 

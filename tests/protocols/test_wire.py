@@ -10,13 +10,12 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from msgspec.structs import replace
 
-from lmsnet_coordinator.assembly import NetworkAssembly
+from lmsnet_coordinator.build import NetworkAssembly
 from lmsnet_node.errors import BadInput
 from lmsnet_node.member.messages import Payload, Status
 from lmsnet_node.member.position import Phase
-from lmsnet_node.protocols.neighbourhood import Facts
-from lmsnet_node.runtime.array_codec import Rejected
-from lmsnet_node.runtime.wire import Wire
+from lmsnet_node.round.neighbourhood import Facts
+from lmsnet_node.runtime.wire import Rejected, Wire
 from support import PROTOCOLS, plan_of, s8
 
 WIRE = Wire(float)

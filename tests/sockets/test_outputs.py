@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import lmsnet
-from lmsnet_node.runtime import backlog, outputs
+from lmsnet_node.live import backlog, outputs
 from support import ROOT, ask, cli, free_ports, need, until
 
 

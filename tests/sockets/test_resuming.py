@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import lmsnet
-from lmsnet_node.runtime import commands, files
+from lmsnet_node.live import commands
+from lmsnet_node.runtime import files
 from support import cli, free_ports, until
 
 FOLDER = Path("runs/node-0")

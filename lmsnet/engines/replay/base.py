@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from lmsnet.engines.meter import Meter
+from lmsnet.engines.collector import Meter
 from lmsnet.engines.replay.sessions import Session
-from lmsnet.engines.seat import Seat
+from lmsnet.engines.simulated_node import Seat
 from lmsnet.results.method_run import MethodRun
 from lmsnet_node.arrays import Array
-from lmsnet_node.assembly import Assembly
+from lmsnet_node.build import Assembly
 from lmsnet_node.errors import require
 from lmsnet_node.graph import NodeId
 from lmsnet_node.migration import read_memory
-from lmsnet_node.protocols.participant import RoundDone
+from lmsnet_node.round.runner import RoundDone
 from lmsnet_node.sources.samples import Source
 
 INCOMPLETE = "the logs are incomplete, so the replay cannot reach the end; collect every host's"

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import msgspec
 
-from lmsnet.engines.seat import Seat
+from lmsnet.engines.simulated_node import Seat
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array
+from lmsnet_node.checkpoint import from_json
 from lmsnet_node.errors import require
 from lmsnet_node.graph import NodeId
 from lmsnet_node.member.events import Combined, Hearing, Joined, LeftBehind
-from lmsnet_node.memory import from_json
 from lmsnet_node.runtime import files
 
 

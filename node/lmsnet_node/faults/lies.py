@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lmsnet_node.arrays import Array
-from lmsnet_node.memory import Checkpointed, Memory
+from lmsnet_node.checkpoint import Checkpointed, Memory
 
 if TYPE_CHECKING:
     from lmsnet_node.settings import Fault

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lmsnet_node.arrays import Array, Shape, dot
+from lmsnet_node.checkpoint import Checkpointed
 from lmsnet_node.errors import require
 from lmsnet_node.filters.partial import Selector
-from lmsnet_node.memory import Checkpointed
 
 if TYPE_CHECKING:
     from lmsnet_node.settings import Method, Plan
@@ -132,3 +132,31 @@ class TapFilter(Filter):
 
     def multiplications(self, taps: int) -> float:
         return self.cost(taps, taps) if self.partial is None else self.partial.cost(self.cost, taps)
+
+
+class Wrapper(Filter):
+    saved = ("inner",)
+
+    def __init__(self, inner: Filter) -> None:
+        self.inner, self.can_run_away, self.steps_by_error = inner, inner.can_run_away, inner.steps_by_error
+
+    def start(self, shape: Shape, taps: int, dtype: type) -> Array:
+        return self.inner.start(shape, taps, dtype)
+
+    def weights(self, state: Array) -> Array:
+        return self.inner.weights(state)
+
+    def idle(self, state: Array, steps: Any) -> Array:
+        return self.inner.idle(state, steps)
+
+    def as_estimate(self, state: Array) -> Array:
+        return self.inner.as_estimate(state)
+
+    def is_absurd(self, own: Array, theirs: Array) -> Any:
+        return self.inner.is_absurd(own, theirs)
+
+    def joined_late(self) -> None:
+        self.inner.joined_late()
+
+    def multiplications(self, taps: int) -> float | None:
+        return self.inner.multiplications(taps)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from lmsnet_node.arrays import Array, Shape, dot, power, scale
+from lmsnet_node.checkpoint import Memory
 from lmsnet_node.filters.base import Filter
-from lmsnet_node.memory import Memory
 
 SCORE_FORGETTING = 0.99
 SHARPNESS = 4

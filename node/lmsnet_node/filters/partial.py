@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from lmsnet_node.arrays import Array, power
+from lmsnet_node.checkpoint import Checkpointed
 from lmsnet_node.errors import require_range
-from lmsnet_node.memory import Checkpointed
 from lmsnet_node.streams import Seeds
 
 

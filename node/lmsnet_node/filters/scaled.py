@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from lmsnet_node.arrays import Array, dot
-from lmsnet_node.filters.base import Filter
-from lmsnet_node.filters.wrapper import Wrapper
+from lmsnet_node.filters.base import Filter, Wrapper
 
 
 class Scaled(Wrapper):

@@ -4,8 +4,8 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
+from lmsnet_node.checkpoint import Checkpointed, Memory, require_names
 from lmsnet_node.guard.readings import SHIFT_READINGS
-from lmsnet_node.memory import Checkpointed, Memory, require_names
 
 RECURRING_VISITS = 3
 ALIKE_FACTOR = 4.0  # by which the heights of two pulses may differ

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lmsnet_node.arrays import Array
-from lmsnet_node.memory import Checkpointed
+from lmsnet_node.checkpoint import Checkpointed
 
 # A reading's verdict. An impossible reading is a wild one that cannot be a measurement, so it is not scored either.
 SOUND, STUCK, WILD, IMPOSSIBLE = range(4)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lmsnet_node.checkpoint import Memory, require_names
 from lmsnet_node.errors import require
 from lmsnet_node.live.lines import Reading
-from lmsnet_node.memory import Memory, require_names
 from lmsnet_node.parsing import times
 from lmsnet_node.parsing.numbers import SEVERAL
 from lmsnet_node.parsing.steps import DAY, burst_gap, neat_step, step_seconds, usual_gap

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from lmsnet_node.arrays import Array
+from lmsnet_node.checkpoint import Checkpointed, to_json
 from lmsnet_node.graph import NodeId
 from lmsnet_node.guard.readings import SOUND, STUCK
 from lmsnet_node.live.rows import Row
-from lmsnet_node.memory import Checkpointed, to_json
-from lmsnet_node.protocols.participant import RoundDone
+from lmsnet_node.round.runner import RoundDone
 from lmsnet_node.settings import Data
 
 ERRORS_TO_JUDGE, ERRORS_REMEMBERED = 20, 200

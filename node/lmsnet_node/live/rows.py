@@ -7,13 +7,12 @@ from math import isnan, nan
 import numpy as np
 
 from lmsnet_node.arrays import Array
+from lmsnet_node.checkpoint import Checkpointed, Memory, Misfit, require_names
 from lmsnet_node.errors import RareWarnings
 from lmsnet_node.guard.readings import IMPOSSIBLE, PRIMING_CHANGES, SOUND, STUCK, WILD
 from lmsnet_node.guard.sensor_gate import SensorGate
-from lmsnet_node.memory import Checkpointed, Memory, Misfit, require_names
 from lmsnet_node.settings import Data
-from lmsnet_node.sources.coverage import Coverage
-from lmsnet_node.sources.samples import Samples
+from lmsnet_node.sources.samples import Coverage, Samples
 
 
 @dataclass(slots=True)

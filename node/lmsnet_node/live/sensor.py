@@ -5,8 +5,8 @@ from time import monotonic
 
 import numpy as np
 
+from lmsnet_node.checkpoint import Checkpointed, Memory, require_names
 from lmsnet_node.live.forecast import Step
-from lmsnet_node.memory import Checkpointed, Memory, require_names
 
 OK, WAITING, SILENT, REFUSED = "ok", "waiting", "silent", "refused"
 MISSED_READINGS, SHORTEST_SILENCE_S = 5, 5.0

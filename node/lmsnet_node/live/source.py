@@ -8,6 +8,7 @@ from math import isnan, nan
 from typing import Any, NamedTuple
 
 from lmsnet_node.arrays import Array
+from lmsnet_node.checkpoint import Checkpointed, Memory, require_names
 from lmsnet_node.errors import BadInput, RareWarnings, require, suggest
 from lmsnet_node.graph import NodeId
 from lmsnet_node.live.clock import UNKNOWN, Clock
@@ -15,13 +16,11 @@ from lmsnet_node.live.forecast import Forecaster, Step
 from lmsnet_node.live.lines import Reading, Readings
 from lmsnet_node.live.rows import LiveRows, Row
 from lmsnet_node.live.sensor import SensorWatch
-from lmsnet_node.memory import Checkpointed, Memory, require_names
 from lmsnet_node.parsing.records import flattened, header_of
 from lmsnet_node.parsing.steps import is_same_step
 from lmsnet_node.settings import Data
 from lmsnet_node.settings.plan import LIVE_SAMPLES_PER_ROUND
-from lmsnet_node.sources.coverage import Coverage
-from lmsnet_node.sources.samples import Samples
+from lmsnet_node.sources.samples import Coverage, Samples
 
 LONGEST_QUEUE = 256
 BEHIND_READINGS = 2000  # in a row that had to wait, after which a round takes many

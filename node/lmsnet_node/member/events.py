@@ -8,10 +8,10 @@ from typing import ClassVar, NamedTuple
 from msgspec import Struct
 
 from lmsnet_node.arrays import Array
+from lmsnet_node.checkpoint import Memory
 from lmsnet_node.graph import NodeId
 from lmsnet_node.member.messages import Message
-from lmsnet_node.memory import Memory
-from lmsnet_node.protocols.participant import RoundDone
+from lmsnet_node.round.runner import RoundDone
 
 
 @dataclass

@@ -8,11 +8,10 @@ from math import inf
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.member.events import GaveUpOn, JoinedOnGraph
-from lmsnet_node.member.membership import Membership
+from lmsnet_node.member.membership import Membership, Peer
 from lmsnet_node.member.messages import Status
-from lmsnet_node.member.peers import Peer
 from lmsnet_node.member.position import GREETING
-from lmsnet_node.protocols.participant import Participant
+from lmsnet_node.round.runner import Participant
 
 
 class Joining:

@@ -1,5 +1,9 @@
 """Lock-step rounds, through silence, restarts and rejoining.
 
+A protocol that keeps a state for each link resets it while the link is down. If one end saw the link return an exchange
+before the other, their states would differ for good. So each message carries its sender's claim about the link. Both
+ends draw the same conclusion from the same two claims: the link is up if both listen, and both remember it alike.
+
 - When nothing fails, the numbers equal the textbook recursion, whatever the order of arrival.
 - A node waits for a neighbour only while that one is alive and behind, so waiting cannot form a cycle.
 - A restarted node joins at its lowest live neighbour's round. A node that all its neighbours have left behind
@@ -8,21 +12,63 @@
 - What replay needs and cannot derive is an event, which is written before the next message is sent.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import inf
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import COORDINATOR, NodeId, label
 from lmsnet_node.member.events import Hearing, HearingMidRound, LeftBehind, Warned
 from lmsnet_node.member.joining import Joining
-from lmsnet_node.member.link_states import LinkStates
+from lmsnet_node.member.membership import Peer
 from lmsnet_node.member.messages import Payload, Status
-from lmsnet_node.member.peers import Peer
 from lmsnet_node.member.position import ENDLESS, FINISHED, GREETING, RUNNING
-from lmsnet_node.member.rounds import Rounds
+from lmsnet_node.member.schedule import Rounds
 from lmsnet_node.settings import Plan
 
+NO_CLAIM = -1  # in an exchange that goes one way only, and from a peer of an earlier release
+NOT_LISTENING = 0  # the sender will not wait for the receiver's message
+# It listens, and this is how the link stood in the last exchange.
+WAS_DOWN = 1
+WAS_UP = 2
 LONGEST_LAG = 64  # rounds; a longer one is jumped, not worked off
+
+
+class LinkStates:
+    """One node's side of that agreement, for all its links."""
+
+    def __init__(self, peers: Mapping[NodeId, Peer]) -> None:
+        self._peers = peers
+        self._up: set[NodeId] = set()
+        self._claims: dict[NodeId, int] = {}  # this node's own, in the present exchange
+
+    def claims(self, to: Sequence[NodeId], expected: Sequence[NodeId], step: int) -> dict[int, list[NodeId]]:
+        """Sort a message's receivers by what it is to claim of their links. Mostly that is the same for all."""
+        receivers: dict[int, list[NodeId]] = {}
+        for k in to:
+            peer = self._peers[k]
+            if to is not expected and k not in expected:
+                claim = NO_CLAIM
+            elif step in peer.inbox or (peer.step < step and peer.hears_us and peer.is_running):
+                claim = self._claims[k] = WAS_UP if k in self._up else WAS_DOWN
+            else:
+                claim = self._claims[k] = NOT_LISTENING
+            receivers.setdefault(claim, []).append(k)
+        return receivers
+
+    def settle(self, payloads: Mapping[NodeId, Payload]) -> list[NodeId]:
+        """End the exchange. Return the peers whose messages have come, but whose links are down all the same."""
+        down = []
+        for peer, claim in self._claims.items():
+            payload = payloads.get(peer)
+            if payload is None:
+                self._up.discard(peer)
+            elif payload.echo == NO_CLAIM or payload.echo == claim != NOT_LISTENING:
+                self._up.add(peer)
+            else:
+                self._up.discard(peer)
+                down.append(peer)
+        self._claims.clear()
+        return down
 
 
 class LockStep:

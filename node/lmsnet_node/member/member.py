@@ -5,24 +5,22 @@ from collections.abc import Mapping
 from math import inf
 
 from lmsnet_node.arrays import Array
-from lmsnet_node.faults.channel import Channel
-from lmsnet_node.faults.delays import Delays
+from lmsnet_node.checkpoint import Memory
+from lmsnet_node.faults.links import Channel, Delays
 from lmsnet_node.graph import NodeId
-from lmsnet_node.member.delay_line import DelayLine
+from lmsnet_node.member.asynchronous import FreeRunning, PerReading
 from lmsnet_node.member.events import Output, Poll, Snapshot
-from lmsnet_node.member.free_running import FreeRunning
+from lmsnet_node.member.handshake import Refusal
 from lmsnet_node.member.lockstep import LockStep
 from lmsnet_node.member.membership import Membership
 from lmsnet_node.member.messages import Message, Payload, Status
-from lmsnet_node.member.per_reading import PerReading
+from lmsnet_node.member.pacing import DelayLine
 from lmsnet_node.member.position import Position
-from lmsnet_node.member.rounds import Rounds, Schedule
-from lmsnet_node.member.terms import Refusal
-from lmsnet_node.member.token import TokenRing
-from lmsnet_node.memory import Memory
+from lmsnet_node.member.ring import TokenRing
+from lmsnet_node.member.schedule import Rounds, Schedule
 from lmsnet_node.protocols.base import Protocol, Reach
-from lmsnet_node.protocols.neighbourhood import Neighbourhood
-from lmsnet_node.protocols.participant import Participant
+from lmsnet_node.round.neighbourhood import Neighbourhood
+from lmsnet_node.round.runner import Participant
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.samples import Source
 

@@ -8,24 +8,55 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from math import inf
 from typing import Protocol
 
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array, Shape
 from lmsnet_node.errors import BadInput, require
-from lmsnet_node.faults.channel import Cuts
 from lmsnet_node.faults.kinds import Cut
+from lmsnet_node.faults.links import Cuts
 from lmsnet_node.graph import NodeId, label
 from lmsnet_node.member.events import NeighboursChanged, Output, Warned
+from lmsnet_node.member.handshake import NOT_LISTED, OVERRUN, WHY, Refusal, Terms, refusal_in
 from lmsnet_node.member.messages import Payload, Status
-from lmsnet_node.member.peers import Peer
-from lmsnet_node.member.position import FINISHED, GREETING, Position
-from lmsnet_node.member.terms import NOT_LISTED, OVERRUN, WHY, Refusal, Terms, refusal_in
+from lmsnet_node.member.position import FINISHED, GREETING, RUNNING, Phase, Position
 from lmsnet_node.settings import Plan
 
+NO_STEP = -(2**31)
 GREETING_BEAT_S = 0.25
 ESTABLISHED_AFTER_S = 5.0  # by which every peer that was already running has answered
+
+
+@dataclass(slots=True, eq=False)
+class Peer:
+    id: NodeId
+    boot: int = 0  # 0 until it has greeted
+    earlier_boots: deque[int] = field(default_factory=lambda: deque(maxlen=16))
+    refused_boot: int = 0
+    refused_at: float = -inf
+    phase: Phase = GREETING
+    step: int = NO_STEP
+    heard_at: float = -inf
+    alive: bool = False
+    closed: bool = False  # our connection to it has dropped
+    hears_us: bool = False
+    owed_status: bool = False
+    offer: Array | None = None
+    inbox: dict[int, Payload] = field(default_factory=dict)  # by step
+    last_sent: Payload | None = None
+
+    def reboot(self, boot: int) -> None:
+        if self.boot:
+            self.earlier_boots.append(self.boot)
+        self.boot, self.step, self.phase = boot, NO_STEP, GREETING
+        self.alive, self.closed, self.offer = False, False, None
+        self.inbox.clear()
+
+    @property
+    def is_running(self) -> bool:
+        return self.alive and self.phase is RUNNING
 
 
 class Watcher(Protocol):

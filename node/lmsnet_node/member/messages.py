@@ -7,7 +7,7 @@ from msgspec import Struct
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
 from lmsnet_node.member.position import Phase
-from lmsnet_node.protocols.neighbourhood import Facts
+from lmsnet_node.round.neighbourhood import Facts
 
 
 class Payload(Struct, gc=False):

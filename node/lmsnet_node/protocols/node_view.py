@@ -6,8 +6,8 @@ import numpy as np
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.faults.lies import Lies
-from lmsnet_node.protocols.learner import Learner
-from lmsnet_node.protocols.neighbourhood import Links
+from lmsnet_node.round.learner import Learner
+from lmsnet_node.round.neighbourhood import Links
 from lmsnet_node.sources.samples import Samples
 
 if TYPE_CHECKING:

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lmsnet_node.arrays import Array, stack
-from lmsnet_node.memory import Checkpointed
+from lmsnet_node.checkpoint import Checkpointed
 from lmsnet_node.sources.samples import Samples
 
 if TYPE_CHECKING:
     from lmsnet_node.protocols.exchange import Heard
-    from lmsnet_node.protocols.neighbourhood import Links
+    from lmsnet_node.round.neighbourhood import Links
 
 
 class Weighting(Checkpointed):

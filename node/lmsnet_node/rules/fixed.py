@@ -6,7 +6,7 @@ import numpy as np
 
 from lmsnet_node.arrays import Array, weighted_sum
 from lmsnet_node.protocols.exchange import Heard
-from lmsnet_node.protocols.neighbourhood import Facts, Links
+from lmsnet_node.round.neighbourhood import Facts, Links
 from lmsnet_node.rules.base import Weighting
 
 FEW_LINKS = 4

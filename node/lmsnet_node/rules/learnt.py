@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from lmsnet_node.arrays import Array, inner, power
-from lmsnet_node.memory import Checkpointed
+from lmsnet_node.checkpoint import Checkpointed
 from lmsnet_node.protocols.exchange import Heard
-from lmsnet_node.protocols.neighbourhood import Facts
+from lmsnet_node.round.neighbourhood import Facts
 from lmsnet_node.rules.base import Weighting, sides_of
 from lmsnet_node.rules.fixed import hastings
 from lmsnet_node.sources.samples import Samples

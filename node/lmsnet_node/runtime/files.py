@@ -1,10 +1,11 @@
-"""Where a member's files are, and how they are written and read so that a kill spoils nothing."""
+"""Where a member's files are, how they are written so that a kill spoils nothing, and when they are removed."""
 
 import errno
 import io
 import json
 import os
 import re
+import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -15,7 +16,8 @@ import numpy as np
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import COORDINATOR, NodeId
-from lmsnet_node.protocols.parcels import payload_bits
+from lmsnet_node.round.send import payload_bits
+from lmsnet_node.runtime import files
 
 FORMAT = 1  # of run folders, summaries and models
 ROUNDS, EVENTS, MODEL, STDERR = "rounds.csv", "events.jsonl", "model.json", "stderr.log"
@@ -36,6 +38,7 @@ MODEL_KEYS = {"round", "weights", "dropped", "settings", "memory"}
 CELL = rb",(?:-?\d+(?:\.\d*)?(?:e[+-]?\d+)?)?"
 
 Record = dict[str, Any]
+MOST_BOOTS = 20
 
 
 def member_folder(parent: Path, member: NodeId) -> Path:
@@ -220,3 +223,20 @@ def logged_rounds(boot: Path) -> int:
     """The round after the last one in its log."""
     rows = last_rows(boot, 2**14)
     return int(rows[-1, 0]) + 1 if len(rows) else 0
+
+
+def prune_boots(folder: Path, limit_bytes: float) -> None:
+    """Remove boots until the rest fit: first those that logged no round, and then the oldest.
+
+    It spares the present boot, the last good model, and boots that had a set end.
+    """
+    boots = files.boots(folder)
+    with_model = next((boot for boot in reversed(boots) if files.read_model(boot)), None)
+    endless = [boot for boot in boots if (boot / files.ENDLESS).exists()]
+    endless.sort(key=lambda boot: files.logged_rounds(boot) > 0)
+    sizes = [sum(path.stat().st_size for path in boot.iterdir()) for boot in endless]
+    total, count = sum(sizes), len(sizes)
+    for boot, size in zip(endless, sizes, strict=True):
+        if (total > limit_bytes or count > MOST_BOOTS) and boot not in (with_model, boots[-1]):
+            shutil.rmtree(boot)
+            total, count = total - size, count - 1

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lmsnet_node.assembly import Assembly
+from lmsnet_node.build import Assembly
 from lmsnet_node.errors import BadInput, Diverged, traceback_of
 from lmsnet_node.faults.kinds import ProcessFault
 from lmsnet_node.graph import NodeId
@@ -22,14 +22,12 @@ from lmsnet_node.member.member import Member
 from lmsnet_node.protocols.base import Reach
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.addresses import Wiring
-from lmsnet_node.runtime.agent import Agent, Observer
-from lmsnet_node.runtime.descriptors import allow_descriptors
-from lmsnet_node.runtime.desk import Desk
-from lmsnet_node.runtime.links import Links
-from lmsnet_node.runtime.open_links import OpenLinks
-from lmsnet_node.runtime.peer_book import PeerBook
+from lmsnet_node.runtime.admin import Desk
+from lmsnet_node.runtime.loop import Agent, Observer
+from lmsnet_node.runtime.peers import PeerBook
 from lmsnet_node.runtime.recorder import LastingRecorder, Recorder, Unrecorded
 from lmsnet_node.runtime.resuming import Inheritance
+from lmsnet_node.runtime.sockets import Links, OpenLinks, allow_descriptors
 from lmsnet_node.runtime.wire import Wire
 from lmsnet_node.settings import Fault, Plan
 from lmsnet_node.sources.samples import Source

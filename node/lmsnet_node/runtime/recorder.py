@@ -13,14 +13,14 @@ import msgspec
 import numpy as np
 
 from lmsnet_node.arrays import Array
+from lmsnet_node.checkpoint import to_json
 from lmsnet_node.filters import Filter
 from lmsnet_node.member.events import Event, Snapshot
-from lmsnet_node.memory import to_json
 from lmsnet_node.metrics import as_rows, measure
-from lmsnet_node.protocols.participant import RoundDone
+from lmsnet_node.round.runner import RoundDone
 from lmsnet_node.runtime import files
-from lmsnet_node.runtime.housekeeping import prune_boots
-from lmsnet_node.runtime.tally import BITS, MISSED, MSE, ROUND, STRETCHES, TIME, Tally
+from lmsnet_node.runtime.binned_sums import BITS, MISSED, MSE, ROUND, STRETCHES, TIME, Tally
+from lmsnet_node.runtime.files import prune_boots
 from lmsnet_node.settings import Plan
 
 FLUSH_S, IDLE_FLUSH_S, IDLE_AFTER_S = 0.25, 5.0, 5.0

@@ -9,13 +9,13 @@ from statistics import median_low
 from typing import Any
 
 from lmsnet_node.catalog import defaults_of
+from lmsnet_node.checkpoint import Misfit, from_json
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.member.member import Member
-from lmsnet_node.memory import Misfit, from_json
 from lmsnet_node.migration import read_memory
 from lmsnet_node.parsing.steps import is_same_step, step_seconds
 from lmsnet_node.runtime import files
-from lmsnet_node.runtime.peer_book import PEERS
+from lmsnet_node.runtime.peers import PEERS
 from lmsnet_node.settings import Method, Plan
 from lmsnet_node.settings.method import NUMBER_KEYS
 

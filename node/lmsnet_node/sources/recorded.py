@@ -9,8 +9,7 @@ import numpy as np
 from lmsnet_node.arrays import Array, dot
 from lmsnet_node.guard.readings import IMPOSSIBLE, SOUND
 from lmsnet_node.settings import Model, Plan
-from lmsnet_node.sources.coverage import Coverage
-from lmsnet_node.sources.samples import Samples
+from lmsnet_node.sources.samples import Coverage, Samples
 
 CHUNK_NUMBERS = 65_536
 

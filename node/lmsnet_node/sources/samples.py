@@ -1,11 +1,15 @@
-"""What a source hands to a node in one round."""
+"""What a source hands to a node in one round, and how many of its rows the error figures cover."""
 
+from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from msgspec import Struct
 
 from lmsnet_node.arrays import Array
+from lmsnet_node.checkpoint import Checkpointed
+
+NOTABLE_SHARE = 0.01
 
 
 class Samples(Struct, gc=False):
@@ -49,3 +53,25 @@ class LiveSource(Source, Protocol):
     def awaits_answer(self) -> bool: ...
 
     def answer(self, errors: Array, weights: Array | None) -> None: ...
+
+
+@dataclass
+class Coverage(Checkpointed):
+    """Counts the rows that have a target, from the first that could have been predicted.
+
+    A row is left out of the figures if one of its readings cannot be a measurement, or if an input is missing.
+    """
+
+    saved = ("rows", "left_out")
+
+    rows: int = 0
+    left_out: int = 0
+
+    def count(self, is_scored: bool) -> None:
+        self.rows += 1
+        self.left_out += not is_scored
+
+    @property
+    def notable_share(self) -> float | None:
+        """The share of the rows that is left out, if it is large enough to be named beside a figure."""
+        return self.left_out / self.rows if self.left_out > NOTABLE_SHARE * self.rows else None

@@ -11,7 +11,7 @@ from lmsnet_node.faults.kinds import distort
 from lmsnet_node.guard.readings import PRIMING_CHANGES, SOUND, Gate
 from lmsnet_node.settings import Fault, Signal
 from lmsnet_node.sources.samples import Samples
-from lmsnet_node.sources.scenes import Chunk, Scene
+from lmsnet_node.sources.signals import Chunk, Scene
 from lmsnet_node.streams import Seeds
 
 CHUNK_NUMBERS = 65_536  # small enough to stay in the processor's cache

@@ -1,0 +1,162 @@
+"""What every schedule is, and what they share: ending a round, snapshots, recall, and leaving."""
+
+from collections.abc import Mapping
+from math import inf
+from typing import Protocol
+
+from lmsnet_node.arrays import Array
+from lmsnet_node.checkpoint import Checkpointed, Memory
+from lmsnet_node.faults.kinds import Slow
+from lmsnet_node.graph import NodeId
+from lmsnet_node.guard.neighbours import LinkGate
+from lmsnet_node.guard.own_model import Vetting
+from lmsnet_node.member.events import Barred, LetBack, Output, Snapshot, Waited, Warned
+from lmsnet_node.member.membership import Membership, Peer, Watcher
+from lmsnet_node.member.messages import Payload, Status
+from lmsnet_node.member.pacing import Timetable
+from lmsnet_node.member.position import ENDLESS, FINISHED
+from lmsnet_node.protocols.base import Reach
+from lmsnet_node.round.runner import Participant, RoundDone
+from lmsnet_node.settings import Plan
+from lmsnet_node.sources.samples import LiveSource, Source
+
+NOTICED_S = 0.002  # a shorter wait is the ordinary cost of an exchange
+WINDOW_S, NOTICED_SHARE = 1.0, 0.2
+SOURCE = "source"  # where a snapshot keeps what a live source has learnt of its sensor
+
+
+class Waits:
+    """A peer whose timetable is a little later is waited for in every round, at no cost. So short waits count only
+    while the member falls short of its rate.
+    """
+
+    def __init__(self, output: Output, rate_hz: float | None) -> None:
+        self._output, self._period_s = output, 1 / rate_hz if rate_hz else 0.0
+        self._seconds: dict[NodeId, float] = {}
+        self._long_waits_s, self._began_at, self._first_round = 0.0, 0.0, 0
+
+    def add(self, awaited_until: Mapping[NodeId, float], wait_s: float, round_: int, now: float) -> None:
+        """The peers share the wait by how late each was."""
+        late_s = {peer: at - (now - wait_s) for peer, at in awaited_until.items() if at > now - wait_s}
+        if not self._seconds:
+            self._long_waits_s, self._began_at, self._first_round = 0.0, now - wait_s, round_
+        all_late_s = sum(late_s.values())
+        for peer, each in late_s.items():
+            self._seconds[peer] = self._seconds.get(peer, 0.0) + wait_s * each / all_late_s
+        self._long_waits_s += wait_s * (wait_s > 2 * self._period_s)
+        if (span_s := now - self._began_at) < WINDOW_S:
+            return
+        keeps_pace = (round_ + 1 - self._first_round) * self._period_s > 0.9 * span_s
+        if (self._long_waits_s if keeps_pace else sum(self._seconds.values())) >= NOTICED_SHARE * span_s:
+            seconds = {k: round(each, 3) for k, each in self._seconds.items()}
+            self._output.events.append(Waited(round_, seconds, round(span_s, 3), self._first_round))
+        self._seconds = {}
+
+
+class Schedule(Watcher, Protocol):
+    """Decides when an exchange is over."""
+
+    def on_payload(self, peer: Peer, payload: Payload, now: float) -> bool:
+        """Returns whether `work` may now have more to do."""
+
+    def on_status(self, peer: Peer, status: Status, now: float) -> None: ...
+
+    def work(self, now: float) -> float:
+        """Make what progress is possible, at most one round, and say when there will be more to do."""
+
+    def wind_up(self) -> None:
+        """The driver wants to stop between two rounds."""
+
+
+class Rounds:
+    def __init__(self, plan: Plan, membership: Membership, participant: Participant, source: Source) -> None:
+        self.membership, self.participant, self.source = membership, participant, source
+        self._position, self._output = membership.position, membership.output
+        is_ring, learner = plan.reach is Reach.RING, participant.learner
+        startup_rounds = 2 if is_ring else plan.layout.diameter + 1
+        self.timetable = Timetable(plan.rate_hz, startup_rounds, plan.faults_of(Slow, membership.id))
+        self._saved: Checkpointed = learner if is_ring else participant
+        self._wants_snapshot = False
+        self._waits = Waits(self._output, plan.rate_hz)
+        self._vetting: Vetting | None = None
+        if plan.method.guard and learner.state.ndim == 1:
+            self._vetting = Vetting(plan.run.samples_per_round, is_real_sensor=plan.signal is None)
+        self._barred: Mapping[NodeId, str] = {}
+        self._has_overshot, self._saves_mid_round = False, plan.goes_by_readings
+        self._live = source if isinstance(source, LiveSource) else None
+
+    def end(self, done: RoundDone, awaited_until: Mapping[NodeId, float] = {}, keeps_step: bool = False) -> None:
+        self._output.rounds.append(done)
+        if self._live is not None:
+            self.answer(done.errors)
+        if self._vetting is not None:
+            self._guard(self._vetting, done)
+        self._position.end_round(keeps_step)
+        if done.wait_s > NOTICED_S:
+            self._waits.add(awaited_until, done.wait_s, done.round, done.time_s)
+        if self._wants_snapshot:
+            self._output.snapshot = self.snapshot()
+
+    def answer(self, errors: Array) -> None:
+        """A live source is told as soon as a round's errors are known."""
+        if self._live is not None and self._live.awaits_answer:
+            self._live.answer(errors, self.participant.learner.model)
+
+    def _guard(self, vetting: Vetting, done: RoundDone) -> None:
+        learner, began_with = self.participant.learner, self.participant.node.w
+        if not self._position.has_learnt and vetting.best is None and began_with.any():
+            vetting.best = learner.filter.weights(began_with)  # as its neighbours gave it
+        vetting.add(done.samples)
+        if learner.gate:
+            self._tell_verdicts(learner.gate, done.round)
+
+    def _tell_verdicts(self, gate: LinkGate, round_: int) -> None:
+        events = self._output.events
+        if (barred := gate.bars.reasons) is not self._barred:
+            events += [LetBack(round_, k) for k in self._barred if k not in barred]
+            events += [Barred(round_, k, why) for k, why in barred.items() if k not in self._barred]
+            self._barred = barred
+        if not self._has_overshot and gate.overshoots:
+            self._has_overshot = True
+            events.append(Warned(round_, "this node's step is far too large, so its neighbours may bar it; lower mu"))
+
+    def snapshot(self) -> Snapshot | None:
+        self._wants_snapshot = self._position.is_mid_round and not self._saves_mid_round
+        if self._wants_snapshot:
+            return None
+        of_source = {SOURCE: self.source.save()} if isinstance(self.source, Checkpointed) else {}
+        weights = self.participant.learner.model
+        is_spoilt = self._vetting is not None and self._vetting.is_spoilt(weights)
+        return Snapshot(
+            self._position.round + self._position.is_mid_round, weights, self._saved.save() | of_source, is_spoilt
+        )
+
+    def resume(self, round_: int, memory: Memory, weights: Array | None) -> None:
+        learner = self.participant.learner
+        self._saved.load({name: part for name, part in memory.items() if name != SOURCE})
+        if isinstance(self.source, Checkpointed) and SOURCE in memory:
+            self.source.load(memory[SOURCE])
+        if weights is not None:
+            learner.state = learner.filter.state_for(weights)
+        if self._vetting:
+            self._vetting.best = learner.model
+        self._position.seek(round_)
+        self._position.is_veteran = self._saves_mid_round
+
+    def after_training(self, schedule: Schedule, now: float) -> float:
+        """Recall with frozen weights, then linger while a neighbour may still need something resent."""
+        position = self._position
+        if position.round < position.rounds:
+            if position.rounds == ENDLESS and now < (due := self.timetable.due(position.round)):
+                return due
+            self.end(self.participant.recall(position.round, self.source.take(position.round), now))
+            return now
+        if position.phase is not FINISHED:
+            position.finish()
+            self.membership.announce(schedule.audience(now))
+            return now
+        self._output.is_done = not any(
+            peer.alive and peer.phase is not FINISHED and peer.step <= position.step
+            for peer in self.membership.peers.values()
+        )
+        return inf

@@ -1,0 +1,1 @@
+"""Users' own classes: how they are loaded, and held to the interfaces."""
