@@ -11,16 +11,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from lmsnet.sensor.event_logger import Commentary
-from lmsnet.sensor.node import Station, Surroundings
+from lmsnet.sensor.event_logger import EventLogger
+from lmsnet.sensor.node import IoOptions, StandaloneNode
 from lmsnet.sensor.options import NodeOptions, address_of, keyword_options
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, Diverged
 from lmsnet_node.graph import label
 from lmsnet_node.live.forecast import Step
 from lmsnet_node.live.source import LONGEST_QUEUE, Feeder
-from lmsnet_node.runtime.admin import Desk
-from lmsnet_node.runtime.loop import Agent
+from lmsnet_node.runtime.admin import AdminHandler
+from lmsnet_node.runtime.loop import EventLoop
 from lmsnet_node.runtime.resuming import wish_to_resume
 
 T = TypeVar("T")
@@ -57,7 +57,7 @@ class _Embedded:
         self._options: NodeOptions = keyword_options(id, peers, options)
         place = f":{listen}" if isinstance(listen, int) else listen
         wish = wish_to_resume(resume, fresh or resume is False)
-        self._around = Surroundings(place, _path(key), _path(out), wish, reader, _path(output), output_command)
+        self._around = IoOptions(place, _path(key), _path(out), wish, reader, _path(output), output_command)
         self._lock = threading.Lock()
         self._starting = threading.Lock()
         self._process_id = os.getpid()
@@ -78,28 +78,32 @@ class _Embedded:
         if self._thread:
             raise RuntimeError(f"{label(self.id)} has been started already; make a new one")
         self._process_id = os.getpid()
-        station = self._station = Station(self._options, self._around, self._warn)
-        self._feeder = Feeder(station.setup.data, station.live, self._warn)
+        standalone = self._standalone = StandaloneNode(self._options, self._around, self._warn)
+        self._feeder = Feeder(standalone.setup.data, standalone.live, self._warn)
         self._is_running = True
         ready = self._new_future()
         self._thread = threading.Thread(target=self._live, args=(ready,), name=f"lmsnet {label(self.id)}", daemon=True)
         self._thread.start()
-        self._agent: Agent = ready.result()
+        self._event_loop: EventLoop = ready.result()
         atexit.register(self._close, may_raise=False)  # so that a program that forgets to still saves its model
 
-    def _live(self, ready: "Future[Agent]") -> None:
-        station = self._station
-        commentary = Commentary(
-            station.plan, self.id, station.wiring, lambda text: log.info("%s: %s", label(self.id), text), self._warn
+    def _live(self, ready: "Future[EventLoop]") -> None:
+        standalone = self._standalone
+        event_logger = EventLogger(
+            standalone.plan,
+            self.id,
+            standalone.wiring,
+            lambda text: log.info("%s: %s", label(self.id), text),
+            self._warn,
         )
         try:
-            ending = station.run(commentary, ready.set_result)
+            ending = standalone.run(event_logger, ready.set_result)
             if ending.kind == "refused":
                 raise BadInput(ending.reason)
             if ending.kind in ("diverged", "crashed"):
-                raise (Diverged if ending.kind == "diverged" else RuntimeError)(commentary.describe_failure(ending))
-            if station.losses:
-                raise OSError(f"{label(self.id)}: {'; '.join(station.losses)}")
+                raise (Diverged if ending.kind == "diverged" else RuntimeError)(event_logger.describe_failure(ending))
+            if standalone.losses:
+                raise OSError(f"{label(self.id)}: {'; '.join(standalone.losses)}")
         except Exception as error:
             self._failure = error
         except SystemExit:
@@ -141,29 +145,29 @@ class _Embedded:
             raise
         return future
 
-    def _ask(self, question: Callable[[Desk], T]) -> "Future[T]":
+    def _ask(self, question: Callable[[AdminHandler], T]) -> "Future[T]":
         future = self._new_future()
 
         def answer() -> None:
-            assert self._station.life.desk
-            self._agent.flush()
+            assert self._standalone.life.admin
+            self._event_loop.flush()
             try:
-                future.set_result(question(self._station.life.desk))
+                future.set_result(question(self._standalone.life.admin))
             except BadInput as error:
                 future.set_exception(error)
 
-        self._agent.call_soon(answer)
+        self._event_loop.call_soon(answer)
         return future
 
     def _status(self) -> "Future[dict[str, Any]]":
-        return self._ask(lambda desk: desk.health().as_entry())
+        return self._ask(lambda admin: admin.health().as_entry())
 
     def _add_peer(self, peer: int, address: str | int | None) -> "Future[None]":
         found = address_of(peer, address)
-        return self._ask(lambda desk: desk.add_peer(peer, found))
+        return self._ask(lambda admin: admin.add_peer(peer, found))
 
     def _remove_peer(self, peer: int) -> "Future[None]":
-        return self._ask(lambda desk: desk.remove_peer(peer))
+        return self._ask(lambda admin: admin.remove_peer(peer))
 
     def _close(self, may_raise: bool = True) -> None:
         if os.getpid() != self._process_id:  # the node is the parent's
@@ -171,7 +175,7 @@ class _Embedded:
         with self._starting:
             atexit.unregister(self._close)
             if self._thread and self._thread.is_alive():
-                self._agent.stop()
+                self._event_loop.stop()
                 self._thread.join()
         if may_raise and self._failure and not self._has_raised:
             raise self._why_not_running()
@@ -181,7 +185,7 @@ class _Embedded:
         """In the order of `inputs`, and in raw units. None until it has learnt or heard something."""
 
         def read(_: object = None) -> Array | None:
-            member = self._station.life.member
+            member = self._standalone.life.member
             weights = member.learner.model if member else None
             return None if weights is None else weights.copy()
 
@@ -191,7 +195,7 @@ class _Embedded:
     @property
     def inputs(self) -> list[str]:
         """What each weight stands for."""
-        return self._station.plan.model.inputs
+        return self._standalone.plan.model.inputs
 
 
 class Node(_Embedded):

@@ -61,8 +61,8 @@ class MistunedBatch(Batch):
     def in_arrays(self, meter, grouped=None):
         return super().in_arrays(meter, grouped=False)
 
-    def _assembly(self, plan):
-        return WithMistuned(**vars(super()._assembly(plan)), bad_step=self.bad_step)
+    def _builder(self, plan):
+        return WithMistuned(**vars(super()._builder(plan)), bad_step=self.bad_step)
 
 
 def play(method, fault=(), mu=None, start=START, trials=8, signal=None, rounds=ROUNDS, **run):

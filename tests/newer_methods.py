@@ -149,8 +149,8 @@ class WithOutages(NetworkAssembly):
 class OutageBatch(Batch):
     works: Any = None
 
-    def _assembly(self, plan):
-        return WithOutages(**vars(super()._assembly(plan)), works=self.works)
+    def _builder(self, plan):
+        return WithOutages(**vars(super()._builder(plan)), works=self.works)
 
 
 def level(experiment, case, trials=32):

@@ -18,7 +18,7 @@ MACHINES = ("x86_64", "aarch64")
 
 
 @dataclass
-class Examination:
+class HostCheck:
     """One host's findings, as check: (passed, text)."""
 
     ssh: Ssh
@@ -38,9 +38,9 @@ class Examination:
         return [self.ssh.host.python, "-I", "-c", source, *words]
 
 
-def examine(ssh: Ssh) -> Examination:
+def examine(ssh: Ssh) -> HostCheck:
     """The checks that need only this host."""
-    host = Examination(ssh)
+    host = HostCheck(ssh)
     try:
         facts = host.facts = json.loads(ssh.run(*host.probe("facts", ssh.host.folder)).splitlines()[0])
     except Unreachable as error:
@@ -74,11 +74,11 @@ def examine(ssh: Ssh) -> Examination:
     return host
 
 
-def examine_all(hosts: Hosts) -> list[Examination]:
+def examine_all(hosts: Hosts) -> list[HostCheck]:
     return in_parallel(examine, [Ssh(host, hosts.ssh_config) for host in hosts.host])
 
 
-def examine_network(hosts: Hosts, examined: list[Examination], members: list[NodeId]) -> None:
+def examine_network(hosts: Hosts, examined: list[HostCheck], members: list[NodeId]) -> None:
     """Each host listens on its members' ports, and every other one dials them."""
     shares = zip(examined, hosts.place(members), strict=True)
     ports = {id(host): [str(hosts.port(member)) for member in share] for host, share in shares}
@@ -95,7 +95,7 @@ def examine_network(hosts: Hosts, examined: list[Examination], members: list[Nod
                 f"port {', '.join(map(str, taken))} is in use; stop the run that uses it, or change base_port",
             )
 
-        def dial_from(host: Examination) -> None:
+        def dial_from(host: HostCheck) -> None:
             targets = [f"{other.ssh.address}:{port}" for other in usable for port in ports[id(other)]]
             try:
                 failures = json.loads(host.ssh.run(*host.probe("dial", *targets)).splitlines()[0])

@@ -8,7 +8,7 @@ from typing import Any
 
 from lmsnet_deploy.curves import CurveFollower
 from lmsnet_deploy.folder import Job
-from lmsnet_deploy.overview import Overview
+from lmsnet_deploy.overview import NetworkStatus
 from lmsnet_deploy.remote import Lan, merge_faults
 from lmsnet_deploy.site import Site, ThisMachine, Unreachable
 from lmsnet_deploy.ssh import in_parallel
@@ -55,11 +55,11 @@ class Cluster:
         unreachable = self._on_all(lambda site: site.prepare(self.job))
         return unreachable | self._on_all(lambda site: site.release())
 
-    def look(self) -> Overview:
-        overview, self._holders = Overview(), {}
+    def look(self) -> NetworkStatus:
+        overview, self._holders = NetworkStatus(), {}
 
         def add(site: Site) -> None:
-            seen = site.glance(self.job)
+            seen = site.read_status(self.job)
             overview.members.extend(member | {"host": site.name} for member in seen["members"])
             self._holders |= dict.fromkeys((member["id"] for member in seen["members"]), site)
             overview.cuts |= {(a, b): healed_in for a, b, healed_in in seen.get("cuts", ())}
@@ -75,7 +75,7 @@ class Cluster:
         overview.members.sort(key=lambda member: member["id"])
         return overview
 
-    def attend(self, show: Callable[[Overview], None], should_stop: Callable[[], bool]) -> Overview:
+    def attend(self, show: Callable[[NetworkStatus], None], should_stop: Callable[[], bool]) -> NetworkStatus:
         """Until the job is over, or only hosts that stay out of reach could still be running it."""
         active_at = time.monotonic()
         while True:

@@ -22,7 +22,7 @@ SiteStatus = dict[str, Any]  # plain JSON, since it also crosses ssh
 ANSWER_S = 15.0
 
 
-def glance(job: Job, detail: bool = True, curves: CurveFollower | None = None) -> SiteStatus:
+def read_status(job: Job, detail: bool = True, curves: CurveFollower | None = None) -> SiteStatus:
     """{"is_kept": whether the keeper lives, "problem": why it gave up, "members": [...], "cuts": [...]}.
 
     With `curves`, it has those and the faults so far.
@@ -115,4 +115,4 @@ def request(job: Job, action: str, member: Any = None) -> None:
 
 
 def _entry(job: Job, member: NodeId | None) -> dict[str, Any]:
-    return next((entry for entry in glance(job, detail=False)["members"] if entry["id"] == member), {})
+    return next((entry for entry in read_status(job, detail=False)["members"] if entry["id"] == member), {})

@@ -15,16 +15,16 @@ from lmsnet_node.live.sensor import RECENT_STEPS
 from lmsnet_node.round.runner import RoundDone
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.loop import Observer
-from lmsnet_node.runtime.process import Life
+from lmsnet_node.runtime.process import NodeProcess
 from lmsnet_node.settings import Plan
 
 WATCHED_FOR_S = 5.0
 
 
-class Errands(Observer):
+class ControlFileWatcher(Observer):
     """It applies the cuts that are made by hand, and while someone watches it, shows its latest steps."""
 
-    def __init__(self, job: Job, plan: Plan, node: NodeId, life: Life) -> None:
+    def __init__(self, job: Job, plan: Plan, node: NodeId, life: NodeProcess) -> None:
         self._node, self._life = node, life
         self._cuts_path, self._cuts_version = job.control / CUTS, (0, 0)
         self._watched_path, self._steps_path = (job.control / f"{node}{suffix}" for suffix in (WATCHED, STEPS))

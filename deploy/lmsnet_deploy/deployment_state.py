@@ -14,7 +14,7 @@ COMMANDS = ("reader", "output_command")
 
 
 @dataclass
-class Roster:
+class DeploymentState:
     serial: int = 0  # the highest is the latest
     options: dict[str, str] = field(default_factory=dict)
     settings: dict[str, str] = field(default_factory=dict)  # of --set, as typed
@@ -29,13 +29,13 @@ class Roster:
     def knows(self, host: Host) -> bool:
         return any(known.place == host.place for known in (*self.hosts, *self.retired))
 
-    def is_same_deployment(self, copy: "Roster", host: Host) -> bool:
+    def is_same_deployment(self, copy: "DeploymentState", host: Host) -> bool:
         """Return whether the copy that was found on a host is a version of this roster."""
         if self.identity and copy.identity:
             return self.identity == copy.identity
         return self.knows(host) or copy == self
 
-    def without_commands(self) -> "Roster":
+    def without_commands(self) -> "DeploymentState":
         """Commands may hold passwords."""
         options = {name: value for name, value in self.options.items() if name not in COMMANDS}
         hosts, retired = ([replace(host, reader=None) for host in each] for each in (self.hosts, self.retired))
@@ -63,7 +63,7 @@ class Roster:
             min((shares[at] for at in free), key=len).append(node)
         return replace(hosts, host=[replace(host, nodes=share) for host, share in zip(hosts.host, shares, strict=True)])
 
-    def moved_on_to(self, hosts: Hosts, has_coordinator: bool) -> "Roster":
+    def moved_on_to(self, hosts: Hosts, has_coordinator: bool) -> "DeploymentState":
         places = {host.place for host in hosts.host}
         retired = [host for host in (*self.hosts, *self.retired) if host.place not in places]
         next_id = max([self.next_id, *(node + 1 for host in hosts.host for node in host.nodes or ())])
@@ -78,11 +78,11 @@ class HostRecord:
     units: list[str] = field(default_factory=list)
     key: str = ""
     nodes: list[NodeId] | None = None
-    roster: Roster | None = None
+    roster: DeploymentState | None = None
     retired_keys: list[str] = field(default_factory=list)
 
     @property
-    def deployment(self) -> Roster | None:
+    def deployment(self) -> DeploymentState | None:
         """The roster of the deployment that runs here, if one does."""
         return self.roster if self.units else None
 

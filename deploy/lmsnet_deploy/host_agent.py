@@ -41,7 +41,7 @@ def start(job: Job, orders: dict[str, Any]) -> None:
 
 
 def _is_ready(job: Job) -> bool:
-    members = control.glance(job, detail=False)["members"]
+    members = control.read_status(job, detail=False)["members"]
     is_starting = (m["state"] == "running" and not (job.control / f"{m['id']}{READY}").exists() for m in members)
     return bool(members) and not any(is_starting)
 
@@ -57,7 +57,7 @@ def main() -> None:
         case "follow":
             curves = CurveFollower(job) if orders["with_curves"] else None
             while True:  # ends with a broken pipe
-                print(json.dumps(control.glance(job, curves=curves)), flush=True)
+                print(json.dumps(control.read_status(job, curves=curves)), flush=True)
                 time.sleep(FOLLOW_EVERY_S)
         case "inspect":
             print(json.dumps(control.inspect(job, orders["member"])))

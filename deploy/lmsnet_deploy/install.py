@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from lmsnet_deploy import archive, bundle, unpack
-from lmsnet_deploy.checks import Examination, examine_all
+from lmsnet_deploy.checks import HostCheck, examine_all
 from lmsnet_deploy.hosts import Hosts
 from lmsnet_deploy.site import Unreachable
 from lmsnet_deploy.ssh import RemoteFailure, in_parallel
@@ -15,7 +15,7 @@ def install(hosts: Hosts, say: Callable[[str], None]) -> dict[tuple[str, str], s
     """Returns what failed, by each host's place. One host's trouble does not hold up the others."""
     examined = examine_all(hosts)
     failures = {h.ssh.host.place: "\n".join(texts) for h in examined if (texts := h.failures("lmsnet", "address"))}
-    by_kind: dict[tuple[str, str, str], list[Examination]] = {}
+    by_kind: dict[tuple[str, str, str], list[HostCheck]] = {}
     for host in examined:
         if not host.failures("address"):
             say(f"{host.ssh.host.ssh}: up to date")
@@ -29,7 +29,7 @@ def install(hosts: Hosts, say: Callable[[str], None]) -> dict[tuple[str, str], s
             folder = Path(scratch) / "wheels"
             wheels = archive.pack(folder, bundle.gather(folder, *kind, say), compress=False)
 
-        def send(host: Examination, wheels: bytes = wheels) -> None:
+        def send(host: HostCheck, wheels: bytes = wheels) -> None:
             settings, source = host.ssh.host, Path(unpack.__file__).read_text()
             try:
                 host.ssh.run(settings.python, "-I", "-c", source, settings.folder, bundle.build(), stdin=wheels)

@@ -20,7 +20,7 @@ from lmsnet_deploy.folder import Job
 from lmsnet_deploy.locks import hold
 from lmsnet_deploy.member import run_member
 from lmsnet_deploy.orphans import die_with
-from lmsnet_deploy.supervisor import LOCK, Keeper
+from lmsnet_deploy.supervisor import LOCK, Supervisor
 from lmsnet_node.graph import NodeId
 from lmsnet_node.runtime.addresses import LOOPBACK, Address, Wiring
 from lmsnet_node.runtime.keys import Key
@@ -38,7 +38,7 @@ class Forks:
         self._addresses = {member: Address(*held.getsockname()) for member, held in self._reserved.items()}
 
     def start(self, member: NodeId) -> int:
-        keeper = os.getpid()
+        supervisor = os.getpid()
         # A stop that arrives before the child has its own handlers must end it, not reach the keeper's.
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
         pid = os.fork()
@@ -46,14 +46,14 @@ class Forks:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
         if pid == 0:
-            self._become(member, keeper)
+            self._become(member, supervisor)
         self._members[pid] = member
         return pid
 
-    def _become(self, member: NodeId, keeper: int) -> None:
+    def _become(self, member: NodeId, supervisor: int) -> None:
         status = 1
         try:
-            die_with(keeper)
+            die_with(supervisor)
             os.close(self._lock)
             _share_the_processor(member, len(self._plan.members))
             if self._gate:
@@ -108,11 +108,11 @@ def main() -> None:
     job = Job(Path(root), method)
     plan = job.plan()
     with hold(job.control / LOCK) as lock:
-        keeper = Keeper(job, plan, Forks(job, plan, lock.fileno()), patience_s=plan.run.start_timeout_s)
+        supervisor = Supervisor(job, plan, Forks(job, plan, lock.fileno()), patience_s=plan.run.start_timeout_s)
         gc.freeze()  # or the collector would copy the shared pages into every fork
         gc.set_threshold(20_000)  # rounds make many short-lived tuples and no cycles
-        keeper.run(plan.members)
-    print(json.dumps(keeper.problem))  # a full disk leaves no other way to tell
+        supervisor.run(plan.members)
+    print(json.dumps(supervisor.problem))  # a full disk leaves no other way to tell
 
 
 if __name__ == "__main__":

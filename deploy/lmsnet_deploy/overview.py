@@ -10,7 +10,7 @@ from lmsnet_node.settings import Plan
 
 
 @dataclass
-class Overview:
+class NetworkStatus:
     """A job at one moment."""
 
     members: list[dict[str, Any]] = field(default_factory=list)

@@ -49,7 +49,7 @@ class RemoteHost:
         self._with_curves, self._inspected = with_curves, dict[NodeId, tuple[float, dict[str, Any]]]()
         self._lan, self._index, self._ssh, self.members = lan, index, lan.logins[index], members
         self.name = self._ssh.host.ssh
-        self._agent = f"{self._ssh.host.folder}/env/bin/python", "-I", "-m", "lmsnet_deploy.host_agent"
+        self._event_loop = f"{self._ssh.host.folder}/env/bin/python", "-I", "-m", "lmsnet_deploy.host_agent"
         self._latest: SiteStatus | Exception | None = None
         self._answered, self._closed = threading.Event(), threading.Event()
         self._starter: subprocess.Popen[bytes] | None = None
@@ -61,7 +61,7 @@ class RemoteHost:
 
     def _tell(self, orders: bytes) -> bytes:
         try:
-            return self._ssh.run(*self._agent, stdin=orders)
+            return self._ssh.run(*self._event_loop, stdin=orders)
         except RemoteFailure as failure:
             raise self._unreachable(failure) from None
 
@@ -75,7 +75,7 @@ class RemoteHost:
         bundle = archive.pack(job.root, [job.path / PLAN, *samples, *(job.root / CODE).rglob("*.py")])
         addresses, key = self._lan.addresses(job.plan().members), self._lan.key.secret
         orders = self._orders(job, "start", members=self.members, addresses=addresses, key=key, size=len(bundle))
-        ssh = self._starter = self._ssh.open(*self._agent)
+        ssh = self._starter = self._ssh.open(*self._event_loop)
         assert ssh.stdin
         with suppress(BrokenPipeError):  # ssh may have failed already; it says why on release
             ssh.stdin.write(orders + bundle)
@@ -100,7 +100,7 @@ class RemoteHost:
     def request(self, job: Job, action: str, member: Any = None) -> None:
         self._tell(self._orders(job, "request", action=action, member=member))
 
-    def glance(self, job: Job) -> SiteStatus:
+    def read_status(self, job: Job) -> SiteStatus:
         """From one standing connection: a login per look would disturb a small host."""
         if self._thread is None:
             self._thread = threading.Thread(target=self._follow, args=(job,), daemon=True)
@@ -112,7 +112,7 @@ class RemoteHost:
 
     def _follow(self, job: Job) -> None:
         while not self._closed.is_set():
-            with self._ssh.open(*self._agent) as ssh:
+            with self._ssh.open(*self._event_loop) as ssh:
                 assert ssh.stdin and ssh.stderr
                 self._follower = ssh
                 with suppress(BrokenPipeError), ssh.stdin:  # ssh may have failed already; it says why below

@@ -30,7 +30,7 @@ class Site(Protocol):
 
     def release(self) -> None: ...
 
-    def glance(self, job: Job) -> SiteStatus:
+    def read_status(self, job: Job) -> SiteStatus:
         """May raise Unreachable, as may the others."""
 
     def inspect(self, job: Job, member: NodeId) -> dict[str, Any]: ...
@@ -51,13 +51,13 @@ class ThisMachine:
 
     def __init__(self, curves: CurveFollower | None) -> None:
         self._curves = curves
-        self._keeper: subprocess.Popen[str] | None = None
+        self._supervisor: subprocess.Popen[str] | None = None
         self._problem: dict[str, str] | None = None
 
     def prepare(self, job: Job) -> None:
         # -P: a user's numpy.py in the working folder must not be imported. A session of its own keeps
         # Ctrl-C for the command line, which then stops the run in order.
-        self._keeper = subprocess.Popen(
+        self._supervisor = subprocess.Popen(
             [sys.executable, "-P", "-m", "lmsnet_deploy.launcher", job.root, job.method, str(os.getpid())],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -69,43 +69,46 @@ class ThisMachine:
     def release(self) -> None:
         pass
 
-    def glance(self, job: Job) -> SiteStatus:
-        if self._keeper and self._keeper.poll() is not None:
-            told, status = self._keeper.communicate()[0], self._keeper.returncode
+    def read_status(self, job: Job) -> SiteStatus:
+        if self._supervisor and self._supervisor.poll() is not None:
+            told, status = self._supervisor.communicate()[0], self._supervisor.returncode
             died = {"kind": "crashed", "text": f"the launcher ended with status {status}, and its nodes with it"}
-            self._keeper, self._problem = None, json.loads(told) if told else died
-        seen = control.glance(job, curves=self._curves)
-        return seen | {"is_kept": seen["is_kept"] or bool(self._keeper), "problem": seen["problem"] or self._problem}
+            self._supervisor, self._problem = None, json.loads(told) if told else died
+        seen = control.read_status(job, curves=self._curves)
+        return seen | {
+            "is_kept": seen["is_kept"] or bool(self._supervisor),
+            "problem": seen["problem"] or self._problem,
+        }
 
     def inspect(self, job: Job, member: NodeId) -> dict[str, Any]:
         return control.inspect(job, member)
 
     def request(self, job: Job, action: str, member: Any = None) -> None:
-        if self._keeper and action == "stop":
-            _end(self._keeper)
+        if self._supervisor and action == "stop":
+            _end(self._supervisor)
         else:
             control.request(job, action, member)
 
     def idle(self, seconds: float) -> None:
         with suppress(subprocess.TimeoutExpired):
-            self._keeper.wait(seconds) if self._keeper else time.sleep(seconds)
+            self._supervisor.wait(seconds) if self._supervisor else time.sleep(seconds)
 
     def collect(self, job: Job) -> None:
         pass
 
     def close(self) -> None:
-        if self._keeper:
-            _end(self._keeper)
-            self._keeper.communicate()
-            self._keeper = None
+        if self._supervisor:
+            _end(self._supervisor)
+            self._supervisor.communicate()
+            self._supervisor = None
 
 
-def _end(keeper: "subprocess.Popen[str]") -> None:
+def _end(supervisor: "subprocess.Popen[str]") -> None:
     """By signal, which needs no room on the disk. If it hangs, or at a second Ctrl-C, it dies with its members."""
     try:
-        keeper.terminate()
-        keeper.send_signal(signal.SIGCONT)
-        keeper.wait(3 * STOP_PATIENCE_S)
+        supervisor.terminate()
+        supervisor.send_signal(signal.SIGCONT)
+        supervisor.wait(3 * STOP_PATIENCE_S)
     except (subprocess.TimeoutExpired, KeyboardInterrupt):
-        keeper.kill()
-        keeper.wait()
+        supervisor.kill()
+        supervisor.wait()

@@ -15,23 +15,25 @@ from lmsnet_node.graph import NodeId, label
 from lmsnet_node.live.sensor import WAITING
 from lmsnet_node.runtime.addresses import Address, require_key_for
 from lmsnet_node.runtime.keys import Key
-from lmsnet_node.runtime.status import OK, SOUND, UNREACHABLE, Health, decode_health, encode_query
+from lmsnet_node.runtime.status import OK, SOUND, UNREACHABLE, NodeStatus, decode_health, encode_query
 
 PATIENCE_S = 3.0
 STARTING_S, SETTLING_S = 60.0, 8.0
 HUNG_UP = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
 
 
-def ask(node: NodeId, address: Address, key: Key | None, verb: str = "status", about: NodeId | None = None) -> Health:
+def ask(
+    node: NodeId, address: Address, key: Key | None, verb: str = "status", about: NodeId | None = None
+) -> NodeStatus:
     """One that does not answer is `unreachable`, with the reason."""
     try:
         require_key_for(address, key)
         answer = decode_health(_exchange(address.numeric(), key, encode_query(verb, about)))
     except BadInput as error:
-        return Health(node, UNREACHABLE, str(error))
+        return NodeStatus(node, UNREACHABLE, str(error))
     except msgspec.DecodeError:
-        return Health(node, UNREACHABLE, "what answers there is not an lmsnet node of this release")
-    return answer if answer.id == node else Health(node, UNREACHABLE, f"{label(answer.id)} answers there")
+        return NodeStatus(node, UNREACHABLE, "what answers there is not an lmsnet node of this release")
+    return answer if answer.id == node else NodeStatus(node, UNREACHABLE, f"{label(answer.id)} answers there")
 
 
 def _exchange(address: Address, key: Key | None, query: bytes) -> bytes:
@@ -57,7 +59,7 @@ def _exchange(address: Address, key: Key | None, query: bytes) -> bytes:
     raise BadInput("nothing listens there" if event and monotonic() - began < 1 else "no answer")
 
 
-class RollCall:
+class StatusClient:
     """Remembers who listed whom, so that a node stays in sight while it and its neighbours are out of reach."""
 
     def __init__(self, given: dict[NodeId, Address], key: Key | None) -> None:
@@ -66,14 +68,14 @@ class RollCall:
         self._given, self._key = given, key
         self._neighbours: dict[NodeId, dict[NodeId, Address]] = {}
         self.addresses: dict[NodeId, Address] = {}  # where each answered, or was first tried
-        self.nodes: dict[NodeId, Health] = {}
+        self.nodes: dict[NodeId, NodeStatus] = {}
 
     @property
     def is_well(self) -> bool:
         return all(node.status in SOUND for node in self.nodes.values())
 
-    def call(self, in_detail: Collection[NodeId] = ()) -> dict[NodeId, Health]:
-        nodes: dict[NodeId, Health] = {}
+    def call(self, in_detail: Collection[NodeId] = ()) -> dict[NodeId, NodeStatus]:
+        nodes: dict[NodeId, NodeStatus] = {}
         wave, tried = list(self._given.items()), set(self._given.items())
         while wave:
             for (node, address), answer in zip(
@@ -101,13 +103,13 @@ class RollCall:
                 return
             sleep(0.5)
 
-    def tell_all(self, verb: str, about: NodeId) -> dict[NodeId, Health]:
+    def tell_all(self, verb: str, about: NodeId) -> dict[NodeId, NodeStatus]:
         """Those of the last call, since the change may cut the way to some."""
         answers = in_parallel(lambda node: ask(node, self.addresses[node], self._key, verb, about), self.nodes)
         return dict(zip(self.nodes, answers, strict=True))
 
 
-def _neighbours_of(answer: Health, address: Address) -> dict[NodeId, Address]:
+def _neighbours_of(answer: NodeStatus, address: Address) -> dict[NodeId, Address]:
     """What is loopback to a node is its own host to us."""
     found = {}
     for peer, neighbour in answer.peers.items():

@@ -23,7 +23,7 @@ from supervisor.xmlrpc import SupervisorTransport
 from lmsnet_deploy.folder import GO, READY, Job
 from lmsnet_deploy.locks import hold
 from lmsnet_deploy.member import run_member
-from lmsnet_deploy.supervisor import LOCK, Keeper
+from lmsnet_deploy.supervisor import LOCK, Supervisor
 from lmsnet_node.graph import NodeId
 from lmsnet_node.runtime.addresses import EVERYWHERE, Address, Wiring
 from lmsnet_node.runtime.keys import Key
@@ -142,7 +142,7 @@ def main() -> None:
     processes = Supervised(private)
     try:
         with hold(job.control / LOCK):
-            Keeper(job, plan, processes, WAIT_FOR_RESTART_S).run(orders["members"])
+            Supervisor(job, plan, processes, WAIT_FOR_RESTART_S).run(orders["members"])
     finally:
         processes.supervisor.shutdown()
         shutil.rmtree(private)

@@ -45,7 +45,7 @@ class Child:
         return self.state in ("running", "paused")
 
 
-class Keeper:
+class Supervisor:
     def __init__(self, job: Job, plan: Plan, processes: Processes, patience_s: float) -> None:
         """`patience_s` is how long to wait for a restart by hand once every member here is dead."""
         self._job, self._plan, self._processes, self._patience_s = job, plan, processes, patience_s

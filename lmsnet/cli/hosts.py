@@ -132,7 +132,7 @@ def remove(file: Path) -> None:
 @click.option("--out", type=options.PATH, default="units", metavar="DIR", help="Where they go, a folder per host.")
 def units(file: Path, out: Path, **typed: Any) -> None:
     """Write the systemd units that deploy would, to look at or to copy yourself."""
-    from lmsnet.workflows.deploy import blueprint_of
+    from lmsnet.workflows.deploy import spec_of
     from lmsnet.workflows.hosts_file import load_hosts
     from lmsnet.workflows.unit_files import write_units
 
@@ -141,7 +141,7 @@ def units(file: Path, out: Path, **typed: Any) -> None:
         not out.exists() or not any(out.iterdir()),
         f"{out} is not empty, and nothing is overwritten; choose another --out",
     )
-    written = write_units(hosts, blueprint_of(*_typed(**typed)), out)
+    written = write_units(hosts, spec_of(*_typed(**typed)), out)
     say("Make a key with `lmsnet keygen lab.key`. Then, for each host:")
     for host, paths in written:
         print("\n".join(map(str, paths)))

@@ -18,7 +18,7 @@ from lmsnet.results.tables import ABSENT, TextTable, count, level, waits
 from lmsnet.results.timing import describe_holdup, holding_up
 from lmsnet.store.folder import Entry
 from lmsnet.workflows.progress import Progress
-from lmsnet_deploy.overview import Overview
+from lmsnet_deploy.overview import NetworkStatus
 from lmsnet_node.arrays import decibels
 from lmsnet_node.graph import COORDINATOR, as_written, label
 
@@ -33,7 +33,7 @@ def name_of(member: int) -> str:
 
 
 def overview_table(
-    entry: Entry, overview: Overview, curves: Curves | None = None, most: int | None = None
+    entry: Entry, overview: NetworkStatus, curves: Curves | None = None, most: int | None = None
 ) -> TextTable:
     """With `curves` it is the live view; without, it gives process ids. Troubled members are cut last."""
     members = sorted(overview.members, key=lambda member: member["state"] in ("running", "finished"))[:most]
@@ -84,7 +84,7 @@ class Terminal(Progress):
     def say(self, text: str) -> None:
         say(text)
 
-    def show(self, entry: Entry, overview: Overview) -> None:
+    def show(self, entry: Entry, overview: NetworkStatus) -> None:
         reached = max((member["round"] for member in overview.members), default=0)
         rounds = entry.plan.run.rounds or 1
         running = sum(member["state"] == "running" for member in overview.members)
@@ -105,7 +105,7 @@ class Terminal(Progress):
         holdup = [Text(text, style="yellow")] if (text := describe_holdup(overview.waits)) else []
         self._draw(Group(_bar(title, reached / rounds), render(table), *more, *holdup, *lost))
 
-    def _tell_changes(self, entry: Entry, overview: Overview, reached: int) -> None:
+    def _tell_changes(self, entry: Entry, overview: NetworkStatus, reached: int) -> None:
         for member in overview.members:
             before, state = self._states.get(member["id"], "running"), member["state"]
             self._states[member["id"]] = state

@@ -12,7 +12,7 @@ from lmsnet.cli.terminal import print_json, say
 from lmsnet_node.errors import require
 
 if TYPE_CHECKING:
-    from lmsnet_deploy.status import RollCall
+    from lmsnet_deploy.status import StatusClient
 
 LOOK_EVERY_S = 1.0
 of_network = options.together(
@@ -22,9 +22,9 @@ of_network = options.together(
 )
 
 
-def roll_call(peers: str | None, hosts: Path | None, key: Path | None) -> "RollCall":
+def roll_call(peers: str | None, hosts: Path | None, key: Path | None) -> "StatusClient":
     from lmsnet.sensor.options import parse_peers
-    from lmsnet_deploy.status import RollCall
+    from lmsnet_deploy.status import StatusClient
     from lmsnet_node.runtime.keys import Key
 
     require(peers or hosts, "name a node to ask, as in --peers 3=pi3.local --key lab.key, or give --hosts FILE")
@@ -33,10 +33,10 @@ def roll_call(peers: str | None, hosts: Path | None, key: Path | None) -> "RollC
         from lmsnet.workflows.deploy import deployed_addresses, key_beside
 
         given, key = deployed_addresses(hosts), key or key_beside(hosts)
-    return RollCall(given | parse_peers(peers, None), Key.read(key) if key else None)
+    return StatusClient(given | parse_peers(peers, None), Key.read(key) if key else None)
 
 
-def show_status(network: "RollCall", as_json: bool) -> None:
+def show_status(network: "StatusClient", as_json: bool) -> None:
     from lmsnet.cli.results import print_table
     from lmsnet.results.health import health_table, troubles
     from lmsnet_node.graph import as_written
@@ -54,7 +54,7 @@ def show_status(network: "RollCall", as_json: bool) -> None:
         say(text)
 
 
-def watch_network(network: "RollCall") -> None:
+def watch_network(network: "StatusClient") -> None:
     from lmsnet.cli.live import Terminal
 
     terminal = Terminal()

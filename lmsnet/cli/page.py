@@ -12,7 +12,7 @@ from lmsnet_node.errors import require
 
 if TYPE_CHECKING:
     from lmsnet.workflows.launch import Launch
-    from lmsnet_deploy.status import RollCall
+    from lmsnet_deploy.status import StatusClient
 
 
 def listen(web: bool, port: int | None) -> list[socket]:
@@ -61,7 +61,7 @@ def attend(launch: "Launch", attendant: "Popen[bytes]", sockets: list[socket], a
     return abs(attendant.returncode)
 
 
-def show_network(network: "RollCall", sockets: list[socket]) -> None:
+def show_network(network: "StatusClient", sockets: list[socket]) -> None:
     from lmsnet.web.network_feed import NetworkFeed
     from lmsnet.web.server import serve
 

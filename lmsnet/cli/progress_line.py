@@ -12,8 +12,8 @@ from typing import Any, cast
 from lmsnet.basics.text import counted, leaving_out
 from lmsnet.cli.terminal import CLEAR_LINE, has_lost_output, say
 from lmsnet.results.summary_types import Levels, NodeSummary
-from lmsnet.sensor.event_logger import Commentary, names_of
-from lmsnet.sensor.node import Station
+from lmsnet.sensor.event_logger import EventLogger, names_of
+from lmsnet.sensor.node import StandaloneNode
 from lmsnet_node.arrays import Array, power
 from lmsnet_node.divergence import ENDED_UNSTABLE, ends_unstable
 from lmsnet_node.graph import COORDINATOR, label
@@ -29,10 +29,10 @@ FIRST_LINE_S, RAREST_LINE_S = 0.5, 3600.0
 POWER_ROUNDS = 1000
 
 
-class Monitor(Commentary):
-    def __init__(self, station: Station) -> None:
-        super().__init__(station.plan, station.id, station.wiring, say, lambda text: say(f"warning: {text}"))
-        self._station, self._live, self._tally = station, station.live, binned_sums.Tally(station.plan)
+class ProgressLine(EventLogger):
+    def __init__(self, standalone: StandaloneNode) -> None:
+        super().__init__(standalone.plan, standalone.id, standalone.wiring, say, lambda text: say(f"warning: {text}"))
+        self._standalone, self._live, self._tally = standalone, standalone.live, binned_sums.BinnedSums(standalone.plan)
         self._waited: Waited | None = None
         self._waited_at = 0.0
         self._recent: Any = 0.0
@@ -97,7 +97,7 @@ class Monitor(Commentary):
         counts = (files.last_counts(folder) if is_sound and self._tally.rounds else None) or {}
         barred = counts.get("learner", {}).get("gate", {}).get("refused", {})
         has_read_all = ending.kind == "stopped" and self._live and self._live.has_ended
-        setup, boots = self._station.setup, files.boots(folder)
+        setup, boots = self._standalone.setup, files.boots(folder)
         sensor = setup.recording and setup.recording.names[setup.sensor]
         return {
             "name": "coordinator" if self._member == COORDINATOR else sensor or str(self._member),
@@ -110,10 +110,10 @@ class Monitor(Commentary):
             "barred": barred,
             "longest_stall_s": round(float(self._tally.longest_stall_s), 4),
             **cast(Levels, {name: value if is_sound else None for name, value in self._tally.figures().items()}),
-            "left_out": self._station.coverage.notable_share,
+            "left_out": self._standalone.coverage.notable_share,
             "weights": model and model["weights"],
             "dropped": counts.get("dropped", {}),
-            "undelivered": self._station.outputs.undelivered,
+            "undelivered": self._standalone.outputs.undelivered,
         }
 
     def farewell(self, entry: Mapping[str, Any], folder: Path) -> str:

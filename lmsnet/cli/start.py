@@ -123,34 +123,34 @@ def _wish_to_resume(typed: dict[str, Any]) -> "Resume":
 
 @messages_in_background()
 def _start(typed: "NodeOptions", out: Path | None, as_json: bool, predictions: bool, **around: Any) -> None:
-    from lmsnet.cli.progress_line import Monitor
-    from lmsnet.sensor.node import Station, Surroundings
+    from lmsnet.cli.progress_line import ProgressLine
+    from lmsnet.sensor.node import IoOptions, StandaloneNode
     from lmsnet_node.runtime import files
-    from lmsnet_node.runtime.loop import Agent
+    from lmsnet_node.runtime.loop import EventLoop
     from lmsnet_node.runtime.process import EXIT_STATUS
 
     folder = out or files.member_folder(Path("runs"), typed.member)
     resume = _wish_to_resume(around)
-    station = Station(typed, Surroundings(out=folder, resume=resume, **around), say)
-    monitor = Monitor(station)
+    standalone = StandaloneNode(typed, IoOptions(out=folder, resume=resume, **around), say)
+    monitor = ProgressLine(standalone)
     if predictions:
-        station.outputs.add_stream("standard output", write_output, may_pause=True)
+        standalone.outputs.add_stream("standard output", write_output, may_pause=True)
 
-    def get_ready(agent: Agent) -> None:
+    def get_ready(event_loop: EventLoop) -> None:
         def stop(*_: object) -> None:
-            station.outputs.hurry()
-            agent.stop()
+            standalone.outputs.hurry()
+            event_loop.stop()
 
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, stop)
         if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
             signal.signal(signal.SIGHUP, stop)
-        if station.live and not around.get("reader"):
+        if standalone.live and not around.get("reader"):
             # A file object of its own: the reader would hold sys.stdin's lock while Python exits, which aborts.
-            station.live.follow(station.new_readings("standard input").read(os.fdopen(os.dup(0), "rb")))
+            standalone.live.follow(standalone.new_readings("standard input").read(os.fdopen(os.dup(0), "rb")))
 
-    ending = monitor.judged(station.run(monitor, get_ready))
-    for loss in station.losses:
+    ending = monitor.judged(standalone.run(monitor, get_ready))
+    for loss in standalone.losses:
         say(f"error: {loss}")
     if ending.kind == "refused":
         raise BadInput(ending.reason)
@@ -158,4 +158,4 @@ def _start(typed: "NodeOptions", out: Path | None, as_json: bool, predictions: b
     say(monitor.describe_failure(ending) if EXIT_STATUS[ending.kind] else monitor.farewell(entry, folder))
     if as_json:
         print_json(entry)
-    sys.exit(1 if station.losses else EXIT_STATUS[ending.kind])
+    sys.exit(1 if standalone.losses else EXIT_STATUS[ending.kind])

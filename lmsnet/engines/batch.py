@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from lmsnet.engines.arrays import ArrayEngine
-from lmsnet.engines.collector import Meter
+from lmsnet.engines.collector import MetricsCollector
 from lmsnet.engines.events import Process, VirtualNetwork
-from lmsnet.engines.lane_check import Verdict, rehearse
-from lmsnet.engines.samples import Supply
+from lmsnet.engines.lane_check import Verdict, check_vectorisation
+from lmsnet.engines.samples import SampleCache
 from lmsnet.results.error_sums import ErrorSums
 from lmsnet.results.method_run import KEPT_TRIALS, MethodRun, NodeResult
 from lmsnet_coordinator.build import NetworkAssembly
@@ -42,7 +42,7 @@ def run_together(batches: Sequence["Batch"], cores: int, progress: Callable[[flo
     """Batches that take the same samples. They take turns, a chunk of those at a time."""
     runs: dict[int, MethodRun] = {}
     np.empty(LARGE_BLOCK)  # once one has been freed, glibc stops returning smaller ones to the kernel in each round
-    with Supply(cores) as supply, np.errstate(all="ignore"):
+    with SampleCache(cores) as supply, np.errstate(all="ignore"):
         under_way = {
             at: batch.steps(supply, lambda share: progress(share / len(batches))) for at, batch in enumerate(batches)
         }
@@ -80,15 +80,15 @@ class Batch:
     def run(self, progress: Callable[[float], None] = lambda share: None) -> MethodRun:
         return run_together([self], 1, progress)[0]
 
-    def steps(self, supply: Supply, progress: Callable[[float], None]) -> Generator[None, None, MethodRun]:
+    def steps(self, supply: SampleCache, progress: Callable[[float], None]) -> Generator[None, None, MethodRun]:
         """In arrays, unless timing matters. It does once a member diverges or crashes, so then it starts anew."""
-        verdict = rehearse(self._assembly(self.plan)) if self.plan.method.users_classes else Verdict()
+        verdict = check_vectorisation(self._builder(self.plan)) if self.plan.method.users_classes else Verdict()
         if verdict.fails_anyway and (single := replace(self, trials=1).run(progress)).status == "crashed":
             return single
         if verdict.mistake:
             crashed = {k: NodeResult("crashed", reason=verdict.mistake) for k in self.plan.layout.nodes}
             return MethodRun(ErrorSums.of(self.plan), crashed, trials=self.trials)
-        run, meter = None, Meter(self.plan, self.trials, progress)
+        run, meter = None, MetricsCollector(self.plan, self.trials, progress)
         try:
             if not self.plan.depends_on_timing:
                 engine = self.engine(None if verdict.may_group else False, supply)
@@ -99,28 +99,28 @@ class Batch:
             if not (isinstance(error, Diverged) or self.plan.users_classes):
                 raise
             progress(-meter.reported)
-            meter = Meter(self.plan, self.trials, progress)
+            meter = MetricsCollector(self.plan, self.trials, progress)
         run = run or self.by_events(meter)
         run.remark = verdict.remark
         return run
 
-    def engine(self, grouped: bool | None, supply: Supply | None = None) -> ArrayEngine:
-        return ArrayEngine(self._assembly(self.plan), self.recording, grouped, supply)
+    def engine(self, grouped: bool | None, supply: SampleCache | None = None) -> ArrayEngine:
+        return ArrayEngine(self._builder(self.plan), self.recording, grouped, supply)
 
-    def in_arrays(self, meter: Meter, grouped: bool | None = None) -> MethodRun:
+    def in_arrays(self, meter: MetricsCollector, grouped: bool | None = None) -> MethodRun:
         (engine := self.engine(grouped)).run(meter)
         return self._of_engine(engine, meter)
 
-    def _of_engine(self, engine: ArrayEngine, meter: Meter) -> MethodRun:
+    def _of_engine(self, engine: ArrayEngine, meter: MetricsCollector) -> MethodRun:
         results: dict[NodeId, NodeResult] = {}
         for seat in engine.seats:
             finished = NodeResult("finished", 1, self.plan.run.rounds or 0)
             results.update(
-                zip(seat.nodes, self._with_models(finished, seat.participant.learner, len(seat.nodes)), strict=True)
+                zip(seat.nodes, self._with_models(finished, seat.runner.learner, len(seat.nodes)), strict=True)
             )
         return self._method_run(meter, {member: results[member] for member in self.plan.members}, [])
 
-    def by_events(self, meter: Meter) -> MethodRun:
+    def by_events(self, meter: MetricsCollector) -> MethodRun:
         def watch(member: Member, poll: Poll) -> None:
             for done in poll.rounds:
                 meter.gauge([member.id], member.learner.filter).add(done)
@@ -129,9 +129,9 @@ class Batch:
                     meter.timing.add_wait(member.id, event)
 
         plan = self.plan
-        if not (plan.has_timed_faults or plan.method.runs_free):  # a pace would only cost heartbeats
+        if not (plan.has_timed_faults or plan.method.is_async):  # a pace would only cost heartbeats
             plan = replace(plan, run=replace(plan.run, rate_hz=0))
-        network = VirtualNetwork(self._assembly(plan), watch, dict(enumerate(self.recording)))
+        network = VirtualNetwork(self._builder(plan), watch, dict(enumerate(self.recording)))
         network.run()
         results = {k: self._of_process(process) for k, process in network.processes.items()}
         run = self._method_run(meter, results, network.faults_done)
@@ -140,11 +140,13 @@ class Batch:
             run.rounds_per_s = meter.timing.rounds_per_s()
         return run
 
-    def _assembly(self, plan: Plan) -> NetworkAssembly:
+    def _builder(self, plan: Plan) -> NetworkAssembly:
         shape = (self.trials,) if self.trials > 1 else ()
         return NetworkAssembly(plan, self.code, shape, self.index, block_length(plan, self.trials))
 
-    def _method_run(self, meter: Meter, results: dict[NodeId, NodeResult], faults: list[dict[str, Any]]) -> MethodRun:
+    def _method_run(
+        self, meter: MetricsCollector, results: dict[NodeId, NodeResult], faults: list[dict[str, Any]]
+    ) -> MethodRun:
         meter.finish()
         return MethodRun(meter.sums, results, faults, self.trials, meter.spread.moments(), history=meter.history)
 

@@ -19,17 +19,17 @@ MEASURED_AT_ONCE = 65_536  # numbers
 MOST_KEPT_ROWS = 50_000  # of all nodes together
 
 
-class Meter:
+class MetricsCollector:
     def __init__(self, plan: Plan, trials: int, progress: Callable[[float], None], reached: int | None = None) -> None:
         self.sums, self.spread, self.timing = ErrorSums.of(plan, reached), Spread(plan, trials), Timing(plan)
         self.history = History.of(plan)
         self.plan, self.trials, self._progress = plan, trials, progress
         self.reported = 0.0  # the share of the whole
-        self._gauges: dict[NodeId, Gauge] = {}
+        self._gauges: dict[NodeId, NodeMetrics] = {}
 
-    def gauge(self, nodes: Sequence[NodeId], filter_: Filter) -> "Gauge":
+    def gauge(self, nodes: Sequence[NodeId], filter_: Filter) -> "NodeMetrics":
         if nodes[0] not in self._gauges:
-            self._gauges[nodes[0]] = Gauge(self, nodes, filter_)
+            self._gauges[nodes[0]] = NodeMetrics(self, nodes, filter_)
         return self._gauges[nodes[0]]
 
     def report(self, node_rounds: int) -> None:
@@ -44,10 +44,10 @@ class Meter:
         self._gauges.clear()  # they refer back to this meter, and so would keep its sums alive
 
 
-class Gauge:
+class NodeMetrics:
     """A meter's input for one node or group."""
 
-    def __init__(self, meter: Meter, nodes: Sequence[NodeId], filter_: Filter) -> None:
+    def __init__(self, meter: MetricsCollector, nodes: Sequence[NodeId], filter_: Filter) -> None:
         self._meter, self._nodes, self._filter, plan = meter, list(nodes), filter_, meter.plan
         lanes = len(nodes) * meter.trials
         numbers = plan.most_samples * (lanes * max(plan.model.taps // 16, 1) if lanes > 1 else plan.model.taps)

@@ -48,14 +48,14 @@ class Process:
 class VirtualNetwork:
     def __init__(
         self,
-        assembly: NetworkAssembly,
+        builder: NetworkAssembly,
         watch: Callable[[Member, Poll], None],
         sources: Mapping[NodeId, Source] | None = None,
         latency: Callable[[], float] | None = None,
     ) -> None:
         """`watch` is shown every poll that has events or rounds."""
-        self._assembly, self._watch, self._sources, self._latency = assembly, watch, sources or {}, latency
-        self.plan = plan = assembly.plan
+        self._builder, self._watch, self._sources, self._latency = builder, watch, sources or {}, latency
+        self.plan = plan = builder.plan
         faults = sorted((f for f in plan.faults if f.is_a(ProcessFault)), key=lambda fault: fault.round)
         self.processes = {k: Process(k, [f for f in faults if f.target == k]) for k in plan.members}
         self.faults_done: list[dict[str, Any]] = []
@@ -81,13 +81,13 @@ class VirtualNetwork:
                     self._end(process, "stopped")
 
     def _boot(self, process: Process) -> None:
-        assembly = self._assembly
+        builder = self._builder
         if process.boots:
-            assembly = replace(assembly, plan=assembly.plan.for_restart())
+            builder = replace(builder, plan=builder.plan.for_restart())
             self._record("restart", process)
         process.boots += 1
         try:
-            process.member = assembly.member(process.id, process.boots << 20, self.now, self._sources.get(process.id))
+            process.member = builder.member(process.id, process.boots << 20, self.now, self._sources.get(process.id))
         except Exception as error:
             process.state, self._has_crashed = "crashed", True
             process.reason = traceback_of(error, bool(self.plan.users_classes))

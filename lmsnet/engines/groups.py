@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from lmsnet.engines.simulated_node import Seat
+from lmsnet.engines.simulated_node import SimulatedNode
 from lmsnet_node.arrays import Array
-from lmsnet_node.build import Assembly
+from lmsnet_node.build import Builder
 from lmsnet_node.graph import NodeId
 from lmsnet_node.protocols.base import Reach
 from lmsnet_node.protocols.exchange import Share
@@ -21,9 +21,9 @@ NODE_NUMBERS = 8192  # a node with more has little to gain from company
 SMALLEST_MEAN = 4  # nodes per group; below it, single nodes are as quick
 
 
-def can_be_grouped(assembly: Assembly) -> bool:
+def can_be_grouped(builder: Builder) -> bool:
     """Whether a group would give each node the numbers that it gets alone."""
-    plan, method = assembly.plan, assembly.plan.method
+    plan, method = builder.plan, builder.plan.method
     if plan.reach not in (Reach.GRAPH, Reach.NOBODY) or is_users(method.weights) or plan.model.has_truth:
         return False
     # A lane can skip its one sample of a round, unless something counts samples for all lanes at once.
@@ -31,21 +31,21 @@ def can_be_grouped(assembly: Assembly) -> bool:
     return can_skip or (plan.signal is not None and not method.guard)
 
 
-def is_worth_grouping(assembly: Assembly, groups: list[list[NodeId]]) -> bool:
-    plan, trials = assembly.plan, prod(assembly.trials)
+def is_worth_grouping(builder: Builder, groups: list[list[NodeId]]) -> bool:
+    plan, trials = builder.plan, prod(builder.trials)
     solves_blocks = trials == 1 and plan.run.samples_per_round >= 8  # as only a single node can
     smallest = SMALLEST_MEAN * (plan.run.samples_per_round if solves_blocks else 1)
     return trials * plan.model.taps <= NODE_NUMBERS and len(plan.layout.nodes) >= smallest * len(groups)
 
 
-def alike(assembly: Assembly) -> list[list[NodeId]]:
+def alike(builder: Builder) -> list[list[NodeId]]:
     """Nodes of one degree whose filters, rules and protocols are made with the same numbers."""
-    plan = assembly.plan
+    plan = builder.plan
     by_kind: dict[tuple[Any, ...], list[NodeId]] = defaultdict(list)
     for node in plan.layout.nodes:
         defaults = plan.method.filter_class.defaults(plan, node).values()
         by_kind[len(plan.peers(node)), plan.method.numbers_of(node), *defaults].append(node)
-    per_node = prod(assembly.trials) * plan.model.taps ** (2 if plan.method.filter_class.keeps_a_matrix else 1)
+    per_node = prod(builder.trials) * plan.model.taps ** (2 if plan.method.filter_class.keeps_a_matrix else 1)
     groups = []
     for (degree, *_), nodes in by_kind.items():
         pieces = -(-len(nodes) // max(GROUP_NUMBERS // (per_node * max(degree + 1, 3)), 2 * SMALLEST_MEAN))
@@ -53,12 +53,12 @@ def alike(assembly: Assembly) -> list[list[NodeId]]:
     return groups
 
 
-class Board:
+class GroupExchange:
     """Lays all groups' shares side by side, and hands each group those of its neighbours."""
 
-    def __init__(self, seats: Sequence[Seat], trials: int) -> None:
+    def __init__(self, seats: Sequence[SimulatedNode], trials: int) -> None:
         self._trials = trials
-        senders = [seat.participant.neighbourhood.senders.tolist() for seat in seats]
+        senders = [seat.runner.neighbourhood.senders.tolist() for seat in seats]
         links = [
             [list(zip(row, seat.nodes, strict=True)) for row in rows] for seat, rows in zip(seats, senders, strict=True)
         ]
@@ -70,44 +70,44 @@ class Board:
         self._shapes = [(seat.nodes, len(rows)) for seat, rows in zip(seats, senders, strict=True)]
         self._turned: dict[tuple[bool, int], list[Array]] = {}
 
-    def exchange(self, seats: Sequence[Seat]) -> None:
-        shares = [seat.participant.dispatch.told(share) for seat in seats if (share := seat.participant.share)]
+    def exchange(self, seats: Sequence[SimulatedNode]) -> None:
+        shares = [seat.runner.dispatch.told(share) for seat in seats if (share := seat.runner.share)]
         values = self._gather([share.value for share in shares], self._by_node, seats)
         per_link = self._gather([share.per_link for share in shares], self._by_link, seats)
         sides = self._gather([share.side for share in shares], self._by_node, seats)
         arrivals = map(Arrivals, values, per_link, sides, self._overshoots(seats), self._speaks(seats, shares))
         for seat, share, arrived in zip(seats, shares, arrivals, strict=True):
-            seat.participant.dispatch.count(share)
-            seat.participant.hear_stacked(arrived)
+            seat.runner.dispatch.count(share)
+            seat.runner.hear_stacked(arrived)
 
-    def _speaks(self, seats: Sequence[Seat], shares: Sequence[Share]) -> Sequence[Array | None]:
+    def _speaks(self, seats: Sequence[SimulatedNode], shares: Sequence[Share]) -> Sequence[Array | None]:
         if all(share.when is True for share in shares):
             return [None] * len(seats)
-        masks = [seat.participant.dispatch.by_link(share.when) for seat, share in zip(seats, shares, strict=True)]
+        masks = [seat.runner.dispatch.by_link(share.when) for seat, share in zip(seats, shares, strict=True)]
         return self._gather(masks, self._by_link, seats)
 
-    def _overshoots(self, seats: Sequence[Seat]) -> list[Any]:
+    def _overshoots(self, seats: Sequence[SimulatedNode]) -> list[Any]:
         """For each seat, its neighbours' bits."""
-        bits = [seat.participant.dispatch.overshoots for seat in seats]
+        bits = [seat.runner.dispatch.overshoots for seat in seats]
         if all(bit is False for bit in bits):
             return bits
-        shapes = (seat.participant.node.w.shape[:-1] for seat in seats)
+        shapes = (seat.runner.node.w.shape[:-1] for seat in seats)
         parts = [np.broadcast_to(bit, shape)[..., None] for bit, shape in zip(bits, shapes, strict=True)]
         return [part[..., 0] for part in self._gather(parts, self._by_node, seats) if part is not None]
 
-    def _gather(self, parts: list[Any], places: list[Array], seats: Sequence[Seat]) -> Sequence[Array | None]:
+    def _gather(self, parts: list[Any], places: list[Array], seats: Sequence[SimulatedNode]) -> Sequence[Array | None]:
         """For each seat, (links, ..., any). In memory the lanes run fastest if they did so in `parts`."""
         if parts[0] is None:
             return parts
         width = parts[0].shape[-1]
-        is_turned = parts[0].strides[-1] > parts[0].itemsize and all(seat.participant.node.w.ndim > 1 for seat in seats)
+        is_turned = parts[0].strides[-1] > parts[0].itemsize and all(seat.runner.node.w.ndim > 1 for seat in seats)
         if is_turned:  # a row for each tap of each node or link
             rows = [part.swapaxes(-1, -2).reshape(-1, self._trials) for part in parts]
         else:
             rows = [part.reshape(-1, self._trials * width) for part in parts]
         board, gathered = rows[0] if len(rows) == 1 else np.concatenate(rows), []
         for at, seat in zip(self._rows(places, width) if is_turned else places, seats, strict=True):
-            taken, lanes = board.take(at, 0, mode="clip"), seat.participant.node.w.shape[:-1]
+            taken, lanes = board.take(at, 0, mode="clip"), seat.runner.node.w.shape[:-1]
             gathered.append(
                 taken.reshape(len(at), width, *lanes).swapaxes(1, -1)
                 if is_turned

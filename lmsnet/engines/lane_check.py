@@ -15,7 +15,7 @@ from msgspec import structs
 from lmsnet.engines import groups
 from lmsnet.engines.arrays import ArrayEngine
 from lmsnet_node.arrays import Array
-from lmsnet_node.build import Assembly
+from lmsnet_node.build import Builder
 from lmsnet_node.errors import Diverged, traceback_of
 from lmsnet_node.round.checks import LAST_AXIS
 from lmsnet_node.sources.samples import Samples, Source
@@ -37,21 +37,21 @@ class Verdict:
     fails_anyway: bool = False  # the trials are not to blame, and a single one will name the node and the round
 
 
-def rehearse(assembly: Assembly) -> Verdict:
-    if not assembly.trials:
+def check_vectorisation(builder: Builder) -> Verdict:
+    if not builder.trials:
         return Verdict(may_group=False)  # so there is no such axis
-    plan = assembly.plan
+    plan = builder.plan
     names = " or ".join(name.rpartition(":")[2] for name in plan.method.users_classes)
     # A count of trials that no other axis has, so that nothing broadcasts by chance.
     taken = {plan.model.taps, plan.run.samples_per_round, *(len(plan.peers(k)) for k in plan.layout.nodes)}
-    small = replace(assembly, trials=(next(trials for trials in count(3) if trials not in taken),))
+    small = replace(builder, trials=(next(trials for trials in count(3) if trials not in taken),))
     try:
         first, again, beside_others = (_play(small, shaken=shaken) for shaken in (False, False, True))
         is_seeded = _agree(first, _play(small, global_seed=1))
     except Diverged:
         return Verdict(may_group=False)
     except Exception as error:
-        if not _runs_as_on_a_sensor(assembly):
+        if not _runs_as_on_a_sensor(builder):
             return Verdict(may_group=False, fails_anyway=True)
         return Verdict(False, f"{traceback_of(error, True)}{ADVICE}")
     if not _agree(first, again):
@@ -66,9 +66,9 @@ def rehearse(assembly: Assembly) -> Verdict:
         return Verdict(may_group=False)  # as code that asks `if node.id == 0` must not be
 
 
-def _runs_as_on_a_sensor(assembly: Assembly) -> bool:
+def _runs_as_on_a_sensor(builder: Builder) -> bool:
     try:
-        _play(replace(assembly, trials=()))
+        _play(replace(builder, trials=()))
     except Exception:
         return False
     return True
@@ -78,14 +78,14 @@ def _agree(ours: Array, theirs: Array) -> bool:
     return np.allclose(ours, theirs, rtol=1e-7, atol=1e-9 * np.nanmax(abs(ours), initial=0), equal_nan=True)
 
 
-def _play(assembly: Assembly, grouped: bool = False, shaken: bool = False, global_seed: int = 0) -> Array:
+def _play(builder: Builder, grouped: bool = False, shaken: bool = False, global_seed: int = 0) -> Array:
     """(nodes, trials, width): the states after some rounds."""
-    plan, users_state = assembly.plan, np.random.get_state()
+    plan, users_state = builder.plan, np.random.get_state()
     rounds = min(plan.run.training_rounds or 0, MOST_ROUNDS, max(NODE_ROUNDS // len(plan.members), FEWEST_ROUNDS))
     np.random.seed(global_seed)  # for a class that draws from numpy's global stream
     try:
         with np.errstate(all="ignore"), redirect_stdout(io.StringIO()):
-            engine = ArrayEngine(assembly, grouped=grouped)
+            engine = ArrayEngine(builder, grouped=grouped)
             for seat in engine.seats if shaken else ():
                 seat.source = _Shaken(seat.source)
             for round_ in range(rounds):
@@ -94,7 +94,7 @@ def _play(assembly: Assembly, grouped: bool = False, shaken: bool = False, globa
         np.random.set_state(users_state)
     states: dict[int, Array] = {}
     for seat in engine.seats:
-        state = seat.participant.learner.state
+        state = seat.runner.learner.state
         states.update(zip(seat.nodes, state.reshape(len(seat.nodes), -1, state.shape[-1]), strict=True))
     return np.array([states[node] for node in plan.layout.nodes])
 

@@ -56,7 +56,7 @@ def _held_numbers(plan: Plan) -> int:
 
 def require_bounded_time(plan: Plan) -> None:
     """Virtual members send heartbeats while they wait for their timetable, which only timed faults make them keep."""
-    if not plan.rate_hz or not (plan.has_timed_faults or plan.method.runs_free):
+    if not plan.rate_hz or not (plan.has_timed_faults or plan.method.is_async):
         return
     seconds = (plan.run.rounds or 0) / plan.rate_hz
     heartbeats = 4 * seconds / plan.run.silence_s * (len(plan.members) + 2 * len(plan.layout.edges))

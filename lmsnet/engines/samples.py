@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from lmsnet_node.arrays import Array, Shape
-from lmsnet_node.build import Assembly
+from lmsnet_node.build import Builder
 from lmsnet_node.graph import NodeId
 from lmsnet_node.sources.recorded import Recorded
 from lmsnet_node.sources.samples import Samples
@@ -130,7 +130,7 @@ def _side_by_side(parts: Sequence[Array]) -> Array:
     return whole
 
 
-class Supply:
+class SampleCache:
     """Its readers must take turns, so that none is a whole chunk ahead of another."""
 
     def __init__(self, cores: int = 1) -> None:
@@ -154,22 +154,22 @@ class Supply:
         for future, part in zip(futures, others, strict=True):
             work(part) if future.cancel() else future.result()
 
-    def source(self, assembly: Assembly, nodes: Sequence[NodeId]) -> SyntheticLanes:
+    def source(self, builder: Builder, nodes: Sequence[NodeId]) -> SyntheticLanes:
         if (group := tuple(nodes)) not in self._groups:
             for node in group:
-                self._nodes[node] = self._nodes.get(node) or _NodeChunks(assembly, node, self._pool)
+                self._nodes[node] = self._nodes.get(node) or _NodeChunks(builder, node, self._pool)
                 self._nodes[node].readers += 1
             first = self._nodes[group[0]].source
             self._groups[group] = SyntheticLanes(
-                [self._nodes[node].chunk for node in group], first.rounds, assembly.trials
+                [self._nodes[node].chunk for node in group], first.rounds, builder.trials
             )
         return self._groups[group]
 
 
 class _NodeChunks:
-    def __init__(self, assembly: Assembly, node: NodeId, pool: ThreadPoolExecutor | None) -> None:
-        self.source, self.readers, plan = assembly.synthetic(node), 0, assembly.plan
-        is_large = self.source.scene.length * prod(assembly.trials) * plan.model.taps >= WORTH_A_THREAD
+    def __init__(self, builder: Builder, node: NodeId, pool: ThreadPoolExecutor | None) -> None:
+        self.source, self.readers, plan = builder.synthetic(node), 0, builder.plan
+        is_large = self.source.signal_model.length * prod(builder.trials) * plan.model.taps >= WORTH_A_THREAD
         self._pool = pool if is_large and not plan.has_users_signal else None
         self._chunks = -(-(plan.run.rounds or 0) // self.source.rounds)
         self._next: Future[Judged] | None = None

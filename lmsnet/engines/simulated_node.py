@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
-from lmsnet_node.round.runner import Participant
+from lmsnet_node.round.runner import RoundRunner
 from lmsnet_node.sources.samples import Source
 
 
@@ -23,29 +23,29 @@ class Letter(Struct, gc=False):
 
 
 @dataclass(eq=False, slots=True)
-class Seat:
+class SimulatedNode:
     """One node, or a group. Only single nodes exchange by mail."""
 
     nodes: Sequence[NodeId]
-    participant: Participant
+    runner: RoundRunner
     source: Source
-    senders: dict[NodeId, "Seat"] = field(default_factory=dict)  # whose mail it gets
+    senders: dict[NodeId, "SimulatedNode"] = field(default_factory=dict)  # whose mail it gets
     mail: dict[NodeId, Letter] = field(default_factory=dict)  # what it has sent in this exchange, by receiver
 
     def begin(self, round_: int) -> None:
-        self.participant.begin(round_, self.source.take(round_))
+        self.runner.begin(round_, self.source.take(round_))
 
     def post(self) -> None:
         self.mail = {}
-        for to, *parts in self.participant.sends()[0]:
+        for to, *parts in self.runner.sends()[0]:
             self.mail |= dict.fromkeys(to, Letter(*parts))
 
     def collect(self, down: Collection[NodeId] = ()) -> None:
         node = self.nodes[0]
-        self.participant.hear({k: seat.mail[node] for k, seat in self.senders.items() if node in seat.mail}, down)
+        self.runner.hear({k: seat.mail[node] for k, seat in self.senders.items() if node in seat.mail}, down)
 
 
-def exchange_by_mail(seats: Iterable[Seat]) -> None:
+def exchange_by_mail(seats: Iterable[SimulatedNode]) -> None:
     for seat in seats:
         seat.post()
     for seat in seats:

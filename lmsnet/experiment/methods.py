@@ -52,7 +52,7 @@ def resolve_method(
         options=dict(_checked_options(method)),
     )
     method = replace(method, by_node=_keys_by_node(method, folder, nodes))
-    if method.runs_free and why:
+    if method.is_async and why:
         others = "set most_exchanges = 1 and needs_lockstep = None" if users else None
         raise BadInput(
             f"{method.protocol} cannot run under the schedule {ASYNC}: {why}; "

@@ -28,7 +28,7 @@ WATCHED_S, WATCHED_NODE_HZ = 90, 2000  # how long a watched method should last, 
 
 
 @dataclass
-class Study:
+class ResolvedExperiment:
     experiment: Experiment
     tables: Tables
     run: Run  # a method may have its own samples_per_round
@@ -39,7 +39,7 @@ class Study:
     remarks: list[str] = field(default_factory=list)
 
 
-def resolve(experiment: Experiment, arrays: Any = None, on_lan: bool = False) -> Study:
+def resolve(experiment: Experiment, arrays: Any = None, on_lan: bool = False) -> ResolvedExperiment:
     """`arrays` takes the place of data files."""
     if arrays is not None:
         from lmsnet.experiment.arrays import from_arrays
@@ -49,21 +49,21 @@ def resolve(experiment: Experiment, arrays: Any = None, on_lan: bool = False) ->
     try:
         if arrays is None:
             recording = _read(tables, experiment.folder)  # type: ignore[assignment]
-        study = _resolve(experiment, tables, recording, on_lan)
-        if (asked := tables.run.rounds) and asked != study.run.rounds:
-            text = f"run.rounds is {asked:,}, and the data last for {study.run.rounds:,}"
+        resolved = _resolve(experiment, tables, recording, on_lan)
+        if (asked := tables.run.rounds) and asked != resolved.run.rounds:
+            text = f"run.rounds is {asked:,}, and the data last for {resolved.run.rounds:,}"
             require(arrays is None, f"{text}; lower it, or leave it out")
-            study.remarks.append(f"{text}, so the run ends there")
-        return study
+            resolved.remarks.append(f"{text}, so the run ends there")
+        return resolved
     except BadInput as error:
         raise BadInput(f"{experiment.origin}: {error}") from None
 
 
-def require_one_trial(study: Study) -> None:
+def require_one_trial(resolved: ResolvedExperiment) -> None:
     """Data are simulated once. Further trials would differ only in what is random, such as lost messages."""
-    trials = study.experiment.raw.get("run", {}).get("trials", 1)
+    trials = resolved.experiment.raw.get("run", {}).get("trials", 1)
     require(
-        study.recording is None or trials == 1,
+        resolved.recording is None or trials == 1,
         f"trials is {trials}, and data are simulated only once; leave it out, and sweep seed to vary what is random",
     )
 
@@ -76,7 +76,7 @@ def _read(tables: Tables, folder: Path) -> Recording | None:
     return read_recording(tables.data, folder)
 
 
-def _resolve(experiment: Experiment, tables: Tables, recording: Recording | None, on_lan: bool) -> Study:
+def _resolve(experiment: Experiment, tables: Tables, recording: Recording | None, on_lan: bool) -> ResolvedExperiment:
     names = node_names(tables, recording.names if recording else None)
     places = find_places(tables.network, names, tables.run.seed, experiment.folder, bool(recording))
     layout = build_layout(tables.network, names, tables.run.seed, places)
@@ -88,7 +88,7 @@ def _resolve(experiment: Experiment, tables: Tables, recording: Recording | None
         recording = recording.against_optimum()
     if recording:
         recording = recording.with_faults(tables.fault, run, {node: node for node in layout.nodes})
-    study = Study(
+    resolved = ResolvedExperiment(
         experiment, tables, run, names, places, recording, remarks=list(recording.remarks if recording else ())
     )
 
@@ -102,13 +102,15 @@ def _resolve(experiment: Experiment, tables: Tables, recording: Recording | None
             )
         except BadInput as error:
             raise BadInput(f"method {method.title!r}: {error}") from None
-        study.plans.append(plan)
-        study.remarks += [f"{method.name}: {remark}" for remark in remarks]
-    if weighted := [plan.method.title for plan in study.plans if matrix and plan.method.weights == matrix]:
-        study.remarks.append(f"{', '.join(weighted)}: the links' own weights are used; set weights for a rule instead")
+        resolved.plans.append(plan)
+        resolved.remarks += [f"{method.name}: {remark}" for remark in remarks]
+    if weighted := [plan.method.title for plan in resolved.plans if matrix and plan.method.weights == matrix]:
+        resolved.remarks.append(
+            f"{', '.join(weighted)}: the links' own weights are used; set weights for a rule instead"
+        )
     loading.require_known_options(tables.method, experiment.code_folder)
-    study.remarks += resolver.check_faults(study.plans)
-    return study
+    resolved.remarks += resolver.check_faults(resolved.plans)
+    return resolved
 
 
 def node_names(tables: Tables, sensors: list[str] | None) -> list[str]:
@@ -144,16 +146,16 @@ def _resolve_run(tables: Tables, layout: Layout, recording: Recording | None, on
     return paced(replace(run, rounds=rounds, trials=1 if recording else run.trials), is_timed, on_lan, crowding)
 
 
-def slow_down(study: Study, say: Callable[[str], None]) -> None:
+def slow_down(resolved: ResolvedExperiment, say: Callable[[str], None]) -> None:
     """To a pace that a person can follow, unless one is set or a delay depends on it. A baseline does not wait."""
-    if study.tables.run.rate_hz is not None or any(fault.is_a(Delay, Slow) for fault in study.tables.fault):
+    if resolved.tables.run.rate_hz is not None or any(fault.is_a(Delay, Slow) for fault in resolved.tables.fault):
         return
     rate_hz = float(
-        max(min((study.run.rounds or 0) // WATCHED_S, DEFAULT_RATE_HZ, WATCHED_NODE_HZ // len(study.names)), 2)
+        max(min((resolved.run.rounds or 0) // WATCHED_S, DEFAULT_RATE_HZ, WATCHED_NODE_HZ // len(resolved.names)), 2)
     )
-    watched = [plan for plan in study.plans if plan.method.co_operates] or study.plans
-    study.run = replace(study.run, rate_hz=rate_hz)
-    study.plans = [replace(p, run=replace(p.run, rate_hz=rate_hz)) if p in watched else p for p in study.plans]
+    watched = [plan for plan in resolved.plans if plan.method.co_operates] or resolved.plans
+    resolved.run = replace(resolved.run, rate_hz=rate_hz)
+    resolved.plans = [replace(p, run=replace(p.run, rate_hz=rate_hz)) if p in watched else p for p in resolved.plans]
     say(f"paced at {rate_hz:g} rounds a second; --set rate_hz=... changes that")
 
 

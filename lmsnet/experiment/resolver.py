@@ -10,7 +10,7 @@ from lmsnet.experiment.tables import Tables
 from lmsnet.experiment.weight_matrix import check_matrix
 from lmsnet.theory.stability import require_stable_penalty
 from lmsnet_node import catalog, limits
-from lmsnet_node.build import Assembly
+from lmsnet_node.build import Builder
 from lmsnet_node.errors import BadInput, require, require_range
 from lmsnet_node.faults.kinds import Lie, Noise, SensorFault
 from lmsnet_node.graph import COORDINATOR, NodeId, label
@@ -26,11 +26,11 @@ if TYPE_CHECKING:
     from lmsnet.data.recording import Recording
 
 
-def paced(run: Run, needs_timetable: bool, is_on_lan: bool, crowding: float = 1.0) -> Run:
+def paced(run: Run, needs_pacer: bool, is_on_lan: bool, crowding: float = 1.0) -> Run:
     """With the default pace and patience."""
     return replace(
         run,
-        rate_hz=DEFAULT_RATE_HZ if run.rate_hz is None and needs_timetable else run.rate_hz,
+        rate_hz=DEFAULT_RATE_HZ if run.rate_hz is None and needs_pacer else run.rate_hz,
         timeout_s=run.timeout_s or (LAN_TIMEOUT_S if is_on_lan else round(crowding * TIMEOUT_S, 1)),
     )
 
@@ -83,7 +83,7 @@ class Resolver:
         for node in {method.numbers_of(node): node for node in plan.layout.nodes}.values():
             require_range("updated_taps", cast(int | None, method.at(node).updated_taps), 1, model.taps)
             method.filter_class.check(method.at(node), model.taps)
-            _check_classes(Assembly(plan, self.folder), node)
+            _check_classes(Builder(plan, self.folder), node)
             remarks += method.filter_class.remarks(method.at(node), model.taps)
         return plan, [*dict.fromkeys(remarks), *_missing_hops(plan), *_other_optimum(plan)]
 
@@ -206,14 +206,14 @@ def _needs_fixed_links(protocol: type[Protocol]) -> bool:
     return protocol.reach is Reach.RING or protocol.needs_whole_graph
 
 
-def _check_classes(assembly: Assembly, node: NodeId) -> None:
+def _check_classes(builder: Builder, node: NodeId) -> None:
     """A wrong name or setting is bad input. A mistake in a user's class is left for a node to report in full."""
-    plan = assembly.plan
+    plan = builder.plan
     try:
-        assembly.protocol(node)
-        assembly.rule(node, assembly.filter(Draws(assembly.seeds, [node], ())))
+        builder.protocol(node)
+        builder.rule(node, builder.filter(Draws(builder.seeds, [node], ())))
         if plan.signal and plan.has_users_signal:
-            cls = loading.find_class(plan.signal.kind, assembly.code)
+            cls = loading.find_class(plan.signal.kind, builder.code)
             require(hasattr(cls, "samples"), f"{cls.__name__} is no signal; it needs a method samples(self, t)")
             loading.require_taken(plan.signal.options, [cls])
             for key, value in plan.signal.options.items():

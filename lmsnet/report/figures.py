@@ -33,7 +33,7 @@ def charts_of(result: Analysis) -> list[Chart]:
     """In the order of the report."""
     best, methods = best_of(result), [method for method in result.values() if method.sources]
     is_timed = all(method.run.seconds is not None for method in methods) and any(
-        m.plan.faults_of(Slow) or m.plan.faults_of(Delay) or m.plan.method.runs_free for m in methods
+        m.plan.faults_of(Slow) or m.plan.faults_of(Delay) or m.plan.method.is_async for m in methods
     )
     sizes = {m.summary["bits"] // m.summary["messages"] for m in methods if m.summary["messages"]}
     rates = {m.summary["messages"] for m in methods if m.plan.method.protocol_class.may_stay_silent}

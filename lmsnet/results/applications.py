@@ -8,7 +8,7 @@ from lmsnet.results.baselines import BatchFit
 from lmsnet.results.error_sums import RECALL, STEADY
 from lmsnet.results.method_run import MethodRun
 from lmsnet_node.arrays import Array, decibels, inner, power
-from lmsnet_node.build import Assembly
+from lmsnet_node.build import Builder
 from lmsnet_node.settings import Plan, Signal
 from lmsnet_node.sources.signals import steering
 
@@ -75,7 +75,7 @@ def in_units(figures: list[dict[str, float]]) -> dict[str, float | None] | None:
 
 def _symbol_errors(plan: Plan, node: int, by_trial: Array) -> float:
     """The share of wrong signs among symbols that the weights were not trained on."""
-    scene = Assembly(plan).synthetic(node).scene
-    start = (plan.run.training_rounds or 0) * plan.run.samples_per_round + scene.length
-    chunks = [scene.make(at) for at in range(start, start + TEST_SYMBOLS, scene.length)]
+    signal_model = Builder(plan).synthetic(node).signal_model
+    start = (plan.run.training_rounds or 0) * plan.run.samples_per_round + signal_model.length
+    chunks = [signal_model.make(at) for at in range(start, start + TEST_SYMBOLS, signal_model.length)]
     return float(np.mean([np.sign(u @ by_trial.T) != d[:, None] for u, d, _, _ in chunks]))

@@ -8,7 +8,7 @@ import numpy as np
 
 from lmsnet.results.error_sums import METRICS, WEIGHTS, ErrorSums
 from lmsnet_node.arrays import Array, decibels, power
-from lmsnet_node.build import Assembly
+from lmsnet_node.build import Builder
 from lmsnet_node.faults.kinds import SensorFault
 from lmsnet_node.runtime import binned_sums, files
 from lmsnet_node.settings import Plan
@@ -90,8 +90,8 @@ def _synthetic_rows(plan: Plan) -> list[Iterable[Array]]:
     count = _synthetic_rounds(plan) * plan.run.samples_per_round
 
     def rows(node: int) -> Iterator[Array]:
-        source = Assembly(plan).synthetic(node)
-        for index, start in enumerate(range(0, count, source.scene.length)):
+        source = Builder(plan).synthetic(node)
+        for index, start in enumerate(range(0, count, source.signal_model.length)):
             yield np.column_stack(source.sensed(index)[:2])[: count - start]
 
     return [rows(node) for node in plan.layout.nodes]

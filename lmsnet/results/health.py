@@ -6,9 +6,9 @@ from typing import Any
 from lmsnet.basics.text import percent
 from lmsnet.results.tables import ABSENT, TextTable, count, level, number
 from lmsnet_node.graph import NodeId, as_written, label
-from lmsnet_node.runtime.status import SOUND, UNREACHABLE, Health
+from lmsnet_node.runtime.status import SOUND, UNREACHABLE, NodeStatus
 
-Nodes = Mapping[NodeId, Health]
+Nodes = Mapping[NodeId, NodeStatus]
 Addresses = Mapping[NodeId, object]
 
 
@@ -48,12 +48,12 @@ def duration(seconds: float) -> str:
     return f"{seconds / length:.0f} {unit}"
 
 
-def _of_last(node: Health, key: str) -> str:
+def _of_last(node: NodeStatus, key: str) -> str:
     value = (node.last or {}).get(key)
     return number(value) if isinstance(value, int | float) else ABSENT
 
 
-def _neighbours(node: Health) -> str:
+def _neighbours(node: NodeStatus) -> str:
     """Those that it does not hear, or bars, are marked."""
     marks = {
         k: "" if p.alive and not p.barred else " (barred)" if p.alive else " (gone)" for k, p in node.peers.items()

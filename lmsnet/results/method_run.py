@@ -12,7 +12,7 @@ from lmsnet.results.error_sums import ErrorSums, plotted_width
 from lmsnet.results.history import History
 from lmsnet.results.timing import NOTABLE_SHARE, Timing, Waits
 from lmsnet_node.arrays import Array
-from lmsnet_node.checkpoint import Memory
+from lmsnet_node.checkpoint import StateDict
 from lmsnet_node.filters.blend import saved_shares
 from lmsnet_node.graph import NodeId
 from lmsnet_node.round.send import payload_bits
@@ -41,7 +41,7 @@ class NodeResult:
     def with_weights(self, weights: Array | None) -> "NodeResult":
         return replace(self, weights=weights, by_trial=None)
 
-    def read_learner(self, learner: Memory, lanes: slice = slice(None)) -> None:
+    def read_learner(self, learner: StateDict, lanes: slice = slice(None)) -> None:
         """Take from a saved learner what it refused, and how far it leans on each model."""
 
         def mean(by_lane: Any) -> float:

@@ -15,7 +15,7 @@ EVENT_BYTES, STEP_BYTES = 2**18, 2**18  # of the ends of those logs
 
 class NodeHistory:
     def __init__(self, folder: NodeFolder) -> None:
-        self.folder, self.tally = folder, binned_sums.Tally(None)
+        self.folder, self.tally = folder, binned_sums.BinnedSums(None)
         self.restarts: list[int] = []  # after how many of the kept rounds
         self.events: list[files.Record] = []
         self._samples = 0.0

@@ -7,7 +7,7 @@ from lmsnet.results.baselines import persistence_level
 from lmsnet.results.error_sums import RECALL, STEADY, WHOLE
 from lmsnet.results.method_run import FAILURES, MethodRun
 from lmsnet.results.summary_types import Beside, Levels, MethodSummary, NodeSummary, RunSummary
-from lmsnet_node.build import Assembly
+from lmsnet_node.build import Builder
 from lmsnet_node.checkpoint import to_json
 from lmsnet_node.graph import COORDINATOR, as_written
 from lmsnet_node.runtime.binned_sums import STEADY_KEYS
@@ -147,5 +147,5 @@ def _multiplications(plan: Plan) -> float | None:
     """Opening a run folder must not run the code in it, so a user's filter is not asked."""
     if is_users(plan.method.filter):
         return None
-    count = Assembly(plan).learner(plan.layout.nodes[:1]).filter.multiplications(plan.model.taps)
+    count = Builder(plan).learner(plan.layout.nodes[:1]).filter.multiplications(plan.model.taps)
     return count and count * (4 if plan.model.complex else 1)

@@ -25,7 +25,7 @@ from lmsnet_node.settings import Plan
 CHANGES = {"added": "is taken in, at", "removed": "is removed; it was at", "moved": "has moved to"}
 
 
-class Commentary(Observer):
+class EventLogger(Observer):
     """`say` gets the news, and `warn` what may need mending."""
 
     def __init__(
@@ -58,7 +58,7 @@ class Commentary(Observer):
             case Started():
                 method, peers = self._plan.method, names_of(list(self._wiring.peers))
                 waiting = f"; waiting for {peers}" if peers else "; it has no neighbours yet" * method.co_operates
-                job = f"{method.protocol} with {method.filter}" + ", asynchronously," * method.runs_free
+                job = f"{method.protocol} with {method.filter}" + ", asynchronously," * method.is_async
                 say(f"{label(self._member)} runs {job} on {self._wiring.listen}{waiting}")
             case NeighboursChanged():
                 self._alive = event.alive

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lmsnet.sensor.event_logger import Commentary
+from lmsnet.sensor.event_logger import EventLogger
 from lmsnet.sensor.options import NodeOptions
 from lmsnet.sensor.plan import Setup, set_up
 from lmsnet_coordinator.build import NetworkAssembly
@@ -21,16 +21,16 @@ from lmsnet_node.live.source import Live
 from lmsnet_node.parsing.steps import step_seconds
 from lmsnet_node.runtime.addresses import EVERYWHERE, LOOPBACK, Address, Wiring
 from lmsnet_node.runtime.keys import Key
-from lmsnet_node.runtime.loop import Agent
+from lmsnet_node.runtime.loop import EventLoop
 from lmsnet_node.runtime.peers import PeerBook
-from lmsnet_node.runtime.process import Ending, Life
+from lmsnet_node.runtime.process import Ending, NodeProcess
 from lmsnet_node.runtime.resuming import Resume, inheritance_of
 from lmsnet_node.settings import Layout
 from lmsnet_node.sources.samples import Coverage
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class IoOptions:
     """The options that do not shape what a member computes."""
 
     listen: str | None = None
@@ -42,10 +42,10 @@ class Surroundings:
     output_command: str | None = None
 
 
-class Station:
+class StandaloneNode:
     """Raises BadInput if the member cannot start. Otherwise it has bound its port, and must be `run`."""
 
-    def __init__(self, typed: NodeOptions, around: Surroundings, warn: Callable[[str], None]) -> None:
+    def __init__(self, typed: NodeOptions, around: IoOptions, warn: Callable[[str], None]) -> None:
         self.id, self.setup, self._around, self._warn = typed.member, set_up(typed), around, warn
         setup, folder = self.setup, around.out
         require(
@@ -77,8 +77,8 @@ class Station:
         )
         if self._recorded:
             about["coverage"] = asdict(self.coverage)
-        assembly, source = NetworkAssembly(plan, setup.code), self.live or self._recorded
-        self.life = Life(assembly, self.id, self.wiring, inheritance, source, book, about)
+        builder, source = NetworkAssembly(plan, setup.code), self.live or self._recorded
+        self.life = NodeProcess(builder, self.id, self.wiring, inheritance, source, book, about)
         self.outputs = Outputs(self.id, node_can_wait=not around.reader, warn=warn)
 
     def _peer_book(self, typed: NodeOptions, goes_on: bool) -> PeerBook:
@@ -106,20 +106,20 @@ class Station:
         assert self.setup.data
         return Readings(self.setup.data, self._warn, owner)
 
-    def run(self, commentary: Commentary, when_ready: Callable[[Agent], None]) -> Ending:
+    def run(self, event_logger: EventLogger, when_ready: Callable[[EventLoop], None]) -> Ending:
         with closing(self.outputs), ExitStack() as stack:
 
-            def get_ready(agent: Agent) -> None:
+            def get_ready(event_loop: EventLoop) -> None:
                 if self.live:
-                    self.live.on_arrival = agent.poke
+                    self.live.on_arrival = event_loop.poke
                     stack.callback(self.live.abandon)
                 self._open_outputs()
                 if self.outputs:
-                    self._route_steps(commentary)
-                self._start_reader(stack, commentary)
-                when_ready(agent)
+                    self._route_steps(event_logger)
+                self._start_reader(stack, event_logger)
+                when_ready(event_loop)
 
-            return self.life.run(commentary, get_ready)
+            return self.life.run(event_logger, get_ready)
 
     def _open_outputs(self) -> None:
         path = self._around.output
@@ -132,10 +132,10 @@ class Station:
         if self._around.output_command:
             self.outputs.add_command(self._around.output_command)
 
-    def _route_steps(self, commentary: Commentary) -> None:
-        assert self.life.desk
-        self.life.desk.output_trouble = self.outputs.trouble
-        commentary.outputs = self.outputs
+    def _route_steps(self, event_logger: EventLogger) -> None:
+        assert self.life.admin
+        self.life.admin.output_trouble = self.outputs.trouble
+        event_logger.outputs = self.outputs
         if self.live:
             self.live.on_step = self._put_out
             return
@@ -143,17 +143,17 @@ class Station:
         recording = self.setup.recording
         per_round = self.plan.run.samples_per_round
         times = partial(recording.times_of_round, self._recorded, per_round) if recording and self._recorded else None
-        commentary.follow_rounds(RoundSteps(self.id, data, times, self._put_out).tell)
+        event_logger.follow_rounds(RoundSteps(self.id, data, times, self._put_out).tell)
 
     def _put_out(self, step: Step) -> None:
         self.outputs.put(step.as_line())
 
-    def _start_reader(self, stack: ExitStack, commentary: Commentary) -> None:
+    def _start_reader(self, stack: ExitStack, event_logger: EventLogger) -> None:
         if self._around.reader and self.live:
             readings = self.new_readings("the reader")
             reader = stack.enter_context(Reader(self._around.reader, self.id, self._warn, self.live, readings))
             stack.callback(self.live.abandon)  # before the reader is stopped, which may be waiting for room
-            commentary.now_and_then.append(reader.watch)
+            event_logger.now_and_then.append(reader.watch)
 
 
 def _step_of(setup: Setup) -> float | None:

@@ -127,7 +127,7 @@ def _layout(typed: NodeOptions, tables: Tables, method: Method, recording: "Reco
     if not (has_graph or (typed.experiment and (needs_graph or not (listed or typed.data == LIVE)))):
         wish = method.protocol if protocol.needs_whole_graph else method.rule_name
         require(not needs_graph, f"{wish} needs the whole graph; describe it in a file, and pass --experiment")
-        is_needless = not method.co_operates or method.runs_free or (method.has_coordinator and member != COORDINATOR)
+        is_needless = not method.co_operates or method.is_async or (method.has_coordinator and member != COORDINATOR)
         require(listed or is_needless, "--peers is missing; list the neighbours' ids, as in --peers 2,4")
         if member == COORDINATOR:
             return Layout(listed, [], whole=False)
@@ -163,6 +163,6 @@ def _run(typed: NodeOptions, tables: Tables, method: Method, recording: "Recordi
     has_timed_fault = any(fault.plays_out_in_seconds for fault in faults_of(method, tables.fault))
     is_on_lan = not all(address.is_loopback for address in typed.peers.values())
     run = replace(run, rounds=rounds, log_limit_mb=run.log_limit_mb or (LOG_LIMIT_MB if rounds is None else None))
-    if typed.data == LIVE and method.runs_free and rounds is None and run.rate_hz is None and not has_timed_fault:
+    if typed.data == LIVE and method.is_async and rounds is None and run.rate_hz is None and not has_timed_fault:
         return replace(run, timeout_s=run.timeout_s or IDLE_TIMEOUT_S)  # it has a round for each reading
     return paced(run, would_race or has_timed_fault, is_on_lan)

@@ -29,7 +29,7 @@ from lmsnet_node.settings.table import each_of
 from lmsnet_node.sources.recorded import Recorded, sample_files
 
 if TYPE_CHECKING:
-    from lmsnet.experiment.resolved import Study
+    from lmsnet.experiment.resolved import ResolvedExperiment
 
 MANIFEST, EXPERIMENT = "manifest.json", "experiment.toml"
 SUMMARY, REPORT, FIGURES = "summary.json", "report.html", "figures"
@@ -119,7 +119,7 @@ class RunFolder:
         cls,
         out: Path | None,
         kind: str,
-        studies: Sequence["Study"],
+        studies: Sequence["ResolvedExperiment"],
         points: Sequence[dict[str, Any]] = ({},),
         hosts: Any = None,
     ) -> "RunFolder":
@@ -127,24 +127,24 @@ class RunFolder:
         first = studies[0]
         path = _claim(out, f"{first.experiment.name}-{kind}")
         entries: list[dict[str, Any]] = []
-        for index, (study, point) in enumerate(zip(studies, points, strict=True)):
-            samples = _write_samples(path, study, index)
-            notes = {guard: _sensor_notes(study, guard) for guard in {plan.method.guard for plan in study.plans}}
-            for plan in study.plans:
+        for index, (resolved, point) in enumerate(zip(studies, points, strict=True)):
+            samples = _write_samples(path, resolved, index)
+            notes = {guard: _sensor_notes(resolved, guard) for guard in {plan.method.guard for plan in resolved.plans}}
+            for plan in resolved.plans:
                 own_name = plan.method.title
                 name = f"{own_name} [{', '.join(f'{k}={v}' for k, v in point.items())}]" if point else own_name
                 folder = _folder_name(name, [*RESERVED, *(entry["folder"] for entry in entries)])
                 (path / folder).mkdir()
                 write_whole(path / folder / PLAN, json.dumps(plan.to_json()))
-                _copy_code(path, plan, study.experiment.code_folder)
+                _copy_code(path, plan, resolved.experiment.code_folder)
                 entries.append(
                     {
                         "folder": folder,
                         "name": name,
-                        "sensors": study.names,
+                        "sensors": resolved.names,
                         "samples": samples,
                         "sensor_notes": notes[plan.method.guard],
-                        "places": None if study.places is None else study.places.tolist(),
+                        "places": None if resolved.places is None else resolved.places.tolist(),
                         "swept": (own_name, _one_or_all(point.values())) if point else None,
                     }
                 )
@@ -156,7 +156,7 @@ class RunFolder:
             "id": f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}",
             "title": first.tables.title or first.experiment.name,
             "about": first.tables.about,
-            "remarks": list(dict.fromkeys(remark for study in studies for remark in study.remarks)),
+            "remarks": list(dict.fromkeys(remark for resolved in studies for remark in resolved.remarks)),
             "versions": {"python": platform.python_version()}
             | {n: metadata.version(n) for n in ("lmsnet", "numpy", "pyzmq")},
             "hosts": hosts and asdict(hosts),
@@ -166,7 +166,7 @@ class RunFolder:
         }
         write_whole(path / MANIFEST, json.dumps(manifest, indent=1))
         made = cls(path)
-        if hosts or any(plan.users_classes for study in studies for plan in study.plans):
+        if hosts or any(plan.users_classes for resolved in studies for plan in resolved.plans):
             seal(path.absolute(), made._instructions())
         return made
 
@@ -218,29 +218,29 @@ def _folder_name(name: str, taken: list[str]) -> str:
     return next(candidate for candidate in candidates if candidate.casefold() not in folded)
 
 
-def _write_samples(path: Path, study: "Study", index: int) -> str | None:
-    if study.recording is None:
+def _write_samples(path: Path, resolved: "ResolvedExperiment", index: int) -> str | None:
+    if resolved.recording is None:
         return None
     name = f"{SAMPLES}/{index}" if index else SAMPLES
     (path / name).mkdir(parents=True)
-    for node, columns in enumerate(study.recording.columns):
+    for node, columns in enumerate(resolved.recording.columns):
         np.save(sample_files(path / name, node)[0], columns, allow_pickle=False)
-    for node, truth in enumerate(study.recording.truths or ()):
+    for node, truth in enumerate(resolved.recording.truths or ()):
         np.save(sample_files(path / name, node)[2], truth, allow_pickle=False)
-    if any(plan.method.guard for plan in study.plans):
-        guarded = study.recording.guarded
+    if any(plan.method.guard for plan in resolved.plans):
+        guarded = resolved.recording.guarded
         for node, verdicts in enumerate(guarded.verdicts or []):
             np.save(sample_files(path / name, node)[1], verdicts, allow_pickle=False)
-        write_whole(path / name / REFUSED, refusals_csv(guarded, guarded.trained_steps(study.run)))
+        write_whole(path / name / REFUSED, refusals_csv(guarded, guarded.trained_steps(resolved.run)))
     return name
 
 
-def _sensor_notes(study: "Study", guard: bool | None) -> list[dict[str, Any]] | None:
-    if study.recording is None:
+def _sensor_notes(resolved: "ResolvedExperiment", guard: bool | None) -> list[dict[str, Any]] | None:
+    if resolved.recording is None:
         return None
-    is_judged = guard or not study.recording.has_ready_regressors
-    recording = study.recording.guarded if is_judged else study.recording
-    steps, key = recording.trained_steps(study.run), "refused" if guard else "doubted"
+    is_judged = guard or not resolved.recording.has_ready_regressors
+    recording = resolved.recording.guarded if is_judged else resolved.recording
+    steps, key = recording.trained_steps(resolved.run), "refused" if guard else "doubted"
     return [notes | {key: refusal_notes(recording, k, steps)} for k, notes in enumerate(recording.sensor_notes())]
 
 
@@ -250,13 +250,13 @@ def _copy_code(path: Path, plan: Plan, source_folder: Path) -> None:
         (path / CODE / name).write_bytes(source)
 
 
-def _resolved_toml(study: "Study") -> str:
+def _resolved_toml(resolved: "ResolvedExperiment") -> str:
     """The experiment with the defaults that it got. Data paths are absolute, so it can be run again as it is."""
-    tables, folder = study.tables, study.experiment.folder
-    plan = study.plans[0]
+    tables, folder = resolved.tables, resolved.experiment.folder
+    plan = resolved.plans[0]
     document: dict[str, Any] = {key: value for key in ("title", "about") if (value := getattr(tables, key))}
-    document["run"] = {key: value for key, value in asdict(study.run).items() if value is not None}
-    document["network"] = tables.network.given() | {"nodes": len(study.names)}
+    document["run"] = {key: value for key, value in asdict(resolved.run).items() if value is not None}
+    document["network"] = tables.network.given() | {"nodes": len(resolved.names)}
     if isinstance(tables.network.positions, str):
         document["network"]["positions"] = str(folder / tables.network.positions)
     if plan.signal:
@@ -264,6 +264,6 @@ def _resolved_toml(study: "Study") -> str:
     if tables.data:
         patterns = [tables.data.files] if isinstance(tables.data.files, str) else tables.data.files or []
         document["data"] = tables.data.given() | {"files": [str(folder / Path(p).expanduser()) for p in patterns]}
-    document["method"] = [plan.method.given() for plan in study.plans]
+    document["method"] = [plan.method.given() for plan in resolved.plans]
     document["fault"] = [fault.given() for fault in tables.fault]
     return tomli_w.dumps({key: value for key, value in document.items() if value})

@@ -88,12 +88,12 @@ def _require_theory(plan: Plan) -> None:
     }
     for fault in plan.faults:
         is_covered = fault.is_a(ProcessFault) or (fault.is_a(Noise) and method.protocol != "center")
-        if not method.runs_free:
+        if not method.is_async:
             is_waited_out = fault.is_a(Slow) or (fault.is_a(Delay) and 4 * (fault.ms or 0) < 1000 * plan.run.silence_s)
             is_covered |= is_waited_out or (fault.is_a(Loss) and method.protocol in DIFFUSION)
         harmless = fault.is_a(LinkFault, Lie) and (not method.co_operates or fault.rate == 0 or fault.var == 0)
         if not (is_covered or harmless):
-            obstacles[f"there is a {fault.kind} fault" + " under async" * method.runs_free] = True
+            obstacles[f"there is a {fault.kind} fault" + " under async" * method.is_async] = True
     for obstacle, applies in obstacles.items():
         if applies:
             raise NoTheory(obstacle)
@@ -112,7 +112,7 @@ def stretches_of(plan: Plan) -> Iterator[tuple[int, int, Conditions]]:
     def skips_rounds(fault: Fault) -> bool:
         """A short freeze is waited out, and a node on its own takes up where it left off."""
         is_waited_out = fault.kind == "pause" and (fault.for_s or inf) < plan.run.silence_s
-        is_waited_out &= not plan.method.runs_free
+        is_waited_out &= not plan.method.is_async
         return fault.lasts_s is None or not (is_waited_out or not plan.method.co_operates)
 
     faults = [f for f in plan.faults if f.is_a(Noise, Loss) or (f.is_a(ProcessFault) and skips_rounds(f))]

@@ -12,10 +12,10 @@ from lmsnet.results.tables import count
 from lmsnet.web.feed import Feed
 from lmsnet.web.picture import BARRED, DOWN, LIVE, Curve, Detail, Link, NodeMark, Picture, link
 from lmsnet.web.run_graph import fitted
-from lmsnet_deploy.status import RollCall
+from lmsnet_deploy.status import StatusClient
 from lmsnet_node.checkpoint import from_json
 from lmsnet_node.graph import NodeId, as_written
-from lmsnet_node.runtime.status import SOUND, UNREACHABLE, Health
+from lmsnet_node.runtime.status import SOUND, UNREACHABLE, NodeStatus
 
 KEPT_LOOKS, KEPT_MARKS = 1800, 100
 
@@ -25,7 +25,7 @@ class NetworkFeed(Feed):
 
     every_s = 1.0
 
-    def __init__(self, network: RollCall, title: str) -> None:
+    def __init__(self, network: StatusClient, title: str) -> None:
         super().__init__(title)
         self._network, self._began = network, time.monotonic()
         self._levels: deque[tuple[float, dict[NodeId, float]]] = deque(maxlen=KEPT_LOOKS)
@@ -57,7 +57,7 @@ class NetworkFeed(Feed):
             notes=troubles(nodes, self._network.addresses),
         )
 
-    def _links(self, nodes: dict[NodeId, Health]) -> dict[Link, str]:
+    def _links(self, nodes: dict[NodeId, NodeStatus]) -> dict[Link, str]:
         """Those between two unreachable nodes stay as they were drawn."""
         lost = {k for k, node in nodes.items() if node.status == UNREACHABLE}
         links = {pair: DOWN for pair in self.picture.links if lost.issuperset(pair)}
@@ -67,7 +67,7 @@ class NetworkFeed(Feed):
                     links[link(j, k)] = DOWN if not peer.alive else BARRED if peer.barred else LIVE
         return dict(sorted(links.items()))
 
-    def _nodes(self, nodes: dict[NodeId, Health], links: dict[Link, str]) -> dict[NodeId, NodeMark]:
+    def _nodes(self, nodes: dict[NodeId, NodeStatus], links: dict[Link, str]) -> dict[NodeId, NodeMark]:
         graph: dict[NodeId, list[NodeId]] = {k: [] for k in nodes}
         for a, b in links:
             graph[a].append(b)
@@ -78,7 +78,7 @@ class NetworkFeed(Feed):
             for (k, node), (x, y) in zip(nodes.items(), self._places, strict=True)
         }
 
-    def _facts(self, node: Health) -> dict[str, str]:
+    def _facts(self, node: NodeStatus) -> dict[str, str]:
         facts = {"why": node.reason, "address": str(self._network.addresses[node.id])}
         if node.status == UNREACHABLE:
             return facts
@@ -88,6 +88,6 @@ class NetworkFeed(Feed):
         return facts | {"method": node.method} | ages | {"hears": hears, "bars": bars}
 
 
-def _detail(node: Health) -> Detail:
+def _detail(node: NodeStatus) -> Detail:
     weights = from_json(node.weights).tolist() if node.weights else ()
     return Detail(dict(zip(node.inputs, weights, strict=False)), node.events, node.steps)

@@ -21,7 +21,7 @@ from lmsnet.web.run_graph import link_states, member_places
 from lmsnet.workflows.launch import Launch
 from lmsnet_deploy.cluster import Cluster
 from lmsnet_deploy.curves import POINTS, halved
-from lmsnet_deploy.overview import Overview
+from lmsnet_deploy.overview import NetworkStatus
 from lmsnet_node.arrays import decibels
 from lmsnet_node.checkpoint import from_json
 from lmsnet_node.graph import COORDINATOR, NodeId, as_written
@@ -107,7 +107,7 @@ class RunFeed(Feed):
         if np.isfinite(values).any():
             self._theories[entry.name] = Curve(rounds, _in_db(values))
 
-    def _condition(self, entry: Entry, overview: Overview, reached: int) -> str:
+    def _condition(self, entry: Entry, overview: NetworkStatus, reached: int) -> str:
         entries = self._launch.folder.entries
         name = entry.name + f" (method {entries.index(entry) + 1} of {len(entries)})" * (len(entries) > 1)
         if not overview.is_kept:
@@ -116,7 +116,7 @@ class RunFeed(Feed):
         progress = f"round {reached:,} of {entry.plan.run.rounds:,}"
         return " \u00b7 ".join([name, progress, f"{running} of {len(entry.plan.members)} running"])
 
-    def _nodes(self, entry: Entry, overview: Overview, reached: int) -> dict[NodeId, NodeMark]:
+    def _nodes(self, entry: Entry, overview: NetworkStatus, reached: int) -> dict[NodeId, NodeMark]:
         places = member_places(entry, reached) if entry.plan.layout.motion else self._places
         seen, nodes = {member["id"]: member for member in overview.members}, {}
         for k, (x, y) in places.items():

@@ -6,7 +6,7 @@ from lmsnet.results.places import laid_out, places_of
 from lmsnet.results.timing import holding_up
 from lmsnet.store.folder import Entry
 from lmsnet.web.picture import BARRED, CUT, DOWN, LIVE, SLOW, Link, link
-from lmsnet_deploy.overview import Overview
+from lmsnet_deploy.overview import NetworkStatus
 from lmsnet_node.faults.kinds import Delay
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.protocols.base import Reach
@@ -29,7 +29,7 @@ def fitted(places: np.ndarray) -> np.ndarray:
     return centred / (abs(centred).max() or 1)
 
 
-def link_states(entry: Entry, overview: Overview, reached: int) -> dict[Link, str]:
+def link_states(entry: Entry, overview: NetworkStatus, reached: int) -> dict[Link, str]:
     plan, members = entry.plan, {member["id"]: member for member in overview.members}
     links = {link(k, sender) for k in plan.members for sender in plan.senders(k) if sender != k}
     if motion := plan.layout.motion:

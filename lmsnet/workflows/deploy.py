@@ -13,9 +13,9 @@ from lmsnet.experiment.definition import Experiment, parse_setting
 from lmsnet.sensor.options import parse_lags
 from lmsnet.store.trust import reading
 from lmsnet.workflows.hosts_file import load_hosts
-from lmsnet.workflows.unit_files import Blueprint, addresses_of
+from lmsnet.workflows.unit_files import DeploymentSpec, addresses_of
 from lmsnet_deploy import services
-from lmsnet_deploy.deployment_state import COMMANDS, HostRecord, Roster
+from lmsnet_deploy.deployment_state import COMMANDS, DeploymentState, HostRecord
 from lmsnet_deploy.hosts import Host
 from lmsnet_deploy.install import install
 from lmsnet_deploy.site import Unreachable
@@ -38,9 +38,9 @@ def _roster_path(hosts_file: Path) -> Path:
     return hosts_file.with_suffix(".deployed.json")
 
 
-def _read_roster(hosts_file: Path) -> Roster:
+def _read_roster(hosts_file: Path) -> DeploymentState:
     with reading(path := _roster_path(hosts_file)):
-        return msgspec.json.decode(path.read_bytes(), type=Roster) if path.exists() else Roster()
+        return msgspec.json.decode(path.read_bytes(), type=DeploymentState) if path.exists() else DeploymentState()
 
 
 def deployed_addresses(hosts_file: Path) -> dict[NodeId, Address]:
@@ -50,11 +50,11 @@ def deployed_addresses(hosts_file: Path) -> dict[NodeId, Address]:
     return addresses_of(hosts, hosts.default_nodes() + [COORDINATOR] * roster.has_coordinator)
 
 
-def blueprint_of(options: dict[str, str], settings: dict[str, str]) -> Blueprint:
+def spec_of(options: dict[str, str], settings: dict[str, str]) -> DeploymentSpec:
     experiment = Experiment.load(options["experiment"]) if "experiment" in options else Experiment()
     for key, value in (parse_setting(f"{key}={text}") for key, text in settings.items()):
         experiment = experiment.set(key, value)
-    return Blueprint(experiment, *map(options.get, ("method", "reader", "output_command")))
+    return DeploymentSpec(experiment, *map(options.get, ("method", "reader", "output_command")))
 
 
 def as_settings(target: str | None, time: str | None, inputs: Sequence[str], settings: Sequence[str]) -> dict[str, str]:
@@ -91,12 +91,12 @@ class Deployment:
         self._require_no_host_unnamed()
         kept = self._roster.options | options, self._roster.settings | settings
         options, settings = ({key: value for key, value in each.items() if value} for each in kept)
-        blueprint = blueprint_of(options, settings)
-        hosts = self._roster.placed(self._hosts, [found.ids for found in self._found], blueprint.fixed_ids())
-        plan = blueprint.plan_for(hosts)
+        spec = spec_of(options, settings)
+        hosts = self._roster.placed(self._hosts, [found.ids for found in self._found], spec.fixed_ids())
+        plan = spec.plan_for(hosts)
         key = self._key()
-        shared = blueprint.shared_files(plan) | {services.KEY: key.secret + "\n"}
-        units = blueprint.units(plan, hosts, shared)
+        shared = spec.shared_files(plan) | {services.KEY: key.secret + "\n"}
+        units = spec.units(plan, hosts, shared)
 
         self._roster = replace(
             self._roster.moved_on_to(hosts, plan.method.has_coordinator),
@@ -135,14 +135,14 @@ class Deployment:
 
     # Which deployment this is.
 
-    def _latest_roster(self) -> Roster:
+    def _latest_roster(self) -> DeploymentState:
         """Another workstation may have deployed since this one did. One that never has takes the deployment over."""
         rosters = [self._local, *(copy for _, copy in self._copies)]
         latest = max(rosters, key=lambda roster: roster.serial)
         self._require_same_deployment(self._local if self._local.serial else latest)
         return latest
 
-    def _require_same_deployment(self, roster: Roster) -> None:
+    def _require_same_deployment(self, roster: DeploymentState) -> None:
         foreign = [host.ssh for host, copy in self._copies if not roster.is_same_deployment(copy, host)]
         require(not foreign, f"another deployment runs on {', '.join(foreign)}, so nothing was changed; {FREE_IT}")
 
@@ -236,7 +236,9 @@ class Deployment:
         write_whole(_roster_path(self._file), content, mode=0o600)
 
 
-def _as_record(nodes: list[NodeId] | None, retired_keys: list[str], roster: Roster | None = None) -> dict[str, str]:
+def _as_record(
+    nodes: list[NodeId] | None, retired_keys: list[str], roster: DeploymentState | None = None
+) -> dict[str, str]:
     """Return the file that a host keeps, by its name."""
     record = {"nodes": nodes, "retired_keys": retired_keys, "roster": roster}
     return {services.RECORD: msgspec.json.encode(record).decode()}

@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lmsnet.store.folder import Entry
-    from lmsnet_deploy.overview import Overview
+    from lmsnet_deploy.overview import NetworkStatus
 
 
 class Progress:
     def say(self, text: str) -> None:
         pass
 
-    def show(self, entry: "Entry", overview: "Overview") -> None:
+    def show(self, entry: "Entry", overview: "NetworkStatus") -> None:
         """The processes of the method that is running."""
 
     def advance(self, share: float) -> None:

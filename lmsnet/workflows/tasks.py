@@ -16,7 +16,7 @@ from lmsnet.engines.replay.lockstep import LockStepReplay
 from lmsnet.engines.replay.sessions import read_sessions
 from lmsnet.engines.replay.undisturbed import UndisturbedReplay, is_undisturbed
 from lmsnet.experiment.definition import Experiment
-from lmsnet.experiment.resolved import Study, require_one_trial, resolve, slow_down
+from lmsnet.experiment.resolved import ResolvedExperiment, require_one_trial, resolve, slow_down
 from lmsnet.experiment.sweep import Sweep
 from lmsnet.results.predicted import THEORY_BESIDE_UP_TO, predicted_run
 from lmsnet.results.result import PREDICTED, REPLAYED, SIMULATED, run_file
@@ -43,9 +43,9 @@ class Task:
     with_report: bool = True
     progress: Progress = field(default_factory=Progress)
 
-    def _studies(self, sweep: Sweep, on_lan: bool = False) -> list[Study]:
+    def _studies(self, sweep: Sweep, on_lan: bool = False) -> list[ResolvedExperiment]:
         studies = [resolve(variant, self.arrays, on_lan) for variant in sweep.variants(self.experiment)]
-        for remark in dict.fromkeys(remark for study in studies for remark in study.remarks):
+        for remark in dict.fromkeys(remark for resolved in studies for remark in resolved.remarks):
             self.progress.say(remark)
         return studies
 
@@ -54,23 +54,23 @@ class Task:
         from lmsnet.workflows.hosts_file import load_hosts, require_ready
 
         hosts = hosts_file and load_hosts(hosts_file)
-        (study,) = self._studies(Sweep(), on_lan=bool(hosts))
+        (resolved,) = self._studies(Sweep(), on_lan=bool(hosts))
         if is_watched:
-            slow_down(study, self.progress.say)
-        require_portable(name for plan in study.plans for name in plan.users_classes)
+            slow_down(resolved, self.progress.say)
+        require_portable(name for plan in resolved.plans for name in plan.users_classes)
         if kind == "compare":
-            _require_simulable(study)
+            _require_simulable(resolved)
         if hosts:
-            for plan in study.plans:
+            for plan in resolved.plans:
                 hosts.place(plan.members)
             require_ready(hosts)
         else:
             require(
-                len(study.names) <= limits.LOCAL_NODES,
-                f"{len(study.names)} processes are over the limit of {limits.LOCAL_NODES} for one machine; "
+                len(resolved.names) <= limits.LOCAL_NODES,
+                f"{len(resolved.names)} processes are over the limit of {limits.LOCAL_NODES} for one machine; "
                 "spread them with --hosts, or use lmsnet simulate",
             )
-        return RunFolder.create(self.out, kind, [study], hosts=hosts)
+        return RunFolder.create(self.out, kind, [resolved], hosts=hosts)
 
     def run(self, kind: str = "run", hosts_file: Path | None = None) -> Result:
         return attend(self.prepare_run(kind, hosts_file), self.progress, self.with_report)
@@ -78,8 +78,8 @@ class Task:
     def simulate(self, sweep: Sweep, workers: int | None = None, scheduler: str | None = None) -> Result:
         require_range("workers", workers, 1)
         studies = self._studies(sweep)
-        for study in studies:
-            _require_simulable(study)
+        for resolved in studies:
+            _require_simulable(resolved)
         folder = RunFolder.create(self.out, "simulate", studies, sweep.points)
         problem = _simulate(folder, self.progress, workers, scheduler)
         if self.with_report:
@@ -95,9 +95,9 @@ class Task:
         return publish(Result(folder), self.with_report)
 
 
-def _require_simulable(study: Study) -> None:
-    require_one_trial(study)
-    for plan in study.plans:
+def _require_simulable(resolved: ResolvedExperiment) -> None:
+    require_one_trial(resolved)
+    for plan in resolved.plans:
         require_bounded_time(plan)
 
 
@@ -193,7 +193,7 @@ def replay(
             sessions = [
                 session for node in plan.layout.nodes for session in read_sessions(node, entry.job.member(node))
             ]
-        if plan.method.runs_free:
+        if plan.method.is_async:
             kind: type[Replay] = FreeReplay
         else:
             kind = UndisturbedReplay if is_undisturbed(plan, sessions) else LockStepReplay

@@ -26,7 +26,7 @@ EXPERIMENT = "experiment.toml"
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class DeploymentSpec:
     """What all hosts of a deployment share."""
 
     experiment: Experiment
@@ -123,11 +123,11 @@ def addresses_of(hosts: Hosts, members: list[NodeId]) -> dict[NodeId, Address]:
     return {member: Address(ssh.address, hosts.port(member)) for ssh, share in placed for member in share}
 
 
-def write_units(hosts: Hosts, blueprint: Blueprint, out: Path) -> list[tuple[Host, list[Path]]]:
+def write_units(hosts: Hosts, spec: DeploymentSpec, out: Path) -> list[tuple[Host, list[Path]]]:
     """Each host that has any gets a folder with its units and files."""
-    plan, written = blueprint.plan_for(hosts), []
-    shared = blueprint.shared_files(plan)
-    for at, units in enumerate(blueprint.units(plan, hosts, shared)):
+    plan, written = spec.plan_for(hosts), []
+    shared = spec.shared_files(plan)
+    for at, units in enumerate(spec.units(plan, hosts, shared)):
         if units:
             (folder := out / f"host-{at}").mkdir(parents=True)
             for name, text in (shared | units).items():

@@ -20,24 +20,24 @@ from lmsnet_node.graph import NodeId
 from lmsnet_node.guard.neighbours import LinkGate, MomentGate, WeightGate
 from lmsnet_node.member.member import Member
 from lmsnet_node.plugins import loading
-from lmsnet_node.plugins.adapters import Rule, UsersFilter, UsersProtocol, UsersRule, UsersScene
+from lmsnet_node.plugins.adapters import Rule, UsersFilter, UsersProtocol, UsersRule, UsersSignal
 from lmsnet_node.protocols.base import Protocol
 from lmsnet_node.round.learner import Learner
 from lmsnet_node.round.neighbourhood import Neighbourhood
-from lmsnet_node.round.runner import Participant
+from lmsnet_node.round.runner import RoundRunner
 from lmsnet_node.rules.base import Weighting
 from lmsnet_node.settings import Method, Plan
 from lmsnet_node.settings.method import NUMBER_KEYS
 from lmsnet_node.settings.run import NETWORK
 from lmsnet_node.settings.table import each_of, is_users
 from lmsnet_node.sources.samples import Source
-from lmsnet_node.sources.signals import SCENES, ScoredAgainstOptimum
+from lmsnet_node.sources.signals import SIGNALS, ScoredAgainstOptimum
 from lmsnet_node.sources.synthetic import Synthetic
 from lmsnet_node.streams import BLOCK, Draws, Seeds, Stream
 
 
 @dataclass
-class Assembly:
+class Builder:
     """Its methods that take `nodes` build for one node, or for a group whose nodes are lanes of one array."""
 
     plan: Plan
@@ -60,10 +60,10 @@ class Assembly:
 
     def member(self, node: NodeId, boot: int, now: float, source: Source | None = None) -> Member:
         """`source` holds recorded or live samples; a synthetic signal needs none."""
-        participant, plan = self.participant([node]), self.plan
+        runner, plan = self.runner([node]), self.plan
         delays = Delays(node, plan.peers(node), plan.faults_of(Delay), self.seeds)
-        losses = self._channel([node], participant.neighbourhood.senders, Loss) if plan.method.runs_free else None
-        return Member(plan, node, boot, participant, source or self.source(node), now, delays, losses)
+        losses = self._channel([node], runner.neighbourhood.senders, Loss) if plan.method.is_async else None
+        return Member(plan, node, boot, runner, source or self.source(node), now, delays, losses)
 
     def source(self, node: NodeId) -> Source:
         return self.synthetic(node)
@@ -71,22 +71,20 @@ class Assembly:
     def synthetic(self, node: NodeId) -> Synthetic:
         plan, signal = self.plan, self.plan.signal
         assert signal
-        scene: Any = ScoredAgainstOptimum if plan.run.score_against == NETWORK else SCENES.get(signal.kind)
+        signal_model: Any = ScoredAgainstOptimum if plan.run.score_against == NETWORK else SIGNALS.get(signal.kind)
         if plan.has_users_signal:
-            scene = partial(UsersScene, loading.find_class(signal.kind, self.code))
+            signal_model = partial(UsersSignal, loading.find_class(signal.kind, self.code))
         faults, guard = plan.faults_of(SensorFault, node), bool(plan.method.guard)
-        return Synthetic(scene, signal, node, self.seeds, plan.run.samples_per_round, faults, guard)
+        return Synthetic(signal_model, signal, node, self.seeds, plan.run.samples_per_round, faults, guard)
 
-    def participant(self, nodes: Sequence[NodeId]) -> Participant:
+    def runner(self, nodes: Sequence[NodeId]) -> RoundRunner:
         method = self.plan.method
         learner = self.learner(nodes, is_guarded=method.guard and method.co_operates)
-        participant = self._at_work(self.protocol(nodes[0]), learner, nodes)
+        runner = self._at_work(self.protocol(nodes[0]), learner, nodes)
         # An endless node outlasts its neighbours' mistakes.
-        participant.reception.is_strict = is_users(method.protocol) and self.plan.run.rounds is not None
-        participant.takes_weights = (
-            bool(self.plan.run.history) or self.plan.model.has_truth
-        )  # a blend's change by the row
-        return participant
+        runner.receiver.is_strict = is_users(method.protocol) and self.plan.run.rounds is not None
+        runner.takes_weights = bool(self.plan.run.history) or self.plan.model.has_truth  # a blend's change by the row
+        return runner
 
     def protocol(self, node: NodeId) -> Protocol:
         plan = self.plan.at(node)
@@ -97,15 +95,15 @@ class Assembly:
         offered = numbers | {"mu": method.effective_mu, "taps": taps, "plan": plan} | method.options
         return UsersProtocol(partial(catalog.build, loading.load(method.protocol, Protocol, self.code), offered))
 
-    def _at_work(self, protocol: Protocol, learner: Learner, nodes: Sequence[NodeId]) -> Participant:
+    def _at_work(self, protocol: Protocol, learner: Learner, nodes: Sequence[NodeId]) -> RoundRunner:
         neighbourhood = Neighbourhood(self.plan, nodes, self.shape(nodes))
         lies = Lies(faults, neighbourhood.at(0).id) if (faults := self.plan.faults_of(Lie, *nodes)) else None
         rule = self.rule(nodes[0], learner.filter)
-        return Participant(protocol, learner, rule, neighbourhood, partial(self.channel, nodes), lies)
+        return RoundRunner(protocol, learner, rule, neighbourhood, partial(self.channel, nodes), lies)
 
     def channel(self, receivers: Sequence[NodeId], senders: Array) -> Channel | None:
         """A node that runs free has to lose messages earlier, before it picks the newest."""
-        return self._channel(receivers, senders, *([Noise] if self.plan.method.runs_free else [Loss, Noise]))
+        return self._channel(receivers, senders, *([Noise] if self.plan.method.is_async else [Loss, Noise]))
 
     def _channel(self, receivers: Sequence[NodeId], senders: Array, *kinds: type[Kind]) -> Channel | None:
         faults = [fault for fault in self.plan.faults_of(LinkFault) if not fault.is_a(Delay)]

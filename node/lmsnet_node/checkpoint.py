@@ -7,7 +7,7 @@ import numpy as np
 
 from lmsnet_node.errors import BadInput
 
-Memory = dict[str, Any]
+StateDict = dict[str, Any]
 
 
 class Misfit(BadInput):
@@ -26,8 +26,8 @@ class Checkpointed:
     # the object may lack one. The object lacks it if the attribute is None.
     optional: tuple[str, ...] = ()
 
-    def save(self) -> Memory:
-        memory: Memory = {}
+    def save(self) -> StateDict:
+        memory: StateDict = {}
         for name in self.saved:
             value = getattr(self, name)
             if isinstance(value, Checkpointed):
@@ -36,7 +36,7 @@ class Checkpointed:
                 memory[name] = np.array(value)
         return memory
 
-    def load(self, memory: Memory) -> None:
+    def load(self, memory: StateDict) -> None:
         """Take on the state that `save` returned. Raise Misfit if a part is unknown, missing or of another shape."""
         require_names(memory, self.saved, self.optional, owner=self)
         for name, value in memory.items():
@@ -54,7 +54,7 @@ class Checkpointed:
             _set(self, name, value)
 
 
-def require_names(memory: Memory, names: Collection[str], optional: Collection[str], owner: object) -> None:
+def require_names(memory: StateDict, names: Collection[str], optional: Collection[str], owner: object) -> None:
     """Raise Misfit unless the memory has exactly these names, apart from optional ones that it may lack."""
     for name in memory:
         if name not in names:
@@ -69,7 +69,7 @@ def _set(owner: Checkpointed, name: str, value: Any) -> None:
     setattr(owner, name, int(value) if is_counter else value)
 
 
-def save_all_arrays(owner: Checkpointed) -> Memory:
+def save_all_arrays(owner: Checkpointed) -> StateDict:
     """Return the state of a user's object. It declares none, so every array among its attributes is saved."""
     memory = owner.save()
     for name, value in vars(owner).items():
@@ -80,7 +80,7 @@ def save_all_arrays(owner: Checkpointed) -> Memory:
     return memory
 
 
-def load_all_arrays(owner: Checkpointed, memory: Memory) -> None:
+def load_all_arrays(owner: Checkpointed, memory: StateDict) -> None:
     """Give a user's object the state that `save_all_arrays` returned. It may not have made all its attributes yet."""
     for name, value in memory.items():
         present = getattr(owner, name, None)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lmsnet_node.checkpoint import Memory, from_json
+from lmsnet_node.checkpoint import StateDict, from_json
 
 # Earlier releases saved every array that an object held, and so also these, which are worked out anew in each round.
 CACHES_OF_A_PARTICIPANT = ("_row",)
@@ -10,7 +10,7 @@ CACHES_OF_A_LEARNER = ("_tolerated",)
 CACHES_OF_A_LEARNT_RULE = ("before", "_distances")
 
 
-def read_memory(stored: Memory) -> Memory:
+def read_memory(stored: StateDict) -> StateDict:
     """Return the `memory` of a model or of an event, as any release wrote it, in the form that `load` takes."""
     memory = from_json(stored)
     _drop(memory, CACHES_OF_A_PARTICIPANT)
@@ -25,7 +25,7 @@ def read_memory(stored: Memory) -> Memory:
     return memory
 
 
-def _nested_source(source: Memory) -> Memory:
+def _nested_source(source: StateDict) -> StateDict:
     """A live source used to save its gate's numbers beside its own, and its gate knew neither range nor levels."""
     rows = {name: source.pop(name) for name in ("past", "has_learnt")}
     kept = {name: source.pop(name) for name in ("scale", "sensor", "timeline") if name in source}
@@ -43,6 +43,6 @@ def _nested_source(source: Memory) -> Memory:
     return kept | {"rows": rows}
 
 
-def _drop(memory: Memory, names: tuple[str, ...]) -> None:
+def _drop(memory: StateDict, names: tuple[str, ...]) -> None:
     for name in names:
         memory.pop(name, None)

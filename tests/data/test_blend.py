@@ -12,9 +12,9 @@ from support import db
 
 
 def blend_only(*faults):
-    study = resolve(real_task("soft", {}, fault=faults))
-    sources = [study.recording.guarded.source(k) for k in range(12)]
-    return study.recording, Batch(study.plans[-1], 0, 1, recording=sources).run().sums
+    resolved = resolve(real_task("soft", {}, fault=faults))
+    sources = [resolved.recording.guarded.source(k) for k in range(12)]
+    return resolved.recording, Batch(resolved.plans[-1], 0, 1, recording=sources).run().sums
 
 
 def test_where_sharing_hurts_the_blend_does_not():

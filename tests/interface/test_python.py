@@ -166,8 +166,8 @@ def test_topologies(table, links):
 @pytest.mark.parametrize("name", examples.names())
 def test_a_run_folders_experiment_gives_the_same_plans_again(name):
     experiment = lmsnet.Experiment.load(name)
-    study = resolve(experiment)
+    resolved = resolve(experiment)
 
-    folder = RunFolder.create(Path("again"), "run", [study])
-    assert resolve(lmsnet.Experiment.load(folder.path / "experiment.toml")).plans == study.plans
-    assert [entry.plan for entry in folder.entries] == study.plans
+    folder = RunFolder.create(Path("again"), "run", [resolved])
+    assert resolve(lmsnet.Experiment.load(folder.path / "experiment.toml")).plans == resolved.plans
+    assert [entry.plan for entry in folder.entries] == resolved.plans

@@ -25,7 +25,7 @@ def test_a_login_that_fails_before_it_reads_its_orders_is_reported(monkeypatch):
     more_than_a_pipe_holds = "x" * 2**20
     host = RemoteHost(Lan(Hosts(host=[Host("pi1")]), more_than_a_pipe_holds), 0, [0], with_curves=False)
     with pytest.raises(Unreachable, match="Connection refused"):
-        host.glance(Job(Path(), "atc"))
+        host.read_status(Job(Path(), "atc"))
     host.close()
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from lmsnet.results.summary_types import RunSummary
-from lmsnet_node.build import Assembly
+from lmsnet_node.build import Builder
 from oracles import network
 from support import ROOT, cli, plan_of, s8, s8_adjacency, save, summary
 
@@ -33,7 +33,7 @@ def weights(found):
 
 
 def test_three_exchanges_a_round_equal_the_recursion_on_sockets_and_in_arrays():
-    sources, w = [Assembly(plan_of(s8({}))).synthetic(k) for k in range(8)], np.zeros((8, 4))
+    sources, w = [Builder(plan_of(s8({}))).synthetic(k) for k in range(8)], np.zeros((8, 4))
     for round_ in range(50):
         u, d = (np.concatenate([getattr(source.take(round_), part) for source in sources]) for part in "ud")
         errors = d - (u * w).sum(axis=1)

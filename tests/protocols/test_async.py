@@ -11,9 +11,9 @@ from lmsnet.engines.events import VirtualNetwork
 from lmsnet.experiment.resolved import resolve
 from lmsnet.results.findings import findings
 from lmsnet_coordinator.build import NetworkAssembly
-from lmsnet_node.member.messages import Payload, Status
+from lmsnet_node.member.messages import Heartbeat, Payload
 from lmsnet_node.member.position import Phase
-from lmsnet_node.round.neighbourhood import Facts
+from lmsnet_node.round.neighbourhood import NodeInfo
 from lmsnet_node.sources.samples import Samples
 from misbehaving import UNEVEN, run_free
 from support import S8_EDGES, exact_samples, plan_of, s8
@@ -65,7 +65,9 @@ def test_exact_vector_with_uneven_rates_and_delays(is_lossy, expected):
     members = [NetworkAssembly(plan).member(k, 1, -1.0, Present(k)) for k in range(8)]
     for member in members:
         for peer in plan.peers(member.id):
-            member.receive(Status(peer, 1, -1, Phase.RUNNING, member.id, 1, 0, Facts(2, 1), plan.agreement()), -1.0)
+            member.receive(
+                Heartbeat(peer, 1, -1, Phase.RUNNING, member.id, 1, 0, NodeInfo(2, 1), plan.agreement()), -1.0
+            )
     for tick in range(-1, 50):
         for k, payload in post.pop(tick, []):
             members[k].receive(payload, tick)

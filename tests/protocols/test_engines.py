@@ -5,7 +5,7 @@ import pytest
 
 import lmsnet
 from lmsnet.engines.batch import Batch
-from lmsnet.engines.collector import Meter
+from lmsnet.engines.collector import MetricsCollector
 from lmsnet.experiment.resolved import resolve
 from lmsnet_node.filters import FILTERS
 from lmsnet_node.rules import RULES
@@ -17,11 +17,13 @@ LIES = [{"kind": "lie", "node": 4, "drift": 1e3, "round": 12, "until": 20}, BAD_
 
 
 def assert_engines_agree(experiment, trials=1, data=None):
-    study = resolve(experiment, data)
-    plan = study.plans[-1]
-    recording = [study.recording.seen_by(plan.method).source(k) for k in plan.layout.nodes] if study.recording else []
+    resolved = resolve(experiment, data)
+    plan = resolved.plans[-1]
+    recording = (
+        [resolved.recording.seen_by(plan.method).source(k) for k in plan.layout.nodes] if resolved.recording else []
+    )
     batch = Batch(plan, 0, trials, recording=recording)
-    meters = [Meter(plan, trials, lambda share: None) for _ in range(3)]
+    meters = [MetricsCollector(plan, trials, lambda share: None) for _ in range(3)]
     expected = batch.by_events(meters[0])
     assert expected.status == "ok"
     for found in (batch.in_arrays(meters[1], grouped=False), batch.in_arrays(meters[2], grouped=True)):

@@ -7,7 +7,7 @@ import pytest
 
 import lmsnet
 from lmsnet.engines.arrays import ArrayEngine
-from lmsnet.engines.collector import Meter
+from lmsnet.engines.collector import MetricsCollector
 from lmsnet.engines.events import VirtualNetwork
 from lmsnet.experiment.resolved import resolve
 from lmsnet_coordinator.build import NetworkAssembly
@@ -16,12 +16,12 @@ from oracles import local, network
 from support import PROTOCOLS, S8_EDGES, S8_NOISE, exact_samples, plan_of, s8, s8_adjacency
 
 
-def final_weights(assembly, sources=None, starts=None):
+def final_weights(builder, sources=None, starts=None):
     """With random delays, so that messages overtake each other."""
     dice = random.Random(0)
-    virtual = VirtualNetwork(assembly, lambda *_: None, sources, latency=lambda: dice.expovariate(300))
+    virtual = VirtualNetwork(builder, lambda *_: None, sources, latency=lambda: dice.expovariate(300))
     virtual.run(starts=starts)
-    return np.array([virtual.processes[k].member.learner.weights for k in assembly.plan.layout.nodes])
+    return np.array([virtual.processes[k].member.learner.weights for k in builder.plan.layout.nodes])
 
 
 class EverySeventh:
@@ -47,13 +47,13 @@ WITH_LOSS = {"atc": 0.173902065173, "cta": 0.170685011816, "dlms-bridge": 0.1738
 def test_exact_vectors_with_loss(name):
     method, _, expected = EXACT.get(name) or (LMS | {"protocol": name, "penalty": 2}, None, WITH_LOSS[name])
     experiment = lmsnet.Experiment(network={"edges": S8_EDGES}, data={"standardize": False}, method=[method])
-    study = resolve(experiment, exact_samples())
-    sources = {k: study.recording.source(k) for k in range(8)}
-    assert final_weights(Lossy(study.plans[-1]), sources)[3, 0] == pytest.approx(expected, abs=1e-10)
-    engine = ArrayEngine(Lossy(study.plans[-1]), list(sources.values()), grouped=True)
-    engine.run(Meter(study.plans[-1], 1, lambda share: None))
+    resolved = resolve(experiment, exact_samples())
+    sources = {k: resolved.recording.source(k) for k in range(8)}
+    assert final_weights(Lossy(resolved.plans[-1]), sources)[3, 0] == pytest.approx(expected, abs=1e-10)
+    engine = ArrayEngine(Lossy(resolved.plans[-1]), list(sources.values()), grouped=True)
+    engine.run(MetricsCollector(resolved.plans[-1], 1, lambda share: None))
     seat = next(seat for seat in engine.seats if 3 in seat.nodes)
-    assert seat.participant.learner.weights.reshape(-1, 4)[seat.nodes.index(3), 0] == pytest.approx(expected, abs=1e-10)
+    assert seat.runner.learner.weights.reshape(-1, 4)[seat.nodes.index(3), 0] == pytest.approx(expected, abs=1e-10)
 
 
 def samples_of(plan):
@@ -105,8 +105,8 @@ def test_several_samples_a_round_are_local_steps_between_exchanges():
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_the_order_of_starting_makes_no_difference(protocol):
-    assembly = NetworkAssembly(plan_of(s8({"protocol": protocol}, rounds=20)))
-    together = final_weights(assembly)
+    builder = NetworkAssembly(plan_of(s8({"protocol": protocol}, rounds=20)))
+    together = final_weights(builder)
     for dice in map(random.Random, range(10)):
-        starts = {member: dice.uniform(0, 8) for member in assembly.plan.members}
-        assert (final_weights(assembly, starts=starts) == together).all()
+        starts = {member: dice.uniform(0, 8) for member in builder.plan.members}
+        assert (final_weights(builder, starts=starts) == together).all()

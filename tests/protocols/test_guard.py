@@ -10,7 +10,7 @@ from lmsnet.engines.events import VirtualNetwork
 from lmsnet.results.findings import findings
 from lmsnet_coordinator.build import NetworkAssembly
 from lmsnet_node.filters import FILTERS
-from lmsnet_node.guard.own_model import Vetting
+from lmsnet_node.guard.own_model import CheckpointValidator
 from lmsnet_node.member.events import Barred, LetBack
 from lmsnet_node.sources.samples import Samples
 from misbehaving import BAD, FAULTS, HEALTHY, lie, peak_and_end, play
@@ -140,7 +140,7 @@ def test_false_sums_do_not_spoil_the_shared_model_of_a_recording():
 
 
 def test_a_model_cannot_be_spoilt_in_small_steps():
-    dice, vetting = np.random.default_rng(15), Vetting(1, is_real_sensor=False)
+    dice, vetting = np.random.default_rng(15), CheckpointValidator(1, is_real_sensor=False)
     for u in dice.standard_normal((40, 1, 2)):
         vetting.add(Samples(u, u.sum(axis=-1) + 0.1 * dice.standard_normal(1)))
     passed = [gap for gap in 0.01 * 1.5 ** np.arange(20) if not vetting.is_spoilt(np.array([1 + gap, 1]))]

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from lmsnet_coordinator.build import NetworkAssembly
 from lmsnet_node.errors import BadInput
-from lmsnet_node.member.messages import Payload, Status
+from lmsnet_node.member.messages import Heartbeat, Payload
 from lmsnet_node.member.position import Phase
-from lmsnet_node.round.neighbourhood import Facts
+from lmsnet_node.round.neighbourhood import NodeInfo
 from lmsnet_node.runtime.wire import Rejected, Wire
 from support import PROTOCOLS, plan_of, s8
 
@@ -32,7 +32,7 @@ ANYTHING = st.recursive(
     ATOMS, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner, max_size=2)
 )
 DATA = Payload(1, 5, 8, np.arange(4.0))
-STATUS = Status(1, 5, 7, Phase.RUNNING, 0, 9, 100, Facts(2, 0.5), {"taps": "4"}, np.ones(4), (1, 2, -1))
+STATUS = Heartbeat(1, 5, 7, Phase.RUNNING, 0, 9, 100, NodeInfo(2, 0.5), {"taps": "4"}, np.ones(4), (1, 2, -1))
 
 
 def decode_or_reject(frame):
@@ -87,7 +87,7 @@ def greeted(protocol, node):
     plan = PLANS[protocol]
     member = NetworkAssembly(plan).member(node, boot=9, now=0.0)
     for peer in plan.peers(node):
-        member.receive(Status(peer, 5, -1, Phase.RUNNING, node, 9, 0, Facts(2, 0.5), plan.agreement()), 0.0)
+        member.receive(Heartbeat(peer, 5, -1, Phase.RUNNING, node, 9, 0, NodeInfo(2, 0.5), plan.agreement()), 0.0)
     return member
 
 
@@ -133,12 +133,12 @@ def test_a_step_beyond_any_run_is_junk():
 def test_a_peer_that_is_past_the_end_does_not_finish_a_node(protocol):
     member, settings = greeted(protocol, 0), PLANS[protocol].agreement()
     member.receive(Payload(7, 5, 2**40, np.zeros(4)), 0.0)
-    member.receive(Status(7, 5, -1, Phase.RUNNING, 0, 9, 0, Facts(2, 0.5), settings, notes=(2**61, 1, 0)), 0.0)
+    member.receive(Heartbeat(7, 5, -1, Phase.RUNNING, 0, 9, 0, NodeInfo(2, 0.5), settings, notes=(2**61, 1, 0)), 0.0)
     for now in range(5):
         member.poll(now / 2)
     assert (member.position.round < 100, member.dropped["foreign"]) == (True, 1)
     with pytest.raises(BadInput, match="this node ends at 4,000"):
-        greeted(protocol, 0).receive(Status(7, 5, 2**40, Phase.RUNNING, 0, 9, 0, Facts(2, 0.5), settings), 0.0)
+        greeted(protocol, 0).receive(Heartbeat(7, 5, 2**40, Phase.RUNNING, 0, 9, 0, NodeInfo(2, 0.5), settings), 0.0)
 
 
 def test_a_misshapen_message_from_far_ahead_does_not_end_the_wait_for_its_sender():

@@ -45,7 +45,7 @@ class FreeReplay(Replay):
         seat = progress.session.seat
         seat.begin(progress.round)
         progress.is_mid_round = True
-        if seat.participant.share:
+        if seat.runner.share:
             seat.post()
             progress.sent[progress.round] = seat.mail
 
@@ -61,16 +61,16 @@ class FreeReplay(Replay):
             return
         if not progress.is_mid_round:
             self._begin_round(progress)
-        participant = session.seat.participant
+        runner = session.seat.runner
         progress.combining = used = session.combined.get(round_, progress.combining)
-        skipped = range(round_ + 1, round_ + 1 + used.skips) if self._assembly.plan.is_recorded else ()
-        predicted = [participant.recall(each, session.seat.source.take(each)) for each in skipped]
-        if participant.share:
+        skipped = range(round_ + 1, round_ + 1 + used.skips) if self._builder.plan.is_recorded else ()
+        predicted = [runner.recall(each, session.seat.source.take(each)) for each in skipped]
+        if runner.share:
             letters = {
                 k: self._letter(k, boot, round_ - age, session.node) for k, (boot, age, _) in used.messages.items()
             }
-            participant.hear_late(letters, {k: lag for k, (_, _, lag) in used.messages.items()}, {}, used.gone)
-        for done in (participant.end(), *predicted):
+            runner.hear_late(letters, {k: lag for k, (_, _, lag) in used.messages.items()}, {}, used.gone)
+        for done in (runner.end(), *predicted):
             self._count(session, done)
         progress.round, progress.is_mid_round = round_ + 1 + used.skips, False
 

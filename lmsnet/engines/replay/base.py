@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from lmsnet.engines.collector import Meter
+from lmsnet.engines.collector import MetricsCollector
 from lmsnet.engines.replay.sessions import Session
-from lmsnet.engines.simulated_node import Seat
+from lmsnet.engines.simulated_node import SimulatedNode
 from lmsnet.results.method_run import MethodRun
 from lmsnet_node.arrays import Array
-from lmsnet_node.build import Assembly
+from lmsnet_node.build import Builder
 from lmsnet_node.errors import require
 from lmsnet_node.graph import NodeId
 from lmsnet_node.migration import read_memory
@@ -20,12 +20,12 @@ INCOMPLETE = "the logs are incomplete, so the replay cannot reach the end; colle
 class Replay:
     """Each session has a seat, as a single node has in the array engine. The logs say whose mail it gets."""
 
-    def __init__(self, assembly: Assembly, sessions: list[Session], sources: dict[NodeId, Source]) -> None:
-        self._assembly, self._sessions, plan = assembly, sessions, assembly.plan
-        self._sources = {k: sources.get(k) or assembly.synthetic(k) for k in plan.layout.nodes}
+    def __init__(self, builder: Builder, sessions: list[Session], sources: dict[NodeId, Source]) -> None:
+        self._builder, self._sessions, plan = builder, sessions, builder.plan
+        self._sources = {k: sources.get(k) or builder.synthetic(k) for k in plan.layout.nodes}
         self._rounds = max((session.stop for session in sessions), default=0)
         self._training_rounds = plan.run.training_rounds or 0
-        self._meter = Meter(plan, 1, lambda share: None, self._rounds)
+        self._meter = MetricsCollector(plan, 1, lambda share: None, self._rounds)
         self._weights: dict[NodeId, Array] = {}
         self._differences: list[float] = []
 
@@ -43,17 +43,17 @@ class Replay:
         raise NotImplementedError
 
     def _seated(self, session: Session) -> Session:
-        session.seat = Seat([session.node], self._assembly.participant([session.node]), self._sources[session.node])
+        session.seat = SimulatedNode([session.node], self._builder.runner([session.node]), self._sources[session.node])
         if session.memory:
-            session.seat.participant.load(read_memory(session.memory))
-        session.seat.participant.restart(session.start)
+            session.seat.runner.load(read_memory(session.memory))
+        session.seat.runner.restart(session.start)
         return session
 
     def _recall(self, session: Session, round_: int) -> None:
-        self._count(session, session.seat.participant.recall(round_, session.seat.source.take(round_)))
+        self._count(session, session.seat.runner.recall(round_, session.seat.source.take(round_)))
 
     def _count(self, session: Session, done: RoundDone) -> None:
-        learner = session.seat.participant.learner
+        learner = session.seat.runner.learner
         if session.counts_from <= done.round < session.stop:
             self._meter.gauge([session.node], learner.filter).add(done)
         if session.saved and session.saved[0] == done.round + 1:

@@ -46,10 +46,10 @@ class LockStepReplay(Replay):
             with suppress(Diverged):
                 session.seat.begin(round_)
                 alive.append(session)
-        while alive and alive[0].seat.participant.share:
+        while alive and alive[0].seat.runner.share:
             alive = self._exchange(round_, alive)
         for session in alive:
-            self._count(session, session.seat.participant.end())
+            self._count(session, session.seat.runner.end())
         return alive
 
     def _exchange(self, round_: int, sessions: list[Session]) -> list[Session]:
@@ -58,7 +58,7 @@ class LockStepReplay(Replay):
             seat.post()
         for session in sessions:
             seat = session.seat
-            session.heard = session.hearing.get((round_, seat.participant.exchange), session.heard)
+            session.heard = session.hearing.get((round_, seat.runner.exchange), session.heard)
             if all(name in seats for name in session.heard.boots.items()):  # or else it died before this round ended
                 seat.senders = {k: seats[k, boot] for k, boot in session.heard.boots.items()}
                 with suppress(Diverged):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from lmsnet.engines.simulated_node import Seat
+from lmsnet.engines.simulated_node import SimulatedNode
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array
 from lmsnet_node.checkpoint import from_json
@@ -29,7 +29,7 @@ class Session:
     combined: dict[int, Combined] = field(default_factory=dict)  # the same by round, if it ran free
     saved: tuple[int, Array] | None = None  # the round and weights of its last model
     heard: Hearing = field(default_factory=lambda: Hearing(0, {}, []))  # at present
-    seat: Seat = field(init=False)
+    seat: SimulatedNode = field(init=False)
 
 
 def read_sessions(node: NodeId, folder: Path) -> list[Session]:

@@ -23,9 +23,9 @@ def is_undisturbed(plan: Plan, sessions: list[Session]) -> bool:
 class UndisturbedReplay(Replay):
     def _play_all(self) -> None:
         recording = [source for source in self._sources.values() if isinstance(source, Recorded)]
-        (engine := ArrayEngine(self._assembly, recording)).run(self._meter)
+        (engine := ArrayEngine(self._builder, recording)).run(self._meter)
         for seat in engine.seats:
-            self._weights.update(zip(seat.nodes, np.atleast_2d(seat.participant.learner.weights), strict=True))
+            self._weights.update(zip(seat.nodes, np.atleast_2d(seat.runner.learner.weights), strict=True))
         for session in self._sessions:
             assert session.saved
             self._differences.append(float(abs(self._weights[session.node] - session.saved[1]).max()))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lmsnet_node.arrays import Array
-from lmsnet_node.checkpoint import Checkpointed, Memory
+from lmsnet_node.checkpoint import Checkpointed, StateDict
 
 if TYPE_CHECKING:
     from lmsnet_node.settings import Fault
@@ -23,10 +23,10 @@ class Lies(Checkpointed):
         self._faults = [(f"origin_{number}", fault, ids == fault.target) for number, fault in enumerate(faults)]
         self._origins: dict[str, Array] = {}  # the state in which each lie that has begun found the node
 
-    def save(self) -> Memory:
+    def save(self) -> StateDict:
         return dict(self._origins)
 
-    def load(self, memory: Memory) -> None:
+    def load(self, memory: StateDict) -> None:
         self._origins = dict(memory)
 
     def told(self, estimate: Array, state: Array, round_: int) -> Array:

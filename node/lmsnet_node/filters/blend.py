@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from lmsnet_node.arrays import Array, Shape, dot, power, scale
-from lmsnet_node.checkpoint import Memory
+from lmsnet_node.checkpoint import StateDict
 from lmsnet_node.filters.base import Filter
 
 SCORE_FORGETTING = 0.99
@@ -14,7 +14,7 @@ CATCH_UP_ROWS = 100
 SHARED, OWN, PERSISTENCE = range(3)
 
 
-def saved_shares(memory: Memory) -> Array:
+def saved_shares(memory: StateDict) -> Array:
     """(..., models): those of a blend's weights, from the blend as it is saved."""
     scores, rows = memory["scores"], np.asarray(memory["rows"])
     is_too_early = (rows < memory.get("trusted_rows", 0))[..., None]

@@ -4,7 +4,7 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
-from lmsnet_node.checkpoint import Checkpointed, Memory, require_names
+from lmsnet_node.checkpoint import Checkpointed, StateDict, require_names
 from lmsnet_node.guard.readings import SHIFT_READINGS
 
 RECURRING_VISITS = 3
@@ -66,10 +66,10 @@ class FarLevels(Checkpointed):
         self._levels = [level, *others[: MOST_LEVELS - 1]]
         return level.is_ordinary
 
-    def save(self) -> Memory:
+    def save(self) -> StateDict:
         return {"table": np.array([astuple(level) for level in self._levels], float)}
 
-    def load(self, memory: Memory) -> None:
+    def load(self, memory: StateDict) -> None:
         require_names(memory, ["table"], optional=(), owner=self)
         self._levels = [
             Level(int(column), value, first_seen, last_seen, int(readings), int(visits), int(stay), bool(is_ordinary))

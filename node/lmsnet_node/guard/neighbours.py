@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from lmsnet_node.arrays import Array, Shape, any_of, scale
-from lmsnet_node.checkpoint import Checkpointed, Memory, require_names
+from lmsnet_node.checkpoint import Checkpointed, StateDict, require_names
 from lmsnet_node.filters import Filter
 from lmsnet_node.filters.moment_rls import COUNT
 from lmsnet_node.graph import NodeId
-from lmsnet_node.guard.own_model import CALM, RECKLESS, Record, Rows
+from lmsnet_node.guard.own_model import CALM, RECKLESS, ErrorTracker, Rows
 from lmsnet_node.sources.samples import Samples
 
 HUGE = "what it sends is out of all proportion"
@@ -21,7 +21,7 @@ HUGE_RATIO = 1e4
 BARRED_MESSAGES = 32
 
 
-class Bars:
+class Blocklist:
     """Which links are barred now. It is not saved, since a node may come back with other neighbours."""
 
     def __init__(self, senders: Array, shape: Shape) -> None:
@@ -52,7 +52,7 @@ class LinkGate(Checkpointed):
 
     def link(self, senders: Array) -> None:
         """Starts with nobody barred."""
-        self.bars = Bars(senders, self._shape)
+        self.bars = Blocklist(senders, self._shape)
 
     @property
     def overshoots(self) -> Any:
@@ -82,10 +82,10 @@ class LinkGate(Checkpointed):
             self.refused[sender] = self.refused.get(sender, 0) + (refused & (bars.senders == sender)).sum(axis=0)
         return refused
 
-    def save(self) -> Memory:
+    def save(self) -> StateDict:
         return super().save() | {"refused": {str(k): np.array(count) for k, count in self.refused.items()}}
 
-    def load(self, memory: Memory) -> None:
+    def load(self, memory: StateDict) -> None:
         require_names(memory, ("refused", *self.saved), self.optional, owner=self)
         self.refused = {int(k): count for k, count in memory["refused"].items()}
         super().load({name: part for name, part in memory.items() if name != "refused"})
@@ -102,7 +102,7 @@ class WeightGate(LinkGate):
     def __init__(self, filter_: Filter, shape: Shape, taps: int, dtype: type, step_share: float) -> None:
         """A node that takes only `step_share` of each step is judged as if it took the whole."""
         super().__init__(shape)
-        self.record, self._stretch = Record(shape, taps, dtype), 1 / step_share
+        self.record, self._stretch = ErrorTracker(shape, taps, dtype), 1 / step_share
         self._filter = filter_
         self._round: tuple[Rows, Any] | None = None  # its rows and their gain, if it has any
         self._has_observed = False

@@ -62,7 +62,7 @@ def tallied(votes: Any, miss_before: Any, miss_after: Any, has_rows: Any) -> Any
     return votes + 0.05 * has_rows * (vote - votes)
 
 
-class Record(Checkpointed):
+class ErrorTracker(Checkpointed):
     """Each number is a running mean over rows, for each lane.
 
     The *anchor* is an old estimate, replaced only by a clearly better one. There is an *alarm* while the estimate
@@ -150,7 +150,7 @@ class Record(Checkpointed):
             self.usual_miss = np.where(renews, usual, self.usual_miss)[()]
 
 
-class Vetting:
+class CheckpointValidator:
     """A model is *spoilt* if, on the latest rows, it errs three times as much as the best saved one, or as zeros.
 
     A real sensor may rest, as solar power does at night, and then the smallest error looks large. So its model is not

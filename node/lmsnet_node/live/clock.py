@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lmsnet_node.checkpoint import Memory, require_names
+from lmsnet_node.checkpoint import StateDict, require_names
 from lmsnet_node.errors import require
 from lmsnet_node.live.lines import Reading
 from lmsnet_node.parsing import times
@@ -218,11 +218,11 @@ class Clock:
             return moment.strftime(self._data.time_format)
         return (moment.replace(tzinfo=None) if is_local else moment).isoformat()
 
-    def save(self) -> Memory | None:
+    def save(self) -> StateDict | None:
         timeline = self._timeline
         return None if timeline.last is None else {"last": np.array(timeline.last), "gaps": np.array(timeline.gaps)}
 
-    def load(self, memory: Memory) -> None:
+    def load(self, memory: StateDict) -> None:
         require_names(memory, ("last", "gaps"), optional=(), owner=self)
         self._timeline.start(float(memory["last"]))
         self._timeline.backward = BACKWARD_READINGS  # so that a feed which starts again earlier loses nothing

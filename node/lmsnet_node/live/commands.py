@@ -27,7 +27,7 @@ NOTHING_MATCHED = 1  # the status with which grep ends then
 MINDER = "trap '' TERM; read line; sleep 1; kill 0; sleep 1; kill -KILL 0"  # its input ends when this process does
 
 
-class Kept:
+class RespawningCommand:
     """Runs a command again and again while its `with` block lasts.
 
     The command joins the process group of a minder, which ends that group even if this process is killed.
@@ -98,7 +98,7 @@ class Kept:
         raise NotImplementedError
 
 
-class Reader(Kept):
+class Reader(RespawningCommand):
     """Keeps the command running that prints a sensor's readings."""
 
     def __init__(self, command: str, node: NodeId, warn: Callable[[str], None], live: Live, readings: Readings) -> None:
@@ -155,7 +155,7 @@ class Reader(Kept):
             self._signal(signal.SIGKILL)
 
 
-class Writer(Kept):
+class Writer(RespawningCommand):
     """Keeps the command running that takes a node's lines.
 
     The command is given a line only when it has read the one before. So if it fails, the line that it was working on

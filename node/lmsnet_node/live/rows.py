@@ -7,7 +7,7 @@ from math import isnan, nan
 import numpy as np
 
 from lmsnet_node.arrays import Array
-from lmsnet_node.checkpoint import Checkpointed, Memory, Misfit, require_names
+from lmsnet_node.checkpoint import Checkpointed, Misfit, StateDict, require_names
 from lmsnet_node.errors import RareWarnings
 from lmsnet_node.guard.readings import IMPOSSIBLE, PRIMING_CHANGES, SOUND, STUCK, WILD
 from lmsnet_node.guard.sensor_gate import SensorGate
@@ -112,7 +112,7 @@ class LiveRows(Checkpointed):
                 self._warn(f"{name} is {why} {value:g}; rows that use it are not learnt", kind=f"{name} {why}")
         self._last_verdicts = verdicts[-1]
 
-    def save(self) -> Memory:
+    def save(self) -> StateDict:
         sound = self.sound_past
         memory = {
             "past": {"readings": np.nan_to_num(sound), "is_known": ~np.isnan(sound)},  # since JSON has no NaN
@@ -122,7 +122,7 @@ class LiveRows(Checkpointed):
         has_bearings = self._guard and self._first_readings is None
         return memory | {"gate": self._gate.save()} if has_bearings else memory
 
-    def load(self, memory: Memory) -> None:
+    def load(self, memory: StateDict) -> None:
         require_names(memory, ("past", "has_learnt", "coverage", "gate"), optional=("coverage", "gate"), owner=self)
         past = np.where(memory["past"]["is_known"], memory["past"]["readings"], nan)
         if past.size != self._past.size:

@@ -5,7 +5,7 @@ from time import monotonic
 
 import numpy as np
 
-from lmsnet_node.checkpoint import Checkpointed, Memory, require_names
+from lmsnet_node.checkpoint import Checkpointed, StateDict, require_names
 from lmsnet_node.live.forecast import Step
 
 OK, WAITING, SILENT, REFUSED = "ok", "waiting", "silent", "refused"
@@ -62,9 +62,9 @@ class SensorWatch(Checkpointed):
             return REFUSED, f"the time of its last {self.stalled:,} readings stands still, or is no time"
         return (WAITING, "no reading yet") if self._read_at is None else (OK, "")
 
-    def save(self) -> Memory:
+    def save(self) -> StateDict:
         return {"intervals": np.array(self._intervals.copy()).round(3)}
 
-    def load(self, memory: Memory) -> None:
+    def load(self, memory: StateDict) -> None:
         require_names(memory, ["intervals"], optional=(), owner=self)
         self._intervals.extendleft(memory["intervals"].tolist())

@@ -8,7 +8,7 @@ from math import isnan, nan
 from typing import Any, NamedTuple
 
 from lmsnet_node.arrays import Array
-from lmsnet_node.checkpoint import Checkpointed, Memory, require_names
+from lmsnet_node.checkpoint import Checkpointed, StateDict, require_names
 from lmsnet_node.errors import BadInput, RareWarnings, require, suggest
 from lmsnet_node.graph import NodeId
 from lmsnet_node.live.clock import UNKNOWN, Clock
@@ -167,14 +167,14 @@ class Live(Checkpointed):
     def coverage(self) -> Coverage:
         return self._rows.coverage
 
-    def save(self) -> Memory:
+    def save(self) -> StateDict:
         """The source is saved so that after a restart a power-on value is caught, and lags that still hold are kept."""
         memory = {"rows": self._rows.save(), "scale": self._forecaster.scale.save(), "sensor": self.sensor.save()}
         if (timeline := self.clock.save()) and not self._unanswered:
             memory["timeline"] = timeline
         return memory
 
-    def load(self, memory: Memory) -> None:
+    def load(self, memory: StateDict) -> None:
         require_names(memory, ("rows", "scale", "sensor", "timeline"), optional=["timeline"], owner=self)
         self._rows.load(memory["rows"])
         self._forecaster.scale.load(memory["scale"])

@@ -29,7 +29,7 @@ from lmsnet_node.graph import NodeId
 from lmsnet_node.member.events import Combined
 from lmsnet_node.member.joining import Joining
 from lmsnet_node.member.membership import Peer
-from lmsnet_node.member.messages import Payload, Status
+from lmsnet_node.member.messages import Heartbeat, Payload
 from lmsnet_node.member.position import GREETING
 from lmsnet_node.member.schedule import Rounds
 from lmsnet_node.round.receive import FULL_WEIGHT_LAG
@@ -96,13 +96,13 @@ def _merged(is_new: Any, new: Payload, old: Payload) -> Payload:
     )
 
 
-class FreeRunning:
+class Asynchronous:
     def __init__(self, plan: Plan, rounds: Rounds, losses: Channel | None, delays: Delays) -> None:
-        self._rounds, self._participant, self._timetable = rounds, rounds.participant, rounds.timetable
+        self._rounds, self._runner, self._pacer = rounds, rounds.runner, rounds.pacer
         self._membership = membership = rounds.membership
         self._own, self._peers, self._output = membership.position, membership.peers, membership.output
-        self._joining, self._losses, self._delays = Joining(membership, self._participant), losses, delays
-        self._trials = self._participant.learner.state.shape[:-1]
+        self._joining, self._losses, self._delays = Joining(membership, self._runner), losses, delays
+        self._trials = self._runner.learner.state.shape[:-1]
         self._mailboxes = {k: Mailbox(0) for k in self._peers}
         self._expected: Sequence[NodeId] = ()
         self._scores_skipped, self._is_replayed = plan.is_recorded, not (self._trials or plan.model.live)
@@ -112,7 +112,7 @@ class FreeRunning:
         self._boots: dict[NodeId, int] = {}  # of the neighbours that were up in the last round
 
     def on_payload(self, peer: Peer, payload: Payload, now: float) -> bool:
-        if not self._participant.could_use(payload, 0):
+        if not self._runner.could_use(payload, 0):
             self._membership.dropped["misshapen"] += 1
             return False
         peer.step, self._has_news = max(peer.step, payload.step), True
@@ -122,12 +122,12 @@ class FreeRunning:
         least_s, delay_s = self._delays.draw(peer.id, round_, self._trials)
         usable_at = now + delay_s
         if self._losses and (passed := self._losses.passes(round_, 0)) is not None:
-            by_trial = np.where(passed[self._participant.peers.index(peer.id), ..., 0], usable_at, np.nan)
+            by_trial = np.where(passed[self._runner.peers.index(peer.id), ..., 0], usable_at, np.nan)
             usable_at = by_trial if self._trials else float(by_trial)
         self._mailboxes[peer.id].put(Posted(payload, now + least_s, usable_at), now)
         return True
 
-    def on_status(self, peer: Peer, status: Status, now: float) -> None:
+    def on_status(self, peer: Peer, status: Heartbeat, now: float) -> None:
         self._joining.on_status(peer, status)
         self._has_news = True
 
@@ -164,21 +164,21 @@ class FreeRunning:
         if not self._count:
             if own.round == 0 and self._joining.holds_back_round_0():
                 return inf
-            self._timetable.admit(own.round, now)
+            self._pacer.admit(own.round, now)
         return self._next_round(has_news, now)
 
     def _next_round(self, has_news: bool, now: float) -> float:
         own = self._own
         coming = own.round + own.is_mid_round
-        if now < (due := self._timetable.ready_at(coming)):
+        if now < (due := self._pacer.ready_at(coming)):
             return due
         if self._reads_on(has_news):
             return now
         if own.is_mid_round:
-            self._end_round(max(min(self._timetable.present(coming, now), own.training_rounds - 1), coming), now)
+            self._end_round(max(min(self._pacer.present(coming, now), own.training_rounds - 1), coming), now)
         if own.round < own.training_rounds:
             self._begin_round(now)
-        return self._timetable.ready_at(own.round + 1) if own.is_mid_round else now
+        return self._pacer.ready_at(own.round + 1) if own.is_mid_round else now
 
     def _reads_on(self, has_news: bool) -> bool:
         """More messages may be waiting, and only the newest counts."""
@@ -196,16 +196,16 @@ class FreeRunning:
         return min(max((p.step // own.stride + 1 for p in self._joining.under_way()), default=own.round), own.rounds)
 
     def _begin_round(self, now: float) -> None:
-        own, participant = self._own, self._participant
-        self._timetable.begin(own.round, now)
-        participant.begin(own.round, self._rounds.source.take(own.round))
+        own, runner = self._own, self._runner
+        self._pacer.begin(own.round, now)
+        runner.begin(own.round, self._rounds.source.take(own.round))
         self._count, self._backlog = self._count + 1, 0
-        if participant.share is None:
-            self._rounds.end(participant.end(now))
+        if runner.share is None:
+            self._rounds.end(runner.end(now))
             return
-        if participant.node.errors is not None:
-            self._rounds.answer(participant.node.errors)
-        head, (sends, self._expected) = (self._membership.id, own.boot, own.next_exchange()), participant.sends()
+        if runner.node.errors is not None:
+            self._rounds.answer(runner.node.errors)
+        head, (sends, self._expected) = (self._membership.id, own.boot, own.next_exchange()), runner.sends()
         for to, value, per_link, side, overshoots, speaks in sends:
             for k in to:
                 box = self._mailboxes[k]
@@ -222,8 +222,8 @@ class FreeRunning:
                 payloads[k], came[k], lags[k] = payload, has_come, self._count - payload.echo
         # Before it combines, since its neighbours have already learnt the rows of those times.
         unlearnt = range(own.round + 1, next_round) if self._scores_skipped else ()
-        predicted = [self._participant.recall(round_, self._rounds.source.take(round_), now) for round_ in unlearnt]
-        self._participant.hear_late(payloads, lags, came, gone)
+        predicted = [self._runner.recall(round_, self._rounds.source.take(round_), now) for round_ in unlearnt]
+        self._runner.hear_late(payloads, lags, came, gone)
         if self._is_replayed:
             used = {
                 k: (payload.boot, own.round - payload.step // own.stride, max(lags[k], FULL_WEIGHT_LAG))
@@ -232,10 +232,10 @@ class FreeRunning:
             if (combined := (used, next_round - own.round - 1, gone)) != self._last_combined:
                 self._last_combined = combined
                 self._output.events.append(Combined(own.round, *combined))
-        for done in (self._participant.end(now), *predicted):
+        for done in (self._runner.end(now), *predicted):
             self._rounds.end(done)
-        if skipped := next_round - self._participant.node.round - 1:
-            self._participant.learner.skipped_rounds += skipped
+        if skipped := next_round - self._runner.node.round - 1:
+            self._runner.learner.skipped_rounds += skipped
         own.seek(next_round)
         return now
 
@@ -246,7 +246,7 @@ class FreeRunning:
         return [k for k in self._peers if k not in self._boots]
 
 
-class PerReading(FreeRunning):
+class PerReading(Asynchronous):
     def __init__(self, plan: Plan, rounds: Rounds, losses: Channel | None, delays: Delays) -> None:
         super().__init__(plan, rounds, losses, delays)
         assert isinstance(rounds.source, LiveSource)

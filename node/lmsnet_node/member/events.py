@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 from msgspec import Struct
 
 from lmsnet_node.arrays import Array
-from lmsnet_node.checkpoint import Memory
+from lmsnet_node.checkpoint import StateDict
 from lmsnet_node.graph import NodeId
 from lmsnet_node.member.messages import Message
 from lmsnet_node.round.runner import RoundDone
@@ -63,7 +63,7 @@ class JoinedOnGraph(Joined):
     """With all that replay needs to go on from here."""
 
     boot: int
-    memory: Memory | None
+    memory: StateDict | None
 
 
 @dataclass
@@ -140,7 +140,7 @@ class Snapshot(NamedTuple):
 
     round: int  # the next one
     weights: Array | None  # None if nothing has been learnt or heard
-    memory: Memory
+    memory: StateDict
     is_spoilt: bool = False  # and so not to be saved
 
 

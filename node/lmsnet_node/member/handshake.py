@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from enum import IntEnum
 
 from lmsnet_node.graph import NodeId, label
-from lmsnet_node.member.messages import Status
+from lmsnet_node.member.messages import Heartbeat
 from lmsnet_node.member.position import ENDLESS, Position
-from lmsnet_node.round.neighbourhood import Facts
+from lmsnet_node.round.neighbourhood import NodeInfo
 from lmsnet_node.settings import Plan
 
 NOT_LISTED = -1
@@ -30,30 +30,30 @@ WHY = {
 }
 
 
-def refusal_in(status: Status) -> Refusal | None:
+def refusal_in(status: Heartbeat) -> Refusal | None:
     if status.heard != NOT_LISTED:
         return None
     return Refusal(status.notes[0]) if status.notes[:1] and status.notes[0] in WHY else Refusal.FIXED
 
 
-class Terms:
+class Handshake:
     """States this member's side in a greeting, and judges a peer's."""
 
     def __init__(self, plan: Plan, id_: NodeId, position: Position) -> None:
         self._id, self._position, self._follows_longest = id_, position, plan.follows_longest
-        self.runs_free = plan.method.runs_free  # and then its peers may count rounds at another rate
-        self.facts, self._settings = Facts(len(plan.peers(id_)), plan.noise_var(id_)), plan.agreement()
+        self.is_async = plan.method.is_async  # and then its peers may count rounds at another rate
+        self.facts, self._settings = NodeInfo(len(plan.peers(id_)), plan.noise_var(id_)), plan.agreement()
         self.addresses: Mapping[NodeId, object] = {}
 
-    def status(self, to: NodeId, heard: int) -> Status:
+    def status(self, to: NodeId, heard: int) -> Heartbeat:
         own = self._position
         rounds = 0 if own.rounds == ENDLESS else own.rounds
-        return Status(self._id, own.boot, own.step, own.phase, to, heard, rounds, self.facts, self._settings)
+        return Heartbeat(self._id, own.boot, own.step, own.phase, to, heard, rounds, self.facts, self._settings)
 
-    def refusal(self, stranger: Status, why: Refusal) -> Status:
+    def refusal(self, stranger: Heartbeat, why: Refusal) -> Heartbeat:
         return self.status(stranger.sender, NOT_LISTED)._replace(notes=(why, stranger.to))
 
-    def complaint(self, status: Status) -> str | None:
+    def complaint(self, status: Heartbeat) -> str | None:
         """A status without settings stands by those that its boot has given before."""
         complaint = self._complaint(status)
         return complaint and complaint + self.where(status.sender)
@@ -61,7 +61,7 @@ class Terms:
     def where(self, peer: NodeId) -> str:
         return f" (tried {label(peer)} at {self.addresses[peer]})" if peer in self.addresses else ""
 
-    def _complaint(self, status: Status) -> str | None:
+    def _complaint(self, status: Heartbeat) -> str | None:
         name, own = label(status.sender), self._position
         if status.to != self._id:
             return f"{name} takes this address for {label(status.to)}'s; correct its --peers"
@@ -71,11 +71,11 @@ class Terms:
             if (theirs := status.settings.get(key)) != ours:
                 return f"{name} has {key} = {theirs}, this node has {ours}; start both with the same"
         reached, end = status.step // own.stride, max(own.rounds, self._follows_longest * status.rounds)
-        if reached > end + OVERRUN and own.round < own.training_rounds and not (self.runs_free and own.has_learnt):
+        if reached > end + OVERRUN and own.round < own.training_rounds and not (self.is_async and own.has_learnt):
             return f"{name} is in round {reached:,}, and this node ends at {end:,}; raise --rounds, or give 0"
         return None
 
-    def runs_longer(self, status: Status) -> bool:
+    def runs_longer(self, status: Heartbeat) -> bool:
         """Whether this member is to go on for as long as that peer does."""
         own = self._position.rounds
         return self._follows_longest and status.rounds > (0 if own == ENDLESS else own)

@@ -9,25 +9,25 @@ from math import inf
 from lmsnet_node.arrays import Array
 from lmsnet_node.member.events import GaveUpOn, JoinedOnGraph
 from lmsnet_node.member.membership import Membership, Peer
-from lmsnet_node.member.messages import Status
+from lmsnet_node.member.messages import Heartbeat
 from lmsnet_node.member.position import GREETING
-from lmsnet_node.round.runner import Participant
+from lmsnet_node.round.runner import RoundRunner
 
 
 class Joining:
-    def __init__(self, membership: Membership, participant: Participant) -> None:
-        self._membership, self._participant = membership, participant
+    def __init__(self, membership: Membership, runner: RoundRunner) -> None:
+        self._membership, self._runner = membership, runner
         self._own, self._peers = membership.position, membership.peers.values()
         self._joins_at = inf
 
-    def on_status(self, peer: Peer, status: Status) -> None:
-        self._participant.neighbourhood.learn(peer.id, status.facts)
+    def on_status(self, peer: Peer, status: Heartbeat) -> None:
+        self._runner.neighbourhood.learn(peer.id, status.facts)
         if self._own.phase is GREETING and peer.hears_us and status.offer is not None:
             peer.offer = status.offer
 
     def offer_to(self, peer: Peer) -> Array | None:
         is_wanted = peer.alive and peer.phase is GREETING and self._own.phase is not GREETING and self._own.round
-        return self._participant.dispatch.told_state() if is_wanted else None
+        return self._runner.dispatch.told_state() if is_wanted else None
 
     def under_way(self) -> list[Peer]:
         return [p for p in self._peers if p.alive and p.phase is not GREETING and p.step >= self._own.stride]
@@ -43,19 +43,17 @@ class Joining:
         return now if have_answered else min(self._joins_at, membership.gives_up_at)
 
     def join(self, round_: int) -> None:
-        participant, events = self._participant, self._membership.output.events
+        runner, events = self._runner, self._membership.output.events
         offers = {p.id: p.offer for p in self._peers if p.alive and p.offer is not None}
         if offers and not self._own.is_veteran:
-            participant.learner.join(
-                participant.protocol.joins_with(self._membership.id, participant.learner.state, offers)
-            )
+            runner.learner.join(runner.protocol.joins_with(self._membership.id, runner.learner.state, offers))
         if absent := [p.id for p in self._peers if not p.alive]:
             events.append(GaveUpOn(round_, absent))
         self._own.join(round_)
         self._joins_at = inf
-        participant.restart(round_)
+        runner.restart(round_)
         events.append(
-            JoinedOnGraph(round_, self._own.boot, participant.save() if round_ and not self._own.is_veteran else None)
+            JoinedOnGraph(round_, self._own.boot, runner.save() if round_ and not self._own.is_veteran else None)
         )
         self._membership.announce(self._peers)
 

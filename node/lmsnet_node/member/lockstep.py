@@ -20,7 +20,7 @@ from lmsnet_node.graph import COORDINATOR, NodeId, label
 from lmsnet_node.member.events import Hearing, HearingMidRound, LeftBehind, Warned
 from lmsnet_node.member.joining import Joining
 from lmsnet_node.member.membership import Peer
-from lmsnet_node.member.messages import Payload, Status
+from lmsnet_node.member.messages import Heartbeat, Payload
 from lmsnet_node.member.position import ENDLESS, FINISHED, GREETING, RUNNING
 from lmsnet_node.member.schedule import Rounds
 from lmsnet_node.settings import Plan
@@ -73,11 +73,11 @@ class LinkStates:
 
 class LockStep:
     def __init__(self, plan: Plan, rounds: Rounds, now: float) -> None:
-        self._rounds, self._participant, self._timetable = rounds, rounds.participant, rounds.timetable
+        self._rounds, self._runner, self._pacer = rounds, rounds.runner, rounds.pacer
         self._membership = membership = rounds.membership
         self._own, self._peers, self._output = membership.position, membership.peers, membership.output
         self._id = membership.id
-        self._joining = Joining(membership, self._participant)
+        self._joining = Joining(membership, self._runner)
         self._window = LONGEST_LAG * plan.steps_per_round
         self._expected: Sequence[NodeId] | None = None  # in the present exchange, if one is under way
         self._awaited: set[NodeId] = set()  # those of them that may still send
@@ -98,7 +98,7 @@ class LockStep:
 
     def on_payload(self, peer: Peer, payload: Payload, now: float) -> bool:
         step, lead = payload.step, payload.step - self._own.step
-        if lead > self._own.stride and not self._participant.could_use(payload, step % self._own.stride):
+        if lead > self._own.stride and not self._runner.could_use(payload, step % self._own.stride):
             self._membership.dropped["misshapen"] += 1  # so it does not show that its sender is ahead
             return False
         if lead < 0 or (lead == 0 and self._expected is None):
@@ -123,9 +123,9 @@ class LockStep:
         self._membership.dropped["early"] += 1
         return False
 
-    def on_status(self, peer: Peer, status: Status, now: float) -> None:
+    def on_status(self, peer: Peer, status: Heartbeat, now: float) -> None:
         self._joining.on_status(peer, status)
-        if self._participant.protocol.hear_gossip(status.notes) or peer.step > self._own.step + self._window:
+        if self._runner.protocol.hear_gossip(status.notes) or peer.step > self._own.step + self._window:
             self._membership.review_soon()
         if peer.step >= self._own.step:
             self._awaited.discard(peer.id)
@@ -158,7 +158,7 @@ class LockStep:
             self._membership.greet_anew(now)
             return inf
         silent = frozenset(k for k, p in self._peers.items() if not p.alive or (own.round and p.phase is GREETING))
-        if (notes := self._participant.protocol.gossip(silent)) != self._notes:
+        if (notes := self._runner.protocol.gossip(silent)) != self._notes:
             self._notes, self._settled_after = notes, own.round + self._diameter + 1
             self._membership.announce(self._peers.values())
         return inf
@@ -170,13 +170,13 @@ class LockStep:
         timetable would never let this node work off.
         """
         own, woke_at = self._own, self._membership.woke_at
-        near = (self._peers[k] for k in self._participant.in_range(own.round))
+        near = (self._peers[k] for k in self._runner.in_range(own.round))
         leads = [peer.step - own.step for peer in near if peer.is_running and peer.heard_at != woke_at]
         if not leads:
             return False
         # Neighbours move on while a node joins. That lag is worked off, or it would join for ever.
         self._is_catching_up &= min(leads) > own.stride and woke_at < self._joined_at
-        not_due_for_long = self._timetable.due(own.round + max(leads) // own.stride - LONGEST_LAG) > now
+        not_due_for_long = self._pacer.due(own.round + max(leads) // own.stride - LONGEST_LAG) > now
         is_paced_by_others = self._only_serves and own.rounds == ENDLESS
         self._was_outrun = max(leads) > self._window and (not_due_for_long or is_paced_by_others)
         return (self._was_outrun or min(leads) > self._window) and not self._is_catching_up
@@ -189,7 +189,7 @@ class LockStep:
         own = self._own
         if self._expected is not None:
             payloads = self._collect(self._expected)
-            self._participant.hear(payloads, self._down)
+            self._runner.hear(payloads, self._down)
             self._go_on(now)
             if self._expected is not None:
                 return inf if self._awaited else now
@@ -201,25 +201,25 @@ class LockStep:
             return inf
         if self._only_serves and not any(p.is_running or p.phase is FINISHED for p in self._peers.values()):
             return inf
-        if self._timetable.holds_back:
-            if now < (due := self._timetable.ready_at(own.round)):
+        if self._pacer.holds_back:
+            if now < (due := self._pacer.ready_at(own.round)):
                 return due
-            self._timetable.begin(own.round, now)
+            self._pacer.begin(own.round, now)
         self._began_at = now
-        self._participant.begin(own.round, self._rounds.source.take(own.round))
+        self._runner.begin(own.round, self._rounds.source.take(own.round))
         self._go_on(now)
         return inf if self._awaited else now
 
     def _go_on(self, now: float) -> None:
         """Opens the next exchange, or else ends the round."""
-        own, participant = self._own, self._participant
-        if participant.share is None:
-            self._last_count = participant.exchange + 2
+        own, runner = self._own, self._runner
+        if runner.share is None:
+            self._last_count = runner.exchange + 2
             self._expected, ran_since = None, self._membership.ran_since  # its own downtime is no wait for others
             since = self._began_at if self._began_at > ran_since else ran_since
-            self._rounds.end(participant.end(now, self._timetable.waited(own.round, since, now)), self._awaited_until)
+            self._rounds.end(runner.end(now, self._pacer.waited(own.round, since, now)), self._awaited_until)
             return
-        step, (sends, self._expected), peers = own.next_exchange(), participant.sends(), self._peers
+        step, (sends, self._expected), peers = own.next_exchange(), runner.sends(), self._peers
         count = self._last_count
         for to, value, per_link, side, overshoots, speaks in sends:
             for claim, receivers in self._link_states.claims(to, self._expected, step).items():
@@ -239,7 +239,7 @@ class LockStep:
                 payloads[k], boots[k] = payload, payload.boot
                 if payload.count != self._last_count and payload.count and self._last_count:
                     self._tell_of_other_exchanges(k, payload.count)
-        is_logged = self._participant.protocol.is_replayable
+        is_logged = self._runner.protocol.is_replayable
         if is_logged and boots != self._heard_boots:
             for k in [k for k, boot in boots.items() if self._heard_boots.get(k, boot) != boot]:
                 del payloads[k], boots[k]  # so that the protocol sees a gap between two boots
@@ -254,10 +254,10 @@ class LockStep:
 
     def _tell_of_other_exchanges(self, peer: NodeId, count: int) -> None:
         text = (
-            f"{self._participant.protocol.name} must make equally many exchanges on every node; in round "
+            f"{self._runner.protocol.name} must make equally many exchanges on every node; in round "
             f"{self._own.round - 1}, {label(peer)} made {count - 1} and {label(self._id)} made {self._last_count - 1}"
         )
-        if self._participant.reception.is_strict:
+        if self._runner.receiver.is_strict:
             raise TypeError(text)
         if not self._has_told_of_exchanges:
             self._has_told_of_exchanges = True
@@ -270,7 +270,7 @@ class LockStep:
             return until
         under_way = self._joining.under_way()
         self._joining.join(self._round_to_join(under_way))
-        self._timetable.admit(self._own.round, now)
+        self._pacer.admit(self._own.round, now)
         self._joined_at, self._heard_boots, self._is_catching_up = now, {}, bool(under_way)
         self._last_count = 0
         self._link_states = LinkStates(self._peers)

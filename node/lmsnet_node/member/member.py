@@ -5,22 +5,22 @@ from collections.abc import Mapping
 from math import inf
 
 from lmsnet_node.arrays import Array
-from lmsnet_node.checkpoint import Memory
+from lmsnet_node.checkpoint import StateDict
 from lmsnet_node.faults.links import Channel, Delays
 from lmsnet_node.graph import NodeId
-from lmsnet_node.member.asynchronous import FreeRunning, PerReading
+from lmsnet_node.member.asynchronous import Asynchronous, PerReading
 from lmsnet_node.member.events import Output, Poll, Snapshot
 from lmsnet_node.member.handshake import Refusal
 from lmsnet_node.member.lockstep import LockStep
 from lmsnet_node.member.membership import Membership
-from lmsnet_node.member.messages import Message, Payload, Status
+from lmsnet_node.member.messages import Heartbeat, Message, Payload
 from lmsnet_node.member.pacing import DelayLine
 from lmsnet_node.member.position import Position
 from lmsnet_node.member.ring import TokenRing
 from lmsnet_node.member.schedule import Rounds, Schedule
 from lmsnet_node.protocols.base import Protocol, Reach
 from lmsnet_node.round.neighbourhood import Neighbourhood
-from lmsnet_node.round.runner import Participant
+from lmsnet_node.round.runner import RoundRunner
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.samples import Source
 
@@ -38,22 +38,22 @@ class Member:
         plan: Plan,
         id_: NodeId,
         boot: int,
-        participant: Participant,
+        runner: RoundRunner,
         source: Source,
         now: float,
         delays: Delays,
         losses: Channel | None,
     ) -> None:
         """`losses` are for a member that runs free; otherwise the participant applies them."""
-        self.id, self.position, self.learner = id_, Position(plan, boot), participant.learner
-        self.protocol, self._output = participant.protocol, Output()
+        self.id, self.position, self.learner = id_, Position(plan, boot), runner.learner
+        self.protocol, self._output = runner.protocol, Output()
         self._membership = Membership(plan, id_, self.position, self._output, self.learner.state.shape, now)
-        self._rounds = rounds = Rounds(plan, self._membership, participant, source)
+        self._rounds = rounds = Rounds(plan, self._membership, runner, source)
         # Mailboxes delay their own payloads, so that those can overtake each other, and differently in each trial.
-        self._delay_line = DelayLine(delays, holds_payloads=not plan.method.runs_free) if delays else None
+        self._delay_line = DelayLine(delays, holds_payloads=not plan.method.is_async) if delays else None
         self._schedule: Schedule
-        if plan.method.runs_free:
-            self._schedule = (PerReading if plan.goes_by_readings else FreeRunning)(plan, rounds, losses, delays)
+        if plan.method.is_async:
+            self._schedule = (PerReading if plan.goes_by_readings else Asynchronous)(plan, rounds, losses, delays)
         else:
             self._schedule = (TokenRing if plan.reach is Reach.RING else LockStep)(plan, rounds, now)
 
@@ -88,9 +88,9 @@ class Member:
 
         def relink() -> None:
             self._membership.set_peers(plan)
-            self._rounds.participant.relink(protocol, Neighbourhood(plan, [self.id], ()), self.position.round)
+            self._rounds.runner.relink(protocol, Neighbourhood(plan, [self.id], ()), self.position.round)
 
-        assert isinstance(self._schedule, FreeRunning)
+        assert isinstance(self._schedule, Asynchronous)
         self._schedule.set_peers(relink, now)
         self.protocol = protocol
 
@@ -98,14 +98,14 @@ class Member:
         """For each peer whose link has been cut by hand: the round in which it was healed, or None."""
         self._membership.set_cuts(by_hand)
 
-    def agrees_with(self, stranger: Status) -> bool:
+    def agrees_with(self, stranger: Heartbeat) -> bool:
         """If not, the stranger is sent this member's own greeting, from which it can tell why."""
         return self._membership.agrees_with(stranger)
 
-    def turn_away(self, stranger: Status, why: Refusal) -> None:
+    def turn_away(self, stranger: Heartbeat, why: Refusal) -> None:
         self._membership.turn_away(stranger, why)
 
-    def refusal(self, stranger: Status, why: Refusal) -> Status:
+    def refusal(self, stranger: Heartbeat, why: Refusal) -> Heartbeat:
         """For a sender that the driver has to answer by itself, as it has a peer's id."""
         return self._membership.terms.refusal(stranger, why)
 
@@ -142,7 +142,7 @@ class Member:
         """None in the middle of a round. The poll that ends that round then brings it."""
         return self._rounds.snapshot()
 
-    def resume(self, round_: int, memory: Memory, weights: Array | None = None) -> None:
+    def resume(self, round_: int, memory: StateDict, weights: Array | None = None) -> None:
         """Starts from a saved model, or with `weights` in its place. Running peers will still override both."""
         self._rounds.resume(round_, memory, weights)
 
@@ -165,4 +165,4 @@ class Member:
     @property
     def dropped(self) -> Counter[str]:
         """Messages that were of no use, by the reason."""
-        return self._membership.dropped + Counter(misshapen=self._rounds.participant.reception.misshapen)
+        return self._membership.dropped + Counter(misshapen=self._rounds.runner.receiver.misshapen)

@@ -19,8 +19,8 @@ from lmsnet_node.faults.kinds import Cut
 from lmsnet_node.faults.links import Cuts
 from lmsnet_node.graph import NodeId, label
 from lmsnet_node.member.events import NeighboursChanged, Output, Warned
-from lmsnet_node.member.handshake import NOT_LISTED, OVERRUN, WHY, Refusal, Terms, refusal_in
-from lmsnet_node.member.messages import Payload, Status
+from lmsnet_node.member.handshake import NOT_LISTED, OVERRUN, WHY, Handshake, Refusal, refusal_in
+from lmsnet_node.member.messages import Heartbeat, Payload
 from lmsnet_node.member.position import FINISHED, GREETING, RUNNING, Phase, Position
 from lmsnet_node.settings import Plan
 
@@ -94,7 +94,7 @@ class Membership:
         self._known_alive: list[NodeId] = []
         self._strangers: deque[NodeId] = deque(maxlen=limits.STRANGERS)  # that it has warned of
         self._is_brief = plan.goes_by_readings  # its heartbeats leave out the settings, which are most of their size
-        self.terms, self._shape = Terms(plan, id_, position), shape
+        self.terms, self._shape = Handshake(plan, id_, position), shape
         cuts = [fault for fault in plan.faults if fault.is_a(Cut)]
         self._cuts = Cuts(id_, cuts) if cuts else None
 
@@ -141,7 +141,7 @@ class Membership:
             pass
         elif payload.boot != peer.boot:
             self.dropped["stale"] += 1
-        elif payload.step > (own.rounds + OVERRUN) * own.stride and not self.terms.runs_free:
+        elif payload.step > (own.rounds + OVERRUN) * own.stride and not self.terms.is_async:
             self.dropped["foreign"] += own.round < own.training_rounds
         else:
             peer.heard_at = now
@@ -150,7 +150,7 @@ class Membership:
             return peer
         return None
 
-    def on_status(self, status: Status, now: float) -> Peer | None:
+    def on_status(self, status: Heartbeat, now: float) -> Peer | None:
         peer, own = self.peers.get(status.sender), self.position
         own.is_established |= now >= self._established_at
         its_round = own.round if status.phase is GREETING else max(status.step, 0) // own.stride
@@ -176,7 +176,7 @@ class Membership:
             peer.closed, peer.owed_status = not is_open, is_open
             self.review_soon()
 
-    def _update(self, peer: Peer, status: Status, now: float) -> None:
+    def _update(self, peer: Peer, status: Heartbeat, now: float) -> None:
         if status.boot != peer.boot:
             peer.reboot(status.boot)
         hears_us = status.heard == self.position.boot
@@ -197,7 +197,7 @@ class Membership:
             peer.alive = peer.owed_status = True
             self.review_soon()
 
-    def _refuse(self, peer: Peer, status: Status, complaint: str, now: float) -> None:
+    def _refuse(self, peer: Peer, status: Heartbeat, complaint: str, now: float) -> None:
         self.dropped["foreign"] += 1
         if now - peer.refused_at > self.beat_s:
             peer.refused_at = now
@@ -208,14 +208,14 @@ class Membership:
             peer.refused_boot = status.boot
             self.output.events.append(Warned(self.position.round, complaint))
 
-    def agrees_with(self, stranger: Status) -> bool:
+    def agrees_with(self, stranger: Heartbeat) -> bool:
         if stranger.settings and not self.terms.complaint(stranger):
             return True
         self.dropped["foreign"] += 1
         self.output.sends.append(((stranger.sender,), self.terms.status(stranger.sender, 0)))
         return False
 
-    def turn_away(self, status: Status, why: Refusal) -> None:
+    def turn_away(self, status: Heartbeat, why: Refusal) -> None:
         self.dropped["foreign"] += 1
         name = label(status.sender)
         if status.heard == NOT_LISTED:
@@ -248,7 +248,7 @@ class Membership:
         expires_at = self._expire(schedule, now)
         look_again_at = schedule.reconsider(now)
         own, is_beat = self.position, now >= self._beat_at
-        is_stuck = is_beat and own.step == self._step_at_beat and not self.terms.runs_free
+        is_stuck = is_beat and own.step == self._step_at_beat and not self.terms.is_async
         if is_beat:
             # A first refusal is lost while its sender dials, so a slow heart would leave a newcomer in the dark.
             beat_s = min(self.beat_s, GREETING_BEAT_S) if self._is_brief and own.phase is GREETING else self.beat_s

@@ -7,7 +7,7 @@ from msgspec import Struct
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
 from lmsnet_node.member.position import Phase
-from lmsnet_node.round.neighbourhood import Facts
+from lmsnet_node.round.neighbourhood import NodeInfo
 
 
 class Payload(Struct, gc=False):
@@ -27,7 +27,7 @@ class Payload(Struct, gc=False):
     echo: Any = -1
 
 
-class Status(NamedTuple):
+class Heartbeat(NamedTuple):
     """The greeting, and also the heartbeat."""
 
     sender: NodeId
@@ -37,11 +37,11 @@ class Status(NamedTuple):
     to: NodeId
     heard: int  # the receiver's boot id if the sender hears it, else 0; -1 if the sender does not list it
     rounds: int  # 0 if endless
-    facts: Facts
+    facts: NodeInfo
     settings: dict[str, str]
     offer: Array | None = None  # the shared state, for a member that is about to join
     notes: tuple[int, ...] = ()  # the schedule's or the protocol's own gossip
     address: str = ""  # where to send a refusal, if the receiver does not list the sender
 
 
-Message = Payload | Status
+Message = Payload | Heartbeat

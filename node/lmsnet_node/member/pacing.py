@@ -7,13 +7,13 @@ from math import inf
 
 from lmsnet_node.faults.links import Delays
 from lmsnet_node.graph import NodeId
-from lmsnet_node.member.messages import Message, Status
+from lmsnet_node.member.messages import Heartbeat, Message
 from lmsnet_node.settings import Fault
 
 CAUGHT_UP_S, CAUGHT_UP_ROUNDS = 0.25, 64  # a node that runs free works off a delay within both, and skips a longer one
 
 
-class Timetable:
+class Pacer:
     def __init__(self, rate_hz: float | None, startup_rounds: int, slowdowns: Sequence[Fault] = ()) -> None:
         self._period_s = 1 / rate_hz if rate_hz else 0.0
         self._startup_rounds, self._slowdowns = startup_rounds, slowdowns
@@ -66,7 +66,7 @@ class DelayLine:
 
     def holds(self, message: Message, round_: int, now: float) -> bool:
         """False for the one that has just been released."""
-        if message is self._leaving or not (self._holds_payloads or isinstance(message, Status)):
+        if message is self._leaving or not (self._holds_payloads or isinstance(message, Heartbeat)):
             return False
         release_at = now + self._delays.draw(message.sender, round_)[1]
         if release_at == now and not (self._held and message.sender in self._last_release):

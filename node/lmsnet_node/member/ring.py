@@ -14,7 +14,7 @@ from lmsnet_node.graph import NodeId
 from lmsnet_node.member.events import Joined, SuccessorChosen
 from lmsnet_node.member.handshake import OVERRUN
 from lmsnet_node.member.membership import Membership, Peer
-from lmsnet_node.member.messages import Payload, Status
+from lmsnet_node.member.messages import Heartbeat, Payload
 from lmsnet_node.member.position import FINISHED, GREETING
 from lmsnet_node.member.schedule import Rounds
 from lmsnet_node.protocols.exchange import Share
@@ -72,7 +72,7 @@ class SuccessorSearch:
 
 class TokenRing:
     def __init__(self, plan: Plan, rounds: Rounds, now: float) -> None:
-        self._rounds, self._participant, self._timetable = rounds, rounds.participant, rounds.timetable
+        self._rounds, self._runner, self._pacer = rounds, rounds.runner, rounds.pacer
         self._membership = membership = rounds.membership
         self._id, self._own, self._peers = membership.id, membership.position, membership.peers
         self._search = SuccessorSearch(membership)
@@ -83,7 +83,7 @@ class TokenRing:
 
     def on_payload(self, peer: Peer, payload: Payload, now: float) -> bool:
         own, vector = self._own, payload.value
-        if vector is None or not fits(payload, Share(self._participant.learner.state), lambda side: False):
+        if vector is None or not fits(payload, Share(self._runner.learner.state), lambda side: False):
             self._membership.dropped["misshapen"] += 1
             return False
         self._chosen_at, token = now, Token(peer.id, payload.step // own.stride, vector, payload.overshoots)
@@ -94,7 +94,7 @@ class TokenRing:
                 del self._tokens[min(self._tokens)]
         return True
 
-    def on_status(self, peer: Peer, status: Status, now: float) -> None:
+    def on_status(self, peer: Peer, status: Heartbeat, now: float) -> None:
         if len(status.notes) != 3:
             return
         front, is_watching, has_chosen_us = status.notes
@@ -158,28 +158,28 @@ class TokenRing:
         else:
             return inf
         if lap > own.round or not own.has_learnt:
-            self._timetable.admit(lap, now)
-        if now < (due := self._timetable.ready_at(lap)):
+            self._pacer.admit(lap, now)
+        if now < (due := self._pacer.ready_at(lap)):
             return due
-        self._timetable.begin(lap, now)
+        self._pacer.begin(lap, now)
         since = max(self._idle_since, due, membership.ran_since) if own.has_learnt else now
-        self._visit(lap, self._timetable.waited(lap, since, now), now)
+        self._visit(lap, self._pacer.waited(lap, since, now), now)
         needs_no_token = self._successor == self._id or own.round >= own.training_rounds or own.round < self._front
         return now if self._tokens or needs_no_token else inf
 
     def _visit(self, lap: int, wait_s: float, now: float) -> None:
-        own, participant = self._own, self._participant
+        own, runner = self._own, self._runner
         is_joining = lap > own.round or (lap > 0 and not own.has_learnt)
         own.seek(lap)
         own.next_exchange()
         self._idle_since, token = now, self._tokens.pop(lap, None)
         # With no successor yet, the token goes out when one has answered.
-        if participant.visit(lap, self._rounds.source.take(lap), token, is_joining, self._successor != self._id):
+        if runner.visit(lap, self._rounds.source.take(lap), token, is_joining, self._successor != self._id):
             self._membership.output.events.append(Joined(lap))
         if self._successor in self._peers:
             self._membership.send((self._successor,), self._token(lap))
-        self._rounds.end(participant.end(now, wait_s), {token.sender: now} if token else {}, keeps_step=True)
+        self._rounds.end(runner.end(now, wait_s), {token.sender: now} if token else {}, keeps_step=True)
 
     def _token(self, lap: int) -> Payload:
-        own, dispatch = self._own, self._participant.dispatch
+        own, dispatch = self._own, self._runner.dispatch
         return Payload(self._id, own.boot, lap * own.stride, dispatch.told_state(), overshoots=dispatch.overshoots)

@@ -5,18 +5,18 @@ from math import inf
 from typing import Protocol
 
 from lmsnet_node.arrays import Array
-from lmsnet_node.checkpoint import Checkpointed, Memory
+from lmsnet_node.checkpoint import Checkpointed, StateDict
 from lmsnet_node.faults.kinds import Slow
 from lmsnet_node.graph import NodeId
 from lmsnet_node.guard.neighbours import LinkGate
-from lmsnet_node.guard.own_model import Vetting
+from lmsnet_node.guard.own_model import CheckpointValidator
 from lmsnet_node.member.events import Barred, LetBack, Output, Snapshot, Waited, Warned
 from lmsnet_node.member.membership import Membership, Peer, Watcher
-from lmsnet_node.member.messages import Payload, Status
-from lmsnet_node.member.pacing import Timetable
+from lmsnet_node.member.messages import Heartbeat, Payload
+from lmsnet_node.member.pacing import Pacer
 from lmsnet_node.member.position import ENDLESS, FINISHED
 from lmsnet_node.protocols.base import Reach
-from lmsnet_node.round.runner import Participant, RoundDone
+from lmsnet_node.round.runner import RoundDone, RoundRunner
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.samples import LiveSource, Source
 
@@ -59,7 +59,7 @@ class Schedule(Watcher, Protocol):
     def on_payload(self, peer: Peer, payload: Payload, now: float) -> bool:
         """Returns whether `work` may now have more to do."""
 
-    def on_status(self, peer: Peer, status: Status, now: float) -> None: ...
+    def on_status(self, peer: Peer, status: Heartbeat, now: float) -> None: ...
 
     def work(self, now: float) -> float:
         """Make what progress is possible, at most one round, and say when there will be more to do."""
@@ -69,18 +69,18 @@ class Schedule(Watcher, Protocol):
 
 
 class Rounds:
-    def __init__(self, plan: Plan, membership: Membership, participant: Participant, source: Source) -> None:
-        self.membership, self.participant, self.source = membership, participant, source
+    def __init__(self, plan: Plan, membership: Membership, runner: RoundRunner, source: Source) -> None:
+        self.membership, self.runner, self.source = membership, runner, source
         self._position, self._output = membership.position, membership.output
-        is_ring, learner = plan.reach is Reach.RING, participant.learner
+        is_ring, learner = plan.reach is Reach.RING, runner.learner
         startup_rounds = 2 if is_ring else plan.layout.diameter + 1
-        self.timetable = Timetable(plan.rate_hz, startup_rounds, plan.faults_of(Slow, membership.id))
-        self._saved: Checkpointed = learner if is_ring else participant
+        self.pacer = Pacer(plan.rate_hz, startup_rounds, plan.faults_of(Slow, membership.id))
+        self._saved: Checkpointed = learner if is_ring else runner
         self._wants_snapshot = False
         self._waits = Waits(self._output, plan.rate_hz)
-        self._vetting: Vetting | None = None
+        self._vetting: CheckpointValidator | None = None
         if plan.method.guard and learner.state.ndim == 1:
-            self._vetting = Vetting(plan.run.samples_per_round, is_real_sensor=plan.signal is None)
+            self._vetting = CheckpointValidator(plan.run.samples_per_round, is_real_sensor=plan.signal is None)
         self._barred: Mapping[NodeId, str] = {}
         self._has_overshot, self._saves_mid_round = False, plan.goes_by_readings
         self._live = source if isinstance(source, LiveSource) else None
@@ -100,10 +100,10 @@ class Rounds:
     def answer(self, errors: Array) -> None:
         """A live source is told as soon as a round's errors are known."""
         if self._live is not None and self._live.awaits_answer:
-            self._live.answer(errors, self.participant.learner.model)
+            self._live.answer(errors, self.runner.learner.model)
 
-    def _guard(self, vetting: Vetting, done: RoundDone) -> None:
-        learner, began_with = self.participant.learner, self.participant.node.w
+    def _guard(self, vetting: CheckpointValidator, done: RoundDone) -> None:
+        learner, began_with = self.runner.learner, self.runner.node.w
         if not self._position.has_learnt and vetting.best is None and began_with.any():
             vetting.best = learner.filter.weights(began_with)  # as its neighbours gave it
         vetting.add(done.samples)
@@ -125,14 +125,14 @@ class Rounds:
         if self._wants_snapshot:
             return None
         of_source = {SOURCE: self.source.save()} if isinstance(self.source, Checkpointed) else {}
-        weights = self.participant.learner.model
+        weights = self.runner.learner.model
         is_spoilt = self._vetting is not None and self._vetting.is_spoilt(weights)
         return Snapshot(
             self._position.round + self._position.is_mid_round, weights, self._saved.save() | of_source, is_spoilt
         )
 
-    def resume(self, round_: int, memory: Memory, weights: Array | None) -> None:
-        learner = self.participant.learner
+    def resume(self, round_: int, memory: StateDict, weights: Array | None) -> None:
+        learner = self.runner.learner
         self._saved.load({name: part for name, part in memory.items() if name != SOURCE})
         if isinstance(self.source, Checkpointed) and SOURCE in memory:
             self.source.load(memory[SOURCE])
@@ -147,9 +147,9 @@ class Rounds:
         """Recall with frozen weights, then linger while a neighbour may still need something resent."""
         position = self._position
         if position.round < position.rounds:
-            if position.rounds == ENDLESS and now < (due := self.timetable.due(position.round)):
+            if position.rounds == ENDLESS and now < (due := self.pacer.due(position.round)):
                 return due
-            self.end(self.participant.recall(position.round, self.source.take(position.round), now))
+            self.end(self.runner.recall(position.round, self.source.take(position.round), now))
             return now
         if position.phase is not FINISHED:
             position.finish()

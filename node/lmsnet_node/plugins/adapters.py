@@ -9,18 +9,18 @@ from msgspec.structs import replace
 
 from lmsnet_node import catalog
 from lmsnet_node.arrays import Array, dot
-from lmsnet_node.checkpoint import Checkpointed, Memory, load_all_arrays, require_names, save_all_arrays
+from lmsnet_node.checkpoint import Checkpointed, StateDict, load_all_arrays, require_names, save_all_arrays
 from lmsnet_node.filters.base import Filter, Wrapper
 from lmsnet_node.graph import NodeId
 from lmsnet_node.protocols.base import TRAITS, Protocol, Round
 from lmsnet_node.protocols.exchange import Heard, Share
 from lmsnet_node.protocols.node_view import NodeView
 from lmsnet_node.round.checks import LAST_AXIS, check_share
-from lmsnet_node.round.neighbourhood import Facts
+from lmsnet_node.round.neighbourhood import NodeInfo
 from lmsnet_node.rules.base import Weighting, sides_of
 from lmsnet_node.settings import Signal
 from lmsnet_node.sources.samples import Samples
-from lmsnet_node.sources.signals import Chunk, Scene
+from lmsnet_node.sources.signals import Chunk, SignalModel
 from lmsnet_node.streams import Seeds, Stream
 
 CHECKED_PACKINGS = 32
@@ -32,10 +32,10 @@ class UsersFilter(Wrapper):
         super().__init__(inner)
         self.steps_by_error = False
 
-    def save(self) -> Memory:
+    def save(self) -> StateDict:
         return {"inner": save_all_arrays(self.inner)}
 
-    def load(self, memory: Memory) -> None:
+    def load(self, memory: StateDict) -> None:
         require_names(memory, self.saved, self.optional, owner=self)
         load_all_arrays(self.inner, memory["inner"])
 
@@ -154,10 +154,10 @@ class UsersRule(Weighting):
     def __init__(self, rule: Rule, as_estimate: Callable[[Array], Array]) -> None:
         self._rule, self._as_estimate, self._side = rule, as_estimate, None
 
-    def save(self) -> Memory:
+    def save(self) -> StateDict:
         return save_all_arrays(self._rule)
 
-    def load(self, memory: Memory) -> None:
+    def load(self, memory: StateDict) -> None:
         load_all_arrays(self._rule, memory)
 
     def restart(self) -> None:
@@ -170,7 +170,7 @@ class UsersRule(Weighting):
     def weigh(self, heard: Heard) -> Array:
         links, sides, ids = self.links, sides_of(heard)[..., 0], self.links.neighbours.ravel().tolist()
         voices = {
-            k: self._voice(heard.received[at], Facts(*(part[at] for part in links.others)), sides[at])
+            k: self._voice(heard.received[at], NodeInfo(*(part[at] for part in links.others)), sides[at])
             for at, k in enumerate(ids)
             if heard.arrived[at].all()
         }
@@ -189,13 +189,13 @@ class UsersRule(Weighting):
             by_link[at, ..., 0] = weight
         return by_link
 
-    def _voice(self, state: Array, facts: Facts, side: Any) -> Voice:
+    def _voice(self, state: Array, facts: NodeInfo, side: Any) -> Voice:
         estimate = self._as_estimate(state).view()
         estimate.flags.writeable = False  # in the simulator it is the sender's own array
         return Voice(estimate, int(facts.degree.item()), facts.noise_var.item(), side)
 
 
-class UsersScene(Scene):
+class UsersSignal(SignalModel):
     """Each trial has an instance of its own, which may keep state. So seeking back starts it anew."""
 
     def __init__(self, cls: type, signal: Signal, node: int, seeds: Seeds, length: int, per_round: int) -> None:

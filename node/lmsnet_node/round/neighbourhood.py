@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 ROUNDS_PER_MOVE = 10
 
 
-class Facts(NamedTuple):
+class NodeInfo(NamedTuple):
     """What combination rules need to know about a node: numbers, or arrays of them."""
 
     degree: Any
@@ -28,8 +28,8 @@ class Links(Struct, frozen=True, eq=False):
 
     id: Array
     neighbours: Array
-    own: Facts
-    others: Facts
+    own: NodeInfo
+    others: NodeInfo
     largest_degree: int
     every: Array  # true for each link
     in_range: Array | None  # on a mobile network, where any two nodes may meet
@@ -56,11 +56,11 @@ class Neighbourhood:
         self.senders = np.array([plan.senders(node) for node in nodes], int).T  # (links, nodes)
         self._motion = plan.layout.motion if plan.follows_graph else None
         self.can_change = bool(self._motion) or not plan.layout.whole
-        self._own = Facts(len(self.senders), plan.noise_var(nodes[0]))
-        self._greeted: dict[NodeId, Facts] = {}
+        self._own = NodeInfo(len(self.senders), plan.noise_var(nodes[0]))
+        self._greeted: dict[NodeId, NodeInfo] = {}
         self._links = self._linked(None)
 
-    def learn(self, peer: NodeId, facts: Facts) -> None:
+    def learn(self, peer: NodeId, facts: NodeInfo) -> None:
         """A node that does not know the whole graph goes by what its neighbours say of themselves."""
         if not self._plan.layout.whole and self._greeted.get(peer, self._own) != facts:
             self._greeted[peer] = facts
@@ -80,14 +80,14 @@ class Neighbourhood:
         plan, nodes, senders = self._plan, self._nodes, self.senders
         degrees = None if near is None else near.sum(axis=1)
 
-        def facts(node: NodeId) -> Facts:
+        def facts(node: NodeId) -> NodeInfo:
             if not plan.layout.whole or node == COORDINATOR:
                 return self._greeted.get(node, self._own)
-            return Facts(len(plan.layout.graph[node]) if degrees is None else degrees[node], plan.noise_var(node))
+            return NodeInfo(len(plan.layout.graph[node]) if degrees is None else degrees[node], plan.noise_var(node))
 
-        def of_all(ids: Array) -> Facts:
+        def of_all(ids: Array) -> NodeInfo:
             table = np.array([facts(node) for node in ids.ravel().tolist()], float).reshape(*ids.shape, 2)
-            return Facts(self._by_lane(table[..., 0]), self._by_lane(table[..., 1]))
+            return NodeInfo(self._by_lane(table[..., 0]), self._by_lane(table[..., 1]))
 
         return Links(
             self._by_lane(nodes),

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 FULL_WEIGHT_LAG = 4  # rounds; beyond it, a message's weight falls as 1 / lag
 
 
-class Reception:
+class Receiver:
     """Each way in takes the node's own share, and the number of the exchange."""
 
     is_strict = False  # a message of another form is then the protocol's mistake, and not the sender's

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from lmsnet_node.arrays import Array
-from lmsnet_node.checkpoint import Checkpointed, Memory
+from lmsnet_node.checkpoint import Checkpointed, StateDict
 from lmsnet_node.faults.lies import Lies
 from lmsnet_node.faults.links import Channel
 from lmsnet_node.graph import NodeId
@@ -19,8 +19,8 @@ from lmsnet_node.protocols.node_view import NodeView
 from lmsnet_node.round.checks import check_share
 from lmsnet_node.round.learner import Learner
 from lmsnet_node.round.neighbourhood import Neighbourhood
-from lmsnet_node.round.receive import Reception
-from lmsnet_node.round.send import Arrivals, Dispatch, Parcel, Send, Token, fits
+from lmsnet_node.round.receive import Receiver
+from lmsnet_node.round.send import Arrivals, Parcel, Send, Sender, Token, fits
 from lmsnet_node.sources.samples import Samples
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class RoundDone(Struct, gc=False):
     msd: Any = None  # of many lanes, worked out at once, in place of keeping their state
 
 
-class Participant(Checkpointed):
+class RoundRunner(Checkpointed):
     """`begin` a round. While there is a `share`, send it, and `hear` what comes, in one of three ways. Then `end`."""
 
     saved = ("learner", "rule", "lies")
@@ -74,10 +74,10 @@ class Participant(Checkpointed):
         self.sensors_learners: dict[NodeId, Learner] = {}  # only a coordinator has them
         self.relink(protocol, neighbourhood, 0)
 
-    def save(self) -> Memory:
+    def save(self) -> StateDict:
         return super().save() | {f"{SENSOR}{k}": learner.save() for k, learner in self.sensors_learners.items()}
 
-    def load(self, memory: Memory) -> None:
+    def load(self, memory: StateDict) -> None:
         """A coordinator may come back with other sensors. It takes on the state of those that it had before."""
         super().load({name: part for name, part in memory.items() if not name.startswith(SENSOR)})
         for sensor, learner in self.sensors_learners.items():
@@ -90,8 +90,8 @@ class Participant(Checkpointed):
         self.peers: tuple[NodeId, ...] = tuple(neighbourhood.senders[:, 0].tolist())  # of a single node
         self.node = node = NodeView(learner, self.rule, neighbourhood.at(0), self.lies)
         accepts = partial(protocol.accepts, node=node)
-        self.reception = Reception(node, neighbourhood.senders, self.rule, learner.gate, self._channel_from, accepts)
-        self.dispatch = Dispatch(node, learner, self.peers, self.lies, protocol.packs)
+        self.receiver = Receiver(node, neighbourhood.senders, self.rule, learner.gate, self._channel_from, accepts)
+        self.dispatch = Sender(node, learner, self.peers, self.lies, protocol.packs)
         self.share: Share | None = None
         self._forms: dict[tuple[int, Any, Any], Share] = {}  # a share for each exchange and each shape seen in it
         self.rule.link(node.links)
@@ -102,7 +102,7 @@ class Participant(Checkpointed):
         self.share = None
         self.node.restart(round_)
         self.rule.restart()
-        self.reception.restart()
+        self.receiver.restart()
         self.protocol.start(self.node)
         self._resume = _rounds(self.protocol, self.node).send
 
@@ -113,11 +113,11 @@ class Participant(Checkpointed):
             self.rule.link(links)
         node.begin(round_, samples)
         self._samples, self.exchange = samples, -1
-        self.reception.missed = dispatch.messages = dispatch.bytes = dispatch.bits = 0
+        self.receiver.missed = dispatch.messages = dispatch.bytes = dispatch.bits = 0
         self._go_on(None)
 
     def end(self, time_s: float = 0.0, wait_s: float = 0.0) -> RoundDone:
-        node, sent, state, missed = self.node, self.dispatch, self.learner.state, self.reception.missed
+        node, sent, state, missed = self.node, self.dispatch, self.learner.state, self.receiver.missed
         assert node.errors is not None
         done = RoundDone(
             node.round, time_s, wait_s, missed, sent.messages, sent.bytes, sent.bits, self._samples, node.errors, state
@@ -158,7 +158,7 @@ class Participant(Checkpointed):
         """A single node's messages, and whom to expect. Call it once for each share, since it also counts them."""
         share, dispatch = self.share, self.dispatch
         assert share
-        self.reception.expected = expected = dispatch.among(share.expects)
+        self.receiver.expected = expected = dispatch.among(share.expects)
         return dispatch.sends(share), expected
 
     def in_range(self, round_: int) -> Sequence[NodeId]:
@@ -170,9 +170,9 @@ class Participant(Checkpointed):
     def hear(self, messages: Mapping[NodeId, Parcel], down: Collection[NodeId] = ()) -> None:
         """`down` are the senders whose links are not up, although their messages have come."""
         assert self.share
-        heard = self.reception.of_messages(self.share, self.exchange, messages)
+        heard = self.receiver.of_messages(self.share, self.exchange, messages)
         if down:
-            self.reception.mark_down(heard, down)
+            self.receiver.mark_down(heard, down)
         self._go_on(heard)
 
     def hear_late(
@@ -183,28 +183,28 @@ class Participant(Checkpointed):
         gone: Collection[NodeId],
     ) -> None:
         assert self.share
-        self._go_on(self.reception.of_late_messages(self.share, messages, lags, came, gone))
+        self._go_on(self.receiver.of_late_messages(self.share, messages, lags, came, gone))
 
     def hear_stacked(self, arrivals: Arrivals) -> None:
         assert self.share
-        self._go_on(self.reception.of_arrays(self.share, self.exchange, arrivals))
+        self._go_on(self.receiver.of_arrays(self.share, self.exchange, arrivals))
 
     def could_use(self, parcel: Parcel, exchange: int) -> bool:
         """As far as its own earlier shares tell."""
         known = [share for form, share in self._forms.items() if form[0] == exchange]
-        return not known or any(fits(parcel, share, self.reception.accepts_side) for share in known)
+        return not known or any(fits(parcel, share, self.receiver.accepts_side) for share in known)
 
     def visit(self, lap: int, samples: Samples, token: Token | None, is_joining: bool, passes_on: bool) -> bool:
         """A whole round on a ring. Returns whether it joined."""
         self.begin(lap, samples)
         assert self.share
-        heard = self.reception.of_token(self.share, token)
+        heard = self.receiver.of_token(self.share, token)
         has_joined = is_joining and bool(heard.arrived.any())
         if has_joined:
             self.learner.join([heard.received[0]])
             self.node.w = self.learner.state
         if self.peers[0] == self.node.id.item():  # it is alone
-            self.reception.missed = 0
+            self.receiver.missed = 0
         self.dispatch.count_copies(self.share, int(passes_on))
         self._go_on(heard)
         return has_joined

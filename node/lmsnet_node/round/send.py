@@ -110,7 +110,7 @@ def side_by_side(parcels: Sequence[Parcel | None], own: Share, lanes: Shape) -> 
     return Arrivals(stacked("value", 0), stacked("per_link", 1), sides, flags("overshoots", False), mask)
 
 
-class Dispatch:
+class Sender:
     """A silent message is not counted: like a heartbeat, it carries no numbers."""
 
     __slots__ = ("_is_packed", "_learner", "_lies", "_node", "_peers", "bits", "bytes", "messages")

@@ -6,7 +6,7 @@ import numpy as np
 
 from lmsnet_node.arrays import Array, weighted_sum
 from lmsnet_node.protocols.exchange import Heard
-from lmsnet_node.round.neighbourhood import Facts, Links
+from lmsnet_node.round.neighbourhood import Links, NodeInfo
 from lmsnet_node.rules.base import Weighting
 
 FEW_LINKS = 4
@@ -90,7 +90,7 @@ class Matrix(Fixed):
 class Uniform(Fixed):
     """Equal shares. Its subclasses give shares in proportion to a score."""
 
-    def score(self, node: Facts) -> Array:
+    def score(self, node: NodeInfo) -> Array:
         return np.ones_like(node.degree)
 
     def weights(self, links: Links) -> Any:
@@ -99,16 +99,16 @@ class Uniform(Fixed):
 
 
 class RelativeDegree(Uniform):
-    def score(self, node: Facts) -> Array:
+    def score(self, node: NodeInfo) -> Array:
         return node.degree + 1
 
 
 class RelativeVariance(Uniform):
     needs_variances = True
 
-    def score(self, node: Facts) -> Array:
+    def score(self, node: NodeInfo) -> Array:
         return 1 / node.noise_var
 
 
-def hastings(own: Facts, other: Facts) -> Array:
+def hastings(own: NodeInfo, other: NodeInfo) -> Array:
     return own.noise_var / np.maximum((own.degree + 1) * own.noise_var, (other.degree + 1) * other.noise_var)

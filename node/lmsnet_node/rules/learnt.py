@@ -7,7 +7,7 @@ import numpy as np
 from lmsnet_node.arrays import Array, inner, power
 from lmsnet_node.checkpoint import Checkpointed
 from lmsnet_node.protocols.exchange import Heard
-from lmsnet_node.round.neighbourhood import Facts
+from lmsnet_node.round.neighbourhood import NodeInfo
 from lmsnet_node.rules.base import Weighting, sides_of
 from lmsnet_node.rules.fixed import hastings
 from lmsnet_node.sources.samples import Samples
@@ -82,8 +82,8 @@ class AdaptiveHastings(Weighting):
         variances = np.maximum(sides_of(heard), FLOOR)
         worst = (heard.arrived * variances).max(axis=0, initial=0)[..., 0]
         self.worst_heard = np.where(worst > 0, worst, self.worst_heard)
-        own = Facts(self.links.own.degree, self.error_power[..., None] + FLOOR)
-        return hastings(own, Facts(self.links.others.degree, variances))
+        own = NodeInfo(self.links.own.degree, self.error_power[..., None] + FLOOR)
+        return hastings(own, NodeInfo(self.links.others.degree, variances))
 
 
 class AdaptiveDistance(Weighting):

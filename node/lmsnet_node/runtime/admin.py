@@ -10,7 +10,7 @@ import msgspec
 
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array
-from lmsnet_node.build import Assembly
+from lmsnet_node.build import Builder
 from lmsnet_node.checkpoint import to_json
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import NodeId, label
@@ -19,24 +19,24 @@ from lmsnet_node.live.source import Live
 from lmsnet_node.member.events import Event, Hearing, PeerChanged, Warned
 from lmsnet_node.member.handshake import Refusal, refusal_in
 from lmsnet_node.member.member import Member
-from lmsnet_node.member.messages import Status
+from lmsnet_node.member.messages import Heartbeat
 from lmsnet_node.member.position import GREETING
 from lmsnet_node.runtime import binned_sums, status
 from lmsnet_node.runtime.addresses import Address, Wiring, require_key_for
 from lmsnet_node.runtime.peers import PeerBook
 from lmsnet_node.runtime.recorder import Unrecorded
 from lmsnet_node.runtime.sockets import OpenLinks
-from lmsnet_node.runtime.status import Health, Neighbour
+from lmsnet_node.runtime.status import Neighbour, NodeStatus
 from lmsnet_node.runtime.wire import VERSION, Rejected, Wire
 from lmsnet_node.settings import Layout
 
 RECENT_SAMPLES = 200
 
 
-class Desk:
+class AdminHandler:
     def __init__(
         self,
-        assembly: Assembly,
+        builder: Builder,
         member: Member,
         links: OpenLinks,
         wiring: Wiring,
@@ -44,7 +44,7 @@ class Desk:
         live: Live | None,
         recorder: Unrecorded,
     ) -> None:
-        self._assembly, self._member, self._links, self._book = assembly, member, links, book
+        self._builder, self._member, self._links, self._book = builder, member, links, book
         self._wiring = wiring
         self._live = live
         self._recorder = recorder
@@ -57,24 +57,24 @@ class Desk:
         member.name_addresses(links.addresses)
         for peer in self._peers:
             links.aim(peer, book.peers[peer])
-        if assembly.plan.takes_newcomers:
+        if builder.plan.takes_newcomers:
             book.save()
 
     @property
     def _peers(self) -> list[NodeId]:
-        return self._assembly.plan.peers(self._member.id)
+        return self._builder.plan.peers(self._member.id)
 
     # Neighbours.
 
-    def screens_out(self, status: Status, wire: Wire) -> bool:
+    def screens_out(self, status: Heartbeat, wire: Wire) -> bool:
         """Whether it has dealt with a greeting that the member is not to get."""
         member, sender = self._member, status.sender
         address, refusal = self._links.address_of_sender(sender, status.address), refusal_in(status)
         if not member.lists(sender):
             return sender == member.id or not self._takes_in(status, address)
-        if not self._assembly.plan.method.runs_free or status.to != member.id:
+        if not self._builder.plan.method.is_async or status.to != member.id:
             return False
-        if refusal is Refusal.REMOVED and self._assembly.plan.takes_newcomers and not member.position.is_newcomer:
+        if refusal is Refusal.REMOVED and self._builder.plan.takes_newcomers and not member.position.is_newcomer:
             self._book.forget(sender)  # but it is not removed in turn, so that it alone can take that back
             self._set_peers([k for k in self._peers if k != sender])
             self.record(
@@ -97,7 +97,7 @@ class Desk:
             self.record(PeerChanged(member.position.round, sender, "moved", str(address)))
         return False
 
-    def _takes_in(self, status: Status, address: Address | None) -> bool:
+    def _takes_in(self, status: Heartbeat, address: Address | None) -> bool:
         member, sender = self._member, status.sender
         if address:
             self._links.meet(sender, address)
@@ -111,7 +111,7 @@ class Desk:
         return member.lists(sender)
 
     def _why_not(self, newcomer: NodeId) -> Refusal | None:
-        plan = self._assembly.plan
+        plan = self._builder.plan
         if not plan.takes_newcomers or newcomer < 0:
             return Refusal.FIXED
         if newcomer in self._book.removed:
@@ -148,7 +148,7 @@ class Desk:
             peer != self._member.id and peer >= 0, f"{label(peer)} cannot be a neighbour of {label(self._member.id)}"
         )
         require(
-            self._assembly.plan.takes_newcomers,
+            self._builder.plan.takes_newcomers,
             f"the neighbours of {label(self._member.id)} are fixed; only async, with no [network], lets them change",
         )
 
@@ -157,8 +157,8 @@ class Desk:
         for gone in set(self._peers).difference(peers):
             self._came_from.pop(gone, None)
             self._links.meet(gone, self._links.addresses[gone])
-        self._assembly = replace(self._assembly, plan=replace(self._assembly.plan, layout=Layout.around(node, peers)))
-        self._member.set_peers(self._assembly.plan, self._assembly.protocol(node), monotonic())
+        self._builder = replace(self._builder, plan=replace(self._builder.plan, layout=Layout.around(node, peers)))
+        self._member.set_peers(self._builder.plan, self._builder.protocol(node), monotonic())
 
     # Queries.
 
@@ -185,7 +185,7 @@ class Desk:
         answer = self.health()
         answer.refusal = refusal
         if query.verb == "detail":
-            answer.inputs, answer.events = self._assembly.plan.model.inputs, list(self._events)
+            answer.inputs, answer.events = self._builder.plan.model.inputs, list(self._events)
             answer.steps = list(map(vars, self._live.sensor.steps)) if self._live else []
         try:
             reply = msgspec.msgpack.encode(answer)
@@ -196,8 +196,8 @@ class Desk:
             reply = msgspec.msgpack.encode(plain)
         self._links.reply(reply)
 
-    def health(self) -> Health:
-        member, method, live = self._member, self._assembly.plan.method, self._live
+    def health(self) -> NodeStatus:
+        member, method, live = self._member, self._builder.plan.method, self._live
         peers = {
             k: Neighbour(str(self._links.addresses[k]), member.boot_of(k) is not None, member.barred.get(k))
             for k in self._peers
@@ -205,7 +205,7 @@ class Desk:
         status, reason = self._status(peers)
         weights = member.learner.model
         boot_folder = self._recorder.boot_folder
-        answer = Health(
+        answer = NodeStatus(
             id=member.id,
             status=status,
             reason=reason[:2000],
@@ -238,6 +238,6 @@ class Desk:
         if member.position.phase is GREETING:
             return status.STARTING, "it waits for its neighbours"
         has_company = any(peer.alive and not peer.barred for peer in peers.values())
-        if self._assembly.plan.method.co_operates and not has_company:
+        if self._builder.plan.method.co_operates and not has_company:
             return status.ALONE, "it bars all that it hears" if member.hears_anyone else "it hears no neighbour"
         return status.OK, why

@@ -15,7 +15,7 @@ NO_ROWS = np.empty((0, len(COLUMNS)))
 _WEIGHTS, _LENGTH = slice(len(COLUMNS), len(COLUMNS) + 3), -1
 
 
-class Tally:
+class BinnedSums:
     """Rows of rounds.csv, added up in at most some `most` stretches, which double in length as needed.
 
     No stretch spans the start of the steady state or of recall. An endless node's steady state is its later half.

@@ -13,9 +13,9 @@ from lmsnet_node.faults.kinds import KINDS, ProcessFault
 from lmsnet_node.graph import label
 from lmsnet_node.member.events import Event, FaultInjected, Poll, Snapshot, Warned
 from lmsnet_node.member.member import Member
-from lmsnet_node.member.messages import Message, Payload, Status
+from lmsnet_node.member.messages import Heartbeat, Message, Payload
 from lmsnet_node.round.runner import RoundDone
-from lmsnet_node.runtime.admin import Desk
+from lmsnet_node.runtime.admin import AdminHandler
 from lmsnet_node.runtime.recorder import Unrecorded
 from lmsnet_node.runtime.sockets import Links
 from lmsnet_node.runtime.status import ARRAY_OF_THREE
@@ -49,7 +49,7 @@ class Observer:
         return False
 
 
-class Agent:
+class EventLoop:
     def __init__(
         self,
         member: Member,
@@ -58,13 +58,13 @@ class Agent:
         recorder: Unrecorded,
         observer: Observer,
         faults: dict[int, Fault],
-        desk: Desk | None,
+        admin: AdminHandler | None,
     ) -> None:
         """`faults` are the kills and pauses that this process is still to suffer, by index."""
         self._member, self._links, self._wire = member, links, wire
-        self._recorder, self._observer, self._desk = recorder, observer, desk
-        if desk:
-            desk.record = self.record
+        self._recorder, self._observer, self._admin = recorder, observer, admin
+        if admin:
+            admin.record = self.record
         self._calls: deque[Callable[[], None]] = deque()
         self._is_poked = False
         self._faults = sorted(faults.items(), key=lambda item: item[1].round)
@@ -115,21 +115,21 @@ class Agent:
     def record(self, event: Event) -> None:
         self._recorder.event(event)
         self._observer.saw_event(event)
-        if self._desk:
-            self._desk.saw_event(event)
+        if self._admin:
+            self._admin.saw_event(event)
 
     def _loop(self) -> None:
         member, position, links, wire = self._member, self._member.position, self._links, self._wire
         now = chores_done_at = monotonic()
         poll = Poll(due_at=now)
-        desk = self._desk
+        admin = self._admin
         is_behind = self._observer.is_behind
         while not poll.is_done:
             frame = links.receive(poll.due_at - now)
             before, now, message = now, monotonic(), None
             if frame is not None:
                 try:
-                    message = wire.decode(frame) if desk is None else self._by_way_of(desk, frame)
+                    message = wire.decode(frame) if admin is None else self._by_way_of(admin, frame)
                 except Rejected as reason:
                     self._reject(reason)
                 else:
@@ -167,13 +167,13 @@ class Agent:
             if position.round >= self._flush_round:
                 self.flush()
 
-    def _by_way_of(self, desk: Desk, frame: bytes) -> Message | None:
+    def _by_way_of(self, admin: AdminHandler, frame: bytes) -> Message | None:
         if frame and frame[0] == ARRAY_OF_THREE:
             self.flush()
-            desk.answer(frame)
+            admin.answer(frame)
             return None
         message = self._wire.decode(frame)
-        return None if isinstance(message, Status) and desk.screens_out(message, self._wire) else message
+        return None if isinstance(message, Heartbeat) and admin.screens_out(message, self._wire) else message
 
     def _reject(self, reason: Rejected) -> None:
         self._rejected[str(reason)] += 1
@@ -240,8 +240,8 @@ class Agent:
         rounds, self._unlogged = self._unlogged, []
         if rounds:
             self._observer.saw_rounds(rounds, rows := self._recorder.rounds(rounds, self._member.learner.filter))
-            if self._desk:
-                self._desk.saw_rows(rows)
+            if self._admin:
+                self._admin.saw_rows(rows)
 
     def _save(self) -> None:
         snapshot, self._unsaved = self._unsaved, None

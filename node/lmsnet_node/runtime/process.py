@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lmsnet_node.build import Assembly
+from lmsnet_node.build import Builder
 from lmsnet_node.errors import BadInput, Diverged, traceback_of
 from lmsnet_node.faults.kinds import ProcessFault
 from lmsnet_node.graph import NodeId
@@ -22,8 +22,8 @@ from lmsnet_node.member.member import Member
 from lmsnet_node.protocols.base import Reach
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.addresses import Wiring
-from lmsnet_node.runtime.admin import Desk
-from lmsnet_node.runtime.loop import Agent, Observer
+from lmsnet_node.runtime.admin import AdminHandler
+from lmsnet_node.runtime.loop import EventLoop, Observer
 from lmsnet_node.runtime.peers import PeerBook
 from lmsnet_node.runtime.recorder import LastingRecorder, Recorder, Unrecorded
 from lmsnet_node.runtime.resuming import Inheritance
@@ -41,12 +41,12 @@ class Ending(NamedTuple):
     reason: str = ""
 
 
-class Life:
+class NodeProcess:
     """Adds a boot to any folder. Raises BadInput if the member cannot start, and OSError if it cannot write."""
 
     def __init__(
         self,
-        assembly: Assembly,
+        builder: Builder,
         node: NodeId,
         wiring: Wiring,
         inheritance: Inheritance,
@@ -55,13 +55,13 @@ class Life:
         about: dict[str, Any] | None = None,
     ) -> None:
         """A member that was started by hand has a `book`. `about` is saved with its model."""
-        self._assembly, self._node, self._wiring, self._source, self._book = assembly, node, wiring, source, book
+        self._builder, self._node, self._wiring, self._source, self._book = builder, node, wiring, source, book
         self._inheritance = inheritance
-        plan = assembly.plan
+        plan = builder.plan
         self._faults = _faults_to_come(plan, node, inheritance.folder if inheritance.goes_on else None)
         self.member: Member | None = None
-        self.desk: Desk | None = None
-        self._agent: Agent | None = None
+        self.admin: AdminHandler | None = None
+        self._event_loop: EventLoop | None = None
         links_at_once = min(len(wiring.peers), 16 if plan.reach is Reach.RING else len(wiring.peers))
         allow_descriptors(32 + links_at_once * (5 if book else 3))  # two connections, a socket, and its monitor
         sizes = plan.largest_message_bytes, plan.run.silence_s
@@ -74,7 +74,7 @@ class Life:
             self._resources = stack.pop_all()
 
     def _new_recorder(self, about: dict[str, Any]) -> Unrecorded:
-        plan = self._assembly.plan
+        plan = self._builder.plan
         folder = self._inheritance.folder
         if folder is None:
             return Unrecorded(plan, monotonic())
@@ -83,8 +83,8 @@ class Life:
         return Recorder(folder, plan, monotonic(), about)
 
     def _warn(self, text: str) -> None:
-        if agent := self._agent:
-            agent.call_soon(lambda: agent.warn(text))
+        if event_loop := self._event_loop:
+            event_loop.call_soon(lambda: event_loop.warn(text))
         else:
             self._inheritance.warnings.append(text)
 
@@ -92,7 +92,7 @@ class Life:
     def boot_folder(self) -> Path | None:
         return self.recorder.boot_folder
 
-    def run(self, observer: Observer, when_ready: Callable[[Agent], None]) -> Ending:
+    def run(self, observer: Observer, when_ready: Callable[[EventLoop], None]) -> Ending:
         with self._resources, np.errstate(all="ignore"):
             kind, reason = self._live(observer, when_ready)
             ending = Ending(kind, self.member.position.round if self.member else 0, reason)
@@ -106,12 +106,12 @@ class Life:
                     observer.saw_event(Warned(0, news))
             return ending
 
-    def _live(self, observer: Observer, when_ready: Callable[[Agent], None]) -> tuple[str, str]:
+    def _live(self, observer: Observer, when_ready: Callable[[EventLoop], None]) -> tuple[str, str]:
         """Return how the member has ended, and why."""
         try:
-            self._agent = self._new_agent(observer)
-            when_ready(self._agent)
-            return self._agent.run(), ""
+            self._event_loop = self._new_event_loop(observer)
+            when_ready(self._event_loop)
+            return self._event_loop.run(), ""
         except Diverged as error:
             return "diverged", str(error)
         except BadInput as error:
@@ -119,36 +119,36 @@ class Life:
         except Exception as error:
             if isinstance(error, OSError) and error.errno in files.DISK_FULL:
                 raise
-            reason = traceback_of(error, bool(self._assembly.plan.users_classes))
+            reason = traceback_of(error, bool(self._builder.plan.users_classes))
             if self.boot_folder:
                 with suppress(OSError), (self.boot_folder / files.STDERR).open("a") as log:
                     log.write(reason)
             return "crashed", reason
 
-    def _new_agent(self, observer: Observer) -> Agent:
-        plan = self._assembly.plan
+    def _new_event_loop(self, observer: Observer) -> EventLoop:
+        plan = self._builder.plan
         links = self.links
         boot = secrets.randbelow(2**31) + 1
-        member = self.member = self._assembly.member(self._node, boot, monotonic(), self._source)
+        member = self.member = self._builder.member(self._node, boot, monotonic(), self._source)
         self._inheritance.pass_to(member, plan)
         if self._book and isinstance(links, OpenLinks):
             live = self._source if isinstance(self._source, Live) else None
-            self.desk = Desk(self._assembly, member, links, self._wiring, self._book, live, self.recorder)
+            self.admin = AdminHandler(self._builder, member, links, self._wiring, self._book, live, self.recorder)
         packer = member.protocol if member.protocol.packs else None
         wire = Wire(plan.model.dtype, self._wiring.reply_address if self._book else "", packer)
-        agent = Agent(member, links, wire, self.recorder, observer, self._faults, self.desk)
-        agent.record(Started(0, os.getpid(), str(self._wiring.listen)))
+        event_loop = EventLoop(member, links, wire, self.recorder, observer, self._faults, self.admin)
+        event_loop.record(Started(0, os.getpid(), str(self._wiring.listen)))
         for text in list(self._inheritance.warnings):
-            agent.record(Warned(0, text))
-        return agent
+            event_loop.record(Warned(0, text))
+        return event_loop
 
 
-def stop_on_signals(agent: Agent) -> None:
+def stop_on_signals(event_loop: EventLoop) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, agent.stop)
+        signal.signal(number, event_loop.stop)
 
 
-def run_process(life: Life, observer: Observer) -> Ending:
+def run_process(life: NodeProcess, observer: Observer) -> Ending:
     """A launched process, which has nobody to print to."""
     assert life.boot_folder
     os.dup2(os.open(life.boot_folder / files.STDERR, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644), 2)

@@ -19,7 +19,7 @@ from lmsnet_node.member.events import Event, Snapshot
 from lmsnet_node.metrics import as_rows, measure
 from lmsnet_node.round.runner import RoundDone
 from lmsnet_node.runtime import files
-from lmsnet_node.runtime.binned_sums import BITS, MISSED, MSE, ROUND, STRETCHES, TIME, Tally
+from lmsnet_node.runtime.binned_sums import BITS, MISSED, MSE, ROUND, STRETCHES, TIME, BinnedSums
 from lmsnet_node.runtime.files import prune_boots
 from lmsnet_node.settings import Plan
 
@@ -103,7 +103,7 @@ class Recorder(Unrecorded):
         # Shares of the limit. Mail is logged for replay, and only by a node that runs free, which never waits.
         shares = (
             {"events": 0.1, "mail": 0.4}
-            if plan.method.runs_free and not plan.model.live
+            if plan.method.is_async and not plan.model.live
             else {"events": 0.08, "waits": 0.02}
         )
         shares |= {"history": 0.2} if plan.run.history else {}
@@ -114,7 +114,7 @@ class Recorder(Unrecorded):
         self._rounds = self._logs["rounds"] = files.Log(boot_folder / files.ROUNDS, header, limit and share * limit)
         self._folder = boot_folder
         self._log(Event.log)
-        self._tally = Tally(plan, most=min(max(int(limit / 4000), 4), STRETCHES)) if limit else None
+        self._tally = BinnedSums(plan, most=min(max(int(limit / 4000), 4), STRETCHES)) if limit else None
         self._digest_path, self._digest = boot_folder / files.DIGEST, ""
 
     def event(self, event: Event) -> None:

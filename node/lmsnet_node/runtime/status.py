@@ -28,7 +28,7 @@ class Neighbour(Struct):
     barred: Text | None = None  # why
 
 
-class Health(Struct):
+class NodeStatus(Struct):
     id: Id
     status: Text  # one of those above, or its sensor's silent or refused
     reason: Text = ""
@@ -61,4 +61,4 @@ def encode_query(verb: Any, node: int | None = None) -> bytes:
     return msgpack.encode(Query(VERSION, verb, node))
 
 
-decode_query, decode_health = msgpack.Decoder(Query).decode, msgpack.Decoder(Health).decode
+decode_query, decode_health = msgpack.Decoder(Query).decode, msgpack.Decoder(NodeStatus).decode

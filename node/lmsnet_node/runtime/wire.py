@@ -13,9 +13,9 @@ from msgspec.structs import astuple, replace
 
 from lmsnet_node import limits
 from lmsnet_node.arrays import DTYPES, Array
-from lmsnet_node.member.messages import Message, Payload, Status
+from lmsnet_node.member.messages import Heartbeat, Message, Payload
 from lmsnet_node.member.position import Phase
-from lmsnet_node.round.neighbourhood import Facts
+from lmsnet_node.round.neighbourhood import NodeInfo
 
 PACKED = 0
 # A double's last byte is its sign and the top of its exponent. ASCII here means a size below 1e150, so neither
@@ -162,7 +162,7 @@ class Wire:
             frame.echo,
         )
 
-    def _status(self, frame: _StatusFrame) -> Status:
+    def _status(self, frame: _StatusFrame) -> Heartbeat:
         if (
             len(frame.notes) % 8
             or not "".join((*frame.settings, *frame.settings.values(), frame.address)).isprintable()
@@ -171,4 +171,4 @@ class Wire:
         head = frame.sender, frame.boot, frame.step, frame.phase, frame.to, frame.heard, frame.rounds
         offer = None if frame.offer is None else self._arrays.decode(frame.offer)
         notes = tuple(np.frombuffer(frame.notes, "<i8").tolist())
-        return Status(*head, Facts(frame.degree, frame.noise_var), frame.settings, offer, notes, frame.address)
+        return Heartbeat(*head, NodeInfo(frame.degree, frame.noise_var), frame.settings, offer, notes, frame.address)

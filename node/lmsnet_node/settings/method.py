@@ -128,7 +128,7 @@ class Method(Table):
         return self.protocol_class.reach is not Reach.NOBODY
 
     @property
-    def runs_free(self) -> bool:
+    def is_async(self) -> bool:
         return self.schedule == ASYNC
 
     @property

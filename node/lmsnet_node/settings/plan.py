@@ -220,18 +220,18 @@ class Plan:
     @property
     def rate_hz(self) -> float | None:
         """Nodes that wait for nobody keep together only by a timetable."""
-        needs_one = self.run.rate_hz is None and self.method.runs_free and not self.goes_by_readings
+        needs_one = self.run.rate_hz is None and self.method.is_async and not self.goes_by_readings
         return DEFAULT_RATE_HZ if needs_one else self.run.rate_hz
 
     @property
     def goes_by_readings(self) -> bool:
         """A live node that runs free has a round for each reading, unless it is given a timetable or an end."""
-        return self.model.live and self.method.runs_free and self.run.rate_hz is None and self.run.rounds is None
+        return self.model.live and self.method.is_async and self.run.rate_hz is None and self.run.rounds is None
 
     @property
     def takes_newcomers(self) -> bool:
         """Whether its neighbours can change while it runs."""
-        return self.method.runs_free and self.follows_graph and not (self.layout.whole or self.faults_of(LinkFault))
+        return self.method.is_async and self.follows_graph and not (self.layout.whole or self.faults_of(LinkFault))
 
     def has_room_for(self, node: NodeId) -> bool:
         """Whether the lists that are looked up by a neighbour's id reach that far."""
@@ -259,7 +259,7 @@ class Plan:
     def depends_on_timing(self) -> bool:
         """Nodes that run free on perfect links keep in step. Lost messages make the others' echoes lag."""
         return self.has_timed_faults or (
-            self.method.runs_free and self.method.co_operates and bool(self.faults_of(Loss))
+            self.method.is_async and self.method.co_operates and bool(self.faults_of(Loss))
         )
 
     @property

@@ -11,7 +11,7 @@ from lmsnet_node.streams import Seeds, Stream
 Chunk = tuple[Array, Array, Array | None, Array | None]  # u, d, noise, truth: time on axis 0, if they vary
 
 
-class Scene:
+class SignalModel:
     """One node's view of a signal. `make(start)` gives the `length` samples from `start`."""
 
     def __init__(self, signal: Signal, node: int, seeds: Seeds, length: int, per_round: int) -> None:
@@ -40,7 +40,7 @@ class Scene:
         return self.seeds.normal(*key, width=(width,), length=self.length, complex_=complex_)
 
 
-class Identification(Scene):
+class Identification(SignalModel):
     """d = u.truth + noise. With a tone added it is noise cancellation: the error is then the output."""
 
     def prepare(self) -> None:
@@ -101,7 +101,7 @@ class ScoredAgainstOptimum(Identification):
         return u, d, noise - dot(u, offset), truth + offset
 
 
-class Equalisation(Scene):
+class Equalisation(SignalModel):
     """Symbols of +-1 pass through the node's channel; d is the symbol sent `delay` samples ago."""
 
     def prepare(self) -> None:
@@ -118,7 +118,7 @@ class Equalisation(Scene):
         return u, self._symbols.read(start - self._delay, stop - self._delay), None, None
 
 
-class Prediction(Scene):
+class Prediction(SignalModel):
     """An autoregressive source through the node's channel; d is the newest sample and u those before."""
 
     def prepare(self) -> None:
@@ -133,7 +133,7 @@ class Prediction(Scene):
         return delay_line(x[:-1], self.taps), x[self.taps :], None, None
 
 
-class Beamforming(Scene):
+class Beamforming(SignalModel):
     """A half-wavelength array hears a QPSK signal, which is d, and Gaussian interferers."""
 
     def prepare(self) -> None:
@@ -151,7 +151,7 @@ class Beamforming(Scene):
         return u, sources[..., 0], None, None
 
 
-SCENES: dict[str, Callable[[Signal, int, Seeds, int, int], Scene]] = {
+SIGNALS: dict[str, Callable[[Signal, int, Seeds, int, int], SignalModel]] = {
     "identification": Identification,
     "equalisation": Equalisation,
     "prediction": Prediction,

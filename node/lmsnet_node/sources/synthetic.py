@@ -11,7 +11,7 @@ from lmsnet_node.faults.kinds import distort
 from lmsnet_node.guard.readings import PRIMING_CHANGES, SOUND, Gate
 from lmsnet_node.settings import Fault, Signal
 from lmsnet_node.sources.samples import Samples
-from lmsnet_node.sources.signals import Chunk, Scene
+from lmsnet_node.sources.signals import Chunk, SignalModel
 from lmsnet_node.streams import Seeds
 
 CHUNK_NUMBERS = 65_536  # small enough to stay in the processor's cache
@@ -26,7 +26,7 @@ class Synthetic:
 
     def __init__(
         self,
-        make_scene: Callable[[Signal, int, Seeds, int, int], Scene],
+        make_signal_model: Callable[[Signal, int, Seeds, int, int], SignalModel],
         signal: Signal,
         node: int,
         seeds: Seeds,
@@ -36,8 +36,8 @@ class Synthetic:
     ) -> None:
         numbers_per_round = prod(seeds.shape) * signal.length * per_round
         self.rounds = min(max(CHUNK_NUMBERS // numbers_per_round, 1), seeds.block)  # of a chunk
-        self.scene = make_scene(signal, node, seeds, self.rounds * per_round, per_round)
-        self._faults, self._is_guarded = faults, guard and bool(faults or self.scene.has_impulses)
+        self.signal_model = make_signal_model(signal, node, seeds, self.rounds * per_round, per_round)
+        self._faults, self._is_guarded = faults, guard and bool(faults or self.signal_model.has_impulses)
         self._index, self._judged = -1, 0
         self._chunk: list[Samples] = []
 
@@ -52,11 +52,11 @@ class Synthetic:
 
     def sensed(self, index: int) -> Chunk:
         """A chunk of the scene as the sensor reads it, faults and all."""
-        scene = self.scene
-        start = index * scene.length
-        u, d, noise, truth = scene.make(start)
+        signal_model = self.signal_model
+        start = index * signal_model.length
+        u, d, noise, truth = signal_model.make(start)
         for fault in self._faults:
-            clean, d = d, distort(d, start, scene.per_round, fault, scene.seeds)
+            clean, d = d, distort(d, start, signal_model.per_round, fault, signal_model.seeds)
             noise = None if noise is None else noise + d - clean
         return u, d, noise, truth
 
