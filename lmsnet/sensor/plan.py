@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lmsnet.data.recording import describe_refusals, refusal_notes
 from lmsnet.experiment.methods import resolve_method
 from lmsnet.experiment.resolver import Resolver, faults_of, paced
 from lmsnet.experiment.tables import Tables
@@ -64,6 +63,8 @@ def set_up(typed: NodeOptions) -> Setup:
 
     run = _run(typed, tables, method, recording)
     if recording:
+        from lmsnet.data.recording import describe_refusals, refusal_notes  # which loads pandas
+
         # All nodes must come to the same scaling, so each sees the faults of every sensor that it has the data of.
         sensors = {k: k for k in range(len(recording.names))} if of_all else {typed.member: sensor}
         recording = recording.with_faults(tables.fault, run, sensors).seen_by(method)

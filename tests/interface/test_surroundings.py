@@ -48,6 +48,22 @@ def test_a_live_node_ends_when_its_reader_goes():
     assert (done.returncode, json.loads(done.stdout)["target"]) == (0, 1)
 
 
+def imported_packages(line):
+    """Run a shell line, and return the top-level packages that its Python processes have imported."""
+    done = shell(f"export PYTHONPROFILEIMPORTTIME=1; {line}")
+    assert done.returncode == 0, done.stderr
+    modules = [line.split()[-1] for line in done.stderr.splitlines() if line.startswith("import time:")]
+    return {module.partition(".")[0] for module in modules}
+
+
+@pytest.mark.parametrize("options", ["", "--set forgetting=0.9"])
+def test_a_live_node_loads_no_workstation_library(options):
+    node = f"node start --id 0 --listen :{free_ports(1)[0]} --data - --target x {options}"
+    imported = imported_packages(f"(echo x; seq 20) | {node}")
+    assert "zmq" in imported
+    assert not imported & {"pandas", "pyarrow", "scipy", "networkx", "matplotlib", "bokeh", "rich"}
+
+
 def test_ctrl_c_ends_a_run_whose_keeper_is_frozen(spawn):
     run = spawn("lmsnet", "run", "ring", "--set", "rate_hz=200", "--out", "out", "--no-report")
     until(lambda: last_round("out") > 10)
