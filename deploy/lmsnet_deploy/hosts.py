@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from lmsnet_node.errors import require, require_range
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.runtime.addresses import BASE_PORT
-from lmsnet_node.settings.table import Table
+from lmsnet_node.table import Table
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import msgspec
 from lmsnet.basics.decoding import decode
 from lmsnet_node.errors import BadInput, require, suggest
 from lmsnet_node.settings.method import Method, further_keys
-from lmsnet_node.settings.table import Table
+from lmsnet_node.table import Table
 
 T = TypeVar("T", bound=Table)
 LARGEST_FILE = 4 * 2**20

@@ -120,8 +120,8 @@ def _watch_run(launch: "Launch") -> None:
 
 def _act(action: str, run: Path, names: Sequence[str], trust: bool) -> None:
     from lmsnet_deploy.site import Unreachable
+    from lmsnet_node.faults.kinds import member_id
     from lmsnet_node.graph import label
-    from lmsnet_node.settings.fault import member_id
 
     launch, members = _open(run, trust), list(map(member_id, names))
     with launch.cluster(launch.current()) as cluster:

@@ -22,9 +22,9 @@ from lmsnet_node.member.events import Poll, Waited
 from lmsnet_node.member.member import Member
 from lmsnet_node.round.learner import Learner
 from lmsnet_node.settings import Plan
-from lmsnet_node.settings.table import each_of
 from lmsnet_node.sources.recorded import Recorded
 from lmsnet_node.streams import BLOCK
+from lmsnet_node.table import each_of
 
 CROWD, SHORTEST_BLOCK, DRAWN_AHEAD = 64, 16, 10_000_000  # nodes, rounds and numbers
 LARGE_BLOCK = 4_000_000

@@ -14,7 +14,7 @@ from lmsnet_node.graph import NodeId
 from lmsnet_node.protocols.base import Reach
 from lmsnet_node.protocols.exchange import Share
 from lmsnet_node.round.send import Arrivals
-from lmsnet_node.settings.table import is_users
+from lmsnet_node.table import is_users
 
 GROUP_NUMBERS = 2**17  # in all of a group's messages, so that they stay in the processor's cache
 NODE_NUMBERS = 8192  # a node with more has little to gain from company
@@ -43,7 +43,7 @@ def alike(builder: Builder) -> list[list[NodeId]]:
     plan = builder.plan
     by_kind: dict[tuple[Any, ...], list[NodeId]] = defaultdict(list)
     for node in plan.layout.nodes:
-        defaults = plan.method.filter_class.defaults(plan, node).values()
+        defaults = plan.method.filter_class.defaults(plan.filter_prior(node)).values()
         by_kind[len(plan.peers(node)), plan.method.numbers_of(node), *defaults].append(node)
     per_node = prod(builder.trials) * plan.model.taps ** (2 if plan.method.filter_class.keeps_a_matrix else 1)
     groups = []

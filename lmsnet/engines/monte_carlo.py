@@ -14,9 +14,9 @@ from lmsnet_node.faults.kinds import Loss
 from lmsnet_node.plugins import loading
 from lmsnet_node.plugins.adapters import SAMPLES_PER_CALL
 from lmsnet_node.settings import Plan
-from lmsnet_node.settings.table import is_users
 from lmsnet_node.sources.recorded import Recorded
 from lmsnet_node.streams import BLOCK
+from lmsnet_node.table import is_users
 
 LARGEST_BATCH = 1000
 NUMBERS_PER_BATCH = 35_000_000  # 280 MB

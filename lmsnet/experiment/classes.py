@@ -9,7 +9,7 @@ from lmsnet_node.errors import require
 from lmsnet_node.filters import FILTERS
 from lmsnet_node.plugins.loading import PASSED, Passed, find_class
 from lmsnet_node.protocols import PROTOCOLS
-from lmsnet_node.settings.table import is_users
+from lmsnet_node.table import is_users
 
 CLASS_KEYS = ("protocol", "filter", "weights", "kind")
 

@@ -18,7 +18,7 @@ from lmsnet_node.errors import BadInput, require, suggest
 from lmsnet_node.plugins.loading import find_class
 from lmsnet_node.protocols import BASELINE, DEFAULT, PROTOCOLS
 from lmsnet_node.settings.method import further_keys
-from lmsnet_node.settings.table import is_users
+from lmsnet_node.table import is_users
 
 DEFAULT_METHODS = ({"protocol": BASELINE}, {"protocol": DEFAULT})
 LISTS = ("method", "fault")

@@ -15,7 +15,7 @@ from lmsnet_node.plugins import loading
 from lmsnet_node.protocols.base import TRAITS, Protocol, Reach
 from lmsnet_node.settings import Method
 from lmsnet_node.settings.method import ASYNC, LOCKSTEP, NUMBER_KEYS, further_keys, protocols_that
-from lmsnet_node.settings.table import is_users
+from lmsnet_node.table import is_users
 
 SEVERAL_EXCHANGES = "its most_exchanges is over 1, and a round has time for only one"
 # Keys that mean something to some filter or protocol are let through for the others, so that one
@@ -63,7 +63,7 @@ def resolve_method(
     ignorable = [key for key in method.given() if key not in STRICT_KEYS]
     method.allow_only([*used, *ignorable], f"{method.protocol} with {method.filter}")
     _check_weights(method, recorded)
-    (users or protocol).check(method)
+    (users or protocol).check(method.protocol_choice())
     return method
 
 

@@ -21,7 +21,7 @@ from lmsnet_node.protocols import BASELINE
 from lmsnet_node.settings import Layout, Method, Model, Plan, Run, Signal
 from lmsnet_node.settings.method import further_keys
 from lmsnet_node.settings.run import DEFAULT_RATE_HZ, DEFAULT_ROUNDS, NETWORK
-from lmsnet_node.settings.table import is_users
+from lmsnet_node.table import is_users
 
 DEFAULT_NODES = 8
 WATCHED_S, WATCHED_NODE_HZ = 90, 2000  # how long a watched method should last, and its most node-rounds a second

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from lmsnet.experiment.tables import Tables
 from lmsnet.experiment.weight_matrix import check_matrix
@@ -15,12 +15,12 @@ from lmsnet_node.errors import BadInput, require, require_range
 from lmsnet_node.faults.kinds import Lie, Noise, SensorFault
 from lmsnet_node.graph import COORDINATOR, NodeId, label
 from lmsnet_node.plugins import loading
-from lmsnet_node.protocols.base import Protocol, Reach
+from lmsnet_node.protocols.base import NetworkFacts, Protocol, Reach
 from lmsnet_node.settings import Fault, Layout, Method, Model, Plan, Run, Signal
 from lmsnet_node.settings.method import protocols_that
 from lmsnet_node.settings.run import DEFAULT_RATE_HZ, LAN_TIMEOUT_S, NETWORK, TIMEOUT_S
-from lmsnet_node.settings.table import each_of, is_users
 from lmsnet_node.streams import Draws
+from lmsnet_node.table import each_of, is_users
 
 if TYPE_CHECKING:
     from lmsnet.data.recording import Recording
@@ -78,13 +78,15 @@ class Resolver:
         _check_scoring(plan)
         _check_sizes(plan)
         _check_combination(plan)
-        plan = method.protocol_class.completed(plan)
+        network = NetworkFacts(plan.layout, method.bridges, method.options.get("clusters"), plan.labels_by_truth)
+        plan = replace(plan, method=method.with_settings(method.protocol_class.defaults(network)))
         require_stable_penalty(plan, partial(recording.largest_input_power, model, run) if recording else None)
         for node in {method.numbers_of(node): node for node in plan.layout.nodes}.values():
-            require_range("updated_taps", cast(int | None, method.at(node).updated_taps), 1, model.taps)
-            method.filter_class.check(method.at(node), model.taps)
+            choice = method.filter_choice(node, model.taps)
+            require_range("updated_taps", choice.updated_taps, 1, model.taps)
+            method.filter_class.check(choice)
             _check_classes(Builder(plan, self.folder), node)
-            remarks += method.filter_class.remarks(method.at(node), model.taps)
+            remarks += method.filter_class.remarks(choice)
         return plan, [*dict.fromkeys(remarks), *_missing_hops(plan), *_other_optimum(plan)]
 
     def _is_scaled(self, method: Method) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from lmsnet_node import limits
 from lmsnet_node.errors import require, require_choice, require_positive, require_range
 from lmsnet_node.settings import Data, Fault, Method, Run, Signal
-from lmsnet_node.settings.table import Table
+from lmsnet_node.table import Table
 
 KEYS_BY_TOPOLOGY = {
     "ring": (),

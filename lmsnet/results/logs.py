@@ -14,10 +14,10 @@ from lmsnet.results.timing import Timing
 from lmsnet_deploy.folder import FAULTS, Job
 from lmsnet_node.arrays import Array
 from lmsnet_node.checkpoint import from_json
+from lmsnet_node.faults.kinds import member_id
 from lmsnet_node.member.events import Waited
 from lmsnet_node.runtime import binned_sums, files
 from lmsnet_node.settings import Plan
-from lmsnet_node.settings.fault import member_id
 
 BYTES_AT_ONCE, ROWS_AT_ONCE = 2**21, 2**15
 Tell = Callable[[str], None]

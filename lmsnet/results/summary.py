@@ -14,7 +14,7 @@ from lmsnet_node.runtime.binned_sums import STEADY_KEYS
 from lmsnet_node.runtime.files import FORMAT
 from lmsnet_node.settings import Plan
 from lmsnet_node.settings.method import LOCKSTEP
-from lmsnet_node.settings.table import is_users
+from lmsnet_node.table import is_users
 
 if TYPE_CHECKING:
     from lmsnet.results.result import Analysis, MethodResult
@@ -83,7 +83,7 @@ def _beside(method: "MethodResult", run: MethodRun, main: Levels) -> Beside:
 
 def _levels(method: "MethodResult", run: MethodRun, nodes: list[int]) -> Levels:
     sums, steady = run.sums, run.sums.levels(nodes, STEADY)
-    is_unsteady = method.trend and method.plan.revision > 1
+    is_unsteady = method.trend and method.plan.behaviour.withholds_unsteady_figures
     mse, emse, msd = [None] * 3 if is_unsteady else steady
     levels: Levels = {
         "mse_db": sums.levels(nodes, WHOLE)[0],
@@ -127,7 +127,7 @@ def _node(method: "MethodResult", run: MethodRun, node: int, figures: dict[str, 
         summary["waited_for"] = result.waited_for
     if dropped := {why: count for why, count in result.dropped.items() if count}:
         summary["dropped"] = dropped
-    if result.blend and not (is_cut_off and method.plan.revision > 1):
+    if result.blend and not (is_cut_off and method.plan.behaviour.withholds_unsteady_figures):
         summary["blend"] = result.blend
     if application := applications.in_units([figures or {}]):
         summary["application"] = application

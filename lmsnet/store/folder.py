@@ -25,8 +25,8 @@ from lmsnet_node.plugins import loading
 from lmsnet_node.plugins.loading import CODE
 from lmsnet_node.runtime.files import FORMAT, write_whole
 from lmsnet_node.settings import Plan
-from lmsnet_node.settings.table import each_of
 from lmsnet_node.sources.recorded import Recorded, sample_files
+from lmsnet_node.table import each_of
 
 if TYPE_CHECKING:
     from lmsnet.experiment.resolved import ResolvedExperiment

@@ -23,17 +23,16 @@ from lmsnet_node.plugins import loading
 from lmsnet_node.plugins.adapters import Rule, UsersFilter, UsersProtocol, UsersRule, UsersSignal
 from lmsnet_node.protocols.base import Protocol
 from lmsnet_node.round.learner import Learner
-from lmsnet_node.round.neighbourhood import Neighbourhood
 from lmsnet_node.round.runner import RoundRunner
 from lmsnet_node.rules.base import Weighting
 from lmsnet_node.settings import Method, Plan
 from lmsnet_node.settings.method import NUMBER_KEYS
 from lmsnet_node.settings.run import NETWORK
-from lmsnet_node.settings.table import each_of, is_users
 from lmsnet_node.sources.samples import Source
 from lmsnet_node.sources.signals import SIGNALS, ScoredAgainstOptimum
 from lmsnet_node.sources.synthetic import Synthetic
 from lmsnet_node.streams import BLOCK, Draws, Seeds, Stream
+from lmsnet_node.table import each_of, is_users
 
 
 @dataclass
@@ -52,7 +51,7 @@ class Builder:
 
     @property
     def trusted_rows(self) -> int:
-        return TRUSTED_ROWS if self.plan.revision > 1 else 0
+        return 0 if self.plan.behaviour.trusts_few_rows else TRUSTED_ROWS
 
     def shape(self, nodes: Sequence[NodeId]) -> Shape:
         """Of the leading axes."""
@@ -90,13 +89,14 @@ class Builder:
         plan = self.plan.at(node)
         method, taps = plan.method, plan.model.taps
         if not is_users(method.protocol):
-            return catalog.build(method.protocol_class, method.settings() | {"plan": plan, "taps": taps})
+            supplied = {"plan": plan, "layout": plan.layout, "taps": taps}
+            return catalog.build(method.protocol_class, method.settings() | supplied)
         numbers = {key: value for key, value in method.settings().items() if key in NUMBER_KEYS}
         offered = numbers | {"mu": method.effective_mu, "taps": taps, "plan": plan} | method.options
         return UsersProtocol(partial(catalog.build, loading.load(method.protocol, Protocol, self.code), offered))
 
     def _at_work(self, protocol: Protocol, learner: Learner, nodes: Sequence[NodeId]) -> RoundRunner:
-        neighbourhood = Neighbourhood(self.plan, nodes, self.shape(nodes))
+        neighbourhood = self.plan.neighbourhood(nodes, self.shape(nodes))
         lies = Lies(faults, neighbourhood.at(0).id) if (faults := self.plan.faults_of(Lie, *nodes)) else None
         rule = self.rule(nodes[0], learner.filter)
         return RoundRunner(protocol, learner, rule, neighbourhood, partial(self.channel, nodes), lies)
@@ -115,14 +115,14 @@ class Builder:
         if is_users(method.weights):
             rule = catalog.build(loading.load(method.weights, Rule, self.code), method.options)
             return UsersRule(rule, filter_.as_estimate)
-        return catalog.build(method.rule_class, method.settings() | {"revision": self.plan.revision})
+        behaviour = self.plan.behaviour
+        supplied = {"withdraws": behaviour.withdraws_on_bias, "sends_on_all_links": behaviour.sends_on_unweighted_links}
+        return catalog.build(method.rule_class, method.settings() | supplied)
 
     def learner(self, nodes: Sequence[NodeId], blended: bool = True, is_guarded: bool | None = False) -> Learner:
         method, model = self.plan.method, self.plan.model
-        share, draws = (
-            method.protocol_class.step_share(self.plan, nodes[0]),
-            Draws(self.seeds, nodes, self.shape(nodes)),
-        )
+        share = self.plan.step_share(nodes[0])
+        draws = Draws(self.seeds, nodes, self.shape(nodes))
         filter_ = self.filter(draws, share)
         if model.offsets and model.spreads:
             filter_ = Scaled(filter_, model.offsets, model.spreads)
@@ -134,7 +134,8 @@ class Builder:
     def _gate(self, filter_: Filter, nodes: Sequence[NodeId], step_share: float) -> LinkGate:
         method, model, shape = self.plan.method, self.plan.model, self.shape(nodes)
         if method.filter_class.is_scale_free:
-            return MomentGate(shape, max(each_of(method.forgetting)) ** step_share, keeps_peak=self.plan.revision > 3)
+            forgetting = max(each_of(method.forgetting)) ** step_share
+            return MomentGate(shape, forgetting, keeps_peak=self.plan.behaviour.remembers_largest_sums)
         return WeightGate(filter_, shape, model.taps, model.dtype, step_share if method.has_step else 1.0)
 
     def filter(self, draws: Draws, share: float = 1.0) -> Filter:
@@ -147,7 +148,7 @@ class Builder:
             offered |= {"random": draws} if "random" in catalog.settings_of(cls) else {}
             return UsersFilter(catalog.build(cls, offered | method.options))
         cls = method.filter_class
-        settings = catalog.defaults_of(cls) | cls.defaults(plan, nodes[0]) | method.settings()
+        settings = catalog.defaults_of(cls) | cls.defaults(plan.filter_prior(nodes[0])) | method.settings()
         settings |= {"taps": model.taps, "intercept": model.intercept, "kept_rows": self.trusted_rows}
         settings |= {"partial": self.selector(method, nodes), "samples_per_round": plan.run.samples_per_round}
         return catalog.build(cls, cls.with_step_share(settings, share))

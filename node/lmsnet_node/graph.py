@@ -1,13 +1,59 @@
-"""Graphs as {node: its neighbours}, and the choice of D-LMS bridges on them."""
+"""The layout of a network, graphs as {node: its neighbours}, and the choice of D-LMS bridges on them."""
 
 from collections.abc import Collection, Mapping
-from functools import reduce
+from dataclasses import dataclass
+from functools import cached_property, reduce
 from operator import or_
+
+from lmsnet_node.errors import require
 
 NodeId = int
 Graph = Mapping[NodeId, Collection[NodeId]]
 
 COORDINATOR: NodeId = -1
+
+
+@dataclass(frozen=True)
+class Motion:
+    """Nodes cross the unit square in straight lines and bounce off its walls."""
+
+    speed: float  # side lengths per round
+    radius: float  # radio range
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Who is linked to whom. A node started by hand knows only its own links."""
+
+    nodes: list[NodeId]
+    edges: list[list[NodeId]]
+    whole: bool = True
+    diameter: int = 8
+    motion: Motion | None = None
+
+    @cached_property
+    def graph(self) -> dict[NodeId, list[NodeId]]:
+        near: dict[NodeId, set[NodeId]] = {node: set() for node in self.nodes}
+        for a, b in self.edges:
+            near[a].add(b)
+            near[b].add(a)
+        return {node: sorted(others) for node, others in near.items()}
+
+    @cached_property
+    def largest_degree(self) -> int:
+        return max(map(len, self.graph.values()))
+
+    @classmethod
+    def around(cls, node: NodeId, peers: Collection[NodeId]) -> "Layout":
+        return cls(sorted([node, *peers]), [[node, peer] for peer in sorted(peers)], whole=False)
+
+    def require_one_each(self, key: str, entries: int) -> None:
+        """A list by id may go on beyond the ids that a node started by hand knows of."""
+        count = max(self.nodes) + 1
+        require(
+            entries == count or (entries > count and not self.whole),
+            f"{key} has {entries} entries for {count} nodes; give one for each" + ", by id from 0" * (not self.whole),
+        )
 
 
 def label(node: NodeId) -> str:

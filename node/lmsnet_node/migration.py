@@ -1,4 +1,6 @@
-"""Brings the state that an earlier release saved into today's form, at the point of loading."""
+"""Brings the plans and the state that an earlier release saved into today's form, at the point of loading."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,6 +10,29 @@ from lmsnet_node.checkpoint import StateDict, from_json
 CACHES_OF_A_PARTICIPANT = ("_row",)
 CACHES_OF_A_LEARNER = ("_tolerated",)
 CACHES_OF_A_LEARNT_RULE = ("before", "_distances")
+
+REVISION = 4  # of the plans that this release writes
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    """The ways in which releases compute differently. A stored run replays and reports as it did when it was made."""
+
+    trusts_few_rows: bool  # silence wore a model down to nothing, and the blend trusted an empty one
+    withholds_unsteady_figures: bool
+    withdraws_on_bias: bool  # a node under adaptive-distance weights
+    remembers_largest_sums: bool  # the gate on moments
+    sends_on_unweighted_links: bool
+
+    @classmethod
+    def of(cls, revision: int) -> "Behaviour":
+        return cls(
+            trusts_few_rows=revision < 2,
+            withholds_unsteady_figures=revision >= 2,
+            withdraws_on_bias=revision >= 3,
+            remembers_largest_sums=revision >= 4,
+            sends_on_unweighted_links=revision < 4,
+        )
 
 
 def read_memory(stored: StateDict) -> StateDict:

@@ -1,15 +1,13 @@
 """What a lying node sends in place of its estimate. What it believes stays as it is."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.checkpoint import Checkpointed, StateDict
-
-if TYPE_CHECKING:
-    from lmsnet_node.settings import Fault
+from lmsnet_node.faults.kinds import Fault
 
 
 class Lies(Checkpointed):
@@ -18,7 +16,7 @@ class Lies(Checkpointed):
     It then moves by `drift` a round, equally in all entries.
     """
 
-    def __init__(self, faults: Sequence["Fault"], ids: Array) -> None:
+    def __init__(self, faults: Sequence[Fault], ids: Array) -> None:
         """`ids` broadcasts to (..., 1)."""
         self._faults = [(f"origin_{number}", fault, ids == fault.target) for number, fault in enumerate(faults)]
         self._origins: dict[str, Array] = {}  # the state in which each lie that has begun found the node

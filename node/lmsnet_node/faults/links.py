@@ -3,17 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from lmsnet_node.arrays import Array, Shape
-from lmsnet_node.faults.kinds import Kind, Loss, Noise
+from lmsnet_node.faults.kinds import Fault, Kind, Loss, Noise
 from lmsnet_node.graph import NodeId
 from lmsnet_node.streams import Seeds, Stream
-
-if TYPE_CHECKING:
-    from lmsnet_node.settings import Fault
 
 NOISE_NUMBERS = 16_384  # per link and block
 
@@ -25,7 +22,7 @@ class Channel:
         self,
         senders: Array,
         receivers: Sequence[NodeId],
-        faults: Sequence["Fault"],
+        faults: Sequence[Fault],
         seeds: Seeds,
         stride: int,
         shape: Shape,
@@ -80,7 +77,7 @@ class Channel:
             self._streams[key] = self._new_stream(fault, places, exchange, width, is_complex)
         return self._streams[key]
 
-    def _new_stream(self, fault: "Fault", places: list[int], exchange: int, width: int, is_complex: bool) -> Stream:
+    def _new_stream(self, fault: Fault, places: list[int], exchange: int, width: int, is_complex: bool) -> Stream:
         seeds = self._seeds
         keys = [
             (fault.kind, k, sender, at * self._stride + exchange)
@@ -106,7 +103,7 @@ def _side_by_side(streams: list[Stream], places: list[int], convert: Callable[[A
 class Cuts:
     """The cuts of the links into one member. Nothing passes one: no heartbeat, and no resend of an earlier round."""
 
-    def __init__(self, receiver: NodeId, cuts: Sequence["Fault"]) -> None:
+    def __init__(self, receiver: NodeId, cuts: Sequence[Fault]) -> None:
         self._receiver, self._cuts = receiver, cuts
         self._reached: dict[NodeId, tuple[int, int]] = {}  # each sender's boot and furthest round
         self.by_hand: Mapping[NodeId, int | None] = {}  # by sender: the round in which it was healed, or None
@@ -118,7 +115,7 @@ class Cuts:
         return is_cut(self._cuts, sender, self._receiver, round_, self.by_hand.get(sender, -1))
 
 
-def is_cut(scripted: Sequence["Fault"], sender: NodeId, receiver: NodeId, round_: int, healed_in: int | None) -> bool:
+def is_cut(scripted: Sequence[Fault], sender: NodeId, receiver: NodeId, round_: int, healed_in: int | None) -> bool:
     """Healing by hand also ends the scripted cuts that had begun by then."""
     return healed_in is None or any(
         cut.round > healed_in and cut.is_active(round_) and cut.covers(sender, receiver) for cut in scripted
@@ -126,7 +123,7 @@ def is_cut(scripted: Sequence["Fault"], sender: NodeId, receiver: NodeId, round_
 
 
 class Delays:
-    def __init__(self, receiver: NodeId, senders: Sequence[NodeId], faults: Sequence["Fault"], seeds: Seeds) -> None:
+    def __init__(self, receiver: NodeId, senders: Sequence[NodeId], faults: Sequence[Fault], seeds: Seeds) -> None:
         self._faults = {k: found for k in senders if (found := [f for f in faults if f.covers(k, receiver)])}
         self._dice = seeds.generator("delay", receiver)
 

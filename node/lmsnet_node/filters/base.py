@@ -1,6 +1,6 @@
 """The interface between filters and protocols."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,8 +9,24 @@ from lmsnet_node.checkpoint import Checkpointed
 from lmsnet_node.errors import require
 from lmsnet_node.filters.partial import Selector
 
-if TYPE_CHECKING:
-    from lmsnet_node.settings import Method, Plan
+
+class FilterChoice(NamedTuple):
+    """The filter that a method has chosen for one node, with the settings that must suit each other."""
+
+    name: str
+    taps: int
+    forgetting: float
+    partial: str | None
+    updated_taps: int | None
+    eta: float | None
+
+
+class FilterPrior(NamedTuple):
+    """What is known beforehand of the network, and of a synthetic signal."""
+
+    nodes: int  # that co-operate
+    drift_var: float | None = None
+    noise_var: float | None = None
 
 
 def require_forgetting(forgetting: float) -> None:
@@ -88,17 +104,17 @@ class Filter(Checkpointed):
         return weights
 
     @classmethod
-    def check(cls, method: "Method", taps: int) -> None:
+    def check(cls, choice: FilterChoice) -> None:
         """Raise BadInput if one node's settings do not suit this filter, beyond what the constructor checks."""
 
     @classmethod
-    def remarks(cls, method: "Method", taps: int) -> list[str]:
+    def remarks(cls, choice: FilterChoice) -> list[str]:
         """What the user should know about those settings."""
         return []
 
     @classmethod
-    def defaults(cls, plan: "Plan", node: int) -> dict[str, Any]:
-        """Those that the plan knows better than the constructor."""
+    def defaults(cls, prior: FilterPrior) -> dict[str, float]:
+        """Return the settings for which the prior has better defaults than the constructor."""
         return {}
 
     @classmethod

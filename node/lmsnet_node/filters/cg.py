@@ -1,16 +1,13 @@
 """Xie and Bose's online conjugate gradient filter."""
 
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 from lmsnet_node.arrays import Array, Shape, inner, larger
 from lmsnet_node.errors import require, require_positive
 from lmsnet_node.filters.algebra import add_scaled, combined, matvec, rank_one, zero_matrices
-from lmsnet_node.filters.base import TapFilter, require_forgetting
+from lmsnet_node.filters.base import FilterChoice, TapFilter, require_forgetting
 from lmsnet_node.filters.matrix import MatrixFilter
 from lmsnet_node.filters.partial import Selector
-
-if TYPE_CHECKING:
-    from lmsnet_node.settings import Method
 
 TINY, ETA = 1e-200, 0.6
 
@@ -35,9 +32,10 @@ class CG(TapFilter, MatrixFilter):
         self.forgetting, self.eta, self.delta = forgetting, eta, delta
 
     @classmethod
-    def check(cls, method: "Method", taps: int) -> None:
-        super().check(method, taps)
-        eta, forgetting = cast(float, method.eta or ETA), cast(float, method.forgetting)
+    def check(cls, choice: FilterChoice) -> None:
+        super().check(choice)
+        eta = choice.eta or ETA
+        forgetting = choice.forgetting
         require(
             forgetting - 0.5 <= eta <= forgetting,
             f"eta is {eta}; cg needs it between forgetting - 0.5 and forgetting ({forgetting})",

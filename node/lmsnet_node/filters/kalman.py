@@ -1,16 +1,14 @@
 """The Kalman filter for weights that walk at random, in information form."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from lmsnet_node.arrays import Array, Shape, dot, scale
 from lmsnet_node.errors import require, require_positive, require_range
 from lmsnet_node.filters.algebra import conj, joined, mirrored, picked, remembering, solve
+from lmsnet_node.filters.base import FilterPrior
 from lmsnet_node.filters.matrix import MatrixFilter
-
-if TYPE_CHECKING:
-    from lmsnet_node.settings import Plan
 
 OVERCONFIDENT = 1e4  # times this node's own information
 
@@ -41,12 +39,9 @@ class Kalman(MatrixFilter):
         self._solved: tuple[Array, Array] | None = None
 
     @classmethod
-    def defaults(cls, plan: "Plan", node: int) -> dict[str, Any]:
-        """A synthetic signal's own variances."""
-        found: dict[str, Any] = {"assumed_nodes": len(plan.layout.nodes) if plan.method.co_operates else 1}
-        if plan.signal and plan.signal.kind == "identification":
-            found |= {f"assumed_{key}": plan.signal.number(key, node) for key in ("drift_var", "noise_var")}
-        return found
+    def defaults(cls, prior: FilterPrior) -> dict[str, float]:
+        """Assume the size of the network, and a synthetic signal's own variances."""
+        return {f"assumed_{key}": value for key, value in prior._asdict().items() if value is not None}
 
     @classmethod
     def with_step_share(cls, settings: dict[str, Any], share: float) -> dict[str, Any]:

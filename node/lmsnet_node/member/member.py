@@ -19,7 +19,6 @@ from lmsnet_node.member.position import Position
 from lmsnet_node.member.ring import TokenRing
 from lmsnet_node.member.schedule import Rounds, Schedule
 from lmsnet_node.protocols.base import Protocol, Reach
-from lmsnet_node.round.neighbourhood import Neighbourhood
 from lmsnet_node.round.runner import RoundRunner
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.samples import Source
@@ -88,7 +87,7 @@ class Member:
 
         def relink() -> None:
             self._membership.set_peers(plan)
-            self._rounds.runner.relink(protocol, Neighbourhood(plan, [self.id], ()), self.position.round)
+            self._rounds.runner.relink(protocol, plan.neighbourhood([self.id], ()), self.position.round)
 
         assert isinstance(self._schedule, Asynchronous)
         self._schedule.set_peers(relink, now)

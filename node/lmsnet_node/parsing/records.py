@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 import msgspec
@@ -13,6 +13,7 @@ from lmsnet_node.errors import BadInput
 from lmsnet_node.parsing.headers import TAG, Header
 from lmsnet_node.parsing.numbers import SEVERAL, is_few, read_cell
 from lmsnet_node.parsing.tables import DELIMITERS, NO_DELIMITER, ROWS_ABOVE_HEADER, Row, Table, find_table, split_line
+from lmsnet_node.settings import Data
 
 Fields = dict[str, Any]
 DEEPEST = 8  # levels of a nested object
@@ -28,8 +29,6 @@ INFLUX = re.compile(rf"({NAME})((?:,{NAME}={NAME})*+) ((?:,?{INFLUX_PAIR.pattern
 NOT_JSON = re.compile(r":\s*-?(?:NaN|nan|Infinity)\b")
 INFLUX_TRUTHS = {"t": "1", "true": "1", "f": "0", "false": "0"}
 decode_json = msgspec.json.Decoder(float_hook=str).decode
-if TYPE_CHECKING:
-    from lmsnet_node.settings import Data
 
 header_of = lru_cache(64)(Header)  # most lines have the keys of the line before
 
@@ -102,7 +101,7 @@ class Record(NamedTuple):
 class Records:
     """Reads the lines of one file or stream. A file calls `settle` with its first lines, and a stream cannot."""
 
-    def __init__(self, name: str, data: "Data") -> None:
+    def __init__(self, name: str, data: Data) -> None:
         self._name = name
         self._data = data
         self._formats = [FORMATS[data.format]] if data.format in FORMATS else list(FORMATS.values())

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from functools import lru_cache
 from math import nan
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
@@ -19,9 +19,7 @@ from lmsnet_node.errors import BadInput, require, setting
 from lmsnet_node.parsing.headers import column_key
 from lmsnet_node.parsing.numbers import is_few, read_cell
 from lmsnet_node.parsing.steps import DAY, HOUR, MINUTE
-
-if TYPE_CHECKING:
-    from lmsnet_node.settings import Data
+from lmsnet_node.settings import Data
 
 Numbers = Any  # one number, or an array with one for each row
 TO_SHAPE = bytes.maketrans(b"123456789", b"0" * 9)
@@ -158,7 +156,7 @@ def complaint(text: str) -> str:
     return f"{text[:40]!r} is not a time like the others; describe the spelling with data.time_format, as in {example}"
 
 
-def find_style(names: Sequence[str], rows: Sequence[Sequence[str]], data: "Data") -> Style:
+def find_style(names: Sequence[str], rows: Sequence[Sequence[str]], data: Data) -> Style:
     """Return the style of the time columns, by their names and by some of their rows."""
     if data.time_format:
         return Style((_pattern_of(data.time_format), WRITTEN[0]), knows_zone=bool(data.time_zone))
@@ -199,7 +197,7 @@ def _pattern_of(time_format: str) -> str:
     return pattern
 
 
-def _style_of_numbers(name: str, numbers: Array, data: "Data") -> Style:
+def _style_of_numbers(name: str, numbers: Array, data: Data) -> Style:
     """They are digits such as 202403111200, Unix time, a spreadsheet's days, a clock such as 930, or a plain count."""
     middle, distinct = np.sort(numbers)[len(numbers) // 2], np.unique(numbers)
     packed = Style((f"{PACKED_DATE}(?:(?=(?:00)+$){PACKED_CLOCK})?",))

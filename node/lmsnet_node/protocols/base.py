@@ -1,16 +1,13 @@
 """What a protocol is: one round from one node's point of view, and a description of itself."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Collection, Generator, Mapping
 from enum import Enum
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from lmsnet_node.arrays import Array
-from lmsnet_node.graph import NodeId
+from lmsnet_node.graph import Layout, NodeId
 from lmsnet_node.protocols.exchange import Heard, Share
 from lmsnet_node.protocols.node_view import NodeView
-
-if TYPE_CHECKING:
-    from lmsnet_node.settings import Method, Plan
 
 Round = Generator[Share, Heard, Array]
 
@@ -27,10 +24,29 @@ class Reach(Enum):
     COORDINATOR = "the coordinator"
 
 
+class ProtocolChoice(NamedTuple):
+    """The protocol that a method has chosen, with the method's settings that must suit it."""
+
+    name: str
+    filter: str
+    has_step: bool  # the filter takes a mu
+    weights: str | list[list[float]] | None
+    by_node: Collection[str]  # the keys that have a number for each node
+
+
+class NetworkFacts(NamedTuple):
+    """The network that a protocol is to run on, and what the method has said about it."""
+
+    layout: Layout
+    bridges: list[int] | None
+    clusters: list[int | str] | None
+    labels_by_truth: Callable[[], list[int] | None]  # nodes with equal true weights share a label
+
+
 class Protocol:
     """A new protocol overrides `round`, and those of the attributes below that do not hold for it.
 
-    Its settings are the arguments of its constructor. One called `plan` gets the whole plan.
+    Its settings are the arguments of its constructor. One called `layout` gets the graph, and `plan` the whole plan.
     Arrays have leading axes `...`: none on a sensor, and one of nodes and trials in the simulator. So reduce over
     the last axis only, choose with np.where and not with `if`, and never change an array in place.
     """
@@ -44,6 +60,7 @@ class Protocol:
     needs_whole_graph = False  # and one that stays as it is
     needs_lockstep: str | None = "it is written for messages of one and the same round"  # why; None allows `async`
     is_replayable = True  # nothing but the messages that it hears depends on timing
+    splits_the_step = False  # among the nodes, each of which takes its share of mu
     own_filter: str | None = None  # the only one that it works with
     seeks_network_optimum = False  # even where the nodes' own optima differ
     may_stay_silent = False  # in some trials and not in others
@@ -79,18 +96,13 @@ class Protocol:
         return list(offers.values())
 
     @classmethod
-    def check(cls, method: "Method") -> None:
+    def check(cls, choice: ProtocolChoice) -> None:
         """Raise BadInput if this protocol cannot work with the method's other settings."""
 
     @classmethod
-    def completed(cls, plan: "Plan") -> "Plan":
-        """The plan with those defaults filled in that depend on the graph."""
-        return plan
-
-    @classmethod
-    def step_share(cls, plan: "Plan", node: NodeId) -> float:
-        """The part of the method's step that this node's filter takes."""
-        return 1.0
+    def defaults(cls, network: NetworkFacts) -> Mapping[str, object]:
+        """Check the settings that depend on the network, and return them with their defaults filled in."""
+        return {}
 
     def accepts(self, side: Array, node: NodeView) -> bool:
         """Whether a neighbour's `side` has the shape that this protocol sends."""

@@ -4,24 +4,29 @@ The multipliers of a link must cancel, or the consensus point is biased for good
 not inferred from symmetry, and one is zeroed whenever its message is missed. `pull` is mu * c.
 """
 
-from collections.abc import Collection
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 
-from lmsnet_node.arrays import zeros_by_link
+from lmsnet_node.arrays import Array, zeros_by_link
 from lmsnet_node.errors import require, require_range
-from lmsnet_node.graph import Graph, NodeId, bridges_are_valid, choose_bridges, component
-from lmsnet_node.protocols.base import Protocol, Round
+from lmsnet_node.graph import Graph, Layout, NodeId, bridges_are_valid, choose_bridges, component
+from lmsnet_node.protocols.base import NetworkFacts, Protocol, Round
 from lmsnet_node.protocols.exchange import Share
 from lmsnet_node.protocols.node_view import NodeView
 
-if TYPE_CHECKING:
-    from lmsnet_node.settings import Plan
-
 NOBODY = -1
+# The default of mu * c, times the largest degree. A filter with no step, such as RLS, takes large steps at first.
+DEFAULT_PULL, DEFAULT_PULL_WITHOUT_STEP = 0.5, 0.1
 MULTIPLIERS_CANCEL = "its multipliers cancel only if both ends of a link use the same round's"
+
+
+def pull_of(penalty: float | None, mu: float | None, degree: int | Array) -> float | Array:
+    """Return mu * c for the penalty c. `mu` is None if the filter has no step, and `degree` is the largest degree."""
+    if penalty is not None:
+        return penalty * (mu or 1.0)
+    return (DEFAULT_PULL if mu else DEFAULT_PULL_WITHOUT_STEP) / np.maximum(degree, 1)
 
 
 class Election:
@@ -78,16 +83,20 @@ class BridgeFree(Protocol):
 
     most_exchanges, default_rule, needs_lockstep = 1, None, MULTIPLIERS_CANCEL
 
-    def __init__(self, plan: "Plan") -> None:
-        self.method, layout = plan.method, plan.layout
-        self.fixed_pull = self.method.pull(layout.largest_degree) if layout.whole and not layout.motion else None
+    def __init__(self, layout: Layout, penalty: float | None = None, mu: float | None = None) -> None:
+        self.penalty = penalty
+        self.mu = mu
+        is_fixed = layout.whole and not layout.motion
+        self.fixed_pull = float(pull_of(penalty, mu, layout.largest_degree)) if is_fixed else None
 
     def start(self, node: NodeView) -> None:
         self.y = zeros_by_link(node.degree, node.w)
 
     def round(self, node: NodeView) -> Round:
         # Where the largest degree is not known, both ends of a link at least know the larger of theirs.
-        pull = self.fixed_pull or self.method.pull(np.maximum(node.links.own.degree, node.links.others.degree))
+        pull = self.fixed_pull or pull_of(
+            self.penalty, self.mu, np.maximum(node.links.own.degree, node.links.others.degree)
+        )
         heard = yield Share(node.w, per_link=self.y, leverage=pull)
         gap = node.w - heard.values
         self.y = heard.where_arrived((self.y - heard.per_link) * 0.5 + gap)
@@ -103,8 +112,12 @@ class Bridged(Protocol):
     most_exchanges, default_rule, needs_whole_graph, is_replayable = 2, None, True, False
     needs_lockstep = MULTIPLIERS_CANCEL
 
-    def __init__(self, plan: "Plan", bridges: list[int]) -> None:
-        self.pull, self.graph, self.planned = plan.method.pull(plan.layout.largest_degree), plan.layout.graph, bridges
+    def __init__(
+        self, layout: Layout, bridges: list[int], penalty: float | None = None, mu: float | None = None
+    ) -> None:
+        self.pull = float(pull_of(penalty, mu, layout.largest_degree))
+        self.graph = layout.graph
+        self.planned = bridges
         self.election: Election | None = None
 
     def start(self, node: NodeView) -> None:
@@ -148,8 +161,9 @@ class Bridged(Protocol):
         return self.election.merge(notes)
 
     @classmethod
-    def completed(cls, plan: "Plan") -> "Plan":
-        graph, given = plan.layout.graph, plan.method.bridges
+    def defaults(cls, network: NetworkFacts) -> Mapping[str, object]:
+        graph = network.layout.graph
+        given = network.bridges
         for bridge in given or ():
             require_range("an entry of bridges", bridge, 0, len(graph) - 1)
         if given is not None:
@@ -158,4 +172,4 @@ class Bridged(Protocol):
                 f"bridges is {given}, but their groups must cover every node and overlap in one chain; "
                 f"{choose_bridges(graph)} would do",
             )
-        return replace(plan, method=replace(plan.method, bridges=sorted(set(given or choose_bridges(graph)))))
+        return {"bridges": sorted(set(given or choose_bridges(graph)))}

@@ -1,15 +1,23 @@
 """One exchange: what a node shares, and what it has then heard. `links` is its degree, in the order of the ids."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from msgspec import Struct
 
 from lmsnet_node.arrays import Array, stack
+from lmsnet_node.round.neighbourhood import Links
 
-if TYPE_CHECKING:
-    from lmsnet_node.rules.base import Weighting
+
+class Combiner(Protocol):
+    """What `Heard` needs of a combination rule."""
+
+    links: Links
+
+    def weigh(self, heard: "Heard") -> Array: ...
+
+    def mix(self, heard: "Heard") -> Array: ...
 
 
 # What is made in every round is a Struct, which costs a fraction of a class. None of them can be part of a cycle.
@@ -43,7 +51,7 @@ class Heard(Struct, gc=False):
 
     own: Any  # this node's `value`
     received: Sequence[Array] | Array  # `values`, perhaps not stacked yet
-    rule: "Weighting"
+    rule: Combiner
     mask: Array | None = None  # `arrived`, unless everything has
     per_link: Any = None  # (links, ..., any); zero where nothing came
     sides: Any = None  # each link's `side` or None, to be used only where it has arrived

@@ -1,20 +1,15 @@
 """Multitask diffusion (after Chen, Richard and Sayed), in a form with one exchange."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lmsnet_node.arrays import Array
-from lmsnet_node.errors import require, require_range
+from lmsnet_node.errors import BadInput, require_range
 from lmsnet_node.graph import NodeId
-from lmsnet_node.protocols.base import Protocol, Round
+from lmsnet_node.protocols.base import NetworkFacts, Protocol, Round
 from lmsnet_node.protocols.exchange import Share
 from lmsnet_node.protocols.node_view import NodeView
-
-if TYPE_CHECKING:
-    from lmsnet_node.settings import Plan
 
 
 class Multitask(Protocol):
@@ -39,14 +34,10 @@ class Multitask(Protocol):
         return kin or ([own] if own.any() else list(offers.values()))
 
     @classmethod
-    def completed(cls, plan: "Plan") -> "Plan":
+    def defaults(cls, network: NetworkFacts) -> Mapping[str, object]:
         """By default the nodes of a signal that have the same truth form a cluster."""
-        options, count = plan.method.options, max(plan.layout.nodes) + 1
-        if (clusters := options.get("clusters")) is None:
-            require(plan.signal and plan.signal.kind == "identification", "multitask needs clusters: a label per node")
-            assert plan.signal
-            labels: dict[bytes, int] = {}
-            count = max(count, plan.signal.listed_nodes)
-            clusters = [labels.setdefault(plan.signal.vector("truth", k).tobytes(), len(labels)) for k in range(count)]
-        plan.layout.require_one_each("clusters", len(clusters))
-        return replace(plan, method=replace(plan.method, options=options | {"clusters": clusters}))
+        clusters = network.labels_by_truth() if network.clusters is None else network.clusters
+        if clusters is None:
+            raise BadInput("multitask needs clusters: a label per node")
+        network.layout.require_one_each("clusters", len(clusters))
+        return {"clusters": clusters}

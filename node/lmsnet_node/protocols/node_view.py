@@ -1,6 +1,6 @@
 """The `node` that a protocol sees: one sensor, or in the simulator many that are alike."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -8,10 +8,8 @@ from lmsnet_node.arrays import Array
 from lmsnet_node.faults.lies import Lies
 from lmsnet_node.round.learner import Learner
 from lmsnet_node.round.neighbourhood import Links
+from lmsnet_node.rules.base import Weighting
 from lmsnet_node.sources.samples import Samples
-
-if TYPE_CHECKING:
-    from lmsnet_node.rules.base import Weighting
 
 
 class NodeView:
@@ -22,7 +20,7 @@ class NodeView:
     _samples: Samples
     _step_errors: Array
 
-    def __init__(self, learner: Learner, rule: "Weighting", links: Links, lies: Lies | None) -> None:
+    def __init__(self, learner: Learner, rule: Weighting, links: Links, lies: Lies | None) -> None:
         self._learner, self._rule, self.links, self._lies = learner, rule, links, lies
         self.w = learner.state  # (..., width): the shared state as the round began; for most filters, the weights
         self.round = 0

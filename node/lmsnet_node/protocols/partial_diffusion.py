@@ -1,16 +1,11 @@
 """Partial diffusion (Arablouei, Werner, Huang and Doğançay)."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from lmsnet_node.errors import require, require_range
-from lmsnet_node.protocols.base import Protocol, Round
+from lmsnet_node.protocols.base import Protocol, ProtocolChoice, Round
 from lmsnet_node.protocols.exchange import Share
 from lmsnet_node.protocols.node_view import NodeView
-
-if TYPE_CHECKING:
-    from lmsnet_node.settings import Method
 
 
 class PartialDiffusion(Protocol):
@@ -32,5 +27,5 @@ class PartialDiffusion(Protocol):
         return heard.mix(is_sent)
 
     @classmethod
-    def check(cls, method: "Method") -> None:
-        require("sent_taps" not in method.by_node, "all nodes must send the same taps; give sent_taps a single number")
+    def check(cls, choice: ProtocolChoice) -> None:
+        require("sent_taps" not in choice.by_node, "all nodes must send the same taps; give sent_taps a single number")

@@ -1,18 +1,12 @@
 """Rings: one estimate, the token, visits the nodes in the order of their ids, one lap a round."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from lmsnet_node.arrays import inner, scale
 from lmsnet_node.errors import require
-from lmsnet_node.graph import NodeId
-from lmsnet_node.protocols.base import Protocol, Reach, Round
+from lmsnet_node.protocols.base import Protocol, ProtocolChoice, Reach, Round
 from lmsnet_node.protocols.exchange import Share
 from lmsnet_node.protocols.node_view import NodeView
-
-if TYPE_CHECKING:
-    from lmsnet_node.settings import Method, Plan
 
 ONE_TOKEN = "each node has to wait for the one token"
 
@@ -23,22 +17,18 @@ class Incremental(Protocol):
     reach, most_exchanges, carries_moments, is_replayable = Reach.RING, 1, True, False
     default_rule, only_rules = "uniform", ("uniform", "relative-variance")
     needs_lockstep = ONE_TOKEN
+    splits_the_step = True  # a lap makes one step in all, so that one mu means one convergence rate in every protocol
 
     def round(self, node: NodeView) -> Round:
         heard = yield Share(node.w)
         return node.adapt(heard.received[0])
 
     @classmethod
-    def check(cls, method: "Method") -> None:
+    def check(cls, choice: ProtocolChoice) -> None:
         require(
-            method.weights == "uniform" or method.has_step,
-            f"the ring weights a node through its step, and {method.filter} has none; use uniform weights",
+            choice.weights == "uniform" or choice.has_step,
+            f"the ring weights a node through its step, and {choice.filter} has none; use uniform weights",
         )
-
-    @classmethod
-    def step_share(cls, plan: "Plan", node: NodeId) -> float:
-        """A lap makes one step in all, so that one mu means one convergence rate in every protocol."""
-        return plan.shares[node]
 
 
 class Convex(Protocol):

@@ -8,18 +8,15 @@ keep their totals opposite. With the link's delivery rate p:
 A total stands still through a few misses, and is zero after more, or while the neighbour is gone.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from lmsnet_node.arrays import Array, zeros_by_link
 from lmsnet_node.errors import require
-from lmsnet_node.protocols.base import Protocol, Round
+from lmsnet_node.protocols.base import Protocol, ProtocolChoice, Round
 from lmsnet_node.protocols.exchange import Heard, Share
 from lmsnet_node.protocols.node_view import NodeView
-
-if TYPE_CHECKING:
-    from lmsnet_node.settings import Method
 
 MOST_MISSES = 7
 
@@ -42,14 +39,14 @@ class WithFlows(Protocol):
         self.z = np.where(heard.arrived, z, self.z * (heard.up & (self.misses <= MOST_MISSES)))
 
     @classmethod
-    def check(cls, method: "Method") -> None:
-        weights = method.weights
+    def check(cls, choice: ProtocolChoice) -> None:
+        weights = choice.weights
         is_symmetric = isinstance(weights, list) and np.allclose(weights, np.transpose(weights))
         require(
             is_symmetric or weights in ("metropolis", "max-degree"),
-            f"{method.protocol} needs symmetric weights; use metropolis, max-degree or a symmetric matrix",
+            f"{choice.name} needs symmetric weights; use metropolis, max-degree or a symmetric matrix",
         )
-        require("mu" not in method.by_node, f"{method.protocol} needs one mu for all nodes; give a single number")
+        require("mu" not in choice.by_node, f"{choice.name} needs one mu for all nodes; give a single number")
 
 
 class ExactDiffusion(WithFlows):

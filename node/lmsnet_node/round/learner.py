@@ -5,14 +5,34 @@ from typing import Any
 
 import numpy as np
 
-from lmsnet_node.arrays import Array, all_finite, dot
+from lmsnet_node.arrays import Array, all_finite, dot, inner, power
 from lmsnet_node.checkpoint import Checkpointed
-from lmsnet_node.divergence import RunawayWatch
 from lmsnet_node.errors import Diverged
 from lmsnet_node.filters import Filter
 from lmsnet_node.guard.neighbours import LinkGate
 from lmsnet_node.sources.samples import Samples
 from lmsnet_node.streams import Draws
+
+RUNAWAY_DB = 80  # of one round's error over the data
+
+
+class RunawayWatch:
+    """Watches the errors of some nodes. While all together stay within `tolerated`, there is no need to ask it."""
+
+    def __init__(self, can_run_away: bool, nodes: int) -> None:
+        self.tolerated = 0.0 if can_run_away else float(np.finfo(float).max)
+        self._by_node = np.full(nodes, self.tolerated)
+
+    def judge(self, errors: Array, u: Array, d: Array) -> None:
+        """Measuring the data only now keeps the usual round cheap."""
+        energy, data = (
+            x.reshape(len(d), len(self._by_node), -1).sum((0, 2)) for x in (power(errors), power(d) + inner(u, u))
+        )
+        is_high = ~(energy <= self._by_node)
+        self._by_node[is_high] = np.maximum(self._by_node, 10 ** (RUNAWAY_DB / 10) * data)[is_high]
+        self.tolerated = float(self._by_node.min())
+        if not (energy <= self._by_node).all():
+            raise Diverged(f"its error grew {RUNAWAY_DB} dB beyond the data")
 
 
 class Learner(Checkpointed):

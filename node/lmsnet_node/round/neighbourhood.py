@@ -1,17 +1,14 @@
 """The links of a node, or of several that have equally many, and what is known about their ends."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
 from lmsnet_node.arrays import Array, Shape
-from lmsnet_node.graph import COORDINATOR, NodeId
+from lmsnet_node.graph import COORDINATOR, Layout, Motion, NodeId
 from lmsnet_node.streams import Seeds
-
-if TYPE_CHECKING:
-    from lmsnet_node.settings import Motion, Plan
 
 ROUNDS_PER_MOVE = 10
 
@@ -50,26 +47,39 @@ class Links(Struct, frozen=True, eq=False):
 class Neighbourhood:
     """`at` returns the same object until something changes, so that callers can cache on it."""
 
-    def __init__(self, plan: "Plan", nodes: Sequence[NodeId], shape: Shape) -> None:
-        """`shape` is that of the leading axes, in which each of `nodes` has equally many lanes."""
-        self._plan, self._nodes, self._shape, self._move = plan, np.array(nodes), shape, -1
-        self.senders = np.array([plan.senders(node) for node in nodes], int).T  # (links, nodes)
-        self._motion = plan.layout.motion if plan.follows_graph else None
-        self.can_change = bool(self._motion) or not plan.layout.whole
-        self._own = NodeInfo(len(self.senders), plan.noise_var(nodes[0]))
+    def __init__(
+        self,
+        layout: Layout,
+        senders: Mapping[NodeId, Sequence[NodeId]],
+        noise_var: Callable[[NodeId], float],
+        motion: Motion | None,
+        seed: int,
+        shape: Shape,
+    ) -> None:
+        """`senders` says whom each node hears. `shape` is that of the leading axes, which the nodes share equally."""
+        self._layout = layout
+        self._nodes = np.array(list(senders))
+        self.senders = np.array(list(senders.values()), int).T  # (links, nodes)
+        self._noise_var = noise_var
+        self._motion = motion
+        self._seed = seed
+        self._shape = shape
+        self._move = -1
+        self.can_change = bool(motion) or not layout.whole
+        self._own = NodeInfo(len(self.senders), noise_var(next(iter(senders))))
         self._greeted: dict[NodeId, NodeInfo] = {}
         self._links = self._linked(None)
 
     def learn(self, peer: NodeId, facts: NodeInfo) -> None:
         """A node that does not know the whole graph goes by what its neighbours say of themselves."""
-        if not self._plan.layout.whole and self._greeted.get(peer, self._own) != facts:
+        if not self._layout.whole and self._greeted.get(peer, self._own) != facts:
             self._greeted[peer] = facts
             self._links = self._linked(None)
 
     def at(self, round_: int) -> Links:
         if self._motion and round_ // ROUNDS_PER_MOVE != self._move:
-            self._move, plan = round_ // ROUNDS_PER_MOVE, self._plan
-            where = positions(self._motion, len(plan.layout.nodes), plan.run.seed, self._move * ROUNDS_PER_MOVE)
+            self._move = round_ // ROUNDS_PER_MOVE
+            where = positions(self._motion, len(self._layout.nodes), self._seed, self._move * ROUNDS_PER_MOVE)
             near = np.linalg.norm(where[:, None] - where, axis=-1) <= self._motion.radius
             np.fill_diagonal(near, False)
             self._links = self._linked(near)
@@ -77,13 +87,15 @@ class Neighbourhood:
 
     def _linked(self, near: Array | None) -> Links:
         """`near` tells which nodes are in range of each other, if they move."""
-        plan, nodes, senders = self._plan, self._nodes, self.senders
+        layout = self._layout
+        nodes = self._nodes
+        senders = self.senders
         degrees = None if near is None else near.sum(axis=1)
 
         def facts(node: NodeId) -> NodeInfo:
-            if not plan.layout.whole or node == COORDINATOR:
+            if not layout.whole or node == COORDINATOR:
                 return self._greeted.get(node, self._own)
-            return NodeInfo(len(plan.layout.graph[node]) if degrees is None else degrees[node], plan.noise_var(node))
+            return NodeInfo(len(layout.graph[node]) if degrees is None else degrees[node], self._noise_var(node))
 
         def of_all(ids: Array) -> NodeInfo:
             table = np.array([facts(node) for node in ids.ravel().tolist()], float).reshape(*ids.shape, 2)
@@ -94,7 +106,7 @@ class Neighbourhood:
             self._by_lane(senders),
             of_all(nodes),
             of_all(senders),
-            plan.layout.largest_degree if degrees is None else int(degrees.max()),
+            layout.largest_degree if degrees is None else int(degrees.max()),
             np.ones((len(senders), *[1] * len(self._shape), 1), bool),
             None if near is None else self._by_lane(near[senders, nodes]),
             len(nodes),
@@ -107,7 +119,7 @@ class Neighbourhood:
         return by_node.repeat(self._shape[0] // len(self._nodes), axis=-1)[..., None]
 
 
-def positions(motion: "Motion", nodes: int, seed: int, round_: int) -> Array:
+def positions(motion: Motion, nodes: int, seed: int, round_: int) -> Array:
     """(nodes, 2). Every node works out every path from the seed, so none waits for one out of range."""
     x, y, turn = Seeds(seed).generator("motion").random((3, nodes))
     heading = np.array([np.cos(2 * np.pi * turn), np.sin(2 * np.pi * turn)])

@@ -1,16 +1,14 @@
 """What a combination rule is. Its settings are the arguments of its constructor."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from lmsnet_node.arrays import Array, stack
 from lmsnet_node.checkpoint import Checkpointed
+from lmsnet_node.protocols.exchange import Heard
+from lmsnet_node.round.neighbourhood import Links
 from lmsnet_node.sources.samples import Samples
-
-if TYPE_CHECKING:
-    from lmsnet_node.protocols.exchange import Heard
-    from lmsnet_node.round.neighbourhood import Links
 
 
 class Weighting(Checkpointed):
@@ -23,7 +21,7 @@ class Weighting(Checkpointed):
     needs_whole_graph = False
     listeners: Any = True  # marks the links whose other ends give this node any weight
 
-    def link(self, links: "Links") -> None:
+    def link(self, links: Links) -> None:
         """The node's links are new, or have changed."""
         self.links = links
 
@@ -34,16 +32,16 @@ class Weighting(Checkpointed):
         """May return (...): a number that the neighbours' rules find in `heard.sides`."""
         return None
 
-    def weigh(self, heard: "Heard") -> Array:
+    def weigh(self, heard: Heard) -> Array:
         """Broadcasts to (links, ..., 1). Where nothing came, any finite number will do."""
         raise NotImplementedError
 
-    def mix(self, heard: "Heard") -> Array:
+    def mix(self, heard: Heard) -> Array:
         """`heard.mix()`, to which a fixed rule has a quicker way."""
         return heard.mix(1.0)
 
 
-def sides_of(heard: "Heard") -> Array:
+def sides_of(heard: Heard) -> Array:
     """(links, ..., 1): what the neighbours' rules returned from `observe`, or else zero."""
     if isinstance(heard.sides, np.ndarray):
         return heard.sides.real

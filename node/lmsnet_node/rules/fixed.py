@@ -74,8 +74,8 @@ class Hastings(Fixed):
 class Matrix(Fixed):
     """weights[k][l], as given."""
 
-    def __init__(self, weights: list[list[float]], revision: int) -> None:
-        self._sends_on_all_links = revision < 4
+    def __init__(self, weights: list[list[float]], sends_on_all_links: bool) -> None:
+        self._sends_on_all_links = sends_on_all_links
         self._entries = np.vectorize(lambda k, other: weights[k][other], [float])
 
     def link(self, links: Links) -> None:

@@ -97,8 +97,10 @@ class AdaptiveDistance(Weighting):
     saved = ("flatness", "bias")
     optional = ("bias",)
 
-    def __init__(self, revision: int, flat_below: float = FLAT_BELOW) -> None:
-        self.flatness, self.bias, self._withdraws = Flatness(flat_below), Bias(), revision > 2
+    def __init__(self, withdraws: bool, flat_below: float = FLAT_BELOW) -> None:
+        self.flatness = Flatness(flat_below)
+        self.bias = Bias()
+        self._withdraws = withdraws
 
     def restart(self) -> None:
         self._distances: Any = -1.0  # the node's own, then each link's; negative until one has been heard

@@ -7,10 +7,9 @@ from lmsnet_node import limits
 from lmsnet_node.errors import BadInput, require, require_choice, require_positive, require_range
 from lmsnet_node.parsing.headers import column_key
 from lmsnet_node.parsing.numbers import PLAIN, as_label
-from lmsnet_node.parsing.records import FORMATS
 from lmsnet_node.parsing.tables import ALWAYS_MISSING
 from lmsnet_node.settings.plan import Model
-from lmsnet_node.settings.table import Table
+from lmsnet_node.table import Table
 
 WIDE_COLUMN = "value"
 DEFAULT_LAGS = [1, 2, 3]
@@ -51,7 +50,7 @@ class Data(Table):
         require(not (self.wide and self.sensor), "wide and sensor describe different layouts; keep one")
         require_choice("repeats", self.repeats or "first", ("first", "last", "mean"))
         require_choice("join", self.join or "none", ("none", "dates", "all"))
-        require_choice("format", self.format or "delimited", ("delimited", *FORMATS))
+        require_choice("format", self.format or "delimited", ("delimited", "json", "influx", "pairs"))
         try:
             codecs.lookup(self.encoding or "utf-8")
         except LookupError:

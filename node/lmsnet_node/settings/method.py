@@ -1,6 +1,6 @@
 """A [[method]] table: a protocol, a filter and their settings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from typing import Any, cast
@@ -9,18 +9,21 @@ from lmsnet_node import limits
 from lmsnet_node.catalog import settings_of
 from lmsnet_node.errors import require, require_choice, require_moderate, require_positive, require_range
 from lmsnet_node.filters import FILTERS, Filter
+from lmsnet_node.filters.base import FilterChoice
 from lmsnet_node.filters.partial import SELECTORS
 from lmsnet_node.graph import NodeId
 from lmsnet_node.protocols import DEFAULT, PROTOCOLS
-from lmsnet_node.protocols.base import Protocol, Reach
+from lmsnet_node.protocols.base import Protocol, ProtocolChoice, Reach
+from lmsnet_node.protocols.dlms import pull_of
 from lmsnet_node.rules import RULES
 from lmsnet_node.rules.base import Weighting
 from lmsnet_node.rules.fixed import Matrix
-from lmsnet_node.settings.table import DERIVED, PerNode, Table, each_of, is_users
+from lmsnet_node.table import DERIVED, PerNode, Table, each_of, is_users
 
 DEFAULT_MU = 0.01
 LOCKSTEP, ASYNC = "lockstep", "async"
-SUPPLIED = ("plan", "taps", "intercept", "kept_rows", "revision")  # to constructors, and so no keys
+# What the builder gives to the constructors that name it. These are no keys.
+SUPPLIED = ("plan", "layout", "taps", "intercept", "kept_rows", "withdraws", "sends_on_all_links")
 POSITIVE_KEYS = ("mu", "penalty", "mix_gain", "eps", "delta", "eta", "threshold", "forgetting")
 NUMBER_KEYS = (*POSITIVE_KEYS, "mix", "flat_below", "updated_taps")
 
@@ -145,11 +148,25 @@ class Method(Table):
         default = getattr(settings_of(self.filter_class).get("mu"), "default", None)
         return self.mu or (default if isinstance(default, float) else DEFAULT_MU)
 
-    def pull(self, degree: Any) -> Any:
-        """mu * c of D-LMS at one node, given the largest degree."""
-        if self.penalty is None:
-            return (0.5 if self.has_step else 0.1) / (degree + (degree == 0))
-        return cast(float, self.penalty) * (self.effective_mu if self.has_step else 1.0)
+    def pull(self, degree: int) -> float:
+        """Return mu * c of D-LMS, given the largest degree. The method must have one node's numbers."""
+        mu = self.effective_mu if self.has_step else None
+        return float(pull_of(cast(float | None, self.penalty), mu, degree))
+
+    def protocol_choice(self) -> ProtocolChoice:
+        return ProtocolChoice(self.protocol_name, str(self.filter), self.has_step, self.weights, self.by_node)
+
+    def filter_choice(self, node: NodeId, taps: int) -> FilterChoice:
+        own = self.at(node).settings()
+        return FilterChoice(
+            str(self.filter), taps, own["forgetting"], self.partial, own.get("updated_taps"), own.get("eta")
+        )
+
+    def with_settings(self, settings: Mapping[str, Any]) -> "Method":
+        """Return a copy with these keys changed, whether they are fields or options."""
+        declared = {key: value for key, value in settings.items() if key in self.__dataclass_fields__}
+        further = {key: value for key, value in settings.items() if key not in declared}
+        return replace(self, **declared, options=self.options | further)
 
     def settings(self) -> dict[str, Any]:
         """What the built-in classes' constructors may take."""

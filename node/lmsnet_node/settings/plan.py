@@ -1,73 +1,27 @@
 """A plan: one method of an experiment, fully resolved. With an id, it is all that a node needs."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 from zlib import crc32
 
 from lmsnet_node import limits
+from lmsnet_node.arrays import Shape
 from lmsnet_node.catalog import settings_of
-from lmsnet_node.errors import require
-from lmsnet_node.faults.kinds import Kind, LinkFault, Loss
-from lmsnet_node.graph import COORDINATOR, NodeId
+from lmsnet_node.faults.kinds import Fault, Kind, LinkFault, Loss
+from lmsnet_node.filters.base import FilterPrior
+from lmsnet_node.graph import COORDINATOR, Layout, Motion, NodeId
+from lmsnet_node.migration import REVISION, Behaviour
 from lmsnet_node.protocols.base import Reach
-from lmsnet_node.settings.fault import Fault
+from lmsnet_node.round.neighbourhood import Neighbourhood
 from lmsnet_node.settings.method import LOCKSTEP, Method, further_keys
 from lmsnet_node.settings.run import DEFAULT_RATE_HZ, Run
 from lmsnet_node.settings.signal import Signal
-from lmsnet_node.settings.table import is_users
+from lmsnet_node.table import is_users
 
 LIVE_SAMPLES_PER_ROUND = 64
-# A stored plan keeps the rules that it ran under, so that its folder replays and reports as it did. In revision 1,
-# silence wore a model down to nothing, the blend trusted an empty model, and steady figures were never withheld.
-# Until revision 3, a node under adaptive-distance weights never withdrew. Until revision 4, the gate on moments had
-# no memory of a node's largest sums, and messages went along links whose weight is zero.
-REVISION = 4
 SAVES_PER_S = 25  # of all nodes together, since each holds up its neighbours
-
-
-@dataclass(frozen=True)
-class Motion:
-    """Nodes cross the unit square in straight lines and bounce off its walls."""
-
-    speed: float  # side lengths per round
-    radius: float  # radio range
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Who is linked to whom. A node started by hand knows only its own links."""
-
-    nodes: list[NodeId]
-    edges: list[list[NodeId]]
-    whole: bool = True
-    diameter: int = 8
-    motion: Motion | None = None
-
-    @cached_property
-    def graph(self) -> dict[NodeId, list[NodeId]]:
-        near: dict[NodeId, set[NodeId]] = {node: set() for node in self.nodes}
-        for a, b in self.edges:
-            near[a].add(b)
-            near[b].add(a)
-        return {node: sorted(others) for node, others in near.items()}
-
-    @cached_property
-    def largest_degree(self) -> int:
-        return max(map(len, self.graph.values()))
-
-    @classmethod
-    def around(cls, node: NodeId, peers: Collection[NodeId]) -> "Layout":
-        return cls(sorted([node, *peers]), [[node, peer] for peer in sorted(peers)], whole=False)
-
-    def require_one_each(self, key: str, entries: int) -> None:
-        """A list by id may go on beyond the ids that a node started by hand knows of."""
-        count = max(self.nodes) + 1
-        require(
-            entries == count or (entries > count and not self.whole),
-            f"{key} has {entries} entries for {count} nodes; give one for each" + ", by id from 0" * (not self.whole),
-        )
 
 
 @dataclass(frozen=True)
@@ -111,6 +65,10 @@ class Plan:
     faults: list[Fault] = field(default_factory=list)
     follows_longest: bool = False  # a node with a file of its own relays while any neighbour has rows left
     revision: int = REVISION
+
+    @property
+    def behaviour(self) -> Behaviour:
+        return Behaviour.of(self.revision)
 
     @property
     def reach(self) -> Reach:
@@ -161,6 +119,31 @@ class Plan:
         """Whom it hears while nothing fails. One that is alone on a ring follows itself."""
         nodes = self.layout.nodes
         return [nodes[nodes.index(member) - 1]] if self.reach is Reach.RING else self.peers(member)
+
+    def neighbourhood(self, nodes: Sequence[NodeId], shape: Shape) -> Neighbourhood:
+        """Return the links of some nodes that have equally many. `shape` is that of the leading axes."""
+        senders = {node: self.senders(node) for node in nodes}
+        motion = self.layout.motion if self.follows_graph else None
+        return Neighbourhood(self.layout, senders, self.noise_var, motion, self.run.seed, shape)
+
+    def filter_prior(self, node: NodeId) -> FilterPrior:
+        """Return what a node's filter may assume of the network and the signal."""
+        nodes = len(self.layout.nodes) if self.method.co_operates else 1
+        if self.signal is None or self.signal.kind != "identification":
+            return FilterPrior(nodes)
+        return FilterPrior(nodes, self.signal.number("drift_var", node), self.signal.number("noise_var", node))
+
+    def labels_by_truth(self) -> list[int] | None:
+        """Return a label for each node, which nodes with equal true weights share. Return None if there are none."""
+        if self.signal is None or self.signal.kind != "identification":
+            return None
+        count = max(max(self.layout.nodes) + 1, self.signal.listed_nodes)
+        labels: dict[bytes, int] = {}
+        return [labels.setdefault(self.signal.vector("truth", node).tobytes(), len(labels)) for node in range(count)]
+
+    def step_share(self, node: NodeId) -> float:
+        """Return the part of the method's step that a node's filter takes."""
+        return self.shares[node] if self.method.protocol_class.splits_the_step else 1.0
 
     @cached_property
     def shares(self) -> dict[NodeId, float]:

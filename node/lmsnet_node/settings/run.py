@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from lmsnet_node import limits
 from lmsnet_node.errors import require, require_choice, require_positive, require_range
-from lmsnet_node.settings.table import Table
+from lmsnet_node.table import Table
 
 DEFAULT_ROUNDS = 4000
 DEFAULT_RATE_HZ = 200.0

@@ -10,7 +10,7 @@ import numpy as np
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import require, require_choice, require_moderate, require_positive, require_range
-from lmsnet_node.settings.table import PerNode, Table, each_of, is_users
+from lmsnet_node.table import PerNode, Table, each_of, is_users
 
 VectorPerNode = list[float] | list[list[float]]
 
