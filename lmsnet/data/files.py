@@ -22,8 +22,8 @@ from lmsnet.data.sensors import assemble
 from lmsnet.data.sheets import Sheet, to_numbers
 from lmsnet.data.text import read_text
 from lmsnet_node import limits
-from lmsnet_node.errors import BadInput, require, require_range, suggest
-from lmsnet_node.parsing.headers import Header, column_key
+from lmsnet_node.errors import BadInput, require, require_range
+from lmsnet_node.parsing.headers import Header
 from lmsnet_node.settings import Data
 from lmsnet_node.settings.data import WIDE_COLUMN
 
@@ -210,9 +210,9 @@ def as_recording(sheets: dict[str, Sheet], data: Data, for_recall: bool = False)
         not data.wide or len(used) == 1,
         f"a wide file has one reading per sensor, so inputs can only name {data.target_column!r}",
     )
-    for name in data.valid:
-        is_used = column_key(name) in map(column_key, used)
-        require(is_used, f"data.valid names {name!r}, which is not used; {suggest(name, used)}")
+    data.require_used_ranges()
+    if not for_recall:
+        data.require_time_for_its_keys()
     spares_target = for_recall and not data.wide and all(column for column, _ in data.lag_indices())
     for sheet in sheets.values():
         if spares_target and not sheet.has(data.target_column):

@@ -71,6 +71,11 @@ class Series:
             self.is_blank, self.is_invalid = self.is_blank[rows], self.is_invalid[rows]
             self.account.skip(reason, before - len(self.times))
 
+    def drop_bursts(self, longest_gap: float) -> None:
+        """Keep only the first of the readings that follow each other this closely."""
+        gaps = np.diff(self.times, prepend=-np.inf)
+        self.keep((gaps > longest_gap) | np.roll(self.is_blank, 1), "part of a burst")
+
     def source(self, index: int) -> tuple[Sheet, int]:
         """The sheet and the row that an entry came from."""
         row = int(self.rows[index])
@@ -161,7 +166,11 @@ def lay_out(sensors: Sequence[Series], data: Data, is_date: bool, is_local: bool
         f"data.step is {data.step!r}; write a plain number, since the times are not dates",
     )
     given = None if data.step is None else steps.step_seconds(data.step)
-    _drop_wild_times(sensors, given or _usual_gap(_reading_times(sensors), is_date))
+    usual = _usual_gap(_reading_times(sensors), is_date)
+    _drop_wild_times(sensors, given or usual)
+    if not data.hold:
+        for sensor in sensors:
+            sensor.drop_bursts(steps.burst_gap(min(usual, given or usual), is_date))
     times = _reading_times(sensors)
     pace = _pace(times, is_date)
     step = given or (_step_for_holding(times, is_date) if data.hold else steps.neat_step(pace, is_date))
@@ -179,7 +188,7 @@ def lay_out(sensors: Sequence[Series], data: Data, is_date: bool, is_local: bool
                 f"{sensors[0].place(0)}: no row repeats the reading before it, and the rows keep no step. If a row is "
                 f"written only on change, use {holding}; if those are gaps, {setting('hold', False)}"
             )
-        length = pace if abs(pace / step - 1) <= steps.LARGEST_DRIFT else step
+        length = pace if not given or abs(pace / step - 1) <= steps.LARGEST_DRIFT else step
         is_thinned = step > 1.5 * pace  # then the rows cannot say where the steps lie
         origin, lags = (origin // step * step, [0.0] * len(sensors)) if is_thinned else _beats(sensors, origin, length)
         nearest = setting("step", steps.step_text(step, is_date))
@@ -311,12 +320,10 @@ def _next_slots(sensor: Series, origin: float, step: float) -> Array:
 
 
 def _snap(sensor: Series, origin: float, step: float, is_date: bool, remedy: str | None) -> Array:
-    """Return each row's step. Of several rows for one, the nearest is used, and of a burst the first.
+    """Return each row's step. Of several rows for one, the nearest is used.
 
     If many rows fit no step, raise BadInput with the `remedy`. Without one, the step was given, and any row fits.
     """
-    gaps = np.diff(sensor.times, prepend=-np.inf)
-    sensor.keep((gaps > steps.burst_gap(step, is_date)) | np.roll(sensor.is_blank, 1), "part of a burst")
     has_reading = ~sensor.is_blank
     position = (sensor.times - origin) / step
     is_on_beat = abs(np.diff(position, prepend=np.nan) - 1) < 0.05  # as a drifting or a restarted clock is

@@ -14,6 +14,7 @@ from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput
 from lmsnet_node.parsing.headers import Header
 from lmsnet_node.parsing.numbers import NEIGHBOURING_ROWS, SEVERAL, Notation, as_label, is_few, read_cell
+from lmsnet_node.parsing.tables import ROWS_ABOVE_HEADER
 
 Text = Any  # an Arrow array of strings, with no nulls
 
@@ -135,7 +136,8 @@ def _cell_by_cell(sheet: Sheet, name: str, missing: Collection[str], notation: N
     notation.settle(f"{sheet.name}: {name}")
     values = np.array([notation.value(cell) for cell in cells], float)
     odd = np.flatnonzero((np.isnan(values) & ~is_missing)[codes])
-    if len(odd) and (notation.sign is None or not is_few(len(odd), len(sheet))):
+    first_number = np.isfinite(values[codes[:ROWS_ABOVE_HEADER]]).argmax()  # a banner may come before it
+    if len(odd) and (notation.sign is None or not is_few(int((odd >= first_number).sum()), len(sheet))):
         raise BadInput(f"{sheet.place(odd[0])}: {name} {notation.complaint(spellings[codes[odd[0]]])}")
     sheet.damaged += sheet.lines[odd].tolist()
     return values[codes]

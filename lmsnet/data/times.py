@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from lmsnet.data.sheets import Sheet, Text, distinct, matching, plain_numbers
 from lmsnet_node.arrays import Array
-from lmsnet_node.errors import require, setting
+from lmsnet_node.errors import BadInput, require, setting
 from lmsnet_node.parsing import times as grammar
 from lmsnet_node.parsing.numbers import is_few
 from lmsnet_node.parsing.steps import DAY, HOUR, MINUTE
@@ -98,7 +98,7 @@ def _take_apart(text: Text, style: grammar.Style) -> grammar.Parts:
     for shape, rows in zip(shapes, by_shape, strict=False):
         found = grammar.take_apart(shape, style, partial(number_at, shape, starts[rows]))  # type: ignore[arg-type]
         for column, part in zip(parts, found, strict=True):
-            column[rows] = part
+            column[rows] = np.minimum(part, 1e30)  # a garbled year may not fit
     if is_few(
         int(np.count_nonzero(parts.mark)), len(text)
     ):  # a date that has lost its first digits looks like such a one
@@ -112,8 +112,12 @@ def _readable(sheet: Sheet, found: Times | grammar.Parts, day_first: bool | None
         is_local = bool(np.isnan(found.offset).mean() > 0.5)
         found = Times(np.where(np.isnan(found.offset) == is_local, found.seconds(day_first), np.nan), True, is_local)
     if len(odd := np.flatnonzero(~np.isfinite(found.values))):
-        text = sheet.joined(data.time_columns, " ")[int(odd[0])].as_py()
-        require(is_few(len(odd), len(sheet)), f"{sheet.place(odd[0])}: {grammar.complaint(text)}")
+        others = (cells.take(odd) for cells in sheet.cells if not isinstance(cells, np.ndarray))
+        lost = odd[np.any([matching(cells, r"^[-+]?[\d.,]+\b[^:/-]*$") for cells in others], axis=0)]  # not messages
+        lost = lost if len(odd) < len(sheet) / 2 else odd
+        if not is_few(len(lost), len(sheet)):
+            text = sheet.joined(data.time_columns, " ")[int(lost[0])].as_py()
+            raise BadInput(f"{sheet.place(lost[0])}: {grammar.complaint(text)}")
         sheet.damaged += sheet.lines[odd].tolist()
         sheet.keep(np.isfinite(found.values))
         found.values = np.delete(found.values, odd)

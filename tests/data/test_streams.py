@@ -58,6 +58,80 @@ def test_a_burst_of_messages_is_one_reading():
     assert readings_of(recording(lines)) == [VALUES]
 
 
+@pytest.mark.parametrize("step_s", [16, 57, 300])
+def test_a_burst_may_reach_into_the_next_second(step_s):
+    times = [(START + timedelta(seconds=step_s * n + late)).isoformat() for n in range(60) for late in (0, 0, 1)]
+    lines = [json.dumps({"time": time, "temp": x}) for time, x in zip(times, np.repeat(VALUES, 3), strict=True)]
+    recorded = recording(lines)
+    assert (recorded.times.step, recorded.times.drift, readings_of(recorded)) == (step_s, 0, [VALUES])
+    values, steps = stream(lines)  # whose first few intervals cannot show the step yet
+    assert (values[-57:], set(steps)) == (VALUES[3:], {1, UNKNOWN})
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        lambda time, x: f'{time} {{"temp": {x}}}',
+        lambda time, x: f"{time}+0000 lab/attic {x}",
+        lambda time, x: f"[{time.replace('T', ' ')},000] {'WARNING' if x > 20 else 'INFO'} temp={x}'C",
+        lambda time, x: f"{time} -> {x}",
+        lambda time, x: f"\x1b[0;32m{time} dht: temp={x}\x1b[0m",
+    ],
+    ids=["json", "topic", "log", "serial monitor", "colours"],
+)
+def test_a_time_may_stand_before_any_line(line):
+    lines = [line(written(n), x) for n, x in enumerate(VALUES)]
+    assert stream(lines, time="time") == (VALUES, EVEN)
+    assert readings_of(recording(lines)) == [VALUES]
+
+
+def test_the_words_before_a_key_tell_sensors_apart():
+    lines = [line for x in VALUES for line in (f"Inside temp: {x}", f"Outside temp: {-x}")]
+    with pytest.raises(BadInput, match=r"where\.target_key=inside\.temp"):
+        stream(lines)
+    assert stream(lines, where={"target_key": "inside.temp"})[0] == stream(lines, target="Inside temp")[0] == VALUES
+    assert readings_of(recording(lines, time=None, sensor="target_key")) == [VALUES, [-x for x in VALUES]]
+
+
+@pytest.mark.parametrize("labels", [("aa", "bb"), (7, 8)])
+def test_sensors_that_take_turns_are_noticed_under_any_key(labels):
+    lines = [json.dumps({"src": label, "temp": x + 9 * k}) for x in VALUES for k, label in enumerate(labels)]
+    with pytest.raises(BadInput, match="the values of src take turns"):
+        stream(lines)
+    assert len(stream(lines, sensor="")[0]) == 120
+
+
+def test_a_number_that_alternates_beside_one_series_is_no_sensor():
+    assert stream([json.dumps({"led": n % 2, "temp": x}) for n, x in enumerate(VALUES)])[0] == VALUES
+
+
+def test_a_banner_among_the_rows_costs_no_reading():
+    banner = ["ets Jun  8 2016 00:22:57", "rst:0x1 (POWERON),boot:0x13", "configsip: 0, SPIWP:0xee", "mode:DIO, div:1"]
+    rows = [f"{written(n)},{x}" for n, x in enumerate(VALUES)]
+    lines = ["time,temp", *rows[:30], *banner, *rows[30:]]
+    assert stream(lines) == (VALUES, EVEN)
+    assert readings_of(recording(lines)) == [VALUES]
+
+
+@pytest.mark.parametrize("read", [stream, recording])
+def test_a_format_that_no_line_has_is_refused(read):
+    with pytest.raises(BadInput, match="is in the format json"):
+        read(["time,temp", *(f"{written(n)},1.5" for n in range(200))], format="json")
+
+
+def test_a_step_without_a_time_is_refused_for_a_file():
+    with pytest.raises(BadInput, match=r"data\.step has no effect without data\.time"):
+        recording(["temp", *map(str, VALUES)], time=None, step="1min")
+
+
+@pytest.mark.parametrize("noise", [b"\xff\xfe", b"\xf0<\xe6\x80"])
+def test_a_line_of_noise_does_not_change_the_encoding(noise):
+    rows = [f"{written(n)},{x}".encode() for n, x in enumerate(VALUES)]
+    for target in ("temp", "temp °C"):
+        Path("a.csv").write_bytes(b"\n".join([f"time,{target}".encode(), *rows[:30], noise, *rows[30:]]))
+        assert readings_of(read_recording(Data("a.csv", time="time", target=target), Path())) == [VALUES]
+
+
 def test_the_line_protocol_gives_its_time_its_integers_and_its_tags():
     def line(room, n):
         return rf"air,room={room} co2={600 + n}i,note=\"a, b=c\",temp=7 {int(at(n).timestamp())}000000000"

@@ -25,7 +25,7 @@ SAME_QUANTITY = {"°": "temp", "rh": "hum", "%": "hum", "hpa": "press", "lux": "
 TIME_WORDS = r"time|date|stamp|epoch|zeit|datum|utc|millis"
 COUNTER_WORDS = r"reading|sample|step|tick|index|seq|count|record|t|n|i|no|second|hour"
 YEAR, CLOCK_PARTS = r"year|yr|yy|yyyy", ("hour|hr|hh", "minute|mn", "second|sec|ss")
-CLOCK = r"^\d{1,2}:\d\d(:\d\d([.,]\d+)?)? ?([AaPp]\.?[Mm]\.?|Z|[+-]\d\d:?\d\d)?$"
+CLOCK = r"^\d{1,2}:\d\d(:\d\d([.,]\d+)?)? ?([AaPp]\.?[Mm]?\.?|Z|[+-]\d\d:?\d\d)?$"
 DATE = (
     r"\d[-/.] ?\w+[-/.] ?\d|\d:\d\d|\dT\d|^\d{4}-\d\d$|\b\d{4}\b.*[A-Za-z]{3}|[A-Za-z]{3}.*\b\d{4}$|\d{4}\D\d+\D\d+\D"
 )

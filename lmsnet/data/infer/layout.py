@@ -1,14 +1,14 @@
 """How the rows of unknown files fall into sensors: by a column, by file, or by several files joined."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from lmsnet.data.infer.columns import Columns, finite
+from lmsnet.data.infer.columns import Columns
 from lmsnet.data.sensors import joined_names
 from lmsnet.data.sheets import Sheet
 from lmsnet.data.times import read_times
@@ -16,6 +16,7 @@ from lmsnet_node import limits
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, setting
 from lmsnet_node.parsing.headers import column_key, names_a_sensor
+from lmsnet_node.parsing.turns import turns_of
 from lmsnet_node.settings import Data
 
 QUANTITY = (
@@ -109,7 +110,8 @@ class Layout:
 
     def named_sensor_column(self) -> str | None:
         """A bare word such as "sensor" also heads readings, so its numbers must be used about equally often."""
-        named = [name for name, (_, labels) in self._labels.items() if names_a_sensor(name) and len(labels) > 1]
+        named = [name for name, (codes, _) in self._labels.items() if names_a_sensor(name) and _has_rival(codes)]
+        named = [name for name in named if "" not in self._labels[name][1]] or named
         if parting := self._parting(named):
             return parting[0]
         for name in self._text_first(named, finest_first=True):
@@ -141,28 +143,23 @@ class Layout:
                 )
 
     def column_that_takes_turns(self, remark: Callable[[str], None]) -> str | None:
-        """Sensors that are polled in turn make the target jump from row to row, though each alone is smooth."""
         values = self._columns.numbers(self._data.target_column)
         for name in self._text_first(self._labels, finest_first=False):
             codes = self._labels[name][0][: len(values)]
-            is_merged = self._data.repeats and self._parting([name])
-            if is_merged or codes.max() == 0 or (codes[1:] == codes[:-1]).mean() > 0.5:
+            if codes.max() == 0 or (self._data.repeats and self._parting([name])):
                 continue
-            order = np.argsort(codes, kind="stable")
-            within, across = (finite(abs(np.diff(x))) for x in (values[order], values))
-            roughness = (
-                np.median(within) / np.median(across) if len(within) and across.any() and np.median(across) else 1
-            )
-            is_text, as_sensors = not self._columns.is_numeric(name), setting("sensor", name)
-            if roughness < 0.4 and self._is_target_named and (is_text or _cycles(codes)):
+            is_text = not self._columns.is_numeric(name)
+            turns = turns_of(codes, values, is_text)
+            as_sensors = setting("sensor", name)
+            if turns.are_sensors and self._is_target_named:
                 return name
-            if is_text and (roughness < 0.4 or (_cycles(codes) and roughness < 1.5)):
+            if turns.may_be_sensors and is_text:
                 raise BadInput(
                     f"{self._name}: the values of {name} take turns. If they are sensors, use {as_sensors}; if "
                     f"quantities, keep one with {self._keep_one(name)}; "
                     f"if all rows are one series, {setting('sensor', '')}"
                 )
-            if _cycles(codes):
+            if turns.are_cyclic:
                 remark(f"{name} takes turns, but the rows run on as one series; if it names sensors, use {as_sensors}")
         return None
 
@@ -204,7 +201,6 @@ class Layout:
         return any(later[0] <= earlier[1] for each in spans.values() for earlier, later in pairwise(sorted(each)))
 
 
-def _cycles(codes: Array) -> bool:
-    """Whether each label is nearly always followed by the same other one."""
-    pairs = Counter(pairwise(codes.tolist())).most_common(int(codes.max()) + 1)
-    return sum(count for (a, b), count in pairs if a != b) > 0.8 * len(codes)
+def _has_rival(codes: Array) -> bool:
+    """Return whether more than a stray row or two have another label than the most usual one."""
+    return bool(len(codes) - np.bincount(codes).max() > min(2, len(codes) // 10))

@@ -79,14 +79,16 @@ class Timeline:
             return self.start(now) if self.backward > BACKWARD_READINGS or not is_trusted else 0
         self.backward = 0
         if self._given:
-            steps = self._along_grid(now, self._given) or int(not is_trusted)
+            steps = self._along_grid(now, self._given) or int(now == last)
         else:
             self.gaps.extend([now - last] if now > last else [])
+            step = self.step
             if step and 0 < now - last <= burst_gap(step, self.is_date) and len(self.gaps) > SEVERAL:
                 return 0
             self.last = now
             steps = max(floor(min((now - last) / step, UNKNOWN) + 0.5), 1) if step else 1
-            if step and len(self.gaps) <= SEVERAL and 0 < 1.5 * (now - last) < step:  # it took a gap for the step
+            is_other_gap = step and now > last and not step / 1.5 <= now - last < 1.5 * step
+            if is_other_gap and len(self.gaps) <= SEVERAL:  # so far, either length could be the step
                 steps = UNKNOWN
         self._before_jump = last if 1 < steps < UNKNOWN or now - last > DAY else None
         return steps
@@ -118,6 +120,7 @@ class Clock:
         self._zone = times.zone_named(data.time_zone) if data.time_zone else None
         self._day_first = data.day_first
         self._style = times.Style(times.WRITTEN)
+        self._is_local = False
         self._has_marks = False  # whether its dates are of a kind that may start with the day or the month
         self._samples: deque[list[str]] = deque(maxlen=SEVERAL)  # the latest times, by which the style is settled
         self._readable = self._unreadable = 0  # times in all, and in a row
@@ -143,6 +146,9 @@ class Clock:
         return reading.is_timed or bool(self._data.time)
 
     def place(self, reading: Reading, wall_time: float, now: float) -> Placed:
+        is_empty = all(map(isnan, reading.values)) and self._readable >= SEVERAL
+        if is_empty and reading.time_cells and not _is_time(_as_text(reading.time_cells), self._style):
+            return Placed(0, _arrival(wall_time))  # a message, which says nothing about how times are written
         stamp = self._stamp(reading, wall_time) if reading.time_cells else None
         before, step, last = self._timeline.last or 0.0, self._timeline.step or 0.0, self._last
         if stamp:
@@ -167,10 +173,12 @@ class Clock:
         self._shared_stamps += stamp.seconds == timeline.last and not is_alike and not is_meant
         if is_alike and self._shared_stamps < 2 and timeline.is_repeat(stamp.seconds):
             return 0
-        is_late = timeline.last is not None and stamp.seconds <= timeline.last
+        last = timeline.last
         steps = timeline.steps_to(stamp.seconds, is_meant)
-        if is_late and not steps:
-            self._warn(f"the reading of {stamp.written} is no later than the one before, and is left out")
+        if last is not None and (stamp.seconds < last or (stamp.seconds == last and not steps)):
+            outcome = "starts a new series" if steps else "is left out"
+            zone = "; if the clocks have gone back, set data.time_zone" if self._is_local and not self._zone else ""
+            self._warn(f"the reading of {stamp.written} is no later than the one before, and {outcome}{zone}")
         return steps
 
     def _stamp(self, reading: Reading, wall_time: float) -> Stamp | None:
@@ -205,7 +213,7 @@ class Clock:
         if seconds <= DAY and parts.year == 1970:  # a clock alone, which passes midnight
             seconds += 0 if last is None else DAY * round((last - seconds) / DAY)
             return Stamp(seconds, text, lambda at: times.show_time(at % DAY)[11:19])
-        is_local = isnan(parts.offset)
+        is_local = self._is_local = isnan(parts.offset)
         if is_local and self._zone:
             first, again = (seconds - offset for offset in times.offsets_at(seconds, self._zone))
             seconds = again if last is not None and times.has_gone_back(first - last, self.step) else first

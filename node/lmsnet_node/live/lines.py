@@ -1,7 +1,7 @@
 """A live sensor's records as readings: only its own, with their numbers and the cells of their time."""
 
 import io
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from math import isfinite, isnan, nan
 from time import monotonic
@@ -14,11 +14,15 @@ from lmsnet_node.errors import BadInput, RareWarnings, require, setting, suggest
 from lmsnet_node.live.forecast import Step
 from lmsnet_node.parsing.headers import Header, column_key, names_a_sensor
 from lmsnet_node.parsing.numbers import NEIGHBOURING_ROWS, Notation, as_label, read_cell
-from lmsnet_node.parsing.records import Records, cell_text
+from lmsnet_node.parsing.records import TARGET_KEY, Records, cell_text
+from lmsnet_node.parsing.times import WRITTEN, Style, parts_of
+from lmsnet_node.parsing.turns import turns_of
 from lmsnet_node.settings import Data
 
 USUAL_TIME_COLUMNS = (("timestamp",), ("datetime",), ("date", "time"), ("time",), ("ts",), ("date",))
 LINES_BEFORE_WARNING = 25
+ROWS_FOR_TURNS = 200
+FIRST_LOOK_FOR_TURNS = 20  # lines, after which it looks again at every ROWS_FOR_TURNS
 MOST_LABELS = 100  # beyond which a column such as "id" counts messages, and does not name sensors
 
 
@@ -50,6 +54,7 @@ class Readings:
         self._neighbours: Counter[str] = Counter()
         self._notations = [Notation(data.decimal, self._neighbours) for _ in self.names]
         self._labels: dict[str, Counter[str]] = defaultdict(Counter)  # by the column that may name sensors
+        self._recent: deque[tuple[Header, Sequence[Any], float]] = deque(maxlen=ROWS_FOR_TURNS)
         self._count = 0
         self._is_timed = False
         self._look_at(Header(()))
@@ -87,7 +92,8 @@ class Readings:
     def _nothing_yet(self) -> str:
         if self._header.matches(self.names[0]):
             return f"no line of {self._owner} fits data.where"
-        return f"no line of {self._owner} has {self.names[0]!r}; {suggest(self.names[0], self._header.names)}"
+        advice = suggest(self.names[0], self._header.names) if self._header.names else "check --target and data.format"
+        return f"no line of {self._owner} has {self.names[0]!r}; {advice}"
 
     def reading(self, header: Header, cells: Sequence[Any], place: str) -> Reading | None:
         """Return None for a record that is another sensor's, or about something else."""
@@ -109,6 +115,11 @@ class Readings:
         if self._count == LINES_BEFORE_WARNING and (lacking := [name for name in self.names if name not in by_name]):
             self._warn(f"{place} has no {lacking[0]}")
         values = [self._number(at, by_name.get(name), place) for at, name in enumerate(self.names)]
+        self._recent.append((header, cells, values[0]))
+        if self._data.sensor is None and self._count % ROWS_FOR_TURNS == FIRST_LOOK_FOR_TURNS:
+            self._require_no_turns(header, place)
+        if self._count == 1 and not times:
+            self._point_out_times(header, cells)
         if self._data.time and not times:
             return Reading(values, [""], self._data.time_columns[:1])
         return Reading(values, times, [header.names[at] for at in self._time_places])
@@ -140,11 +151,32 @@ class Readings:
                 f"{place} has {name} {label}, after {usual}, and a node is one sensor; "
                 f"start one for each, with {setting(key, usual)} and so on",
             )
-            may_count_messages = label.isdecimal() or column_key(name) == "id" or len(counts) > MOST_LABELS
+            has_count = label.isdecimal() or (name == TARGET_KEY and any(map(str.isdigit, label)))
+            may_count_messages = has_count or column_key(name) == "id" or len(counts) > MOST_LABELS
             if count > counts.total() / 2 or not may_count_messages:
                 self._warn(f"{place} has {name} {label!r}, and not {usual!r}; it is left out")
                 return False
         return True
+
+    def _require_no_turns(self, header: Header, place: str) -> None:
+        """Raise BadInput if the latest lines are those of several sensors, under a key that does not say so."""
+        rows = [(cells, value) for its_header, cells, value in self._recent if its_header is header]
+        readings = np.array([value for _, value in rows])
+        for at, name in enumerate(header.names if len(rows) >= FIRST_LOOK_FOR_TURNS / 2 else ()):
+            labels, codes = np.unique([cell_text(cells[at]) for cells, _ in rows], return_inverse=True)
+            is_text = not any(read_cell(label).is_number for label in labels)
+            may_be_label = at not in self._places.values() and (is_text or all(map(str.isdecimal, labels)))
+            if may_be_label and (turns := turns_of(codes, readings, is_text)).may_be_sensors and turns.are_cyclic:
+                raise BadInput(
+                    f"up to {place}, the values of {name} take turns, and a node is one sensor; start one for each, "
+                    f"with {setting(f'where.{name}', str(labels[0]))} and so on, "
+                    f"or if they are one series, use {setting('sensor', '')}"
+                )
+
+    def _point_out_times(self, header: Header, cells: Sequence[Any]) -> None:
+        for name, cell in zip(header.names, cells, strict=False):
+            if ":" in str(cell) and isfinite(parts_of(str(cell), Style(WRITTEN)).clock):
+                self._warn(f"{name} holds a time, but is not used; to find gaps by it, add {setting('time', name)}")
 
     def _number(self, column: int, cell: Any, place: str) -> float:
         words, markers = self._markers[column]

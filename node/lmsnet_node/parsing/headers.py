@@ -45,11 +45,13 @@ class Header:
         """Return the columns that a name may mean.
 
         Letter case counts only to tell them apart, * stands for any text, and the end of a nested key will do.
+        So will all its parts as words.
         """
         if found := self._by_key.get(key := column_key(name)):
             return [at for at in found if _spelling(self.names[at]) == _spelling(name)] or found
         if "*" not in key:
-            return [at for other, places in self._by_key.items() if other.endswith(f".{key}") for at in places]
+            ends = (other for other in self._by_key if other.endswith(f".{key}") or other.replace(".", "") == key)
+            return [at for other in ends for at in self._by_key[other]]
         pattern = re.sub(r"[?\[]", r"[\g<0>]", key)  # only the * is special
         return [at for other, places in self._by_key.items() if fnmatchcase(other, pattern) for at in places]
 

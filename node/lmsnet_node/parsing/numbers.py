@@ -14,7 +14,7 @@ NEIGHBOURING_ROWS = 200  # in which other columns may show the decimal sign
 SIGNS = (".", ",")
 PLAIN = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?")  # with thousands marks
-WITH_UNIT = re.compile(r"([+-]?[\d.,]*\d) ?((?:[^\W\d_]|[°%*])[^\s,;]{0,11})")
+WITH_UNIT = re.compile(r"([+-]?[\d.,]*\d) ?((?:[^\W\d_]|[°%*'])[^\s,;]{0,11})")
 WITH_CODE = re.compile(r"[+-]0\d\d+,\w")  # a field of fixed width, and perhaps a quality code
 SPACED_THOUSANDS = re.compile(r"(?<=\d)[ '\u2019](?=\d{3}(?!\d))")
 SWAPPED = str.maketrans(".,", ",.")
@@ -129,8 +129,9 @@ class Notation:
         if self.sign is None:
             both = f"{setting('decimal', ',')} for decimals, or {setting('decimal', '.')} for thousands"
             return f"has cells like {written[:40]}, whose comma may mark decimals or thousands; use {both}"
-        other = f"the unit {self.unit!r}" if self.unit else "no unit"
-        return f"{start}, but other cells have {other if cell.unit != self.unit else 'the other decimal sign'}"
+        if cell.unit == self.unit:
+            return f"{start}, but {'data.decimal' if self._decimal else 'the decimal sign so far'} is {self.sign!r}"
+        return f"{start}, but other cells have {f'the unit {self.unit!r}' if self.unit else 'no unit'}"
 
 
 def as_label(cell: object) -> str:

@@ -9,9 +9,9 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
-from lmsnet_node.errors import BadInput
+from lmsnet_node.errors import BadInput, require
 from lmsnet_node.parsing.headers import TAG, Header
-from lmsnet_node.parsing.numbers import SEVERAL, is_few, read_cell
+from lmsnet_node.parsing.numbers import SEVERAL, is_few, is_number, read_cell
 from lmsnet_node.parsing.tables import DELIMITERS, NO_DELIMITER, ROWS_ABOVE_HEADER, Row, Table, find_table, split_line
 from lmsnet_node.settings import Data
 
@@ -22,7 +22,14 @@ TOPIC_AND_JSON = re.compile(r"([^{,;]{1,200}?) (\{.*)")
 IN_TOPIC = r"(?:[^,;\t=:]|:(?! ))"
 MESSAGE = r"\S*[=,;:].*|[-+\d][\d.]* \D\S*|\S+"
 TOPIC_AND_MESSAGE = re.compile(rf"((?>(?:[A-Za-z$]{IN_TOPIC}{{0,99}}?)??/){IN_TOPIC}{{0,200}}?) ({MESSAGE})")
-KEY = re.compile(r"(?<![^\s,;|])([A-Za-z_][\w.]{0,99}) ?[:=] ?")
+# A terminal or a log may put the time before that, and how severe the message is.
+STAMP = r"(?:[A-Z][a-z]{2} +){0,2}(?:\d[\w/.-]{0,10}[ T]{1,2})?\d\d?:\d\d(?:[:.,+-]?\d)*+Z?(?: [AP]M| UTC| [+-]\d{4})*"
+LOG_PREFIX = re.compile(rf"(?:\[?({STAMP})\]?( *->)?[\s,;|-]*)?(?:\[?(?:DEBUG|INFO|WARN|WARNING|ERROR)\b[\]:\s-]*)?")
+COLOUR = re.compile(r"\x1b\[[\d;]*m")
+# A key may have several words only after a separator, since a word after a number may be its unit.
+WORDS = r"(?:^|(?<=[,;|\t])|(?<=[,;| ] ))[A-Za-z_][\w.]{0,30}(?: [\w.]{1,30}){1,3}(?= ?=| ?:(?!\d))"
+KEY = re.compile(rf"({WORDS}|(?<![^\s,;|])[A-Za-z_][\w.]{{0,99}}) ?[:=] ?")
+TARGET_KEY = TAG + "target_key"  # the full name of the key that has the target, which may tell sensors apart
 NAME = r"(?:\\.|[^\s,=\\])++"
 INFLUX_PAIR = re.compile(rf"""({NAME})=("(?:\\.|[^"\\])*+"|{NAME})""")
 INFLUX = re.compile(rf"({NAME})((?:,{NAME}={NAME})*+) ((?:,?{INFLUX_PAIR.pattern})++)(?: (?P<time>\d+))?")
@@ -71,16 +78,16 @@ def influx_fields(text: str) -> Fields | None:
 
 
 def pair_fields(text: str) -> Fields | None:
-    """Read `a=1,b=2`, `a: 1 b: 2` or `a=1&b=2`. Digits before the first key are the time."""
+    """Read `a=1,b=2`, `a: 1 b: 2` or `a=1&b=2`. The words of a key count as nested keys."""
     if "&" in text and "=" in text and " " not in text:
         return dict(parse_qsl(text.rpartition("?")[2], keep_blank_values=True))
-    before, *pieces = [""] if text.startswith("{") else KEY.split(text)
-    time = before.strip(" \t,;|->[]")
-    fields = {"time": time} if pieces and time[:1].isdigit() and ":" in time else {}
+    pieces = [] if text.startswith("{") else KEY.split(text)[1:]
+    fields = {}
     for key, piece in zip(pieces[::2], pieces[1::2], strict=True):
         value = piece.strip(" \t,;|")
         first_word = value.partition(" ")[0].rstrip(",;")  # words may follow, as those of the next key do
-        fields[key] = first_word if read_cell(first_word).is_number and not read_cell(value).is_number else value
+        has_more_words = read_cell(first_word).is_number and not read_cell(value).is_number
+        fields[key.replace(" ", ".")] = first_word if has_more_words else value
     return fields or None
 
 
@@ -89,6 +96,13 @@ FORMATS: dict[str, Callable[[str], Fields | None]] = {
     "influx": influx_fields,
     "pairs": pair_fields,
 }
+
+
+@lru_cache(64)
+def _with_target_key(keys: tuple[str, ...], target: str) -> tuple[Header, list[str]]:
+    """Return the header for these keys, and the cell that it adds if one of them has the target."""
+    found = Header(keys).matches(target)
+    return (Header((*keys, TARGET_KEY)), [keys[found[0]].casefold()]) if len(found) == 1 else (Header(keys), [])
 
 
 class Record(NamedTuple):
@@ -116,7 +130,13 @@ class Records:
         self._head = None
         starts_bare = next((read_cell(line).is_number for line in lines if line.strip()), False)
         if not self._choose(lines, wanted, starts_bare) and not self._choose(lines, wanted, starts_bare, False):
-            self.table = find_table(self._name, lines, wanted, self._data.columns)
+            self.table = self._any_table(lines, wanted)
+
+    def _any_table(self, lines: Sequence[str], wanted: Sequence[str]) -> Table:
+        """Return what can be made of lines in which no form has found a number, so that a message can say why."""
+        form = self._data.format
+        require(form not in FORMATS, f"no line of {self._name} is in the format {form}; correct or remove data.format")
+        return find_table(self._name, lines, wanted, self._data.columns)
 
     def read(self, line: str) -> Sequence[Record]:
         """Return a line's record, if it has one. A line that looked like a header and was none comes with the next."""
@@ -126,7 +146,8 @@ class Records:
             return ()
         if self.table is None:
             if fields := self._fields(line.strip()):
-                return (Record(header_of(tuple(fields)), list(fields.values()), self._line),)
+                header, added = _with_target_key(tuple(fields), self._data.target_column)
+                return (Record(header, [*fields.values(), *added], self._line),)
             is_garbled = self._head is None and ("{" in line or self._data.target_column in line)
             return [self._lost(self._line)] if is_garbled else ()  # any other line is a mere message
         row = split_line(line, self.table.delimiter)
@@ -149,7 +170,7 @@ class Records:
             with suppress(BadInput):
                 forms.append(find_table(self._name, lines, wanted, self._data.columns, is_one_column))
         if self._data.format != "delimited":
-            forms.append(None)
+            forms.insert(0 if self._data.columns else len(forms), None)  # `columns` may name what follows a topic
         if self._data.format not in FORMATS and (may_be_bare or not forms):
             forms.append(Table(NO_DELIMITER, Header([self._data.target_column]), width=1))
         rows = [lines[form.lines if form else 0 :] for form in forms]
@@ -178,10 +199,21 @@ class Records:
         if head is None or self._choose(head, wanted, may_be_bare=True):
             return
         if not self._choose(head, wanted, may_be_bare=False, by_target=False) or self.table:  # or its sensor is late
-            self.table = find_table(self._name, head, wanted, self._data.columns)
+            self.table = self._any_table(head, wanted)
             self.table.header.position(target, self._name)
 
     def _fields(self, line: str) -> Fields | None:
+        if line.startswith("{"):
+            return self._message(line)
+        line = COLOUR.sub("", line)
+        prefix = LOG_PREFIX.match(line)
+        assert prefix  # all of it is optional
+        time, arrow = prefix.groups()
+        message = line[prefix.end() :]
+        fields = {self._data.target_column: message} if arrow and is_number(message) else self._message(message)
+        return {"time": time} | fields if time and fields and "time" not in map(str.lower, fields) else fields
+
+    def _message(self, line: str) -> Fields | None:
         found = None if line.startswith("{") else TOPIC_AND_JSON.fullmatch(line) or TOPIC_AND_MESSAGE.fullmatch(line)
         topic, message = found.groups() if found else ("", line)
         for read in self._formats:

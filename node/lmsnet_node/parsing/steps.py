@@ -41,7 +41,7 @@ def is_same_step(one: float, other: float) -> bool:
 
 def burst_gap(step: float, is_date: bool) -> float:
     """Return the longest gap between two messages that are one reading."""
-    return min(step / 100, LONGEST_BURST_S) if is_date else 0.0
+    return min(step / 10, LONGEST_BURST_S) if is_date else 0.0
 
 
 def usual_gap(gaps: Sequence[float], is_date: bool) -> float:

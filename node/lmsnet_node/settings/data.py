@@ -4,7 +4,7 @@ import codecs
 from dataclasses import dataclass, field
 
 from lmsnet_node import limits
-from lmsnet_node.errors import BadInput, require, require_choice, require_positive, require_range
+from lmsnet_node.errors import BadInput, require, require_choice, require_positive, require_range, suggest
 from lmsnet_node.parsing.headers import column_key
 from lmsnet_node.parsing.numbers import PLAIN, as_label
 from lmsnet_node.parsing.tables import ALWAYS_MISSING
@@ -87,8 +87,20 @@ class Data(Table):
         """The columns by which a header is known."""
         return [*self.time_columns, *([] if self.wide else self.used_columns()), *self.sensor_columns, *self.where]
 
+    def require_used_ranges(self) -> None:
+        used = self.used_columns()
+        for name in self.valid:
+            is_used = column_key(name) in map(column_key, used)
+            require(is_used, f"data.valid names {name!r}, which is not used; {suggest(name, used)}")
+
+    def require_time_for_its_keys(self) -> None:
+        """Without `time` a file's rows count in order, while a stream finds a time by itself."""
+        for key in ("step", "time_zone", "time_format", "day_first"):
+            require(self.time or key not in self.given(), f"data.{key} has no effect without data.time; remove it")
+
     def require_live(self) -> None:
         """Refuse the keys that would have no effect on a stream. Beside `files`, some merely describe those."""
+        self.require_used_ranges()
         lacking: dict[str, object] = {"hold": self.hold, "repeats": self.repeats not in (None, "first")}
         lacking |= {} if self.files else {"join": self.join, "ignore": self.ignore, "wide": self.wide}
         for key in filter(lacking.__getitem__, lacking):
