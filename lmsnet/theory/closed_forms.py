@@ -1,10 +1,12 @@
 """Steady states that have a formula."""
 
-from math import erfc, lgamma
+from math import erfc, exp, pi, sqrt
 
 import numpy as np
 
 from lmsnet_node.arrays import Array
+
+LARGEST_DEVIATIONS = 10  # a Gaussian has less than 1e-20 of its power beyond this
 
 
 def two_node_emse(mu: float, s: float, taps: int, v: Array, kept: Array, is_atc: bool) -> Array:
@@ -45,12 +47,21 @@ def tracking_emse(taps: int, forgetting: float, v: Array, q: float, trace: Array
 
 
 def mmax_capture(taps: int, updated: int) -> float:
-    """The share of white Gaussian input power that lies in the `updated` largest of `taps` entries."""
+    """Return the share of white Gaussian input power that lies in the `updated` largest of `taps` entries.
+
+    An entry of size x counts if fewer than `updated` of the others exceed it. So the share is the integral of x^2,
+    times that binomial chance, over the density of |x|.
+    """
     if updated >= taps:
         return 1.0
-    x = (np.arange(4000) + 0.5) / 500
-    above = np.array([erfc(value / 2**0.5) for value in x])
-    larger = np.arange(updated)[:, None]  # an entry counts if fewer than `updated` others exceed it
-    ways = np.array([[lgamma(taps) - lgamma(k + 1) - lgamma(taps - k)] for k in range(updated)])
-    counts = np.exp(ways + larger * np.log(above) + (taps - 1 - larger) * np.log1p(-above)).sum(axis=0)
-    return float((x**2 * np.exp(-(x**2) / 2) * counts).sum() * (2 / np.pi) ** 0.5 / 500)
+    from scipy import integrate, special  # slow to load, and hosts do not have it
+
+    def counted_power(x: float) -> float:
+        density = sqrt(2 / pi) * exp(-(x**2) / 2)
+        chance_of_a_larger = erfc(x / sqrt(2))
+        return x**2 * density * special.bdtr(updated - 1, taps - 1, chance_of_a_larger)
+
+    # With many taps the chance rises from 0 to 1 in a narrow step, so the integrator is told where that is.
+    step_at = sqrt(2) * special.erfcinv(updated / taps)
+    share, _ = integrate.quad(counted_power, 0, LARGEST_DEVIATIONS, points=[step_at], epsabs=1e-13, epsrel=1e-12)
+    return share

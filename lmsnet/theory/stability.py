@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,8 @@ from lmsnet_node.errors import BadInput
 from lmsnet_node.settings import Method, Plan
 
 AFFORDABLE_FLOPS = 2e8  # per round; a search solves some twenty times, in a few seconds
-GOLDEN = (5**0.5 - 1) / 2
+LOG_MU_TOLERANCE = 1e-3  # how closely the best step is found, in decades
+UNSTABLE_COST = 1000.0  # above the logarithm of any EMSE
 
 
 def require_stable_penalty(plan: Plan, recorded_power: Callable[[], float] | None) -> None:
@@ -93,25 +93,22 @@ def stability(plan: Plan) -> dict[str, float | None]:
     return bounds
 
 
-def best_step(plan: Plan) -> dict[str, Any]:
-    """The mu with the least steady EMSE, by golden-section search on its logarithm."""
+def best_step(plan: Plan) -> dict[str, float | str | None]:
+    """Return the mu with the least steady EMSE and that EMSE, or a note if a smaller step is always better."""
+    from scipy.optimize import minimize_scalar  # slow to load, and hosts do not have it
 
-    def emse(log_mu: float) -> float:
+    def log_emse(log_mu: float) -> float:
         with np.errstate(all="ignore"):
             levels = _at(plan, 10**log_mu)[0].steady_state()
-        return np.inf if levels is None else float(levels[0].mean())
+        if levels is None:
+            # The cost grows with the step, which leads the search back to the stable ones.
+            return UNSTABLE_COST + log_mu
+        return float(np.log10(levels[0].mean()))
 
-    floor, high = np.log10(np.array([1e-5, 2.0]) / matrices.largest_input_power(plan))
-    low = floor
-    left, right = high - GOLDEN * (high - low), low + GOLDEN * (high - low)
-    at_left, at_right = emse(left), emse(right)
-    while high - low > 1e-3:
-        if at_left <= at_right:
-            high, right, at_right = right, left, at_left
-            at_left = emse(left := high - GOLDEN * (high - low))
-        else:
-            low, left, at_left = left, right, at_right
-            at_right = emse(right := low + GOLDEN * (high - low))
-    if low == floor:
+    power = matrices.largest_input_power(plan)
+    lowest = np.log10(1e-5 / power)
+    highest = np.log10(2 / power)
+    best = minimize_scalar(log_emse, bounds=(lowest, highest), method="bounded", options={"xatol": LOG_MU_TOLERANCE})
+    if best.x - lowest < LOG_MU_TOLERANCE:
         return {"mu": None, "note": "a smaller step is always better here; a best one needs signal.drift_var"}
-    return {"mu": float(f"{10**left:.3g}"), "steady_emse_db": decibels(at_left)}
+    return {"mu": float(f"{10**best.x:.3g}"), "steady_emse_db": decibels(10**best.fun)}
