@@ -1,4 +1,7 @@
-"""Steady states that have a formula."""
+"""Steady states that have a formula.
+
+Throughout, `s` is the input's power per tap and `v` is the variance of the measurement noise.
+"""
 
 from math import erfc, exp, pi, sqrt
 
@@ -10,40 +13,60 @@ LARGEST_DEVIATIONS = 10  # a Gaussian has less than 1e-20 of its power beyond th
 
 
 def two_node_emse(mu: float, s: float, taps: int, v: Array, kept: Array, is_atc: bool) -> Array:
-    """Zhao and Sayed's small-step EMSE of both nodes, where node k keeps the weight kept[k] for itself."""
-    x, t, j = (1 - mu * s) ** 2, kept.sum() - 1, int(is_atc)
-    p = (1 - kept[::-1]) / (2 - kept.sum())
-    f = np.array([p[1], -p[0]])
-    common = p**2 @ v / (1 - x)
-    cross = 2 * f * (p[0] * v[0] - p[1] * v[1]) * t**j / (1 - x * t)
-    return mu**2 * s**2 * taps * (common + cross + f**2 * v.sum() * t ** (2 * j) / (1 - x * t**2))
+    """Return Zhao and Sayed's small-step EMSE of two diffusing nodes, where node k keeps the weight kept[k] for itself.
+
+    `v`, `kept` and the result are (2,). The error has a part that both nodes share, and a part in which they differ.
+    The combination leaves the first as it is, and multiplies the second by its second eigenvalue.
+    """
+    decay = (1 - mu * s) ** 2
+    second_eigenvalue = kept.sum() - 1
+    p = (1 - kept[::-1]) / (2 - kept.sum())  # each node's weight in the shared part
+    f = np.array([p[1], -p[0]])  # how much of the difference each node has
+    # ATC combines after the step, so even the newest noise has been mixed once.
+    mixed = second_eigenvalue if is_atc else 1.0
+
+    shared = p**2 @ v / (1 - decay)
+    cross = 2 * f * (p[0] * v[0] - p[1] * v[1]) * mixed / (1 - decay * second_eigenvalue)
+    differing = f**2 * v.sum() * mixed**2 / (1 - decay * second_eigenvalue**2)
+    return mu**2 * s**2 * taps * (shared + cross + differing)
 
 
 def two_node_optimum(v: Array) -> Array:
-    """The weights to keep that minimise the mean EMSE, for both ATC and CTA."""
+    """Return the weights that two nodes should keep for themselves to minimise the mean EMSE, under ATC or CTA."""
     return v[::-1] / v.sum()
 
 
 def convex_ring(nodes: int, taps: int, mu: float, h: float, s: float, v: float, r: float) -> tuple[float, float] | None:
-    """EMSE and MSD of the fixed mix h on equal nodes with link noise r; None if unstable."""
+    """Return the EMSE and MSD of a ring of equal nodes with the fixed mix h and link noise r, or None if unstable."""
     b = 1 - mu * s
     if abs(b) >= 1:
         return None
+    # The ring's power gain is an integral round the unit circle.
     # The integrand has peaks as narrow as (1 - b) / nodes, which the grid must resolve.
     points = int(np.clip(40 * nodes / (1 - abs(b)), 2**14, 2**23))
     z = np.exp(-2j * np.pi * np.arange(points) / points)
     gain = float(np.mean(abs(1 - b * ((1 - h) * z + h * z**nodes)) ** -2.0))
     loop = (gain - 1) / max(b**2, 1e-12)
-    drive, feedback = mu**2 * s * taps * v, mu**2 * s**2 * (taps + 1)
+
+    # A step adds `drive` to the MSD, and `feedback` times the MSD that it starts from.
+    drive = mu**2 * s * taps * v
+    feedback = mu**2 * s**2 * (taps + 1)
     if loop * feedback >= 1:
         return None
-    mixed = (loop * drive + gain * (1 - h) ** 2 * taps * r) / (1 - loop * feedback)
-    return s * mixed, (b**2 + feedback) * mixed + drive
+    msd_before_step = (loop * drive + gain * (1 - h) ** 2 * taps * r) / (1 - loop * feedback)
+    emse = s * msd_before_step
+    msd = (b**2 + feedback) * msd_before_step + drive
+    return emse, msd
 
 
 def tracking_emse(taps: int, forgetting: float, v: Array, q: float, trace: Array, captured: float) -> Array:
-    """RLS and CG on their own: the noise of the estimate, and its lag behind a random walk."""
-    return v * taps * (1 - forgetting) / (1 + forgetting) / captured + q * trace / (1 - forgetting**2)
+    """Return each node's EMSE under RLS or CG on its own, while the truth takes a random walk of variance q.
+
+    `trace` is that of each node's input covariance, and `captured` is the share of input power that is updated.
+    """
+    noise = v * taps * (1 - forgetting) / (1 + forgetting) / captured
+    lag = q * trace / (1 - forgetting**2)
+    return noise + lag
 
 
 def mmax_capture(taps: int, updated: int) -> float:

@@ -8,13 +8,17 @@ from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId, bridges_are_valid, choose_bridges, component
 from lmsnet_node.settings import Plan, Signal
 
+DIFFUSION = ("atc", "cta")
+DLMS = ("dlms", "dlms-bridge")
+
 
 def _in_proportion(scores: Array) -> Array:
+    """Return the scores, scaled so that each row sums to 1."""
     return scores / scores.sum(axis=1, keepdims=True)
 
 
-# From who is near whom (itself included), the count of those, and the noise variances.
-DIFFUSION, DLMS = ("atc", "cta"), ("dlms", "dlms-bridge")
+# Each rule gives the links' weights. `near` marks each node's neighbours and the node itself, `n` counts those, and `v`
+# holds the noise variances.
 RULES: dict[str, Callable[[Array, Array, Array], Array]] = {
     "uniform": lambda near, n, v: _in_proportion(near),
     "relative-degree": lambda near, n, v: _in_proportion(near * n),
@@ -26,6 +30,7 @@ RULES: dict[str, Callable[[Array, Array, Array], Array]] = {
 
 
 def adjacency(plan: Plan, absent: Collection[NodeId] = ()) -> Array:
+    """Return a matrix that is 1 where two nodes are linked and both are there, and 0 elsewhere."""
     index = {node: at for at, node in enumerate(plan.layout.nodes)}
     linked = np.zeros((len(index), len(index)))
     for a, b in plan.layout.edges:
@@ -35,9 +40,10 @@ def adjacency(plan: Plan, absent: Collection[NodeId] = ()) -> Array:
 
 
 def combination(plan: Plan, absent: Collection[NodeId] = ()) -> Array:
-    """The weights of the whole graph, with each absent neighbour's moved to the node itself."""
+    """Return the diffusion weights of the whole graph, with each absent neighbour's moved to the node itself."""
     near = adjacency(plan) + np.eye(len(plan.layout.nodes))
-    n, v = near.sum(axis=1), np.array([plan.noise_var(k) for k in plan.layout.nodes])
+    n = near.sum(axis=1)
+    v = np.array([plan.noise_var(k) for k in plan.layout.nodes])
     rule = plan.method.weights
     weights = np.array(rule) if isinstance(rule, list) else RULES[rule or ""](near, n, v)
     weights = weights * adjacency(plan, absent)
@@ -45,14 +51,14 @@ def combination(plan: Plan, absent: Collection[NodeId] = ()) -> Array:
 
 
 def shares(plan: Plan) -> Array:
-    """p_k of the center and the incremental ring."""
+    """Return each node's share p_k of the step, at a fusion center or on the incremental ring. They sum to 1."""
     is_weighted = plan.method.weights == "relative-variance"
     trust = np.array([1 / plan.noise_var(k) if is_weighted else 1.0 for k in plan.layout.nodes])
     return trust / trust.sum()
 
 
 def bridges(plan: Plan, absent: Collection[NodeId] = ()) -> list[NodeId]:
-    """In each part of the graph that is left, the planned bridges if they still do, else new ones."""
+    """Return the bridges of D-LMS. Each part of the graph that is left keeps the planned ones if they still serve."""
     left = {k: [n for n in near if n not in absent] for k, near in plan.layout.graph.items() if k not in absent}
     chosen: list[NodeId] = []
     while left:
@@ -63,11 +69,13 @@ def bridges(plan: Plan, absent: Collection[NodeId] = ()) -> list[NodeId]:
 
 
 def groups(plan: Plan, absent: Collection[NodeId] = ()) -> Array:
-    """H: one column per bridge, marking its group."""
-    return (adjacency(plan, absent) + np.eye(len(plan.layout.nodes)))[:, bridges(plan, absent)]
+    """Return H, which is (nodes, bridges). Each column marks a bridge and its neighbours."""
+    near = adjacency(plan, absent) + np.eye(len(plan.layout.nodes))
+    return near[:, bridges(plan, absent)]
 
 
 def consensus_laplacian(plan: Plan, absent: Collection[NodeId] = ()) -> Array:
+    """Return L, where (L w)_k adds up how far node k lies from each neighbour, or from the mean of each group."""
     if plan.method.protocol == "dlms-bridge":
         members = groups(plan, absent)
         return np.diag(members.sum(axis=1)) - members / members.sum(axis=0) @ members.T
@@ -76,19 +84,24 @@ def consensus_laplacian(plan: Plan, absent: Collection[NodeId] = ()) -> Array:
 
 
 def input_modes(signal: Signal, node: int = 0) -> tuple[Array, Array, Array]:
-    """The distinct eigenvalues of the input at unit variance, how often each occurs, and the mean square of
-    the true weights along each."""
-    taps, truth = signal.length, signal.vector("truth", node)
-    values = signal.vector("tap_var", node)
-    if pole := signal.number("input_ar", node):
-        values, vectors = np.linalg.eigh(pole ** abs(np.arange(taps)[:, None] - np.arange(taps)))
-        truth = vectors.T @ truth
-    distinct, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    """Return three arrays of shape (modes,), where a mode is a distinct eigenvalue of the input at unit variance.
+
+    They hold the eigenvalues in rising order, how often each occurs, and the true weights' mean square along each.
+    """
+    truth = signal.vector("truth", node)
+    eigenvalues = signal.vector("tap_var", node)
+    pole = signal.number("input_ar", node)
+    if pole:
+        taps = np.arange(signal.length)
+        covariance = pole ** abs(taps[:, None] - taps)
+        eigenvalues, eigenvectors = np.linalg.eigh(covariance)
+        truth = eigenvectors.T @ truth
+    distinct, which, counts = np.unique(eigenvalues, return_inverse=True, return_counts=True)
     return distinct, counts, np.bincount(which, truth**2) / counts
 
 
 def noise_variances(plan: Plan) -> Array:
-    """Impulses count at their share."""
+    """Return each node's variance of measurement noise, in which impulses count at their share."""
     signal = plan.signal
     assert signal
     keys = "noise_var", "impulse_rate", "impulse_var"
@@ -97,15 +110,17 @@ def noise_variances(plan: Plan) -> Array:
 
 
 def largest_input_power(plan: Plan) -> float:
-    """maxeig(R) over all nodes, where the settings alone tell it; otherwise 0."""
+    """Return the largest eigenvalue of any node's input covariance, or 0 if the settings alone do not tell it."""
     signal = plan.signal
     if signal is None or signal.kind != "identification":
         return 0.0
-    poles = {abs(signal.number("input_ar", k)): k for k in plan.layout.nodes}
-    if not (pole := max(poles)):
-        shape = max(signal.vector("tap_var", k).max() for k in plan.layout.nodes)
+    node_by_pole = {abs(signal.number("input_ar", k)): k for k in plan.layout.nodes}
+    pole = max(node_by_pole)
+    if not pole:
+        at_unit_variance = max(signal.vector("tap_var", k).max() for k in plan.layout.nodes)
     elif signal.length > 256:
-        shape = (1 + pole) / (1 - pole)  # the peak of the spectrum, which long lines approach
+        at_unit_variance = (1 + pole) / (1 - pole)  # the peak of the spectrum, which long lines approach
     else:
-        shape = input_modes(signal, poles[pole])[0].max()
-    return float(shape * max(signal.number("input_var", k) for k in plan.layout.nodes))
+        eigenvalues, _, _ = input_modes(signal, node_by_pole[pole])
+        at_unit_variance = eigenvalues.max()
+    return float(at_unit_variance * max(signal.number("input_var", k) for k in plan.layout.nodes))

@@ -6,9 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from lmsnet.theory import matrices
-from lmsnet.theory.covariance import Dynamics, dynamics
-from lmsnet.theory.matrices import DLMS, consensus_laplacian, largest_input_power
-from lmsnet.theory.prediction import stretches_of
+from lmsnet.theory.conditions import conditions_by_stretch
+from lmsnet.theory.covariance import EMSE, Dynamics, dynamics
 from lmsnet_node.arrays import decibels
 from lmsnet_node.errors import BadInput
 from lmsnet_node.settings import Method, Plan
@@ -19,77 +18,114 @@ UNSTABLE_COST = 1000.0  # above the logarithm of any EMSE
 
 
 def require_stable_penalty(plan: Plan, recorded_power: Callable[[], float] | None) -> None:
-    """The mean converges if mu (2 maxeig R + 3 c maxeig L) < 4. `recorded_power` gives maxeig R of a recording."""
-    if plan.method.protocol not in DLMS:
+    """Raise BadInput if the step and the penalty of a D-LMS method are too large.
+
+    The mean converges if mu (2 maxeig R + 3 c maxeig L) < 4, where R is the input's covariance, c the penalty and L the
+    graph's Laplacian. `recorded_power` gives maxeig R of a recording.
+    """
+    method = plan.method
+    if method.protocol not in matrices.DLMS:
         return
-    if plan.layout.motion and plan.method.penalty is None:
+    if plan.layout.motion and method.penalty is None:
         return  # each link's penalty then follows its ends' degrees, which meets the bound
-    spread = float(np.linalg.eigvalsh(consensus_laplacian(plan)).max())
-    power = recorded_power() if recorded_power else largest_input_power(plan)
-    for node in plan.layout.nodes if plan.method.by_node else plan.layout.nodes[:1]:
-        _require_within_bound(plan.method.at(node), plan.layout.largest_degree, spread, power)
+    spread = _laplacian_spread(plan)
+    power = recorded_power() if recorded_power else matrices.largest_input_power(plan)
+    nodes_to_check = plan.layout.nodes if method.by_node else plan.layout.nodes[:1]
+    for node in nodes_to_check:
+        _require_within_bound(method.at(node), plan.layout.largest_degree, spread, power)
+
+
+def _laplacian_spread(plan: Plan) -> float:
+    """Return maxeig L, the largest eigenvalue of the Laplacian of D-LMS."""
+    return float(np.linalg.eigvalsh(matrices.consensus_laplacian(plan)).max())
 
 
 def _require_within_bound(method: Method, degree: int, spread: float, power: float) -> None:
-    own = 2 * method.effective_mu * power if method.filter in ("lms", "huber") else 0.0
-    if own + 3 * method.pull(degree) * spread < 4:
+    """Check one node's method, and name the values that would do. `spread` is maxeig L, and `power` is maxeig R."""
+    pull = method.pull(degree)
+    step_term = 2 * method.effective_mu * power if method.filter in ("lms", "huber") else 0.0
+    consensus_term = 3 * pull * spread
+    if step_term + consensus_term < 4:
         return
-    unit = method.effective_mu if method.has_step else 1.0
-    penalty = method.pull(degree) / unit
-    fixes = [f"a penalty below {(4 - own) / (3 * unit * spread):.4g}"] if own < 4 else []
+
+    mu = method.effective_mu if method.has_step else 1.0
+    fixes = []
+    if step_term < 4:
+        fixes.append(f"a penalty below {(4 - step_term) / (3 * mu * spread):.4g}")
     if method.has_step and method.penalty is not None:
-        fixes.append(f"mu below {4 * unit / (own + 3 * method.pull(degree) * spread):.4g}")
-    elif own:
-        fixes.append(f"mu below {(4 - 3 * method.pull(degree) * spread) / (2 * power):.4g}")
+        # With a given penalty, both terms shrink with mu.
+        fixes.append(f"mu below {4 * mu / (step_term + consensus_term):.4g}")
+    elif step_term:
+        fixes.append(f"mu below {(4 - consensus_term) / (2 * power):.4g}")
     step = f"mu = {method.mu} with " if method.has_step else ""
-    raise BadInput(f"{step}penalty = {penalty:.4g} is outside the stability bound; use {' or '.join(fixes)}")
+    raise BadInput(f"{step}penalty = {pull / mu:.4g} is outside the stability bound; use {' or '.join(fixes)}")
 
 
 def has_step_theory(plan: Plan) -> bool:
+    """Return whether `stability` and `best_step` apply to a plan that has a theory."""
     return (
         plan.method.filter == "lms"
         and not plan.method.by_node
         and plan.method.protocol != "convex"
         and matrices.largest_input_power(plan) > 0
-        and bool(_at(plan, plan.method.effective_mu))
+        and bool(_dynamics_at(plan, plan.method.effective_mu))
     )
 
 
-def _at(plan: Plan, mu: float) -> list[Dynamics]:
-    """Under each set of conditions that the run meets, the start's first."""
-    stepped, nodes = replace(plan, method=replace(plan.method, mu=mu)), set(plan.layout.nodes)
-    distinct = {(frozenset(each.absent), each.link_chance.tobytes()): each for _, _, each in stretches_of(plan)}
-    return [dynamics(stepped, conditions) for (absent, _), conditions in distinct.items() if not nodes <= absent]
+def _dynamics_at(plan: Plan, mu: float) -> list[Dynamics]:
+    """Return the recursion at this step, under each set of conditions that the run meets, in order.
+
+    Link noise has no bearing on stability, so of the stretches that differ only in that, the last stands for all.
+    """
+    with_step = replace(plan, method=replace(plan.method, mu=mu))
+    distinct = {}
+    for _, _, conditions in conditions_by_stretch(plan):
+        if not conditions.absent.issuperset(plan.layout.nodes):
+            distinct[conditions.absent, conditions.link_chance.tobytes()] = conditions
+    return [dynamics(with_step, conditions) for conditions in distinct.values()]
 
 
-def _largest(holds: Callable[[float], bool], high: float) -> float:
+def _largest_step(holds: Callable[[float], bool], high: float) -> float:
+    """Return the largest step up to `high` at which a condition holds, to four digits, by bisecting its logarithm."""
     low = high * 1e-6
     while high / low > 1.0005:
         middle = (low * high) ** 0.5
-        low, high = (middle, high) if holds(middle) else (low, middle)
+        if holds(middle):
+            low = middle
+        else:
+            high = middle
     return float(f"{low:.4g}")
 
 
 def stability(plan: Plan) -> dict[str, float | None]:
-    """The largest stable mu, in the mean and in the mean square; for D-LMS also the largest penalty."""
-    method, power = plan.method, matrices.largest_input_power(plan)
+    """Return the largest stable mu, in the mean and in the mean square, and for D-LMS also the largest penalty.
+
+    A bound is None if it would take too long to find.
+    """
+
+    def converges_in_the_mean(mu: float) -> bool:
+        return all(system.converges_in_the_mean() for system in _dynamics_at(plan, mu))
+
+    def converges_in_the_mean_square(mu: float) -> bool:
+        return all(system.steady_state() is not None for system in _dynamics_at(plan, mu))
+
+    method = plan.method
+    power = matrices.largest_input_power(plan)
     bounds: dict[str, float | None] = {"mu_mean": None, "mu_mean_square": None}
+    if method.protocol in matrices.DLMS:
+        spread = _laplacian_spread(plan)
+        if spread > 0:
+            largest_penalty = (4 / method.effective_mu - 2 * power) / (3 * spread)
+            bounds["penalty"] = float(f"{largest_penalty:.4g}")
+
     ceiling = 4 * len(plan.layout.nodes) / power
-    if (
-        method.protocol in matrices.DLMS
-        and (spread := np.linalg.eigvalsh(matrices.consensus_laplacian(plan)).max()) > 0
-    ):
-        bounds["penalty"] = float(f"{(4 / method.effective_mu - 2 * power) / (3 * spread):.4g}")
     with np.errstate(all="ignore"):
-        cost = sum(system.flops_per_round for system in _at(plan, method.effective_mu))
-        if cost <= 2 * AFFORDABLE_FLOPS:
-            bounds["mu_mean"] = ceiling = _largest(
-                lambda mu: all(s.converges_in_the_mean() for s in _at(plan, mu)), ceiling
-            )
-        if cost <= AFFORDABLE_FLOPS:
-            bounds["mu_mean_square"] = _largest(
-                lambda mu: all(s.steady_state() is not None for s in _at(plan, mu)), ceiling
-            )
+        flops = sum(system.flops_per_round for system in _dynamics_at(plan, method.effective_mu))
+        if flops <= 2 * AFFORDABLE_FLOPS:
+            ceiling = _largest_step(converges_in_the_mean, ceiling)
+            bounds["mu_mean"] = ceiling
+        if flops <= AFFORDABLE_FLOPS:
+            bounds["mu_mean_square"] = _largest_step(converges_in_the_mean_square, ceiling)
     return bounds
 
 
@@ -99,11 +135,11 @@ def best_step(plan: Plan) -> dict[str, float | str | None]:
 
     def log_emse(log_mu: float) -> float:
         with np.errstate(all="ignore"):
-            levels = _at(plan, 10**log_mu)[0].steady_state()
+            levels = _dynamics_at(plan, 10**log_mu)[0].steady_state()
         if levels is None:
             # The cost grows with the step, which leads the search back to the stable ones.
             return UNSTABLE_COST + log_mu
-        return float(np.log10(levels[0].mean()))
+        return float(np.log10(levels[EMSE].mean()))
 
     power = matrices.largest_input_power(plan)
     lowest = np.log10(1e-5 / power)
