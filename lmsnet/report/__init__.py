@@ -1,1 +1,10 @@
-"""report.html, and its figures as SVG, PDF and CSV."""
+"""Writes report.html, and its figures as SVG, PDF and CSV.
+
+page.py       the report of a run; node_page.py is that of one node's own folder
+figures.py    which figures a result has, and any one of them at the size of a paper
+curves.py     the learning curves
+sweeps.py     the figures of a sweep
+charts.py     all other figures of a run
+canvas.py     a figure's size, panels and legend, and its files
+style.py      colours, markers, fonts and labels
+"""

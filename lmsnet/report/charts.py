@@ -1,169 +1,339 @@
-"""The report's figures that compare methods: nodes, weights, cost and gain."""
+"""The report's figures other than learning curves and sweeps.
 
-from typing import Any
+Each public function but `weight_columns` draws one figure, or returns None if the result has nothing to show in it.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from lmsnet.basics.text import counted
+from lmsnet.report.canvas import Chart, LegendEntry, Panels, add_legend, new_figure
 from lmsnet.report.style import (
+    COLOURS,
+    DASHED,
+    FAULT,
     HALF,
     INK,
     MOST_NAMED,
     MUTED,
     WIDE,
-    Chart,
     Look,
-    add_legend,
     distinct_parts,
     in_db,
     looks,
     marked,
-    new_figure,
     score_of,
     short,
 )
+from lmsnet.results import applications
 from lmsnet.results.error_sums import plotted_width
+from lmsnet.results.places import places_of
 from lmsnet.results.result import Analysis, MethodResult
-from lmsnet_node.arrays import Array
+from lmsnet_node.arrays import Array, power
+from lmsnet_node.settings import Plan, Signal
 from lmsnet_node.settings.run import NETWORK
 
-
-def _scored(result: Analysis) -> list[tuple[MethodResult, Look]]:
-    """Each method that has a figure, and its look."""
-    by_name, key = looks(result), score_of(result)[0]
-    return [(m, by_name[name] | {"linestyle": "none"}) for name, m in result.items() if m.summary[key] is not None]
+TRUTH = "(truth)"
+MOST_NAMED_TAPS = 16
+MOST_SPELT_OUT = 12  # nodes whose sensors' names fit into the picture of the network
+MOST_RESPONSE_PANELS = 6
+MOST_RESPONSE_NODES = 12
+ANGLES_DEG = np.linspace(-90, 90, 361)
 
 
 def per_node(result: Analysis) -> Chart | None:
-    (key, axis_title), scored = score_of(result), _scored(result)
+    """Draw each node's own figure under each method."""
+    key, axis_title = score_of(result)
+    scored = _scored(result)
     if not scored:
         return None
     names = max((method.entry.sensors for method, _ in scored), key=len)
     figure = new_figure(HALF if len(names) <= 12 else (WIDE[0], 3.4))
     chart = Chart("nodes", "Node by node", "Each node's own figure.", figure, ("method", "node", "sensor", key))
-    ax, entries = figure.subplots(), []
+    ax = figure.subplots()
+    marker_size = 5 if len(names) < 40 else 2.5
+    entries = []
     for index, (method, look) in enumerate(scored):
         nodes = list(method.summary["nodes"].values())
         values = np.array([node[key] for node in nodes], float)
-        nudge = 0.5 * (index + 0.5) / len(scored) - 0.25
-        (dots,) = ax.plot(np.arange(len(nodes)) + nudge, values, **look | {"markersize": 5 if len(names) < 40 else 2.5})
+        x = np.arange(len(nodes)) + _nudge(index, len(scored))
+        (dots,) = ax.plot(x, values, **look | {"markersize": marker_size})
         entries.append((dots, method.name))
         chart.rows += [(method.name, k, node["name"], node[key]) for k, node in enumerate(nodes)]
     ax.set(ylabel=axis_title, xlabel="node", xlim=(-0.6, len(names) - 0.4))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     if len(names) <= MOST_NAMED:
-        slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if max(map(len, names)) > 3 else {}
-        ax.set_xticks(range(len(names)), distinct_parts(names), **slant)
+        _name_ticks(ax, np.arange(len(names)), distinct_parts(names), is_slanted=max(map(len, names)) > 3)
     add_legend(figure, entries)
     return chart
 
 
-def weight_columns(result: Analysis) -> dict[str, Array]:
-    """Each method's weights, averaged over the nodes, beside the references."""
-    first = result.first
-    columns = {}
-    for name, method in result.items():
-        known = method.weights[np.isfinite(method.weights).all(axis=1)]
-        if len(known) and method.plan.model.inputs == first.plan.model.inputs:
-            columns[name] = known.mean(axis=0)
-    if columns and first.fit:
-        columns["(batch least squares)"] = first.fit.weights
-    signal = first.plan.signal
-    if not (columns and signal and signal.kind == "identification") or signal.drift_var or len(signal.flips) > 1:
-        return columns
-    if signal.has_one_truth or first.plan.run.score_against == NETWORK:
-        has_flipped = any(round_ < (first.plan.run.rounds or 0) for round_ in signal.flips)
-        columns["(truth)"] = signal.optimum * (-1 if has_flipped else 1)
-    return columns
+def _scored(result: Analysis) -> list[tuple[MethodResult, Look]]:
+    """Return each method that has a figure, with its look as dots."""
+    look_by_name = looks(result)
+    key, _ = score_of(result)
+    return [
+        (method, look_by_name[name] | {"linestyle": "none"})
+        for name, method in result.items()
+        if method.summary[key] is not None
+    ]
+
+
+def _nudge(index: int, count: int) -> float:
+    """Return how far one of `count` methods' dots lie beside their tick, so that they do not hide each other."""
+    return 0.5 * (index + 0.5) / count - 0.25
+
+
+def _name_ticks(ax: Axes, places: Array, names: list[str], is_slanted: bool) -> None:
+    if is_slanted:
+        ax.set_xticks(places, names, rotation=40, ha="right")
+    else:
+        ax.set_xticks(places, names)
 
 
 def weights(result: Analysis) -> Chart | None:
-    columns, model = weight_columns(result), result.first.plan.model
+    """Draw each method's last weights, beside the batch fit and the truth."""
+    columns = weight_columns(result)
     if not columns:
         return None
-    figure, shades = new_figure(HALF if model.taps <= 16 else (WIDE[0], 3.2)), looks(result)
-    skipped = int(model.intercept)
-    caption = "The last weights, averaged over the nodes" + (", without the intercept." if skipped else ".")
+    model = result.first.plan.model
+    figure = new_figure(HALF if model.taps <= MOST_NAMED_TAPS else (WIDE[0], 3.2))
+    first_tap = 1 if model.intercept else 0
+    caption = "The last weights, averaged over the nodes" + (", without the intercept." if model.intercept else ".")
     chart = Chart("weights", "Weights", caption, figure, ("method", "input", "real", "imaginary"))
-    ax, entries, taps = figure.subplots(), [], np.arange(skipped, model.taps)
+    ax = figure.subplots()
+    taps = np.arange(first_tap, model.taps)
+    look_by_name = looks(result)
+    marker_size = 4.5 if model.taps <= 40 else 2
+    entries = []
     for index, (name, values) in enumerate(columns.items()):
-        shown = (abs(values) if model.complex else values.real)[skipped:]
-        look: Look = shades.get(name, {"color": INK, "marker": "x"}) | {"markersize": 4.5 if model.taps <= 40 else 2}
-        if name == "(truth)":
-            look |= {"marker": "_", "markersize": 3 * look["markersize"]}
-        nudge = 0.5 * (index + 0.5) / len(shades) - 0.25 if name in shades else 0
-        entries.append((ax.plot(taps + nudge, shown, linestyle="none", **look)[0], name))
+        shown = abs(values) if model.complex else values.real
+        look = look_by_name.get(name, Look(color=INK, marker="x")) | {"markersize": marker_size, "linestyle": "none"}
+        if name == TRUTH:
+            look |= {"marker": "_", "markersize": 3 * marker_size}
+        nudge = _nudge(index, len(look_by_name)) if name in look_by_name else 0
+        (dots,) = ax.plot(taps + nudge, shown[first_tap:], **look)
+        entries.append((dots, name))
         chart.rows += [(name, input_, w.real, w.imag) for input_, w in zip(model.inputs, values, strict=True)]
     ax.axhline(0, color=MUTED, linewidth=0.7)
-    ax.set(ylabel="|weight|" if model.complex else "weight", xlim=(skipped - 0.6, model.taps - 0.4))
-    if model.taps <= 16:
-        slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if model.lagged or model.taps > 10 else {}
-        ax.set_xticks(taps, [short(name, 18) for name in model.inputs[skipped:]], **slant)
+    ax.set(ylabel="|weight|" if model.complex else "weight", xlim=(first_tap - 0.6, model.taps - 0.4))
+    if model.taps <= MOST_NAMED_TAPS:
+        names = [short(name, 18) for name in model.inputs[first_tap:]]
+        _name_ticks(ax, taps, names, is_slanted=bool(model.lagged) or model.taps > 10)
     else:
         ax.set_xlabel("tap")
     add_legend(figure, entries)
     return chart
 
 
+def weight_columns(result: Analysis) -> dict[str, Array]:
+    """Return by name each method's weights, averaged over the nodes, and then the batch fit and the truth if known."""
+    first = result.first
+    columns = {}
+    for name, method in result.items():
+        known = method.weights[np.isfinite(method.weights).all(axis=1)]
+        if len(known) and method.plan.model.inputs == first.plan.model.inputs:
+            columns[name] = known.mean(axis=0)
+    if not columns:
+        return {}
+    if first.fit:
+        columns["(batch least squares)"] = first.fit.weights
+    truth = _final_truth(first.plan)
+    if truth is not None:
+        columns[TRUTH] = truth
+    return columns
+
+
+def _final_truth(plan: Plan) -> Array | None:
+    """Return the weights that all nodes should have at the end, if the settings alone tell them."""
+    signal = plan.signal
+    if not signal or signal.kind != "identification" or signal.drift_var or len(signal.flips) > 1:
+        return None
+    if not signal.has_one_truth and plan.run.score_against != NETWORK:
+        return None
+    has_flipped = any(round_ < (plan.run.rounds or 0) for round_ in signal.flips)
+    return signal.optimum * (-1 if has_flipped else 1)
+
+
 def cost(result: Analysis) -> Chart | None:
+    """Draw each method's figure against the bits that it has sent."""
     key, axis_title = score_of(result)
     scored = [(method, look) for method, look in _scored(result) if method.summary["bits"] is not None]
     if len(scored) < 2:
         return None
     figure = new_figure(HALF)
-    header = ("method", "messages", "bytes", "multiplications_per_sample", key, "bits")
-    chart = Chart(
-        "cost",
-        "Accuracy against bits sent",
-        "Lower and further left is better. Only methods with a figure are drawn.",
-        figure,
-        header,
-    )
-    ax, entries = figure.subplots(), {}
+    columns = ("messages", "bytes", "multiplications_per_sample", key, "bits")
+    caption = "Lower and further left is better. Only methods with a figure are drawn."
+    chart = Chart("cost", "Accuracy against bits sent", caption, figure, ("method", *columns))
+    ax = figure.subplots()
+    marker_size = 8 if len(scored) < 12 else 5
+    dot_by_method = {}  # the points of a sweep share their method's entry in the legend
     for method, look in scored:
-        size = 8 if len(scored) < 12 else 5
-        entries[method.own_name] = ax.plot(method.summary["bits"], method.summary[key], **look | {"markersize": size})[
-            0
-        ]
-        chart.rows.append((method.name, *(method.summary[column] for column in header[1:])))
+        (dot,) = ax.plot(method.summary["bits"], method.summary[key], **look | {"markersize": marker_size})
+        dot_by_method[method.own_name] = dot
+        chart.rows.append((method.name, *(method.summary[column] for column in columns)))
     ax.set(xlabel="bits sent by all nodes", ylabel=axis_title)
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     ax.xaxis.set_major_locator(MaxNLocator(4, min_n_ticks=1, integer=True))
     ax.margins(0.08, 0.12)
-    add_legend(figure, zip(entries.values(), entries, strict=True))
+    add_legend(figure, [(dot, name) for name, dot in dot_by_method.items()])
     return chart
 
 
 def running_gain(result: Analysis) -> Chart | None:
-    """Errors on real data rise and fall together, which hides the differences between methods."""
+    """Draw each method's gain over persistence, from the start up to each round.
+
+    Errors on real data rise and fall together, so their learning curves hide the differences between methods.
+    """
     scored = [(method, method.persistence) for method in result.values() if method.persistence and method.sources]
     if not scored:
         return None
     figure = new_figure((WIDE[0], 3.0))
     caption = "How much less squared error than persistence, from the start up to each round. Higher is better."
     chart = Chart("gain", "Gain over persistence", caption, figure, ("method", "round", "gain_db"))
-    ax, entries, later = figure.subplots(), [], [0.0]
-    for method, naive in scored:
+    ax = figure.subplots()
+    look_by_name = looks(result)
+    entries = []
+    in_view = [0.0]  # the first tenth of each curve swings widely, and may leave the plot
+    for method, persistence in scored:
         rounds, own = method.plotted(method.main, "mse")
-        _, baseline = naive.curve("mse", method.run.counted, plotted_width(method.plan))
+        _, baseline = persistence.curve("mse", method.run.counted, plotted_width(method.plan))
         known = np.isfinite(own + baseline)
         gain = in_db(baseline[known].cumsum()) - in_db(own[known].cumsum())
-        entries.append(
-            (
-                ax.plot(
-                    rounds[known],
-                    gain,
-                    **looks(result)[method.name],
-                    markevery=marked(len(gain), looks(result)[method.name]),
-                )[0],
-                method.name,
-            )
-        )
+        look = look_by_name[method.name]
+        (line,) = ax.plot(rounds[known], gain, **look | {"markevery": marked(len(gain), look)})
+        entries.append((line, method.name))
         chart.rows += [(method.name, *point) for point in zip(rounds[known], gain, strict=True)]
-        later += [value for value in gain[len(gain) // 10 :] if np.isfinite(value)]
+        in_view += [value for value in gain[len(gain) // 10 :] if np.isfinite(value)]
     ax.axhline(0, color=INK, linewidth=0.8, linestyle=":")
-    ax.set(
-        xlabel="round", ylabel="dB", ylim=(min(later) - 0.5, max(later) + 0.5), xlim=(0, scored[0][0].plan.run.rounds)
-    )
+    first_method, _ = scored[0]
+    ax.set(xlabel="round", ylabel="dB")
+    ax.set(xlim=(0, first_method.plan.run.rounds), ylim=(min(in_view) - 0.5, max(in_view) + 0.5))
     add_legend(figure, entries)
     return chart
+
+
+def network(result: Analysis) -> Chart:
+    """Draw the nodes and links, as the first method that co-operates has them."""
+    method = next((m for m in result.values() if m.plan.method.co_operates), result.first)
+    layout = method.plan.layout
+    names = method.entry.sensors
+    places = places_of(method.entry)
+    struck = {fault["node"] for other in result.values() for fault in other.run.faults if "peer" not in fault}
+    struck &= set(layout.nodes)
+    edges = layout.edges
+    if layout.motion:
+        edges = [edge for edge in edges if np.linalg.norm(places[edge[0]] - places[edge[1]]) <= layout.motion.radius]
+    caption = f"{counted(len(names), 'node')} and {counted(len(edges), 'link')}"
+    caption += ", at the start." if layout.motion else "."
+    if struck:
+        caption += " Red nodes were killed or paused."
+
+    figure = new_figure(HALF)
+    chart = Chart("network", "Network", caption, figure, ("node_a", "node_b", "sensor_a", "sensor_b"))
+    chart.rows += [(a, b, names[a], names[b]) for a, b in edges]
+    ax = figure.subplots()
+    is_small = len(names) <= MOST_NAMED
+    links = [places[edge] for edge in edges]
+    ax.add_collection(LineCollection(links, colors=MUTED, linewidths=1 if is_small else 0.5, alpha=0.7))
+    faces = [FAULT if k in struck else COLOURS[0] for k in layout.nodes]
+    ax.scatter(places[:, 0], places[:, 1], s=_dot_area(len(names)), c=faces, zorder=2, edgecolors="white")
+    if is_small:
+        _label_nodes(ax, places, names)
+    ax.set_aspect("equal", "datalim")
+    ax.margins(0.12)
+    ax.set_axis_off()
+    return chart
+
+
+def _dot_area(nodes: int) -> float:
+    if nodes > MOST_NAMED:
+        return max(2400 / nodes, 4)
+    return 300 if nodes <= MOST_SPELT_OUT else 190
+
+
+def _label_nodes(ax: Axes, places: Array, names: list[str]) -> None:
+    """Write each node's number into its dot, and its sensor's name below if there is room."""
+    for node, ((x, y), name) in enumerate(zip(places, distinct_parts(names), strict=True)):
+        ax.text(x, y, str(node), color="white", ha="center", va="center_baseline", size=8.5, weight="bold")
+        if name != str(node) and len(names) <= MOST_SPELT_OUT:
+            label = ax.annotate(name, (x, y), xytext=(0, -12), textcoords="offset points", ha="center", va="top")
+            label.set(size=8, backgroundcolor="white", zorder=1.5)
+
+
+class ResponsePicture(NamedTuple):
+    """The words of the picture that one kind of signal is judged by."""
+
+    name: str
+    x_title: str
+    x_column: str  # in the CSV file
+    caption: str
+
+
+FREQUENCY_AXIS = "frequency (cycles per sample)"
+RESPONSE_PICTURES = {
+    "prediction": ResponsePicture(
+        "spectrum", FREQUENCY_AXIS, "frequency", "Each node's spectrum. The red line is the source's peak."
+    ),
+    "beamforming": ResponsePicture(
+        "beam pattern", "angle (degrees)", "angle_deg", "Each node's pattern. Red lines are the sources."
+    ),
+    "equalisation": ResponsePicture(
+        "equalised channel", FREQUENCY_AXIS, "frequency", "Each node's channel and equaliser together."
+    ),
+}
+
+
+def application(result: Analysis) -> Chart | None:
+    """Draw what the learnt weights are for: a spectrum, a beam pattern or an equalised channel, method by method."""
+    methods = [method for method in result.values() if np.isfinite(method.weights).any()][:MOST_RESPONSE_PANELS]
+    signal = methods[0].plan.signal if methods else None
+    if not signal or signal.kind not in RESPONSE_PICTURES:
+        return None
+    picture = RESPONSE_PICTURES[signal.kind]
+    panels = Panels(len(methods), height=2.4, shares_axes=True)
+    header = ("method", "node", picture.x_column, "db")
+    chart = Chart(picture.name.replace(" ", "-"), picture.name.capitalize(), picture.caption, panels.figure, header)
+    look_by_name = looks(result)
+    for ax, method in zip(panels.axes, methods, strict=True):
+        own_signal = method.plan.signal or signal
+        for node, w in enumerate(method.weights[:MOST_RESPONSE_NODES]):
+            x, gains = _response(own_signal, node, w)
+            ax.plot(x, gains, color=look_by_name[method.name]["color"], alpha=0.8, linewidth=1)
+            chart.rows += [(method.name, node, *point) for point in zip(x, gains, strict=True)]
+        if method.fit:
+            is_shared = signal.kind == "prediction"  # elsewhere a node's own fit is the best that it could do
+            reference = method.fit.weights if is_shared else method.fit.own_weights[0]
+            x, gains = _response(own_signal, 0, reference)
+            ax.plot(x, gains, color=INK, linestyle=DASHED, linewidth=1)
+            chart.rows += [(method.name, "batch", *point) for point in zip(x, gains, strict=True)]
+        for landmark in _landmarks(signal):
+            ax.axvline(landmark, color=FAULT, linewidth=0.8, linestyle=":")
+        ax.set_title(short(method.name))
+    panels.label(picture.x_title, "gain (dB)")
+    batch_entry: LegendEntry = (Line2D([], [], color=INK, linestyle=DASHED), "batch least squares")
+    add_legend(panels.figure, [batch_entry])
+    return chart
+
+
+def _response(signal: Signal, node: int, w: Array) -> tuple[Array, Array]:
+    """Return frequencies or angles, and the gain in dB that a node's weights give at each."""
+    if signal.kind == "prediction":
+        return applications.FREQUENCIES[::4], in_db(applications.spectrum(w)[::4])
+    if signal.kind == "beamforming":
+        return ANGLES_DEG, np.maximum(in_db(applications.beam_pattern(w, ANGLES_DEG)), -60)
+    equalised = np.convolve(w, signal.vector("channel", node))
+    size = max(256, len(equalised))
+    return np.fft.rfftfreq(size), in_db(power(np.fft.rfft(equalised, size)))
+
+
+def _landmarks(signal: Signal) -> list[float]:
+    """Return where the true spectrum has its peak, or the angles of the true sources."""
+    if signal.kind == "prediction":
+        return [applications.FREQUENCIES[applications.spectrum(np.array(signal.ar)).argmax()]]
+    return signal.angles_deg if signal.kind == "beamforming" else []

@@ -1,27 +1,26 @@
-"""Which figures a result has, and any one of them at the size of a paper."""
+"""Decides which figures a result has, and saves any one of them at the size of a paper."""
 
 import warnings
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import matplotlib.style
 
-from lmsnet.report import charts, curves, graph, responses, sweeps
-from lmsnet.report.style import FOR_PAPER, PAPER_WIDTHS, STYLE, Chart, score_of
+from lmsnet.report import charts, curves, sweeps
+from lmsnet.report.canvas import Chart
+from lmsnet.report.style import FOR_PAPER, PAPER_WIDTHS, STYLE, score_of
 from lmsnet.results.result import Analysis, MethodResult
 from lmsnet_node.errors import require, require_choice, suggest
 from lmsnet_node.faults.kinds import Delay, Slow
 from lmsnet_node.runtime.files import write_whole
 
 LEARNING_CURVES = "learning-curves"
-UNDATED: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
+# The metadata that keeps the date out of each format, so that the same figure gives the same file.
+UNDATED: dict[str, dict[str, None]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
 
 
 def best_of(result: Analysis) -> Analysis:
-    """Of a sweep, each method's best point, for the figures that have no room for all."""
-    key = score_of(result)[0]
+    """Return the result with only each method's best point of a sweep, for the figures that have no room for all."""
+    key, _ = score_of(result)
 
     def level(method: MethodResult) -> float:
         return method.summary[key] if method.run.status == "ok" and method.summary[key] is not None else float("inf")
@@ -30,44 +29,58 @@ def best_of(result: Analysis) -> Analysis:
 
 
 def charts_of(result: Analysis) -> list[Chart]:
-    """In the order of the report."""
-    best, methods = best_of(result), [method for method in result.values() if method.sources]
-    is_timed = all(method.run.seconds is not None for method in methods) and any(
-        m.plan.faults_of(Slow) or m.plan.faults_of(Delay) or m.plan.method.is_async for m in methods
-    )
-    sizes = {m.summary["bits"] // m.summary["messages"] for m in methods if m.summary["messages"]}
-    rates = {m.summary["messages"] for m in methods if m.plan.method.protocol_class.may_stay_silent}
-    counts_bits = all(len(method.run.sums.bits) for method in methods) and (len(sizes) > 1 or any(rates))
-    makers: list[Callable[[], Chart | None] | bool] = [
-        partial(sweeps.sweep, result),
-        is_timed and partial(curves.learning_curves, result, against="seconds"),
-        partial(curves.learning_curves, result),
-        counts_bits and partial(curves.learning_curves, result, against="bits"),
-        partial(charts.running_gain, best),
-        partial(responses.application, best),
-        partial(curves.close_ups, result),
-        partial(charts.per_node, best),
-        partial(charts.cost, result),
-        partial(graph.network, result),
-        partial(charts.weights, best),
+    """Draw all the figures that a result has, in the order of the report."""
+    best = best_of(result)
+    methods = [method for method in result.values() if method.sources]
+    drawn = [
+        sweeps.sweep(result),
+        curves.learning_curves(result, against="seconds") if _time_matters(methods) else None,
+        curves.learning_curves(result),
+        curves.learning_curves(result, against="bits") if _bits_matter(methods) else None,
+        charts.running_gain(best),
+        charts.application(best),
+        curves.close_ups(result),
+        charts.per_node(best),
+        charts.cost(result),
+        charts.network(result),
+        charts.weights(best),
     ]
-    return [chart for make in makers if callable(make) and (chart := make())]
+    return [chart for chart in drawn if chart]
 
 
-def save_figure(result: Analysis, path: Path, name: str, size: str, **view: Any) -> None:
-    """`view` has the arguments of `View.of`."""
+def _time_matters(methods: list[MethodResult]) -> bool:
+    """Return whether the rounds were timed, and may have taken unequal times."""
+    if any(method.run.seconds is None for method in methods):
+        return False
+    plans = [method.plan for method in methods]
+    return any(plan.faults_of(Slow) or plan.faults_of(Delay) or plan.method.is_async for plan in plans)
+
+
+def _bits_matter(methods: list[MethodResult]) -> bool:
+    """Return whether the bits were counted, and the methods' messages differ in size or may be left unsent."""
+    if not all(len(method.run.sums.bits) for method in methods):
+        return False
+    senders = [method for method in methods if method.summary["messages"]]
+    message_sizes = {method.summary["bits"] // method.summary["messages"] for method in senders}
+    return len(message_sizes) > 1 or any(method.plan.method.protocol_class.may_stay_silent for method in senders)
+
+
+def save_figure(
+    result: Analysis, path: Path, name: str, size: str, metric: str | None, against: str, smooth: int
+) -> None:
+    """Write one figure for a paper, in the format that the path's ending names. `View` explains the last three."""
     require_choice("size", size, PAPER_WIDTHS)
     kind = path.suffix.lower().lstrip(".")
     require(kind in UNDATED, f"{path} has no ending that names a format; use .pdf, .svg or .png")
-    is_usual = curves.View.of(result, **view) == curves.View.of(result)
-    require(name == LEARNING_CURVES or is_usual, f"only {LEARNING_CURVES} takes a metric, an axis or smoothing")
+    is_usual_view = curves.View.of(result, metric, against, smooth) == curves.View.of(result)
+    require(name == LEARNING_CURVES or is_usual_view, f"only {LEARNING_CURVES} takes a metric, an axis or smoothing")
     with matplotlib.style.context(["default", STYLE, FOR_PAPER, {"figure.figsize": (PAPER_WIDTHS[size], 1)}]):
         if name == LEARNING_CURVES:
-            chart = curves.learning_curves(result, **view)
+            chart = curves.learning_curves(result, metric, against, smooth)
         else:
-            made = {chart.name: chart for chart in charts_of(result)}
-            require(name in made, f"this result has no figure {name!r}; {suggest(name, made)}")
-            chart = made[name]
+            chart_by_name = {chart.name: chart for chart in charts_of(result)}
+            require(name in chart_by_name, f"this result has no figure {name!r}; {suggest(name, chart_by_name)}")
+            chart = chart_by_name[name]
         path.parent.mkdir(parents=True, exist_ok=True)
         with warnings.catch_warnings(action="ignore"):  # of glyphs that the font lacks
             write_whole(path, lambda file: chart.figure.savefig(file, format=kind, metadata=UNDATED[kind]))

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import matplotlib.style
 from markupsafe import Markup
 
 from lmsnet.report import charts
+from lmsnet.report.canvas import Chart
 from lmsnet.report.figures import best_of, charts_of
-from lmsnet.report.style import STYLE, Chart
+from lmsnet.report.style import STYLE
 from lmsnet.results import tables
 from lmsnet.results.findings import findings, theory_notes
 from lmsnet.results.marks import struck_by
@@ -29,21 +29,24 @@ KINDS = {
 
 
 def drawn(folder: Path, make: Callable[[], Iterable[Chart]]) -> list[tuple[Chart, Markup]]:
-    """Each chart with its SVG element. Their files go to figures/."""
+    """Call `make` under the report's style, save its charts in figures/, and return each with its SVG element."""
     (folder / FIGURES).mkdir(exist_ok=True)
     with matplotlib.style.context(["default", STYLE]):  # whatever a matplotlibrc says
         # matplotlib escapes all text that it writes into an SVG.
         return [(chart, Markup(chart.save(folder / FIGURES))) for chart in make()]
 
 
-def write_page(folder: Path, template: str, **values: Any) -> None:
+def write_page(folder: Path, template: str, **values: object) -> None:
+    """Fill in one of the templates beside this file, and write it as the folder's report.html."""
     pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True)
     write_whole(folder / REPORT, pages.get_template(template).render(**values))
 
 
 def write_report(result: Analysis) -> None:
+    """Write report.html and figures/ into the result's folder."""
     figures = drawn(result.folder, lambda: charts_of(result))
-    first, manifest = result.first, result.run_folder.manifest
+    first = result.first
+    manifest = result.run_folder.manifest
     is_compared = any(
         method.summary.get(source, {}).get("gap_db")
         for method in result.values()
@@ -61,8 +64,8 @@ def write_report(result: Analysis) -> None:
         methods=tables.methods_table(result),
         comparison=tables.comparison_table(result) if is_compared and first.main == "measured" else None,
         findings=[*manifest["remarks"], *findings(result), *theory_notes(result)],
-        wide=[figure for figure in figures if figure[0].is_wide],
-        narrow=[figure for figure in figures if not figure[0].is_wide],
+        wide=[(chart, svg) for chart, svg in figures if chart.is_wide],
+        narrow=[(chart, svg) for chart, svg in figures if not chart.is_wide],
         data=tables.data_table(result),
         weights=_weights_table(best_of(result)),
         nodes={name: tables.nodes_table(result, method) for name, method in result.items()},
@@ -72,7 +75,8 @@ def write_report(result: Analysis) -> None:
 
 
 def _weights_table(result: Analysis) -> tables.TextTable | None:
-    columns, inputs = charts.weight_columns(result), result.first.plan.model.inputs
+    columns = charts.weight_columns(result)
+    inputs = result.first.plan.model.inputs
     if not columns or len(inputs) > MOST_TABLED_TAPS:
         return None
     rows = [[name, *(tables.number(values[tap]) for values in columns.values())] for tap, name in enumerate(inputs)]

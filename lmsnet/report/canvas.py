@@ -1,0 +1,129 @@
+"""What every figure is drawn on: its size, its panels and its legend, and the files that it is saved as."""
+
+import csv
+import io
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import ceil
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+
+from lmsnet.basics.text import cell_text
+from lmsnet.report.style import HALF, WIDE, short
+from lmsnet_node.runtime.files import write_whole
+
+Cell = str | float | None
+LegendEntry = tuple[Artist, str]
+
+
+@dataclass
+class Chart:
+    """One figure of a report, with the table of the numbers that it shows."""
+
+    name: str  # of its files
+    title: str
+    caption: str
+    figure: Figure
+    header: Sequence[str]
+    rows: list[Sequence[Cell]] = field(default_factory=list)
+
+    @property
+    def is_wide(self) -> bool:
+        return self.figure.get_figwidth() > HALF[0]
+
+    def save(self, folder: Path) -> str:
+        """Write the chart as SVG, PDF and CSV, and return its SVG element."""
+        svg = io.BytesIO()
+        pdf = io.BytesIO()
+        with warnings.catch_warnings(action="ignore"):  # of glyphs that the font lacks; browsers have them
+            self.figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None, "Type": None})
+            self.figure.set_layout_engine("none")  # solving the layout is half the cost of saving
+            self.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        write_whole(folder / f"{self.name}.svg", svg.getvalue(), sync=False)
+        write_whole(folder / f"{self.name}.pdf", pdf.getvalue(), sync=False)
+        write_whole(folder / f"{self.name}.csv", self._as_csv(), sync=False)
+        text = svg.getvalue().decode()
+        return text[text.index("<svg") :]
+
+    def _as_csv(self) -> str:
+        table = io.StringIO()
+        writer = csv.writer(table)
+        writer.writerow(self.header)
+        writer.writerows(map(_csv_cell, row) for row in self.rows)
+        return table.getvalue()
+
+
+def _csv_cell(value: Cell) -> str:
+    if isinstance(value, str):
+        return cell_text(value)
+    if value is None or not np.isfinite(value):
+        return ""
+    return f"{value:.6g}"
+
+
+def _style_width() -> float:
+    """Return the width in inches that the present style asks for: the report's, or that of a paper's column or page."""
+    return matplotlib.rcParams["figure.figsize"][0]
+
+
+def is_narrow() -> bool:
+    """Return whether figures are being drawn for one column of a paper."""
+    return _style_width() < HALF[0]
+
+
+def new_figure(size: tuple[float, float]) -> Figure:
+    """Return an empty figure of this size in the report. For a paper it is lower, and as wide as the style says."""
+    is_for_report = _style_width() == WIDE[0]
+    if not is_for_report:
+        shrinking = 0.68 if is_narrow() else 0.85
+        size = (_style_width(), size[1] * shrinking)
+    return Figure(size, layout="constrained")
+
+
+class Panels:
+    """A figure of several plots in rows."""
+
+    def __init__(self, count: int, height: float, widest: int = 3, shares_axes: bool = False) -> None:
+        """Make `count` plots. `height` is that of a row in inches, and `widest` the most plots that a row can hold."""
+        if is_narrow():
+            self._columns = 1
+        elif count == 4:
+            self._columns = 2
+        else:
+            self._columns = min(count, widest)
+        rows = ceil(count / self._columns)
+        if count == 1:
+            height += 0.9  # a plot that has the whole width would look flat
+        self.figure = new_figure((WIDE[0], height * rows + 0.7))
+        self.axes: list[Axes] = []
+        for at in range(count):
+            first = self.axes[0] if self.axes and shares_axes else None
+            self.axes.append(self.figure.add_subplot(rows, self._columns, at + 1, sharex=first, sharey=first))
+
+    def label(self, x_title: str, y_title: str) -> None:
+        """Put the axes' titles along the bottom and left edges only."""
+        for at, ax in enumerate(self.axes):
+            is_at_bottom = at >= len(self.axes) - self._columns
+            is_at_left = at % self._columns == 0
+            ax.set_xlabel(x_title if is_at_bottom else "")
+            ax.set_ylabel(y_title if is_at_left else "")
+
+
+def add_legend(figure: Figure, entries: Sequence[LegendEntry]) -> None:
+    """Put a legend below the plots, in as few rows as will fit, and make the figure taller for each further row."""
+    handles = [handle for handle, _ in entries]
+    labels = [short(name, 36) for _, name in entries]
+    font_points = FontProperties(size=matplotlib.rcParams["legend.fontsize"]).get_size()
+    characters_per_row = figure.get_figwidth() * 120 / font_points
+    characters_per_entry = max(map(len, labels)) + 7  # with room for its line
+    entries_per_row = max(int(characters_per_row / characters_per_entry), 1)
+    rows = ceil(len(labels) / entries_per_row)
+    figure.set_figheight(figure.get_figheight() + font_points / 45 * (rows - 1))
+    figure.legend(handles, labels, loc="outside lower center", ncols=ceil(len(labels) / rows), columnspacing=1.4)
