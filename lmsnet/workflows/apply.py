@@ -2,10 +2,10 @@
 
 import csv
 import io
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from lmsnet.basics.text import cell_text
 from lmsnet.basics.validation import validate
 from lmsnet.data.files import find_files, open_sheets, read_recording
 from lmsnet.data.recording import Recording, describe_refusals, refusal_notes
+from lmsnet.results.result import MethodResult
 from lmsnet.store.node_folder import NodeFolder
 from lmsnet.store.trust import reading
 from lmsnet.workflows.publishing import Result
@@ -29,93 +30,115 @@ from lmsnet_node.sources.recorded import Recorded
 from lmsnet_node.sources.samples import Coverage
 
 Say = Callable[[str], None]
+Overrides = Mapping[str, object]  # keys of [data], from --set
 SAME_STEP = 0.2  # how far a file's step may be from the one that a live node measured
-NUMBERS_AT_ONCE, DIGITS = 2**18, 10
+NUMBERS_AT_ONCE = 2**18
+DIGITS = 10
 
 
-class TrainedRun:
-    """The first co-operating method that has weights, unless one is named."""
+@dataclass(frozen=True)
+class SavedModel:
+    """The learnt weights of a run or of one node, and how a file is turned into their inputs."""
 
-    def __init__(self, result: Result, name: str | None) -> None:
-        trained = {name: method for name, method in result.items() if np.isfinite(method.weights).any()}
-        require(trained, f"{result.folder} holds no learnt weights; apply needs a run or a simulation")
-        if name:
-            require_choice("method", name, trained)
-        ranked = sorted(trained.values(), key=lambda method: not method.plan.method.co_operates)
-        self._method, self._manifest = trained[name] if name else ranked[0], result.run_folder.manifest
-        self.name, self.taps = self._method.name, self._method.plan.model.taps
+    folder: Path
+    method: str
+    weights: Array  # (nodes, taps), with NaN for a node that has no model
+    sensors: list[str] | None  # each node's; None for one node's own model, which serves all sensors
+    data: Data  # the table by which it was trained
+    is_guarded: bool
+    is_live: bool = False  # it learnt from a stream, and not from files
+    step: float | None = None  # the time between two of a node's readings, where `data` may not give it
 
-    def read(self, path: Path, overrides: dict[str, Any]) -> Recording:
-        plan = self._method.plan
-        data = _signal_columns(plan.signal) if plan.signal else Data(**self._manifest["data"])
-        if plan.model.step and data.step is None:  # lags must span the same time as in training
-            data = replace(data, step=plan.model.step)
-        recording = read_recording(_overridden(data, overrides, path), Path(), for_recall=True)
-        return recording if plan.signal else recording.seen_by(plan.method)
+    @property
+    def taps(self) -> int:
+        return self.weights.shape[1]
 
-    def weights(self, sensor: str, chosen: str | None, say: Say) -> Array:
-        plan, weights, names = self._method.plan, self._method.weights, self._method.entry.sensors
-        is_known = np.isfinite(weights.sum(axis=1))
-        if plan.revision == 1 and (plan.method.blend or not plan.method.co_operates):
-            is_known &= [node["mse_db"] is not None for node in self._method.summary["nodes"].values()]
-        nodes = {str(k): k for k in range(len(names))} if chosen else {}
-        nodes |= {name: k for k, name in enumerate(names)}
-        if chosen:
-            require_choice("--node", chosen, [name for name, k in nodes.items() if is_known[k]])
-        if (node := nodes.get(chosen or sensor)) is not None and is_known[node]:
-            return weights[node]
-        say(f"the run has no model of {sensor}, so it gets the mean of all nodes' weights; --node picks one")
-        return weights[is_known].mean(axis=0)
-
-
-class TrainedNode:
-    """One model, for all sensors of the new data."""
-
-    def __init__(self, folder: NodeFolder, name: str | None) -> None:
-        self._folder, model = folder, folder.model or {}
-        require(model.get("weights"), f"{folder.path} holds no learnt weights yet; let the node take some readings")
-        with reading(folder.path):
-            self._weights, self.name = from_json(model["weights"]) * 1.0, str(model["method"]["name"])
-            self._is_live, self._is_guarded = model["settings"]["data"] == "live", model["method"].get("guard")
-        self.taps = len(self._weights)
-        require_choice("method", name or self.name, [self.name])
-
-    def read(self, path: Path, overrides: dict[str, Any]) -> Recording:
-        source, step = self._folder.source(), self._folder.step()
-        if isinstance(source, Signal):
-            return read_recording(_overridden(_signal_columns(source), overrides, path), Path(), for_recall=True)
-        data = _overridden(self._fitted(source, path, overrides) if self._is_live else source, overrides, path)
+    def read(self, path: Path, overrides: Overrides) -> Recording:
+        """Read a file as the training data were read."""
+        data = _fitted_to_file(self.data, path, overrides) if self.is_live else self.data
+        data = _overridden(data, overrides, path)
         recording = read_recording(data, Path(), for_recall=True)
-        found = recording.model.step
-        if step and found and data.step is None and abs(found / step - 1) > SAME_STEP * self._is_live:
-            recording = read_recording(replace(data, step=step), Path(), for_recall=True)
-        return recording.guarded if self._is_guarded else recording
+        # Lags must span the same time as in training.
+        if data.step is None and self._differs_in_step(recording):
+            recording = read_recording(replace(data, step=self.step), Path(), for_recall=True)
+        return recording.guarded if self.is_guarded else recording
 
-    def _fitted(self, data: Data, path: Path, overrides: dict[str, Any]) -> Data:
-        """A file may lack the labels of the stream, and have a time column where the stream had none."""
-        given = _overridden(data, overrides, path)
-        sheet = next(iter(open_sheets(find_files(given.files, Path()), given.used_columns(), given).values()))
-        usual = [sheet.header.names[at] for at in usual_time_columns(sheet.header, data.used_columns())]
-        has_time = data.time and all(map(sheet.has, data.time_columns))
-        where = {name: wanted for name, wanted in data.where.items() if sheet.has(name)}
-        return replace(data, where=where, time=data.time if has_time else usual or None)
+    def _differs_in_step(self, recording: Recording) -> bool:
+        if not self.step or not recording.model.step:
+            return False
+        tolerance = SAME_STEP if self.is_live else 0.0
+        return abs(recording.model.step / self.step - 1) > tolerance
 
-    def weights(self, sensor: str, chosen: str | None, say: Say) -> Array:
-        require(not chosen, f"{self._folder.path} holds one node's model; leave --node out")
-        return self._weights
+    def weights_for(self, sensor: str, chosen: str | None, say: Say) -> Array:
+        """Return the weights for a sensor of the new data: the chosen node's, or else its own, or else the mean."""
+        if self.sensors is None:
+            require(not chosen, f"{self.folder} holds one node's model; leave --node out")
+            return self.weights[0]
+        has_model = np.isfinite(self.weights.sum(axis=1))
+        node_by_name = {name: node for node, name in enumerate(self.sensors)}
+        if chosen:
+            node_by_number = {str(node): node for node in range(len(self.sensors))}
+            choices = node_by_number | node_by_name
+            require_choice("--node", chosen, [name for name, node in choices.items() if has_model[node]])
+            return self.weights[choices[chosen]]
+        if sensor in node_by_name and has_model[node_by_name[sensor]]:
+            return self.weights[node_by_name[sensor]]
+        say(f"the run has no model of {sensor}, so it gets the mean of all nodes' weights; --node picks one")
+        return self.weights[has_model].mean(axis=0)
 
 
-def open_trained(path: Path, method: str | None) -> TrainedRun | TrainedNode:
-    return TrainedNode(NodeFolder(path), method) if NodeFolder.is_one(path) else TrainedRun(Result.load(path), method)
+def open_trained(path: Path, method: str | None) -> SavedModel:
+    """Return the model in a run's folder or in a node's."""
+    if NodeFolder.is_one(path):
+        return _model_of_node(NodeFolder(path), method)
+    return _model_of_run(Result.load(path), method)
 
 
-def _overridden(data: Data, overrides: dict[str, Any], path: Path) -> Data:
-    require("files" not in overrides, "--set names data.files, and apply takes its file as an argument; remove it")
-    return validate(Data, data.given() | overrides | {"files": str(path)}, "--set", {})
+def _model_of_run(result: Result, name: str | None) -> SavedModel:
+    """Return the model of the named method, or else of the first that has weights, preferring one that co-operates."""
+    trained = {name: method for name, method in result.items() if np.isfinite(method.weights).any()}
+    require(trained, f"{result.folder} holds no learnt weights; apply needs a run or a simulation")
+    if name:
+        require_choice("method", name, trained)
+        method = trained[name]
+    else:
+        method = min(trained.values(), key=lambda method: not method.plan.method.co_operates)
+
+    plan = method.plan
+    data = _signal_columns(plan.signal) if plan.signal else Data(**result.run_folder.manifest["data"])
+    if plan.model.step and data.step is None:  # lags must span the same time as in training
+        data = replace(data, step=plan.model.step)
+    is_guarded = not plan.signal and bool(plan.method.guard)
+    return SavedModel(result.folder, method.name, _learnt_weights(method), method.entry.sensors, data, is_guarded)
+
+
+def _learnt_weights(method: MethodResult) -> Array:
+    """Return each node's weights, or NaN. Revision 1 saved weights even for a node that had no rows to learn from."""
+    plan = method.plan
+    if plan.revision == 1 and (plan.method.blend or not plan.method.co_operates):
+        had_rows = np.array([node["mse_db"] is not None for node in method.summary["nodes"].values()])
+        return np.where(had_rows[:, None], method.weights, np.nan)
+    return method.weights
+
+
+def _model_of_node(folder: NodeFolder, name: str | None) -> SavedModel:
+    """Return the model that a node saved last. If a method is named, it must be the node's."""
+    model = folder.model or {}
+    require(model.get("weights"), f"{folder.path} holds no learnt weights yet; let the node take some readings")
+    with reading(folder.path):
+        weights = from_json(model["weights"]) * 1.0  # which fails here, as damage, unless they are numbers
+        method = str(model["method"]["name"])
+        is_live = model["settings"]["data"] == "live"
+        is_guarded = bool(model["method"].get("guard"))
+    require_choice("method", name or method, [method])
+    source = folder.source()
+    if isinstance(source, Signal):
+        return SavedModel(folder.path, method, weights[None], None, _signal_columns(source), is_guarded=False)
+    return SavedModel(folder.path, method, weights[None], None, source, is_guarded, is_live, folder.step())
 
 
 def _signal_columns(signal: Signal) -> Data:
-    """What a file must hold for a model that was trained on a synthetic signal."""
+    """Return the table of what a file must hold, for a model that was trained on a synthetic signal."""
     taps = signal.length
     if signal.kind == "prediction":
         return Data(target="value", inputs={"value": list(range(1, taps + 1))}, intercept=False)
@@ -124,66 +147,126 @@ def _signal_columns(signal: Signal) -> Data:
     return Data(target="d", inputs={f"u{tap}": [0] for tap in range(taps)}, intercept=False)
 
 
-class Predictor:
-    def __init__(self, trained: TrainedRun | TrainedNode, path: Path, overrides: dict[str, Any]) -> None:
-        self._trained, self.recording = trained, trained.read(path, overrides)
-        taps = self.recording.model.taps
-        require(taps == trained.taps, f"these settings give {taps} inputs, and the model has {trained.taps}")
+def _overridden(data: Data, overrides: Overrides, path: Path) -> Data:
+    """Return the table with the user's keys laid over it, and with the new file in place of its own."""
+    require("files" not in overrides, "--set names data.files, and apply takes its file as an argument; remove it")
+    return validate(Data, {**data.given(), **overrides, "files": str(path)}, "--set", {})
 
-    def _source(self, node: int, say: Callable[[str], None]) -> Recorded:
-        """A reading that cannot be a measurement counts as missing."""
-        recording, columns = self.recording, self.recording.columns[node]
-        if notes := [note for note in refusal_notes(recording, node) if note["why"] == VERDICT_NAMES[IMPOSSIBLE]]:
+
+def _fitted_to_file(data: Data, path: Path, overrides: Overrides) -> Data:
+    """Return a stream's table, changed to suit a file.
+
+    The file may lack the labels of the stream, and have a time column where the stream had none.
+    """
+    given = _overridden(data, overrides, path)
+    sheets = open_sheets(find_files(given.files, Path()), given.used_columns(), given)
+    sheet = next(iter(sheets.values()))
+    where = {name: wanted for name, wanted in data.where.items() if sheet.has(name)}
+    if data.time and all(map(sheet.has, data.time_columns)):
+        return replace(data, where=where)
+    time_columns = [sheet.header.names[at] for at in usual_time_columns(sheet.header, data.used_columns())]
+    return replace(data, where=where, time=time_columns or None)
+
+
+class SensorSummary(TypedDict):
+    """How the predictions for one sensor went."""
+
+    predictions: int
+    mse_db: float | None
+    left_out: float | None  # the share of the rows with a target that were not scored, if that is notable
+
+
+class ApplySummary(TypedDict):
+    """What `apply --json` prints."""
+
+    format: int
+    method: str
+    sensors: dict[str, SensorSummary]
+
+
+class Predictor:
+    """Predicts every sensor of one file with a saved model. A file that does not suit the model is refused at once."""
+
+    def __init__(self, model: SavedModel, path: Path, overrides: Overrides) -> None:
+        self._model = model
+        self.recording = model.read(path, overrides)
+        taps = self.recording.model.taps
+        require(taps == model.taps, f"these settings give {taps} inputs, and the model has {model.taps}")
+
+    def write(self, out: TextIO | None, chosen: str | None, say: Say) -> ApplySummary:
+        """Write a line of CSV for each step that has all its inputs, and return a summary.
+
+        `chosen` names the node whose weights are to serve all sensors.
+        """
+        sensors = self.recording.names
+        weights = [self._model.weights_for(sensor, chosen, say) for sensor in sensors]
+        if out:
+            out.write("sensor,time,target,prediction,error\n")
+        summaries = {sensor: self._predict(node, weights[node], out, say) for node, sensor in enumerate(sensors)}
+        require(
+            any(summary["predictions"] for summary in summaries.values()),
+            f"no row has all its inputs; the model needs {self.recording.lead + 1} time steps in a row",
+        )
+        return {"format": FORMAT, "method": self._model.method, "sensors": summaries}
+
+    def _predict(self, node: int, w: Array, out: TextIO | None, say: Say) -> SensorSummary:
+        """Write one sensor's lines, a chunk at a time, and return its summary."""
+        recording = self.recording
+        source = self._source(node, say)
+        rows_at_once = max(NUMBERS_AT_ONCE // len(w), 1)
+        predicted = 0
+        scored = 0
+        squared_error = 0.0
+        for start in range(0, source.steps, rows_at_once):
+            u, d = source.rows(start, start + rows_at_once)
+            prediction = u @ w
+            complete = np.flatnonzero(np.isfinite(prediction))
+            d = d[complete]
+            prediction = prediction[complete]
+            error = d - prediction
+            if out and len(complete):
+                times = recording.times.labels(start + complete + source.lead)
+                out.write(_as_lines(recording.names[node], times, d, prediction, error))
+            predicted += len(complete)
+            scored += int(np.isfinite(error).sum())
+            squared_error += float(np.nansum(power(error)))
+        with_target = int(np.isfinite(recording.columns[node][source.lead :, 0]).sum())
+        return {
+            "predictions": predicted,
+            "mse_db": decibels(squared_error / scored) if scored else None,
+            "left_out": Coverage(with_target, left_out=with_target - scored).notable_share,
+        }
+
+    def _source(self, node: int, say: Say) -> Recorded:
+        """Return a sensor's rows. A reading that cannot be a measurement counts as missing, and the user is told."""
+        recording = self.recording
+        columns = recording.columns[node]
+        notes = [note for note in refusal_notes(recording, node) if note["why"] == VERDICT_NAMES[IMPOSSIBLE]]
+        if notes:
             assert recording.verdicts
             say(f"{recording.names[node]}: taken as missing: {describe_refusals(notes)}")
             columns = np.where(recording.verdicts[node] == IMPOSSIBLE, np.nan, columns)
         return Recorded(columns, recording.model)
 
-    def write(self, out: TextIO | None, chosen: str | None, say: Callable[[str], None]) -> dict[str, Any]:
-        """One row for each step that has all its inputs. Returns a summary."""
-        recording, summary = self.recording, {}
-        models = [self._trained.weights(sensor, chosen, say) for sensor in recording.names]
-        if out:
-            out.write("sensor,time,target,prediction,error\n")
-        for node, (sensor, w) in enumerate(zip(recording.names, models, strict=True)):
-            source, rows, scored, energy = self._source(node, say), 0, 0, 0.0
-            for start in range(0, source.steps, at_once := max(NUMBERS_AT_ONCE // len(w), 1)):
-                u, d = source.rows(start, start + at_once)
-                kept = np.flatnonzero(np.isfinite(prediction := u @ w))
-                d, prediction = d[kept], prediction[kept]
-                error = d - prediction
-                if out and len(kept):
-                    times = recording.times.labels(start + kept + source.lead)
-                    out.write(_as_lines(sensor, times, d, prediction, error))
-                rows, scored = rows + len(kept), scored + int(np.isfinite(error).sum())
-                energy += float(np.nansum(power(error)))
-            with_target = int(np.isfinite(recording.columns[node][source.lead :, 0]).sum())
-            summary[sensor] = {
-                "predictions": rows,
-                "mse_db": decibels(energy / scored) if scored else None,
-                "left_out": Coverage(with_target, left_out=with_target - scored).notable_share,
-            }
-        require(
-            any(entry["predictions"] for entry in summary.values()),
-            f"no row has all its inputs; the model needs {recording.lead + 1} time steps in a row",
-        )
-        return {"format": FORMAT, "method": self._trained.name, "sensors": summary}
 
-
-def _as_lines(sensor: str, times: Any, *columns: Array) -> str:
-    """Arrow formats numbers some ten times faster than Python does."""
-    csv.writer(name := io.StringIO(), lineterminator="").writerow([cell_text(sensor)])
-    lines = pc.binary_join_element_wise(name.getvalue(), times, *map(_as_cells, columns), ",", null_handling="replace")
+def _as_lines(sensor: str, times: pa.Array, *columns: Array) -> str:
+    """Return lines of CSV. Arrow formats numbers some ten times faster than Python does."""
+    quoted_name = io.StringIO()
+    csv.writer(quoted_name, lineterminator="").writerow([cell_text(sensor)])
+    cells = [_as_cells(column) for column in columns]
+    lines = pc.binary_join_element_wise(quoted_name.getvalue(), times, *cells, ",", null_handling="replace")
     return "\n".join(lines.to_pylist()) + "\n"
 
 
-def _as_cells(x: Array) -> Any:
+def _as_cells(x: Array) -> pa.Array:
+    """Return numbers as text with at most DIGITS significant digits, and NaN as null."""
     if np.iscomplexobj(x):
         return pa.array([None if np.isnan(each) else f"{each:.{DIGITS}g}" for each in x], pa.string())
+    # Arrow prints the shortest text that gives the number back, so it is enough to round the number.
     with np.errstate(all="ignore"):
-        places = DIGITS - 1 - np.floor(np.log10(abs(x)))
-        power_of_ten = 10.0 ** abs(places)
-        rounded = np.where(
-            places >= 0, np.rint(x * power_of_ten) / power_of_ten, np.rint(x / power_of_ten) * power_of_ten
-        )
+        decimals = DIGITS - 1 - np.floor(np.log10(abs(x)))
+        power_of_ten = 10.0 ** abs(decimals)  # exact, which a negative power is not
+        rounded_small = np.rint(x * power_of_ten) / power_of_ten
+        rounded_large = np.rint(x / power_of_ten) * power_of_ten
+        rounded = np.where(decimals >= 0, rounded_small, rounded_large)
     return pa.array(np.where(np.isfinite(rounded), rounded, x), from_pandas=True).cast(pa.string())
