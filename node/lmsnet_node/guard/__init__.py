@@ -2,10 +2,8 @@
 
 readings.py     the gate for a node's own readings: which are wild, and which are stuck
 sensor_gate.py  what that gate must know of real sensors, with levels.py and markers.py
-bars.py         who is barred and why, which every gate keeps alike
-weights.py      the gate for weight vectors, with record.py for how well the node itself does
-moments.py      the gate for the sums of moment-rls
-rows.py         a round's rows, by which estimates are measured
-votes.py        whether a filter's steps overshoot
-vetting.py      whether a model is fit to be saved
+neighbours.py   the gates on what neighbours send, and who is barred
+own_model.py    how well the node's own model does, and whether it is fit to be saved
+
+docs/guard.md gives the rules.
 """

@@ -18,7 +18,10 @@ DROPOUT_HANDICAP = 100
 
 @dataclass
 class Level:
-    """One far level of one column. Its times are the column's count of changes."""
+    """One far level of one column. Its times are the column's count of changes.
+
+    The order of the fields is that of the saved table.
+    """
 
     column: int
     value: float  # of the first visit
@@ -35,12 +38,17 @@ class Level:
         return 1 / ALIKE_FACTOR <= ratio <= ALIKE_FACTOR
 
     def count(self, value: float, is_staying: bool, now: float) -> None:
+        """Count one reading at this level, and decide whether the level has now become ordinary."""
         self.readings += 1
-        self.visits += not is_staying
-        self.stay = self.stay + 1 if is_staying else 1
+        if is_staying:
+            self.stay += 1
+        else:
+            self.visits += 1
+            self.stay = 1
         self.last_seen = now
         recurs = self.visits >= RECURRING_VISITS
-        if value <= 0 and value == self.value:
+        may_be_a_dropout = value <= 0 and value == self.value
+        if may_be_a_dropout:
             recurs = recurs and self.readings >= DROPOUT_SHARE * (now - self.first_seen + DROPOUT_HANDICAP)
         self.is_ordinary = bool(self.is_ordinary or recurs or self.stay > SHIFT_READINGS)
 

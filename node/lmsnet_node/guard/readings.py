@@ -1,6 +1,6 @@
 """The gate for a node's own readings. It judges readings, never errors, so it suits every filter."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,16 +11,16 @@ from lmsnet_node.checkpoint import Checkpointed
 SOUND, STUCK, WILD, IMPOSSIBLE = range(4)
 VERDICT_NAMES = ("sound", "stuck", "wild", "impossible")
 
-BLOCK = 128
-PRIMING_CHANGES = 64
-MARGIN = 4.0
-YOUNG_CHANGES = 16
-FIRST_CHANGE = 100.0
-# Per change.
+BLOCK = 128  # the most rows that are judged by one centre and reach
+PRIMING_CHANGES = 64  # of a column, from which the gate takes its bearings
+MARGIN = 4.0  # reaches from the centre, beyond which a reading is wild
+YOUNG_CHANGES = 16  # a column that has changed this often has twice the margin, and a younger one far more
+FIRST_CHANGE = 100.0  # by which a column that has never changed may move, or by its own level if that is more
+# How much of the old centre and reach is kept at each change of the reading.
 CENTRE_KEEPS = 0.99
 REACH_KEEPS = 0.999
-SHIFT_READINGS = 4
-STUCK_CHANCE = 1e-9
+SHIFT_READINGS = 4  # wild readings in a row, after which a new level is believed
+STUCK_CHANCE = 1e-9  # a run of repeats that is less likely than this means that the sensor is stuck
 
 
 class Readings(NamedTuple):
@@ -50,26 +50,34 @@ class Gate(Checkpointed):
     saved: tuple[str, ...] = ("centre", "reach", "changes", "last", "streak", "seen", "changed_at", "target_changes")
 
     def __init__(self, first_readings: Array, targets: int = 1) -> None:
-        """Takes its bearings from `first_readings`, so that even the very first of them can be found wild."""
-        self.centre, self.reach, self.changes = map(np.array, zip(*map(_bearings, first_readings.T), strict=True))
-        self.last = self.centre
+        """Take bearings from `first_readings`, so that even the very first of them can be found wild."""
+        bearings = [_bearings(column) for column in first_readings.T]
+        self.centre = np.array([each.centre for each in bearings])
+        self.reach = np.array([each.reach for each in bearings])
+        self.changes = np.array([each.changes for each in bearings])  # how many have been admitted
+        self.last = self.centre  # each column's latest reading
         self.streak = np.zeros(len(self.centre))  # wild readings in a row, not counting repeats
-        self.seen, self.changed_at, self.target_changes = np.zeros((3, targets))
+        # For each target: how many readings it has had, how many it had at its latest change, and how often it changed.
+        self.seen = np.zeros(targets)
+        self.changed_at = np.zeros(targets)
+        self.target_changes = np.zeros(targets)
 
     def judge(self, values: Array) -> Array:
         """Return the verdict on each reading: SOUND, STUCK or WILD."""
         return self._verdicts(self._filled_in(values, waits=~np.isnan(values)))
 
     def _filled_in(self, values: Array, waits: Array) -> Readings:
-        """A missing reading changes nothing, as a repeat does not."""
+        """Return the readings with each missing one as a repeat of the one before, since neither changes anything."""
         filled = np.concatenate([self.last[None], values])
         if not waits.all():
-            latest = np.maximum.accumulate((waits > 0) * np.arange(1, len(filled))[:, None])
+            row_numbers = np.arange(1, len(filled))[:, None]
+            latest = np.maximum.accumulate((waits > 0) * row_numbers)  # the row of each column's latest reading
             filled[1:] = np.take_along_axis(filled, latest, axis=0)
         with np.errstate(over="ignore"):
             return Readings(filled[1:], filled[1:] - filled[:-1], waits)
 
     def _verdicts(self, readings: Readings) -> Array:
+        """Return the verdicts. A missing reading is SOUND, and one that is both stuck and wild is WILD."""
         is_present = readings.waits > 0
         verdicts = np.zeros(is_present.shape, np.int8)
         targets = np.s_[:, : len(self.seen)]
@@ -81,7 +89,10 @@ class Gate(Checkpointed):
         return verdicts * is_present
 
     def _wild(self, readings: Readings) -> Array:
-        """Many rows are taken at once if none of them is in doubt. Otherwise they are halved."""
+        """Return which readings are wild, and follow the others.
+
+        Many rows are taken at once if none of them is in doubt. Otherwise they are halved.
+        """
         x = readings.values
         changed = readings.changes != 0
         distance = abs(x - self.centre)
@@ -94,7 +105,8 @@ class Gate(Checkpointed):
         if self.streak.any():
             has_settled = (self.streak >= SHIFT_READINGS) & (abs(x - self.last) <= limit)
             has_no_past = (self.streak > 0) & (self.reach == 0)  # as when a pump starts for the first time
-            wild &= (distance > limit * 2 ** np.maximum(self.streak - 1, 0)) & ~has_settled & ~has_no_past
+            widened_limit = limit * 2 ** np.maximum(self.streak - 1, 0)
+            wild &= (distance > widened_limit) & ~has_settled & ~has_no_past
             wild |= (self.streak > 0) & ~np.logical_or.accumulate(is_new)  # a wild value stays so while it repeats
         taken = is_new & ~wild & (changed | (distance > 0))
         if len(x) == 1 and wild.any():
@@ -115,6 +127,7 @@ class Gate(Checkpointed):
         return np.zeros_like(wild)
 
     def _follow(self, x: Array, distance: Array, taken: Array) -> None:
+        """Move the centre and the reach by the readings that are marked as `taken`."""
         count = taken.sum(axis=0)
         self.changes = self.changes + count
         self.reach = np.maximum(REACH_KEEPS**count * self.reach, distance.max(axis=0, where=taken, initial=0))
@@ -122,6 +135,7 @@ class Gate(Checkpointed):
         self.centre = self.centre + gain * (x - self.centre).sum(axis=0, where=taken) / np.maximum(count, 1)
 
     def _stuck(self, present: Array, changed: Array) -> Array:
+        """Return which of the targets' readings are stuck, and count them all. The masks are (steps, targets)."""
         seen = self.seen + present.cumsum(axis=0)
         changes = self.target_changes + changed.cumsum(axis=0)
         changed_at = np.maximum.accumulate(np.where(changed, seen, self.changed_at))
@@ -129,28 +143,43 @@ class Gate(Checkpointed):
             self.seen = seen[-1]
             self.changed_at = changed_at[-1]
             self.target_changes = changes[-1]
+        # This is Laplace's rule of succession, on the readings before the present run of repeats.
         chance_of_a_repeat = (changed_at - changes + 1) / (changed_at + 2)
-        return (seen - changed_at) * np.log(chance_of_a_repeat) < np.log(STUCK_CHANCE)
+        repeats = seen - changed_at
+        return repeats * np.log(chance_of_a_repeat) < np.log(STUCK_CHANCE)
 
 
-def _limit(centre: Any, reach: Array, changes: Array) -> Array:
-    """How far from the centre a reading may lie. A column that has seldom changed gets more room."""
+def _limit(centre: complex | Array, reach: Array, changes: Array) -> Array:
+    """Return how far from the centre a reading may lie. A column that has seldom changed gets more room."""
     youth = 1 + (YOUNG_CHANGES / np.maximum(changes, 1)) ** 2
-    return np.where(reach > 0, MARGIN * youth * reach, np.maximum(abs(centre), FIRST_CHANGE))
+    return np.where(reach > 0, MARGIN * youth * reach, np.maximum(np.abs(centre), FIRST_CHANGE))
 
 
-def _bearings(column: Array) -> tuple[Any, float, int]:
-    """The centre, reach and count of changes that a column's first readings give, leaving out the wild ones."""
+class Bearings(NamedTuple):
+    """Where one column starts from."""
+
+    centre: complex  # of the readings' own type
+    reach: float
+    changes: int
+
+
+def _bearings(column: Array) -> Bearings:
+    """Return the bearings that a column's first readings give, leaving out the wild ones."""
     readings = column[~np.isnan(column)]
     if not len(readings):
-        return column.dtype.type(0), 0.0, 0
-    ends = np.flatnonzero(readings[1:] != readings[:-1])[PRIMING_CHANGES : PRIMING_CHANGES + 1]
-    distinct, counts = np.unique(readings[: ends[0] + 1 if len(ends) else None], return_counts=True)
+        return Bearings(column.dtype.type(0), 0.0, 0)
+    before_changes = np.flatnonzero(readings[1:] != readings[:-1])
+    if len(before_changes) > PRIMING_CHANGES:
+        readings = readings[: before_changes[PRIMING_CHANGES] + 1]
+    distinct, counts = np.unique(readings, return_counts=True)
     values = np.repeat(distinct, np.minimum(counts, 2))  # so that a marker cannot outvote the readings
     centre = values[len(values) // 2]
+
+    # Going outwards from the median, the first value that the nearer ones would call wild ends the sound ones.
+    # The nearer half is always sound.
     with np.errstate(over="ignore"):
         distances = np.sort(abs(values - centre))
         ranks = np.arange(1, len(values))
-        is_cut = (distances[1:] > _limit(centre, distances[:-1], ranks)) & (ranks >= len(values) / 2)
-    kept = ranks[is_cut].min(initial=len(values))
-    return centre, float(distances[kept - 1]), int(kept)
+        is_wild = (distances[1:] > _limit(centre, distances[:-1], ranks)) & (ranks >= len(values) / 2)
+    sound = ranks[is_wild].min(initial=len(values))
+    return Bearings(centre, float(distances[sound - 1]), int(sound))

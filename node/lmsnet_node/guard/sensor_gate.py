@@ -36,7 +36,7 @@ class SensorGate(Gate):
     optional = RESTS
 
     def __init__(self, first_readings: Array, may_be_flat: bool = False) -> None:
-        """The target is column 0."""
+        """Take bearings from those first readings that are not markers. The target is column 0."""
         measured = np.where(is_marker(first_readings), np.nan, first_readings)
         super().__init__(measured, targets=1)
         self._may_be_flat = may_be_flat
@@ -47,7 +47,10 @@ class SensorGate(Gate):
             self._widen_range(measured, abs(measured - self.centre) <= self.reach)
         self.silent_steps = np.full(len(self.centre), NEVER_READ)  # since each column's last reading
         self.levels = FarLevels()
-        self.ended_rests = self.resting_readings = self.is_resting = 0
+        # A rest is a run of the target's readings that seem stuck.
+        self.ended_rests = 0
+        self.resting_readings = 0
+        self.is_resting = 0  # or 1
         self.last_change = 0.0  # the size of the target's latest change
         self.log_changes = 0.0  # the sum of the logarithms of all those sizes
 
@@ -58,7 +61,8 @@ class SensorGate(Gate):
         readings = self._filled_in(values, waits)
         verdicts = self._verdicts(readings)
         is_sound = (waits > 0) & (verdicts != WILD)
-        if (is_stuck := verdicts[:, 0] == STUCK).any():
+        is_stuck = verdicts[:, 0] == STUCK
+        if is_stuck.any():
             verdicts[is_stuck & self._could_be_resting(readings, is_sound[:, 0]), 0] = SOUND
         if self.is_resting or is_stuck.any():
             self._note_rests(verdicts[waits[:, 0] > 0, 0] == STUCK)
@@ -73,6 +77,7 @@ class SensorGate(Gate):
         return bool(self.ended_rests >= USUAL_RESTS and self.resting_readings > RESTING_SHARE * self.seen[0])
 
     def _note_rests(self, is_still: Array) -> None:
+        """Count the rests that end among these readings of the target, and the readings that belong to rests."""
         states = np.append(self.is_resting, is_still)
         self.ended_rests += int((np.diff(states) < 0).sum())
         self.resting_readings += int(is_still.sum())
@@ -85,6 +90,7 @@ class SensorGate(Gate):
         return (values >= self.low - margin) & (values <= self.high + margin)
 
     def _are_refused_markers(self, values: Array) -> Array:
+        """Return which values are markers or absurdly large, and do not lie among the sound readings."""
         suspects = is_marker(values) | (abs(values) / ABSURD > np.maximum(abs(self.centre), 1))
         return suspects & ~self.is_within_range(values) if suspects.any() else suspects
 
@@ -100,10 +106,11 @@ class SensorGate(Gate):
         return is_present * np.where(np.isfinite(waits), waits, 1)
 
     def _is_in_doubt(self, readings: Readings, wild: Array) -> bool:
-        """The repeats of a wild reading are counted one by one too, since they may show a new level."""
+        # The repeats of a wild reading are counted one by one too, since they may show a new level.
         return bool(wild.any() or (self.streak.any() and readings.waits[:, self.streak > 0].any()))
 
     def _excused(self, reading: Readings, wild: Array, limit: Array) -> Array:
+        """Return which of one row's wild readings a gap explains, or lie at a level that has become ordinary."""
         values = reading.values[0]
         waits = reading.waits[0]
         widening = np.minimum(1 + (waits - 1) / GAP_STEPS, WIDEST_AFTER_A_GAP)
@@ -140,7 +147,8 @@ class SensorGate(Gate):
         self.high = np.maximum(self.high, values.max(axis=0, where=is_sound, initial=-np.inf))
 
     def _note_changes(self, sizes: Array) -> None:
-        if len(sizes := sizes[(sizes > 0) & (sizes < np.inf)]):
+        sizes = sizes[(sizes > 0) & (sizes < np.inf)]
+        if len(sizes):
             self.last_change = sizes[-1]
             self.log_changes = self.log_changes + np.log(sizes).sum()
 
@@ -160,21 +168,30 @@ def judge_recording(values: Array, may_be_flat: bool = False) -> Array:
         verdicts = gate.judge(values)
     is_within_range = gate.is_within_range(values)
     for column in np.flatnonzero((verdicts == WILD).any(axis=0)):
-        low = gate.low[column]
-        high = gate.high[column]
         rows = np.flatnonzero(~np.isnan(values[:, column]) & (verdicts[:, column] != IMPOSSIBLE))
-        series = values[rows, column]
-        judged = verdicts[rows, column]
-        is_wild = judged == WILD
-        with np.errstate(over="ignore"):
-            is_ordinary = is_within_range[rows, column] & _jumps_recur(series, is_wild)
-            is_far_outside = np.maximum(low - series, series - high) > FAR_OUTSIDE * (high - low)
-            is_impossible = is_marker(series) | (is_far_outside & ~_have_company(series, is_wild, (low + high) / 2))
-        # The other wild readings are real but sudden, and leaving them out of the scores would flatter every method.
-        judged[is_wild & is_ordinary] = SOUND
-        judged[is_wild & is_impossible] = IMPOSSIBLE
-        verdicts[rows, column] = judged
+        cells = (rows, column)
+        verdicts[cells] = _reconsidered(
+            values[cells], verdicts[cells], is_within_range[cells], gate.low[column], gate.high[column]
+        )
     return verdicts
+
+
+def _reconsidered(series: Array, verdicts: Array, is_within_range: Array, low: float, high: float) -> Array:
+    """Return one column's verdicts, with the wild readings judged again by the whole series and its sound range.
+
+    Some prove ordinary, and some impossible. The others stay wild: they are real but sudden, and leaving them out of
+    the scores would flatter every method.
+    """
+    is_wild = verdicts == WILD
+    with np.errstate(over="ignore"):
+        is_ordinary = is_within_range & _jumps_recur(series, is_wild)
+        is_far_outside = np.maximum(low - series, series - high) > FAR_OUTSIDE * (high - low)
+        is_lone = ~_are_in_a_pulse(series, is_wild, centre=(low + high) / 2)
+        is_impossible = is_marker(series) | (is_far_outside & is_lone)
+    revised = verdicts.copy()
+    revised[is_wild & is_ordinary] = SOUND
+    revised[is_wild & is_impossible] = IMPOSSIBLE
+    return revised
 
 
 def _jumps_recur(series: Array, is_wild: Array) -> Array:
@@ -186,7 +203,7 @@ def _jumps_recur(series: Array, is_wild: Array) -> Array:
     return changes.searchsorted(bounds[1], "right") - changes.searchsorted(bounds[0]) >= RECURRING_VISITS
 
 
-def _have_company(series: Array, is_wild: Array, centre: float) -> Array:
+def _are_in_a_pulse(series: Array, is_wild: Array, centre: float) -> Array:
     """Return which readings stand beside a wild one that is alike but not equal, as those of one real pulse do."""
     heights = series - centre
     with np.errstate(divide="ignore", invalid="ignore"):
