@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from types import ModuleType
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import require_choice
@@ -17,6 +17,7 @@ from lmsnet_node.filters import Filter
 
 LOADING_S = 0.5
 SWITCH = "LMSNET_FAST"
+# Given some work and the count of lanes, this calls the work with slices that cover the lanes, perhaps on threads.
 InParts = Callable[[Callable[[slice], None], int], None]
 
 
@@ -25,7 +26,7 @@ class Unusable(Exception):
 
 
 _at_hand: set[tuple[type, str]] = set()  # the filters that are compiled, each with the kind of its numbers
-_failures: list[Exception] = []
+_failures: list[Exception] = []  # after one, this process does not try numba again
 
 
 @cache
@@ -34,11 +35,14 @@ def _is_installed() -> bool:
 
 
 def repays(filter_: Filter, saved_s: float) -> bool:
-    """Whether to compile this filter, if that would save so many seconds. A subclass has a step of its own."""
-    require_choice(SWITCH, wish := os.environ.get(SWITCH) or "auto", ("auto", "always", "never"))
+    """Return whether to compile this filter, given that doing so would save so many seconds."""
+    wish = os.environ.get(SWITCH) or "auto"
+    require_choice(SWITCH, wish, ("auto", "always", "never"))
+    # The class itself must list `kept`, since a subclass has a step of its own.
     is_ours = "kept" in vars(type(filter_)) and type(filter_).__module__.startswith("lmsnet_node.")
     is_wanted = wish == "always" or (wish == "auto" and saved_s >= LOADING_S)
-    return is_wanted and is_ours and getattr(filter_, "partial", None) is None and _is_installed() and not _failures
+    updates_all_taps = getattr(filter_, "partial", None) is None
+    return is_wanted and is_ours and updates_all_taps and _is_installed() and not _failures
 
 
 def is_at_hand(filter_: Filter, w: Array) -> bool:
@@ -47,10 +51,10 @@ def is_at_hand(filter_: Filter, w: Array) -> bool:
 
 
 def adapt_many(filter_: Filter, w: Array, u: Array, d: Array, in_parts: InParts | None = None) -> tuple[Array, Array]:
-    """As the filter's own, to rounding. `in_parts(work, lanes)` may give slices of the lanes to several threads."""
+    """Return what the filter's own `adapt_many` would, to rounding. If numba fails, that does the work."""
     if not _failures:
         try:
-            result = _loop().adapt_many(filter_, w, u, d, in_parts or (lambda work, lanes: work(slice(lanes))))
+            result = _loop().adapt_many(filter_, w, u, d, in_parts or _in_one_part)
         except Unusable as error:
             _failures.append(error)
             logging.getLogger("lmsnet").warning("numba cannot be used (%s), so numpy does the work", error)
@@ -60,7 +64,12 @@ def adapt_many(filter_: Filter, w: Array, u: Array, d: Array, in_parts: InParts 
     return filter_.adapt_many(w, u, d)
 
 
-def _loop() -> Any:
+def _in_one_part(work: Callable[[slice], None], lanes: int) -> None:
+    work(slice(lanes))
+
+
+def _loop() -> ModuleType:
+    """Import loop.py, and with it numba."""
     try:
         return import_module("lmsnet_node.compiled.loop")
     except Exception as error:  # a numba that does not suit this numpy fails in many ways

@@ -1,13 +1,18 @@
-"""Runs a filter's own `adapt` over many samples and lanes, with a numba struct in the place of `self`."""
+"""Runs a filter's own `adapt` over many samples and lanes, with a numba struct in the place of `self`.
+
+A filter's *settings* are the attributes that stay the same and serve all lanes. Those that it lists in `kept` change
+with each sample, and each lane has its own. A function under `overload` is given numba's types of the arguments, and
+returns the code for them.
+"""
 
 import hashlib
 import inspect
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -17,83 +22,110 @@ from numba.experimental import structref
 from numba.extending import overload, overload_method, register_jitable
 
 from lmsnet_node import arrays
-from lmsnet_node.arrays import Array
+from lmsnet_node.arrays import Array, Shape
 from lmsnet_node.compiled import InParts, Unusable
 from lmsnet_node.compiled.twins import EXACT
 from lmsnet_node.filters import FILTERS, Filter
 
-SETTING = (int, float, np.number, tuple, type(None))
+SETTING_TYPES = (int, float, np.number, tuple, type(None))
 
 
 @structref.register
 class Self(types.StructRef):
-    """The attributes of one lane of a filter: its settings, and then those that it keeps."""
+    """numba's type of the struct for one lane of a filter: its settings, and then the attributes that it keeps."""
 
-    def __init__(self, place: str, fields: tuple[tuple[str, Any], ...]) -> None:
+    def __init__(self, place: str, fields: tuple[tuple[str, types.Type], ...]) -> None:
+        """Make the type for the class at `place`, which is "module:Class"."""
         self.place = place
         super().__init__(fields)
-        self.name += place
+        self.name += place  # numba tells types apart by name, and two filters may have the same fields
 
     @property
-    def filter_class(self) -> Any:
+    def filter_class(self) -> type[Filter]:
         module, name = self.place.split(":")
         return getattr(import_module(module), name)
 
 
-def _teach_method(name: str) -> None:
+_jitable = cache(register_jitable(**EXACT))
+
+
+def _add_method(name: str) -> None:
+    """Give the struct a method that runs the source of its filter's method of that name."""
+
     @overload_method(Self, name, jit_options=EXACT, strict=False)
-    def method(self: Any, *arguments: Any) -> Any:
+    def method(self: Self, *arguments: types.Type) -> Callable[..., object]:
         own = _jitable(inspect.unwrap(getattr(self.filter_class, name)))
         return lambda self, *arguments: own(self, *arguments)
 
 
-_jitable: Any = cache(register_jitable(**EXACT))
-for _name in {name for cls in FILTERS.values() for name, _ in inspect.getmembers(cls, inspect.isfunction)}:
-    if not _name.startswith("__"):
-        _teach_method(_name)
+def _add_all_methods() -> None:
+    names = {name for cls in FILTERS.values() for name, _ in inspect.getmembers(cls, inspect.isfunction)}
+    for name in names:
+        if not name.startswith("__"):
+            _add_method(name)
 
 
-def _statements(template: str) -> Callable[..., None]:
-    """A function of (self, values, lane) that repeats a statement for each field, as numba has no setattr."""
+_add_all_methods()
 
-    def each(self: Any, values: Any, lane: int) -> None:
+
+def _for_each_field(statement: str, is_for_kept: bool) -> Callable[..., None]:
+    """Return a function of (self, values, lane), for compiled code, that repeats a statement for several fields.
+
+    Those are the kept fields, or else the settings. numba has no setattr, so the function is written out as text, with
+    each field's {name} and its place {at} in `values`.
+    """
+
+    def for_each(self: object, values: Sequence[object], lane: int) -> None:
         raise NotImplementedError
 
-    @overload(each, jit_options=EXACT, strict=False)
-    def compiled(self: Any, values: Any, lane: Any) -> Any:
+    @overload(for_each, jit_options=EXACT, strict=False)
+    def write_out(self: Self, values: types.Type, lane: types.Type) -> object:
         kept = self.filter_class.kept
-        names = kept if "lane" in template else [name for name in self.field_dict if name not in kept]
-        lines = [template.format(name=name, at=at) for at, name in enumerate(names)]
-        exec("def each(self, values, lane):\n    pass\n    " + "\n    ".join(lines), found := {"put": _put})
-        return found["each"]
+        names = kept if is_for_kept else [name for name in self.field_dict if name not in kept]
+        body = [statement.format(name=name, at=at) for at, name in enumerate(names)]
+        source = "\n    ".join(["def for_each(self, values, lane):", "pass", *body])
+        namespace = {"put": _put}
+        exec(source, namespace)
+        return namespace["for_each"]
 
-    return each
+    return for_each
 
 
 @register_jitable(**EXACT)
-def _put(by_lane: Any, lane: int, value: Any) -> None:
-    """Most helpers have worked in place."""
+def _put(by_lane: Array, lane: int, value: Array) -> None:
+    """Set by_lane[lane] to the value, unless it is there already because a helper has worked in place."""
     if by_lane.ndim == 1:
         by_lane[lane] = value
     elif by_lane[lane].ctypes.data != value.ctypes.data:
-        flat, numbers = by_lane[lane].reshape(-1), value.reshape(-1)
-        for i in range(len(flat)):  # assigning the slice takes seconds to compile
-            flat[i] = numbers[i]
+        target = by_lane[lane].reshape(-1)
+        numbers = value.reshape(-1)
+        for i in range(len(target)):  # assigning the slice takes seconds to compile
+            target[i] = numbers[i]
 
 
-_set_settings = _statements("self.{name} = values[{at}]")
-_load_lane, _store_lane = (
-    _statements("self.{name} = values[{at}][lane]"),
-    _statements("put(values[{at}], lane, self.{name})"),
-)
+_set_settings = _for_each_field("self.{name} = values[{at}]", is_for_kept=False)
+_load_lane = _for_each_field("self.{name} = values[{at}][lane]", is_for_kept=True)
+_store_lane = _for_each_field("put(values[{at}], lane, self.{name})", is_for_kept=True)
 
 
 def _learn(
-    kind: Any, settings: Any, kept: Any, states: Any, u: Any, d: Any, errors: Any, first: int, stop: int
+    struct_type: Self,
+    settings: tuple[object, ...],
+    kept: tuple[Array, ...],
+    states: Array,
+    u: Array,
+    d: Array,
+    errors: Array,
+    first_lane: int,
+    stop_lane: int,
 ) -> None:
-    self = structref.new(kind)
+    """Adapt some lanes to all samples, writing into `kept`, `states` and `errors`. This is what numba compiles.
+
+    `states` is (lanes, width), `u` is (samples, lanes, taps), and `d` and `errors` are (samples, lanes).
+    """
+    self = structref.new(struct_type)
     _set_settings(self, settings, 0)
-    for lane in range(first, stop):
+    for lane in range(first_lane, stop_lane):
         _load_lane(self, kept, lane)
         w = states[lane]
         for t in range(len(d)):
@@ -103,7 +135,10 @@ def _learn(
 
 
 def _cache_folder() -> str:
-    """Named after all the source that may be compiled, since numba only notices changes in this file."""
+    """Return the folder for compiled code.
+
+    It is named after all the source that may be compiled, since numba only notices changes in this file.
+    """
     package = Path(arrays.__file__).parent
     sources = [package / "arrays.py", *sorted(package.glob("filters/*.py")), *sorted(package.glob("compiled/*.py"))]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
@@ -111,65 +146,108 @@ def _cache_folder() -> str:
 
 
 @cache
-def _dispatcher() -> Any:
-    usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _cache_folder()
+def _dispatcher() -> "numba.core.dispatcher.Dispatcher":
+    """Return `_learn` ready for compiling, with its own cache. Other users of numba keep the folder that they had."""
+    usual_folder = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = _cache_folder()
     try:
         Path(numba.config.CACHE_DIR).mkdir(0o700, parents=True, exist_ok=True)
         return numba.njit(cache=True, nogil=True, error_model="numpy")(_learn)
     except OSError:  # a home that cannot be written to
         return numba.njit(nogil=True, error_model="numpy")(_learn)
     finally:
-        numba.config.CACHE_DIR = usual
+        numba.config.CACHE_DIR = usual_folder
 
 
-_compiled: dict[Any, tuple[Any, Any]] = {}
+class CompiledLoop(NamedTuple):
+    """`_learn`, compiled for one filter and one type of number."""
+
+    struct_type: Self
+    learn: Callable[..., None]  # called without numba's slow look at every argument
 
 
-def _entry_point(
-    cls: type[Filter], settings: dict[str, Any], kept: tuple[Array, ...], states: Array
-) -> tuple[Any, Any]:
-    """The struct's type and the loop for it, which is called without numba's slow look at every argument."""
-    if (key := (cls, states.dtype, *settings, *map(type, settings.values()))) not in _compiled:
-        kept_types, of_settings = numba.typeof(kept), numba.typeof(tuple(settings.values()))
-        of_a_lane = [each.copy(ndim=each.ndim - 1) if each.ndim > 1 else each.dtype for each in kept_types]
-        fields = *zip(settings, of_settings, strict=True), *zip(cls.kept, of_a_lane, strict=True)
-        kind, number = Self(f"{cls.__module__}:{cls.__name__}", fields), numba.from_dtype(states.dtype)
-        u, d = (types.Array(number, ndim, "A", readonly=True) for ndim in (3, 2))
-        signature = (
-            types.TypeRef(kind),
-            of_settings,
-            kept_types,
-            number[:, ::1],
-            u,
-            d,
-            number[:, ::1],
-            types.intp,
-            types.intp,
-        )
-        _compiled[key] = kind, _dispatcher().compile(signature)
-    return _compiled[key]
+_loops: dict[tuple[object, ...], CompiledLoop] = {}
+
+
+def _loop_for(cls: type[Filter], settings: dict[str, object], kept: tuple[Array, ...], states: Array) -> CompiledLoop:
+    """Return the loop that suits these arguments, and compile it if it is new."""
+    key = (cls, states.dtype, *settings, *map(type, settings.values()))
+    if key not in _loops:
+        _loops[key] = _compile(cls, settings, kept, states)
+    return _loops[key]
+
+
+def _compile(cls: type[Filter], settings: dict[str, object], kept: tuple[Array, ...], states: Array) -> CompiledLoop:
+    setting_types = numba.typeof(tuple(settings.values()))
+    kept_types = numba.typeof(kept)
+    lane_types = [each.copy(ndim=each.ndim - 1) if each.ndim > 1 else each.dtype for each in kept_types]
+    fields = (*zip(settings, setting_types, strict=True), *zip(cls.kept, lane_types, strict=True))
+    struct_type = Self(f"{cls.__module__}:{cls.__name__}", fields)
+    number = numba.from_dtype(states.dtype)
+    signature = (
+        types.TypeRef(struct_type),
+        setting_types,
+        kept_types,
+        number[:, ::1],  # states
+        types.Array(number, 3, "A", readonly=True),  # u
+        types.Array(number, 2, "A", readonly=True),  # d
+        number[:, ::1],  # errors
+        types.intp,  # first_lane
+        types.intp,  # stop_lane
+    )
+    return CompiledLoop(struct_type, _dispatcher().compile(signature))
+
+
+def _settings_of(filter_: Filter) -> dict[str, object]:
+    """Return the attributes that stay the same. `_solved` is not one: it is where a filter caches its weights."""
+    changing = (*filter_.kept, "_solved")
+    attributes = vars(filter_).items()
+    return {name: value for name, value in attributes if name not in changing and isinstance(value, SETTING_TYPES)}
+
+
+def _kept_arrays(filter_: Filter, lanes: Shape, dtype: np.dtype) -> tuple[Array, ...]:
+    """Make the filter's kept attributes fit for the loop to change in place, and return them with an axis of lanes."""
+    kept = []
+    for name in filter_.kept:
+        part = getattr(filter_, name)
+        is_one_number_per_lane = np.ndim(part) <= len(lanes)
+        part = np.require(part, float if is_one_number_per_lane else dtype, ["C", "W"])
+        setattr(filter_, name, part)
+        kept.append(part if lanes else part[None])
+    return tuple(kept)
 
 
 def adapt_many(filter_: Filter, w: Array, u: Array, d: Array, in_parts: InParts) -> tuple[Array, Array]:
-    """With or without lanes. The loop does not check its arguments, so their types and shapes are made sure of here."""
-    lanes, dtype = w.shape[:-1], np.result_type(w, u, d)
+    """Return the state after all samples, and each sample's error, with or without lanes. This may raise Unusable.
+
+    The loop does not check its arguments, so their types and shapes are made sure of here.
+    """
+    lanes = w.shape[:-1]
     assert u.shape[:-1] == d.shape == (len(d), *lanes) and len(lanes) <= 1
-    states, kept = np.array(w, dtype, order="C", ndmin=2), []
-    for name in filter_.kept:
-        part = getattr(filter_, name)
-        part = np.require(part, dtype if np.ndim(part) > len(lanes) else float, ["C", "W"])
-        setattr(filter_, name, part)
-        kept.append(part if lanes else part[None])
-    settings = {
-        k: v for k, v in vars(filter_).items() if k not in (*filter_.kept, "_solved") and isinstance(v, SETTING)
-    }
-    u, d = np.asarray(u, dtype), np.asarray(d, dtype)
-    u, d = (np.ascontiguousarray(u), d) if lanes else (u[:, None], d[:, None])
+    dtype = np.result_type(w, u, d)
+    states = np.array(w, dtype, order="C", ndmin=2)
+    kept = _kept_arrays(filter_, lanes, dtype)
+    settings = _settings_of(filter_)
+    u = np.asarray(u, dtype)
+    d = np.asarray(d, dtype)
+    if lanes:
+        u = np.ascontiguousarray(u)
+    else:
+        u = u[:, None]
+        d = d[:, None]
+    errors = np.empty(d.shape, dtype)
+
     try:
-        kind, learn = _entry_point(type(filter_), settings, tuple(kept), states)
+        loop = _loop_for(type(filter_), settings, kept, states)
     except Exception as error:
         shutil.rmtree(_cache_folder(), ignore_errors=True)  # if that was damaged, the next process makes it anew
         raise Unusable(repr(error)[:200]) from error
-    arguments = kind, tuple(settings.values()), tuple(kept), states, u, d, (errors := np.empty(d.shape, dtype))
-    in_parts(lambda part: learn(*arguments, *part.indices(len(states))[:2]), len(states))
-    return (np.asfortranarray(states), errors) if lanes else (states[0], errors[:, 0])
+
+    def learn(part: slice) -> None:
+        first_lane, stop_lane, _ = part.indices(len(states))
+        loop.learn(loop.struct_type, tuple(settings.values()), kept, states, u, d, errors, first_lane, stop_lane)
+
+    in_parts(learn, len(states))
+    if lanes:
+        return np.asfortranarray(states), errors
+    return states[0], errors[:, 0]

@@ -1,39 +1,52 @@
-"""Loops that numba puts in the place of the filters' helpers, for one lane. No filter appears here."""
+"""Loops that numba puts in the place of the filters' helpers, for one lane. No filter appears here.
+
+Each twin computes what its helper's docstring says, and may overwrite its first argument. A function under `overload`
+is given numba's types of the arguments, and returns the code for them.
+"""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from numba import types
 from numba.extending import overload
 
 from lmsnet_node import arrays
+from lmsnet_node.arrays import Array
 from lmsnet_node.filters import algebra, base
 
-EXACT: dict[str, Any] = {"error_model": "numpy", "forceinline": True}
+# These are numba's options. ANY_ORDER lets the compiler reorder sums, which changes only their rounding.
+EXACT: dict[str, object] = {"error_model": "numpy", "forceinline": True}
 ANY_ORDER = EXACT | {"fastmath": {"reassoc", "contract"}}
 
+Loop = TypeVar("Loop", bound=Callable[..., object])
 
-def twin_of(helper: Callable[..., Any], options: dict[str, Any] = ANY_ORDER) -> Callable[[Any], Any]:
-    def register(loop: Any) -> Any:
-        overload(helper, jit_options=options, strict=False)(lambda *kinds: loop)
+
+def twin_of(helper: Callable[..., object], options: dict[str, object] = ANY_ORDER) -> Callable[[Loop], Loop]:
+    """Return a decorator that has compiled code call a loop wherever its source calls this helper."""
+
+    def register(loop: Loop) -> Loop:
+        overload(helper, jit_options=options, strict=False)(lambda *argument_types: loop)
         return loop
 
     return register
 
 
 @overload(algebra.conj, jit_options=EXACT, strict=False)
-def _conj(x: Any) -> Any:
-    return (lambda x: np.conj(x)) if isinstance(x.dtype, types.Complex) else (lambda x: x)
+def _conj(x: types.Array) -> Callable[[Array], Array]:
+    if isinstance(x.dtype, types.Complex):
+        return lambda x: np.conj(x)
+    return lambda x: x
 
 
 @overload(base.selected, jit_options=EXACT, strict=False)
-def _selected(partial: Any, u: Any) -> Any:
+def _selected(partial: types.NoneType, u: types.Array) -> Callable[[None, Array], Array]:
+    """Select all taps, since a filter with partial updates is never compiled."""
     return lambda partial, u: algebra.conj(u)
 
 
 @twin_of(arrays.dot)
-def _dot(a: Any, b: Any) -> Any:
+def _dot(a: Array, b: Array) -> complex:
     result = 0.0
     for i in range(len(a)):
         result += a[i] * b[i]
@@ -41,7 +54,7 @@ def _dot(a: Any, b: Any) -> Any:
 
 
 @twin_of(arrays.inner)
-def _inner(a: Any, b: Any) -> Any:
+def _inner(a: Array, b: Array) -> float:
     result = 0.0
     for i in range(len(a)):
         result += (a[i].conjugate() * b[i]).real
@@ -49,41 +62,41 @@ def _inner(a: Any, b: Any) -> Any:
 
 
 @overload(arrays.power, jit_options=EXACT, strict=False)
-def _power(x: Any) -> Any:
+def _power(x: types.Type) -> Callable[[Array], Array]:
     return lambda x: (x * np.conj(x)).real
 
 
 @twin_of(arrays.scale)
-def _scale(vector: Any, factor: Any) -> Any:
+def _scale(vector: Array, factor: complex) -> Array:
     return vector * factor
 
 
 @twin_of(arrays.larger, EXACT)
-def _larger(a: Any, b: Any) -> Any:
+def _larger(a: float, b: float) -> float:
     return a if a > b else b
 
 
 @twin_of(arrays.smaller, EXACT)
-def _smaller(a: Any, b: Any) -> Any:
+def _smaller(a: float, b: float) -> float:
     return a if a < b else b
 
 
 @twin_of(algebra.add_scaled)
-def _add_scaled(y: Any, b: Any, x: Any) -> Any:
+def _add_scaled(y: Array, b: complex, x: Array) -> Array:
     for i in range(len(y)):
         y[i] += b * x[i]
     return y
 
 
 @twin_of(algebra.combined)
-def _combined(y: Any, a: Any, b: Any, x: Any) -> Any:
+def _combined(y: Array, a: complex, b: complex, x: Array) -> Array:
     for i in range(len(y)):
         y[i] = a * y[i] + b * x[i]
     return y
 
 
 @twin_of(algebra.matvec)
-def _matvec(matrix: Any, x: Any) -> Any:
+def _matvec(matrix: Array, x: Array) -> Array:
     result = np.empty(len(matrix), matrix.dtype)
     for i in range(len(matrix)):
         entry = 0.0
@@ -94,7 +107,7 @@ def _matvec(matrix: Any, x: Any) -> Any:
 
 
 @twin_of(algebra.rank_one, EXACT)
-def _rank_one(matrix: Any, a: Any, b: Any, z: Any) -> Any:
+def _rank_one(matrix: Array, a: complex, b: complex, z: Array) -> Array:
     for i in range(len(z)):
         left = z[i]
         for j in range(len(z)):
@@ -103,7 +116,7 @@ def _rank_one(matrix: Any, a: Any, b: Any, z: Any) -> Any:
 
 
 @twin_of(algebra.gram)
-def _gram(rows: Any, loading: Any) -> Any:
+def _gram(rows: Array, loading: float) -> Array:
     result = np.empty((len(rows), len(rows)), rows.dtype)
     for i in range(len(rows)):
         for j in range(len(rows)):
@@ -115,7 +128,7 @@ def _gram(rows: Any, loading: Any) -> Any:
 
 
 @twin_of(algebra.trace)
-def _trace(matrix: Any) -> Any:
+def _trace(matrix: Array) -> float:
     result = 0.0
     for i in range(len(matrix)):
         result += matrix[i, i].real
@@ -123,7 +136,7 @@ def _trace(matrix: Any) -> Any:
 
 
 @twin_of(algebra.total)
-def _total(x: Any) -> Any:
+def _total(x: Array) -> complex:
     result = 0.0
     for i in range(len(x)):
         result += x[i]
@@ -131,25 +144,30 @@ def _total(x: Any) -> Any:
 
 
 @twin_of(algebra.transposed)
-def _transposed(matrix: Any) -> Any:
+def _transposed(matrix: Array) -> Array:
     return matrix.T
 
 
 @twin_of(algebra.mirrored)
-def _mirrored(symmetric: Any) -> Any:
-    for i in range(len(symmetric) * np.iscomplexobj(symmetric)):
-        symmetric[i, i] = symmetric[i, i].real
-        for j in range(i):
-            symmetric[i, j] = symmetric[i, j].conjugate()
+def _mirrored(symmetric: Array) -> Array:
+    if np.iscomplexobj(symmetric):
+        for i in range(len(symmetric)):
+            symmetric[i, i] = symmetric[i, i].real
+            for j in range(i):
+                symmetric[i, j] = symmetric[i, j].conjugate()
     return symmetric
 
 
 @twin_of(algebra.solve, ANY_ORDER | {"forceinline": False})
-def _solve(matrix: Any, right: Any) -> Any:
-    """Gaussian elimination with partial pivoting. At these sizes, LAPACK's overhead would be most of its time."""
-    size, sides = len(matrix), right.copy().reshape(len(matrix), -1)
+def _solve(matrix: Array, right: Array) -> Array:
+    """Solve by Gauss-Jordan elimination with partial pivoting. A singular matrix gives NaN.
+
+    At these sizes, LAPACK's overhead would be most of its time.
+    """
+    size = len(matrix)
+    sides = right.copy().reshape(size, -1)
     width = size + sides.shape[1]
-    both = np.empty((size, width), matrix.dtype)
+    both = np.empty((size, width), matrix.dtype)  # the matrix, and the right-hand sides beside it
     for i in range(size):
         for j in range(size):
             both[i, j] = matrix[i, j]
@@ -159,10 +177,14 @@ def _solve(matrix: Any, right: Any) -> Any:
     for k in range(size):
         pivot = k
         for i in range(k + 1, size):
-            pivot = i if abs(both[i, k]) > abs(both[pivot, k]) else pivot
-        inverse, first = 1 / (both[pivot, k] or np.nan), np.uint64(k - k % 4)
+            if abs(both[i, k]) > abs(both[pivot, k]):
+                pivot = i
+        inverse = 1 / (both[pivot, k] or np.nan)
+        # The columns before k are done with. Unsigned indices spare numba its check for negative ones.
+        first = np.uint64(k - k % 4)
         for j in range(first, np.uint64(width)):
-            row[j], both[pivot, j] = both[pivot, j] * inverse, both[k, j]
+            row[j] = both[pivot, j] * inverse
+            both[pivot, j] = both[k, j]
             both[k, j] = row[j]
         for i in range(size):
             if i != k:
@@ -176,8 +198,9 @@ def _solve(matrix: Any, right: Any) -> Any:
 
 
 @twin_of(algebra.pushed)
-def _pushed(rows: Any, newest: Any) -> Any:
-    flat, width = rows.reshape(-1), rows.size // len(rows)
+def _pushed(rows: Array, newest: Array) -> Array:
+    flat = rows.reshape(-1)
+    width = rows.size // len(rows)
     for i in range(len(flat) - 1, width - 1, -1):
         flat[i] = flat[i - width]
     for i in range(width):
@@ -186,7 +209,7 @@ def _pushed(rows: Any, newest: Any) -> Any:
 
 
 @twin_of(algebra.picked)
-def _picked(x: Any, places: Any) -> Any:
+def _picked(x: Array, places: Array) -> Array:
     result = np.empty(len(places), x.dtype)
     for i in range(len(places)):
         result[i] = x[np.uint64(places[i])]
@@ -194,8 +217,9 @@ def _picked(x: Any, places: Any) -> Any:
 
 
 @twin_of(algebra.joined)
-def _joined(first: Any, second: Any) -> Any:
-    left, right = first.shape[-1], second.shape[-1]
+def _joined(first: Array, second: Array) -> Array:
+    left = first.shape[-1]
+    right = second.shape[-1]
     result = np.empty((*first.shape[:-1], left + right), first.dtype)
     for row in np.ndindex(first.shape[:-1]):
         for j in range(left + right):
@@ -204,12 +228,12 @@ def _joined(first: Any, second: Any) -> Any:
 
 
 @twin_of(algebra.as_vector)
-def _as_vector(number: Any) -> Any:
+def _as_vector(number: complex) -> Array:
     return np.full(1, number)
 
 
 @twin_of(algebra.products)
-def _products(a: Any, b: Any) -> Any:
+def _products(a: Array, b: Array) -> Array:
     result = np.empty((len(a), len(b)), a.dtype)
     for i in range(len(a)):
         for j in range(len(b)):
