@@ -23,7 +23,8 @@ INPUTS = {"temp": [1, 2, 3], "hum": [0], "rain": [1]}
 
 def weather(steps=STEPS):
     """Three sensors. It never rains, so that column has no past to be judged by."""
-    draw, t = np.random.default_rng(14).standard_normal, np.arange(steps)
+    draw = np.random.default_rng(14).standard_normal
+    t = np.arange(steps)
     sensors = {}
     for k, name in enumerate("abc"):
         hum = 50 + 10 * np.sin(t / 13 + k) + draw(steps)
@@ -56,7 +57,8 @@ def test_one_wild_reading_is_found_in_any_row_and_nothing_else_is(column, value)
 
 @pytest.mark.parametrize(("column", "row", "value"), [("temp", 0, 1e30), ("hum", 63, -127), ("rain", 150, 65535)])
 def test_a_wild_reading_costs_exactly_what_a_missing_one_does(column, row, value):
-    struck, missing = simulate(spoilt(column, row, value)), simulate(spoilt(column, row, np.nan))
+    struck = simulate(spoilt(column, row, value))
+    missing = simulate(spoilt(column, row, np.nan))
     for name, method in struck.items():
         assert method.weights == pytest.approx(missing[name].weights, abs=1e-12)
         for key in ("mse_db", "persistence_mse_db"):
@@ -64,7 +66,8 @@ def test_a_wild_reading_costs_exactly_what_a_missing_one_does(column, row, value
 
 
 def test_a_wild_reading_costs_under_a_tenth_of_a_db():
-    clean, struck = simulate(weather()), simulate(spoilt("temp", 63, 65535))
+    clean = simulate(weather())
+    struck = simulate(spoilt("temp", 63, 65535))
     for name in PROTOCOLS:
         for node, start in enumerate([163, 0, 0]):
             levels = [db(np.nanmean(result[name].curve("mse", node)[start:])) for result in (struck, clean)]
@@ -124,7 +127,9 @@ def test_what_is_refused_is_a_row_of_zeros_to_the_textbook_recursion():
     d = u @ np.full(4, 0.5) + 0.1 * rng.standard_normal((8, 300))
     method = {"filter": "lms", "mu": 0.05, "guard": True}
     experiment = lmsnet.Experiment(network={"edges": S8_EDGES}, data={"standardize": False}, method=[method])
-    d[2, 30], u[2, 40, 1], u[5, 290, 0] = 85, 1e30, -85
+    d[2, 30] = 85
+    u[2, 40, 1] = 1e30
+    u[5, 290, 0] = -85
     found = lmsnet.simulate(experiment, data=(u, d))["atc"].weights
     u[2, [30, 40]] = d[2, [30, 40]] = u[5, 290] = d[5, 290] = 0
     assert found == pytest.approx(network.atc(u, d, s8_adjacency(), 0.05)[:, -1], abs=1e-12)

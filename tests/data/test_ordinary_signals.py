@@ -86,7 +86,8 @@ def test_a_gap_widens_what_is_plausible():
 
 
 def test_warnings_are_limited_by_kind_and_by_time():
-    said, now = [], 0.0
+    said = []
+    now = 0.0
     warn = RareWarnings(said.append, lambda: now)
     for value in range(37):
         warn(f"temp is wild: {value}")
@@ -99,7 +100,8 @@ def test_warnings_are_limited_by_kind_and_by_time():
 def test_a_solar_run_that_ends_at_night_saves_the_simulators_weights():
     sun = np.maximum(-np.cos(2 * np.pi * np.arange(144) / 144), 0)
     data = {site: (4000 * sun * np.random.default_rng(site).normal(0.8, 0.05, 144)).round() for site in range(2)}
-    measured, simulated = lmsnet.run(data=data, report=False), lmsnet.simulate(data=data)
+    measured = lmsnet.run(data=data, report=False)
+    simulated = lmsnet.simulate(data=data)
     for name, method in simulated.items():
         assert measured[name].weights == pytest.approx(method.weights)
 
@@ -109,7 +111,8 @@ def test_rows_that_a_figure_leaves_out_are_named_beside_it():
     frame.loc[50::40, "a"] = -127  # nine markers, each in its own row and in the lags of three more
     frame.to_csv("log.csv", index=False)
     Path("e.toml").write_text('[data]\nfiles = "log.csv"\nwide = true\n')
-    done, note = cli("simulate", "e.toml", "--out", "out"), "leave out 9.0% of the rows of sensor a,"
+    done = cli("simulate", "e.toml", "--out", "out")
+    note = "leave out 9.0% of the rows of sensor a,"
     assert "9.0%" in done.stdout
     assert done.stderr.count(note) == 1
     assert note in Path("out/report.html").read_text()

@@ -34,7 +34,7 @@ def test_a_curve_that_still_falls_is_not_called_steady(command):
 
 
 @pytest.mark.parametrize(("mu", "is_steady"), [(0.003, False), (0.05, True)])
-def test_nor_by_a_node_that_was_started_by_hand(mu, is_steady):
+def test_a_node_that_was_started_by_hand_calls_only_a_settled_curve_steady(mu, is_steady):
     words = f"node start --id 0 --listen :{free_ports(1)[0]} --protocol alone --rounds 700 --mu {mu} --json"
     assert (json.loads(cli(*words.split()).stdout)["steady_msd_db"] is not None) == is_steady
 

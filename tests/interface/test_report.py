@@ -21,7 +21,8 @@ def open_page():
 
     def open_page(path, width=1100):
         page = browser.new_context(offline=True, viewport={"width": width, "height": 900}).new_page()
-        requests, errors = [], []
+        requests = []
+        errors = []
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: errors.append(message.text))
         page.goto(Path(path).resolve().as_uri())

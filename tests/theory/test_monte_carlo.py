@@ -21,7 +21,7 @@ def test_the_number_of_workers_makes_no_difference():
     assert one["atc"].summary["trials"] == 25
 
 
-def test_a_method_gives_the_same_numbers_by_itself_in_company_and_on_spare_cores():
+def test_a_method_gives_the_same_numbers_by_itself_beside_others_and_on_spare_cores():
     """Large enough for samples to be drawn ahead on threads, and for the trials to be split."""
     protocols = ("atc", "incremental", "center")
     experiment = s8(*({"protocol": p} for p in protocols), signal={"taps": 40}, rounds=90, trials=500)
@@ -47,7 +47,8 @@ def test_a_missing_scheduler_is_bad_input():
 
 def test_the_band_covers_the_theory_about_as_often_as_it_claims():
     experiment = s8({"protocol": "alone", "mu": 0.1}, rounds=2000, trials=200, trials_per_batch=50)
-    simulated, theory = lmsnet.simulate(experiment)["alone"], lmsnet.predict(experiment)["alone"]
+    simulated = lmsnet.simulate(experiment)["alone"]
+    theory = lmsnet.predict(experiment)["alone"]
     exact = theory.msd.reshape(-1, plotted_width(theory.plan)).mean(axis=1)
     low, high = simulated.band("msd")
     assert 0.88 < np.mean((low < exact) & (exact < high)) < 0.995

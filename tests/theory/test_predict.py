@@ -148,7 +148,8 @@ def test_theory_and_simulation_agree_on_other_networks(network, signal, faults):
         ],
         fault=faults,
     )
-    theory, simulated = lmsnet.predict(experiment), lmsnet.simulate(experiment)
+    theory = lmsnet.predict(experiment)
+    simulated = lmsnet.simulate(experiment)
     covered = [name for name in theory if theory[name].summary["status"] == "ok"]
     assert len(covered) >= 6
     for key in ("steady_msd_db", "steady_emse_db", "steady_mse_db"):
