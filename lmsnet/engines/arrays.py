@@ -14,7 +14,6 @@ from lmsnet_node import compiled
 from lmsnet_node.build import Builder
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.protocols.base import Reach
-from lmsnet_node.round.send import Token
 from lmsnet_node.sources.recorded import Recorded
 from lmsnet_node.sources.samples import Source
 
@@ -103,8 +102,7 @@ class ArrayEngine:
     def _lap(self, lap: int) -> None:
         before, has_peers = self.seats[-1], len(self.seats) > 1
         for seat in self.seats:
-            sender = before.nodes[0]
-            told, overshoots = before.runner.dispatch.told_state(), before.runner.dispatch.overshoots
-            token = Token(sender, lap - (sender > seat.nodes[0]), told, overshoots)
-            seat.runner.visit(lap, seat.source.take(lap), token if has_peers else None, False, has_peers)
+            token = before.runner.sender.token(boot=0, step=0) if has_peers else None
+            token_lap = lap - (before.nodes[0] > seat.nodes[0])
+            seat.runner.visit(lap, seat.source.take(lap), token, token_lap, False, has_peers)
             before = seat

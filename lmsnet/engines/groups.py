@@ -13,7 +13,7 @@ from lmsnet_node.build import Builder
 from lmsnet_node.graph import NodeId
 from lmsnet_node.protocols.base import Reach
 from lmsnet_node.protocols.exchange import Share
-from lmsnet_node.round.send import Arrivals
+from lmsnet_node.round.payload import Arrivals
 from lmsnet_node.table import is_users
 
 GROUP_NUMBERS = 2**17  # in all of a group's messages, so that they stay in the processor's cache
@@ -71,24 +71,24 @@ class GroupExchange:
         self._turned: dict[tuple[bool, int], list[Array]] = {}
 
     def exchange(self, seats: Sequence[SimulatedNode]) -> None:
-        shares = [seat.runner.dispatch.told(share) for seat in seats if (share := seat.runner.share)]
+        shares = [seat.runner.sender.told(share) for seat in seats if (share := seat.runner.share)]
         values = self._gather([share.value for share in shares], self._by_node, seats)
         per_link = self._gather([share.per_link for share in shares], self._by_link, seats)
         sides = self._gather([share.side for share in shares], self._by_node, seats)
         arrivals = map(Arrivals, values, per_link, sides, self._overshoots(seats), self._speaks(seats, shares))
         for seat, share, arrived in zip(seats, shares, arrivals, strict=True):
-            seat.runner.dispatch.count(share)
-            seat.runner.hear_stacked(arrived)
+            seat.runner.sender.count(share)
+            seat.runner.receive_stacked(arrived)
 
     def _speaks(self, seats: Sequence[SimulatedNode], shares: Sequence[Share]) -> Sequence[Array | None]:
         if all(share.when is True for share in shares):
             return [None] * len(seats)
-        masks = [seat.runner.dispatch.by_link(share.when) for seat, share in zip(seats, shares, strict=True)]
+        masks = [seat.runner.sender.by_link(share.when) for seat, share in zip(seats, shares, strict=True)]
         return self._gather(masks, self._by_link, seats)
 
     def _overshoots(self, seats: Sequence[SimulatedNode]) -> list[Any]:
         """For each seat, its neighbours' bits."""
-        bits = [seat.runner.dispatch.overshoots for seat in seats]
+        bits = [seat.runner.sender.overshoots for seat in seats]
         if all(bit is False for bit in bits):
             return bits
         shapes = (seat.runner.node.w.shape[:-1] for seat in seats)

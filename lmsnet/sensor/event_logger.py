@@ -1,10 +1,8 @@
 """Puts into words what befalls a member that no launcher has started."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from lmsnet_node.arrays import Array
 from lmsnet_node.graph import COORDINATOR, NodeId, label
-from lmsnet_node.live.outputs import Outputs
 from lmsnet_node.member.events import (
     Barred,
     Event,
@@ -16,9 +14,8 @@ from lmsnet_node.member.events import (
     Started,
     Warned,
 )
-from lmsnet_node.round.runner import RoundDone
 from lmsnet_node.runtime.addresses import Wiring
-from lmsnet_node.runtime.loop import Observer
+from lmsnet_node.runtime.observer import Observer
 from lmsnet_node.runtime.process import Ending
 from lmsnet_node.settings import Plan
 
@@ -32,25 +29,9 @@ class EventLogger(Observer):
         self, plan: Plan, member: NodeId, wiring: Wiring, say: Callable[[str], None], warn: Callable[[str], None]
     ) -> None:
         self._plan, self._member, self._wiring, self._say, self._warn = plan, member, wiring, say, warn
-        self.now_and_then: list[Callable[[], None]] = []
-        self.outputs: Outputs | None = None
-        self._on_rounds: Callable[[Sequence[RoundDone]], None] = lambda rounds: None
         self._alive: list[NodeId] = []
         self._lost: set[NodeId] = set()
         self._barred: set[NodeId] = set()
-
-    def follow_rounds(self, on_rounds: Callable[[Sequence[RoundDone]], None]) -> None:
-        self._on_rounds, self.wants_each_round = on_rounds, True
-
-    def saw_rounds(self, rounds: Sequence[RoundDone], rows: Array) -> None:
-        self._on_rounds(rounds)
-
-    def is_behind(self) -> bool:
-        return self.outputs is not None and self.outputs.hold_node_back()
-
-    def look_around(self) -> None:
-        for action in self.now_and_then:
-            action()
 
     def saw_event(self, event: Event) -> None:
         say, when = self._say, f"round {event.round:,}"

@@ -1,6 +1,6 @@
 """A member that no launcher has started, with its sensor and its outputs. `node start` and `Node` both wrap it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -11,17 +11,21 @@ from lmsnet.sensor.event_logger import EventLogger
 from lmsnet.sensor.options import NodeOptions
 from lmsnet.sensor.plan import Setup, set_up
 from lmsnet_coordinator.build import NetworkAssembly
+from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import COORDINATOR
 from lmsnet_node.live.commands import Reader
-from lmsnet_node.live.forecast import RoundSteps, Step
+from lmsnet_node.live.forecast import Answer, RoundSteps, Step
 from lmsnet_node.live.lines import Readings
 from lmsnet_node.live.outputs import Outputs
 from lmsnet_node.live.source import Live
+from lmsnet_node.member.events import Event
 from lmsnet_node.parsing.steps import step_seconds
+from lmsnet_node.round.runner import RoundDone
 from lmsnet_node.runtime.addresses import EVERYWHERE, LOOPBACK, Address, Wiring
 from lmsnet_node.runtime.keys import Key
 from lmsnet_node.runtime.loop import EventLoop
+from lmsnet_node.runtime.observer import Observer
 from lmsnet_node.runtime.peers import PeerBook
 from lmsnet_node.runtime.process import Ending, NodeProcess
 from lmsnet_node.runtime.resuming import Resume, inheritance_of
@@ -65,7 +69,7 @@ class StandaloneNode:
 
         self.live: Live | None = None
         if setup.data and plan.model.live and self.id != COORDINATOR:
-            self.live = Live(self.id, setup.data, bool(plan.method.guard), warn, plan.goes_by_readings)
+            self.live = Live(self.id, setup.data, bool(plan.method.guard), plan.goes_by_readings)
         self._recorded = setup.recording.source(setup.sensor, plan.run.samples_per_round) if setup.recording else None
         for remark in setup.remarks:
             warn(remark)
@@ -79,6 +83,7 @@ class StandaloneNode:
             about["coverage"] = asdict(self.coverage)
         builder, source = NetworkAssembly(plan, setup.code), self.live or self._recorded
         self.life = NodeProcess(builder, self.id, self.wiring, inheritance, source, book, about)
+        self.reader: Reader | None = None
         self.outputs = Outputs(self.id, node_can_wait=not around.reader, warn=warn)
 
     def _peer_book(self, typed: NodeOptions, goes_on: bool) -> PeerBook:
@@ -114,12 +119,12 @@ class StandaloneNode:
                     self.live.on_arrival = event_loop.poke
                     stack.callback(self.live.abandon)
                 self._open_outputs()
-                if self.outputs:
-                    self._route_steps(event_logger)
-                self._start_reader(stack, event_logger)
+                self._start_reader(stack)
                 when_ready(event_loop)
 
-            return self.life.run(event_logger, get_ready)
+            has_outputs = bool(self.outputs or self._around.output or self._around.output_command)
+            round_steps = self._round_steps() if has_outputs and not self.live else None
+            return self.life.run(_NodeObserver(self, event_logger, round_steps), get_ready)
 
     def _open_outputs(self) -> None:
         path = self._around.output
@@ -132,28 +137,63 @@ class StandaloneNode:
         if self._around.output_command:
             self.outputs.add_command(self._around.output_command)
 
-    def _route_steps(self, event_logger: EventLogger) -> None:
-        assert self.life.admin
-        self.life.admin.output_trouble = self.outputs.trouble
-        event_logger.outputs = self.outputs
-        if self.live:
-            self.live.on_step = self._put_out
-            return
-        data = self.setup.data
+    def _round_steps(self) -> RoundSteps:
+        """Return what makes output lines of the rounds of a recording or a synthetic signal."""
         recording = self.setup.recording
         per_round = self.plan.run.samples_per_round
         times = partial(recording.times_of_round, self._recorded, per_round) if recording and self._recorded else None
-        event_logger.follow_rounds(RoundSteps(self.id, data, times, self._put_out).tell)
+        return RoundSteps(self.id, self.setup.data, times, self.put_out)
 
-    def _put_out(self, step: Step) -> None:
-        self.outputs.put(step.as_line())
+    def put_out(self, step: Step) -> None:
+        if self.outputs:
+            self.outputs.put(step.as_line())
 
-    def _start_reader(self, stack: ExitStack, event_logger: EventLogger) -> None:
+    def _start_reader(self, stack: ExitStack) -> None:
         if self._around.reader and self.live:
             readings = self.new_readings("the reader")
-            reader = stack.enter_context(Reader(self._around.reader, self.id, self._warn, self.live, readings))
+            self.reader = stack.enter_context(Reader(self._around.reader, self.id, self._warn, self.live, readings))
             stack.callback(self.live.abandon)  # before the reader is stopped, which may be waiting for room
-            event_logger.now_and_then.append(reader.watch)
+
+
+class _NodeObserver(Observer):
+    """Hands what the event loop does on to a node's outputs, and to its event logger."""
+
+    def __init__(self, node: StandaloneNode, event_logger: EventLogger, round_steps: RoundSteps | None) -> None:
+        self._node = node
+        self._event_logger = event_logger
+        self._round_steps = round_steps
+        self.wants_each_round = round_steps is not None
+
+    def saw_event(self, event: Event) -> None:
+        self._event_logger.saw_event(event)
+
+    def saw_rounds(self, rounds: Sequence[RoundDone], rows: Array) -> None:
+        if self._round_steps:
+            self._round_steps.tell(rounds)
+        self._event_logger.saw_rounds(rounds, rows)
+
+    def saw_answers(self, answers: Sequence[Answer]) -> None:
+        for answer in answers:
+            if not answer.is_left_out:
+                self._node.put_out(answer.step)
+            if answer.reply:
+                answer.reply(answer.step)
+        live = self._node.live
+        if live and live.has_ended:
+            live.on_arrival()  # so that the loop asks at once whether it has had enough
+
+    def look_around(self) -> None:
+        if self._node.reader:
+            self._node.reader.watch()
+
+    def has_had_enough(self) -> bool:
+        return self._event_logger.has_had_enough()
+
+    def is_behind(self) -> bool:
+        return self._node.outputs.hold_node_back()
+
+    def output_trouble(self) -> str:
+        return self._node.outputs.trouble()
 
 
 def _step_of(setup: Setup) -> float | None:

@@ -11,9 +11,10 @@ from lmsnet.engines.events import VirtualNetwork
 from lmsnet.experiment.resolved import resolve
 from lmsnet.results.findings import findings
 from lmsnet_coordinator.build import NetworkAssembly
-from lmsnet_node.member.messages import Heartbeat, Payload
+from lmsnet_node.member.messages import Heartbeat
 from lmsnet_node.member.position import Phase
 from lmsnet_node.round.neighbourhood import NodeInfo
+from lmsnet_node.round.payload import Payload
 from lmsnet_node.sources.samples import Samples
 from misbehaving import UNEVEN, run_free
 from support import S8_EDGES, exact_samples, plan_of, s8

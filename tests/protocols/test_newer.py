@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lmsnet
-from lmsnet_node.member.messages import Payload
 from lmsnet_node.protocols.quantised import Quantised
+from lmsnet_node.round.payload import Payload
 from lmsnet_node.runtime.wire import Rejected, Wire
 from newer_methods import CASES, TABLE, halves, level, under_a_lie
 from support import db, figures, s8

@@ -12,9 +12,10 @@ from msgspec.structs import replace
 
 from lmsnet_coordinator.build import NetworkAssembly
 from lmsnet_node.errors import BadInput
-from lmsnet_node.member.messages import Heartbeat, Payload
+from lmsnet_node.member.messages import Heartbeat
 from lmsnet_node.member.position import Phase
 from lmsnet_node.round.neighbourhood import NodeInfo
+from lmsnet_node.round.payload import Payload
 from lmsnet_node.runtime.wire import Rejected, Wire
 from support import PROTOCOLS, plan_of, s8
 

@@ -13,7 +13,7 @@ import pytest
 import zmq
 
 import lmsnet
-from lmsnet_node.member.messages import Payload
+from lmsnet_node.round.payload import Payload
 from lmsnet_node.runtime.keys import Key
 from lmsnet_node.runtime.wire import Wire
 from support import cli, events, free_ports, last_round, s8, save, until

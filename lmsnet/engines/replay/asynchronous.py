@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from lmsnet.engines.replay.base import INCOMPLETE, Replay
 from lmsnet.engines.replay.sessions import Session
-from lmsnet.engines.simulated_node import Letter
 from lmsnet_node.errors import Diverged, require
 from lmsnet_node.graph import NodeId
 from lmsnet_node.member.events import Combined
+from lmsnet_node.round.payload import Payload
 
 UNLOGGED_ROUNDS = 1024  # more than a killed node can have done beyond its log
 
@@ -18,7 +18,7 @@ class Progress:
     session: Session
     round: int  # under way, or else the next
     combining: Combined = field(default_factory=lambda: Combined(0, {}, 0))
-    sent: dict[int, dict[NodeId, Letter]] = field(default_factory=dict)  # by round and receiver
+    sent: dict[int, dict[NodeId, Payload]] = field(default_factory=dict)  # by round and receiver
     is_mid_round: bool = False
     is_blocked: bool = False  # on another's message, or for good
 
@@ -66,15 +66,15 @@ class FreeReplay(Replay):
         skipped = range(round_ + 1, round_ + 1 + used.skips) if self._builder.plan.is_recorded else ()
         predicted = [runner.recall(each, session.seat.source.take(each)) for each in skipped]
         if runner.share:
-            letters = {
-                k: self._letter(k, boot, round_ - age, session.node) for k, (boot, age, _) in used.messages.items()
+            payloads = {
+                k: self._payload(k, boot, round_ - age, session.node) for k, (boot, age, _) in used.messages.items()
             }
-            runner.hear_late(letters, {k: lag for k, (_, _, lag) in used.messages.items()}, {}, used.gone)
+            runner.receive_late(payloads, {k: lag for k, (_, _, lag) in used.messages.items()}, {}, used.gone)
         for done in (runner.end(), *predicted):
             self._count(session, done)
         progress.round, progress.is_mid_round = round_ + 1 + used.skips, False
 
-    def _letter(self, sender: NodeId, boot: int, round_: int, receiver: NodeId) -> Letter:
+    def _payload(self, sender: NodeId, boot: int, round_: int, receiver: NodeId) -> Payload:
         require((sender, boot) in self._by_name, INCOMPLETE)
         progress = self._by_name[sender, boot]
         self._play(progress, until=round_)

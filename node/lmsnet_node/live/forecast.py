@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import inf, isfinite, isnan, nan
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,6 +41,14 @@ class Step:
         """Without the digits that are only rounding, as a year of lines goes to a small disk."""
         short = {key: float(f"{x:.{n}g}") for key, n in DIGITS.items() if isinstance(x := getattr(self, key), float)}
         return json.dumps(vars(self) | short, default=lambda number: to_json(np.array(number))) + "\n"
+
+
+class Answer(NamedTuple):
+    """What a live node has to say of one time step, and to whom."""
+
+    step: Step
+    reply: Callable[[Step], None] | None  # to the program that fed the reading
+    is_left_out: bool = False  # as a repeated message is, so that only that program is told
 
 
 class ErrorScale(Checkpointed):

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from math import isnan, nan
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from lmsnet_node.checkpoint import Checkpointed, StateDict, require_names
 from lmsnet_node.errors import BadInput, RareWarnings, require, suggest
 from lmsnet_node.graph import NodeId
 from lmsnet_node.live.clock import UNKNOWN, Clock
-from lmsnet_node.live.forecast import Forecaster, Step
+from lmsnet_node.live.forecast import Answer, Forecaster, Step
 from lmsnet_node.live.lines import Reading, Readings
 from lmsnet_node.live.rows import LiveRows, Row
 from lmsnet_node.live.sensor import SensorWatch
@@ -38,15 +38,16 @@ class Moment(NamedTuple):
 class Live(Checkpointed):
     """Any thread may `put`. A round takes what has come, so a slow sensor holds nobody up, and then `answer`s it."""
 
-    def __init__(self, node: NodeId, data: Data, guard: bool, warn: Callable[[str], None], by_reading: bool) -> None:
+    def __init__(self, node: NodeId, data: Data, guard: bool, by_reading: bool) -> None:
         """`by_reading` gives each reading a round of its own, as long as the node keeps up."""
-        self.on_step: Callable[[Step], None] = lambda step: None
         self.on_arrival: Callable[[], None] = lambda: None
         self.sensor = SensorWatch()
         self._node = node
         self._data = data
         self._by_reading = by_reading
-        self._warn = RareWarnings(warn, time.monotonic)
+        self._warnings: list[str] = []
+        self._warn = RareWarnings(self._warnings.append, time.monotonic)
+        self._left_out: list[Answer] = []
         self._rows, self._forecaster = LiveRows(data, guard, self._warn), Forecaster(node, data)
         self.clock = Clock(data, self._warn)
         self._queue: deque[tuple[Reading | BadInput, float, float]] = deque()
@@ -97,10 +98,6 @@ class Live(Checkpointed):
         return bool(self._queue)
 
     @property
-    def awaits_answer(self) -> bool:
-        return bool(self._unanswered)
-
-    @property
     def has_ended(self) -> bool:
         return self._is_closed and not self._queue
 
@@ -115,8 +112,6 @@ class Live(Checkpointed):
                 raise reading
             moments += self._moments_to(reading, round_, *arrival)
         self._unanswered, self._round = self._unanswered + moments, round_
-        if self.has_ended:
-            self.on_arrival()
         return self._rows.samples([(moment.row, moment.steps_skipped) for moment in moments])
 
     def _moments_to(self, reading: Reading, round_: int, wall_time: float, now: float) -> list[Moment]:
@@ -125,9 +120,9 @@ class Live(Checkpointed):
         self.sensor.stalled = self.clock.stalled
         self._notice_another_step()
         if not steps:
-            if reading.reply:
-                target = None if isnan(reading.values[0]) else reading.values[0]
-                reading.reply(Step(self._node, stamp.written, round_, target, None, None, None, None, None, True))
+            target = None if isnan(reading.values[0]) else reading.values[0]
+            step = Step(self._node, stamp.written, round_, target, None, None, None, None, None, True)
+            self._left_out.append(Answer(step, reading.reply, is_left_out=True))
             return []
         told = 0 if steps == UNKNOWN else min(steps - 1, self._data.fill_steps)
         times = (stamp.spell(before + (at + 1) * step_length) for at in range(told))
@@ -146,8 +141,20 @@ class Live(Checkpointed):
                 "it adapts to them, or add --fresh to start anew"
             )
 
-    def answer(self, errors: Array, weights: Array | None) -> None:
-        """Tells of the steps that have been taken, given their samples' errors and the weights that followed."""
+    def answer(self, errors: Array, weights: Callable[[], Array | None]) -> tuple[list[Answer], list[str]]:
+        """Return the answers to the readings that have been taken, and any warnings about those.
+
+        `errors` are those of their samples, and `weights` gives the weights that followed.
+        """
+        answers = self._left_out
+        self._left_out = []
+        if self._unanswered:
+            answers += self._answers_to_moments(errors, weights())
+        warnings = self._warnings.copy()
+        self._warnings.clear()
+        return answers, warnings
+
+    def _answers_to_moments(self, errors: Array, weights: Array | None) -> Iterator[Answer]:
         moments, self._unanswered, before, self._weights = self._unanswered, [], self._weights, weights
         for at, (written, row, reply, skipped) in enumerate(moments):
             if skipped:
@@ -159,9 +166,7 @@ class Live(Checkpointed):
             known = (weights if is_latest and not is_first else before), (weights if is_latest else before)
             step = self._forecaster.step(written, self._round, row, error, *known)
             self.sensor.saw_step(step)
-            self.on_step(step)
-            if reply:
-                reply(step)
+            yield Answer(step, reply)
 
     @property
     def coverage(self) -> Coverage:

@@ -16,7 +16,7 @@
 """
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from math import inf
 from typing import Any, NamedTuple
 
@@ -28,13 +28,15 @@ from lmsnet_node.faults.links import Channel, Delays
 from lmsnet_node.graph import NodeId
 from lmsnet_node.member.events import Combined
 from lmsnet_node.member.joining import Joining
-from lmsnet_node.member.membership import Peer
-from lmsnet_node.member.messages import Heartbeat, Payload
+from lmsnet_node.member.membership import Membership, Peer
+from lmsnet_node.member.messages import Heartbeat
 from lmsnet_node.member.position import GREETING
-from lmsnet_node.member.schedule import Rounds
+from lmsnet_node.member.schedule import Schedule
+from lmsnet_node.round.payload import Payload
 from lmsnet_node.round.receive import FULL_WEIGHT_LAG
+from lmsnet_node.round.runner import RoundRunner
 from lmsnet_node.settings import Plan
-from lmsnet_node.sources.samples import LiveSource
+from lmsnet_node.sources.samples import Source
 
 MOST_UNOPENED = 1024
 LONGEST_BACKLOG = 1000  # messages that are read before an overdue round goes ahead all the same
@@ -96,11 +98,17 @@ def _merged(is_new: Any, new: Payload, old: Payload) -> Payload:
     )
 
 
-class Asynchronous:
-    def __init__(self, plan: Plan, rounds: Rounds, losses: Channel | None, delays: Delays) -> None:
-        self._rounds, self._runner, self._pacer = rounds, rounds.runner, rounds.pacer
-        self._membership = membership = rounds.membership
-        self._own, self._peers, self._output = membership.position, membership.peers, membership.output
+class Asynchronous(Schedule):
+    def __init__(
+        self,
+        plan: Plan,
+        membership: Membership,
+        runner: RoundRunner,
+        source: Source,
+        losses: Channel | None,
+        delays: Delays,
+    ) -> None:
+        super().__init__(plan, membership, runner, source)
         self._joining, self._losses, self._delays = Joining(membership, self._runner), losses, delays
         self._trials = self._runner.learner.state.shape[:-1]
         self._mailboxes = {k: Mailbox(0) for k in self._peers}
@@ -131,17 +139,8 @@ class Asynchronous:
         self._joining.on_status(peer, status)
         self._has_news = True
 
-    def audience(self, now: float) -> Iterable[Peer]:
-        return self._peers.values()
-
-    def misses(self, peer: Peer) -> bool:
-        return True
-
     def extras(self, peer: Peer) -> tuple[Array | None, tuple[int, ...]]:
         return self._joining.offer_to(peer), ()
-
-    def reconsider(self, now: float) -> float:
-        return inf
 
     def wind_up(self) -> None:
         self._is_winding_up = True
@@ -158,7 +157,7 @@ class Asynchronous:
         if own.phase is GREETING:
             return self._greet(now)
         if own.round >= own.training_rounds:
-            return self._rounds.after_training(self, now)
+            return self._after_training(now)
         if self._is_winding_up:
             return self._end_round(own.round + 1, now) if own.is_mid_round else inf
         if not self._count:
@@ -198,21 +197,20 @@ class Asynchronous:
     def _begin_round(self, now: float) -> None:
         own, runner = self._own, self._runner
         self._pacer.begin(own.round, now)
-        runner.begin(own.round, self._rounds.source.take(own.round))
+        runner.begin(own.round, self._source.take(own.round))
         self._count, self._backlog = self._count + 1, 0
         if runner.share is None:
-            self._rounds.end(runner.end(now))
+            self._complete(runner.end(now))
             return
         if runner.node.errors is not None:
-            self._rounds.answer(runner.node.errors)
-        head, (sends, self._expected) = (self._membership.id, own.boot, own.next_exchange()), runner.sends()
-        for to, value, per_link, side, overshoots, speaks in sends:
-            for k in to:
-                box = self._mailboxes[k]
-                echo = box.newest if box.boot == self._peers[k].boot else -1
-                self._membership.send(
-                    (k,), Payload(*head, value, per_link, side, overshoots, speaks, self._count - 1, echo)
-                )
+            self._answer(runner.node.errors)
+        outgoing = runner.outgoing(own.boot, own.next_exchange(), self._count - 1)
+        self._expected = runner.receiver.expected
+        for receivers, payload in outgoing:
+            for peer in receivers:
+                mailbox = self._mailboxes[peer]
+                echo = mailbox.newest if mailbox.boot == self._peers[peer].boot else -1
+                self._membership.send((peer,), replace(payload, echo=echo))
 
     def _end_round(self, next_round: int, now: float) -> float:
         own, payloads, came, lags, gone = self._own, {}, {}, {}, self._gone()
@@ -222,8 +220,8 @@ class Asynchronous:
                 payloads[k], came[k], lags[k] = payload, has_come, self._count - payload.echo
         # Before it combines, since its neighbours have already learnt the rows of those times.
         unlearnt = range(own.round + 1, next_round) if self._scores_skipped else ()
-        predicted = [self._runner.recall(round_, self._rounds.source.take(round_), now) for round_ in unlearnt]
-        self._runner.hear_late(payloads, lags, came, gone)
+        predicted = [self._runner.recall(round_, self._source.take(round_), now) for round_ in unlearnt]
+        self._runner.receive_late(payloads, lags, came, gone)
         if self._is_replayed:
             used = {
                 k: (payload.boot, own.round - payload.step // own.stride, max(lags[k], FULL_WEIGHT_LAG))
@@ -233,7 +231,7 @@ class Asynchronous:
                 self._last_combined = combined
                 self._output.events.append(Combined(own.round, *combined))
         for done in (self._runner.end(now), *predicted):
-            self._rounds.end(done)
+            self._complete(done)
         if skipped := next_round - self._runner.node.round - 1:
             self._runner.learner.skipped_rounds += skipped
         own.seek(next_round)
@@ -247,10 +245,16 @@ class Asynchronous:
 
 
 class PerReading(Asynchronous):
-    def __init__(self, plan: Plan, rounds: Rounds, losses: Channel | None, delays: Delays) -> None:
-        super().__init__(plan, rounds, losses, delays)
-        assert isinstance(rounds.source, LiveSource)
-        self._source = rounds.source
+    def __init__(
+        self,
+        plan: Plan,
+        membership: Membership,
+        runner: RoundRunner,
+        source: Source,
+        losses: Channel | None,
+        delays: Delays,
+    ) -> None:
+        super().__init__(plan, membership, runner, source, losses, delays)
         self._unused: Counter[NodeId] = Counter()  # messages since the last round, by sender
         self._relays_after = 2
 
@@ -260,13 +264,14 @@ class PerReading(Asynchronous):
         return is_taken
 
     def _next_round(self, has_news: bool, now: float) -> float:
-        if not self._source.is_waiting and max(self._unused.values(), default=0) < self._relays_after:
+        is_waiting = self._live is not None and self._live.is_waiting
+        if not is_waiting and max(self._unused.values(), default=0) < self._relays_after:
             return inf
         if not self._reads_on(has_news):
             if self._own.is_mid_round:
                 self._end_round(self._own.round + 1, now)
             self._unused.clear()
-            self._relays_after = 4 if self._source.is_waiting else 2
+            self._relays_after = 4 if is_waiting else 2
             self._begin_round(now)
             self._own.is_veteran = True  # the round may stay open for an hour
         return now

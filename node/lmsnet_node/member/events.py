@@ -10,6 +10,7 @@ from msgspec import Struct
 from lmsnet_node.arrays import Array
 from lmsnet_node.checkpoint import StateDict
 from lmsnet_node.graph import NodeId
+from lmsnet_node.live.forecast import Answer
 from lmsnet_node.member.messages import Message
 from lmsnet_node.round.runner import RoundDone
 
@@ -157,6 +158,7 @@ class Poll(Struct, gc=False):
     due_at: float = inf  # when to poll again for the next round, if nothing arrives before
     review_at: float = inf  # the same for heartbeats and time-outs, which may be a little late
     is_done: bool = False
+    answers: Sequence[Answer] = ()  # to a live sensor's readings
 
 
 @dataclass(slots=True)
@@ -168,10 +170,14 @@ class Output:
     rounds: list[RoundDone] = field(default_factory=list)
     snapshot: Snapshot | None = None
     is_done: bool = False
+    answers: list[Answer] = field(default_factory=list)
 
     def take(self, due_at: float, review_at: float) -> Poll:
-        if not (self.sends or self.rounds or self.events):
+        if not (self.sends or self.rounds or self.events or self.answers):
             return Poll((), (), (), None, due_at, review_at, self.is_done)
         poll = Poll(self.events, self.sends, self.rounds, self.snapshot, due_at, review_at, self.is_done)
         self.events, self.sends, self.rounds, self.snapshot = [], [], [], None
+        if self.answers:
+            poll.answers = self.answers
+            self.answers = []
         return poll

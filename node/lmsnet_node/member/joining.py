@@ -27,7 +27,7 @@ class Joining:
 
     def offer_to(self, peer: Peer) -> Array | None:
         is_wanted = peer.alive and peer.phase is GREETING and self._own.phase is not GREETING and self._own.round
-        return self._runner.dispatch.told_state() if is_wanted else None
+        return self._runner.sender.told_state() if is_wanted else None
 
     def under_way(self) -> list[Peer]:
         return [p for p in self._peers if p.alive and p.phase is not GREETING and p.step >= self._own.stride]

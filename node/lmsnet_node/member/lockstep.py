@@ -12,18 +12,23 @@ ends draw the same conclusion from the same two claims: the link is up if both l
 - What replay needs and cannot derive is an event, which is written before the next message is sent.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from math import inf
+
+from msgspec.structs import replace
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import COORDINATOR, NodeId, label
 from lmsnet_node.member.events import Hearing, HearingMidRound, LeftBehind, Warned
 from lmsnet_node.member.joining import Joining
-from lmsnet_node.member.membership import Peer
-from lmsnet_node.member.messages import Heartbeat, Payload
+from lmsnet_node.member.membership import Membership, Peer
+from lmsnet_node.member.messages import Heartbeat
 from lmsnet_node.member.position import ENDLESS, FINISHED, GREETING, RUNNING
-from lmsnet_node.member.schedule import Rounds
+from lmsnet_node.member.schedule import Schedule
+from lmsnet_node.round.payload import Payload
+from lmsnet_node.round.runner import RoundRunner
 from lmsnet_node.settings import Plan
+from lmsnet_node.sources.samples import Source
 
 NO_CLAIM = -1  # in an exchange that goes one way only, and from a peer of an earlier release
 NOT_LISTENING = 0  # the sender will not wait for the receiver's message
@@ -71,12 +76,9 @@ class LinkStates:
         return down
 
 
-class LockStep:
-    def __init__(self, plan: Plan, rounds: Rounds, now: float) -> None:
-        self._rounds, self._runner, self._pacer = rounds, rounds.runner, rounds.pacer
-        self._membership = membership = rounds.membership
-        self._own, self._peers, self._output = membership.position, membership.peers, membership.output
-        self._id = membership.id
+class LockStep(Schedule):
+    def __init__(self, plan: Plan, membership: Membership, runner: RoundRunner, source: Source, now: float) -> None:
+        super().__init__(plan, membership, runner, source)
         self._joining = Joining(membership, self._runner)
         self._window = LONGEST_LAG * plan.steps_per_round
         self._expected: Sequence[NodeId] | None = None  # in the present exchange, if one is under way
@@ -132,17 +134,8 @@ class LockStep:
 
     # A review.
 
-    def audience(self, now: float) -> Iterable[Peer]:
-        return self._peers.values()
-
-    def misses(self, peer: Peer) -> bool:
-        return True
-
     def extras(self, peer: Peer) -> tuple[Array | None, tuple[int, ...]]:
         return self._joining.offer_to(peer), self._notes
-
-    def wind_up(self) -> None:
-        pass
 
     def reconsider(self, now: float) -> float:
         own = self._own
@@ -189,14 +182,14 @@ class LockStep:
         own = self._own
         if self._expected is not None:
             payloads = self._collect(self._expected)
-            self._runner.hear(payloads, self._down)
+            self._runner.receive(payloads, self._down)
             self._go_on(now)
             if self._expected is not None:
                 return inf if self._awaited else now
         if own.phase is GREETING:
             return self._greet(now)
         if own.round >= own.training_rounds:
-            return self._rounds.after_training(self, now)
+            return self._after_training(now)
         if own.round == 0 and self._joining.holds_back_round_0():
             return inf
         if self._only_serves and not any(p.is_running or p.phase is FINISHED for p in self._peers.values()):
@@ -206,7 +199,7 @@ class LockStep:
                 return due
             self._pacer.begin(own.round, now)
         self._began_at = now
-        self._runner.begin(own.round, self._rounds.source.take(own.round))
+        self._runner.begin(own.round, self._source.take(own.round))
         self._go_on(now)
         return inf if self._awaited else now
 
@@ -217,14 +210,15 @@ class LockStep:
             self._last_count = runner.exchange + 2
             self._expected, ran_since = None, self._membership.ran_since  # its own downtime is no wait for others
             since = self._began_at if self._began_at > ran_since else ran_since
-            self._rounds.end(runner.end(now, self._pacer.waited(own.round, since, now)), self._awaited_until)
+            self._complete(runner.end(now, self._pacer.waited(own.round, since, now)), self._awaited_until)
             return
-        step, (sends, self._expected), peers = own.next_exchange(), runner.sends(), self._peers
-        count = self._last_count
-        for to, value, per_link, side, overshoots, speaks in sends:
+        peers = self._peers
+        step = own.next_exchange()
+        outgoing = runner.outgoing(own.boot, step, self._last_count)
+        self._expected = runner.receiver.expected
+        for to, payload in outgoing:
             for claim, receivers in self._link_states.claims(to, self._expected, step).items():
-                payload = Payload(self._id, own.boot, step, value, per_link, side, overshoots, speaks, count, claim)
-                self._membership.send(receivers, payload)
+                self._membership.send(receivers, replace(payload, echo=claim))
         if own.round <= self._settled_after:  # while gossip spreads, a neighbour may await what is not coming
             self._membership.announce(peers.values())
         for k in self._expected:

@@ -13,12 +13,13 @@ from lmsnet_node.member.events import Output, Poll, Snapshot
 from lmsnet_node.member.handshake import Refusal
 from lmsnet_node.member.lockstep import LockStep
 from lmsnet_node.member.membership import Membership
-from lmsnet_node.member.messages import Heartbeat, Message, Payload
+from lmsnet_node.member.messages import Heartbeat, Message
 from lmsnet_node.member.pacing import DelayLine
 from lmsnet_node.member.position import Position
 from lmsnet_node.member.ring import TokenRing
-from lmsnet_node.member.schedule import Rounds, Schedule
+from lmsnet_node.member.schedule import Schedule
 from lmsnet_node.protocols.base import Protocol, Reach
+from lmsnet_node.round.payload import Payload
 from lmsnet_node.round.runner import RoundRunner
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.samples import Source
@@ -47,14 +48,16 @@ class Member:
         self.id, self.position, self.learner = id_, Position(plan, boot), runner.learner
         self.protocol, self._output = runner.protocol, Output()
         self._membership = Membership(plan, id_, self.position, self._output, self.learner.state.shape, now)
-        self._rounds = rounds = Rounds(plan, self._membership, runner, source)
+        self._runner = runner
         # Mailboxes delay their own payloads, so that those can overtake each other, and differently in each trial.
         self._delay_line = DelayLine(delays, holds_payloads=not plan.method.is_async) if delays else None
         self._schedule: Schedule
         if plan.method.is_async:
-            self._schedule = (PerReading if plan.goes_by_readings else Asynchronous)(plan, rounds, losses, delays)
+            asynchronous = PerReading if plan.goes_by_readings else Asynchronous
+            self._schedule = asynchronous(plan, self._membership, runner, source, losses, delays)
         else:
-            self._schedule = (TokenRing if plan.reach is Reach.RING else LockStep)(plan, rounds, now)
+            in_step = TokenRing if plan.reach is Reach.RING else LockStep
+            self._schedule = in_step(plan, self._membership, runner, source, now)
 
     def receive(self, message: Message, now: float) -> bool:
         """Returns whether a poll could now do more than before.
@@ -87,7 +90,7 @@ class Member:
 
         def relink() -> None:
             self._membership.set_peers(plan)
-            self._rounds.runner.relink(protocol, plan.neighbourhood([self.id], ()), self.position.round)
+            self._runner.relink(protocol, plan.neighbourhood([self.id], ()), self.position.round)
 
         assert isinstance(self._schedule, Asynchronous)
         self._schedule.set_peers(relink, now)
@@ -139,11 +142,11 @@ class Member:
 
     def snapshot(self) -> Snapshot | None:
         """None in the middle of a round. The poll that ends that round then brings it."""
-        return self._rounds.snapshot()
+        return self._schedule.snapshot()
 
     def resume(self, round_: int, memory: StateDict, weights: Array | None = None) -> None:
         """Starts from a saved model, or with `weights` in its place. Running peers will still override both."""
-        self._rounds.resume(round_, memory, weights)
+        self._schedule.resume(round_, memory, weights)
 
     def lists(self, peer: NodeId) -> bool:
         return peer in self._membership.peers
@@ -164,4 +167,4 @@ class Member:
     @property
     def dropped(self) -> Counter[str]:
         """Messages that were of no use, by the reason."""
-        return self._membership.dropped + Counter(misshapen=self._rounds.runner.receiver.misshapen)
+        return self._membership.dropped + Counter(misshapen=self._runner.receiver.misshapen)

@@ -20,8 +20,9 @@ from lmsnet_node.faults.links import Cuts
 from lmsnet_node.graph import NodeId, label
 from lmsnet_node.member.events import NeighboursChanged, Output, Warned
 from lmsnet_node.member.handshake import NOT_LISTED, OVERRUN, WHY, Handshake, Refusal, refusal_in
-from lmsnet_node.member.messages import Heartbeat, Payload
+from lmsnet_node.member.messages import Heartbeat
 from lmsnet_node.member.position import FINISHED, GREETING, RUNNING, Phase, Position
+from lmsnet_node.round.payload import Payload
 from lmsnet_node.settings import Plan
 
 NO_STEP = -(2**31)

@@ -14,12 +14,14 @@ from lmsnet_node.graph import NodeId
 from lmsnet_node.member.events import Joined, SuccessorChosen
 from lmsnet_node.member.handshake import OVERRUN
 from lmsnet_node.member.membership import Membership, Peer
-from lmsnet_node.member.messages import Heartbeat, Payload
+from lmsnet_node.member.messages import Heartbeat
 from lmsnet_node.member.position import FINISHED, GREETING
-from lmsnet_node.member.schedule import Rounds
+from lmsnet_node.member.schedule import Schedule
 from lmsnet_node.protocols.exchange import Share
-from lmsnet_node.round.send import Token, fits
+from lmsnet_node.round.payload import Payload, fits
+from lmsnet_node.round.runner import RoundRunner
 from lmsnet_node.settings import Plan
+from lmsnet_node.sources.samples import Source
 
 WATCHED = 3  # the successor and two spares, so that a healthy ring needs O(N) connections
 QUEUED_TOKENS = 256
@@ -70,26 +72,24 @@ class SuccessorSearch:
         return max(deadline, membership.gives_up_at) if is_starting and (peer.alive or not peer.boot) else deadline
 
 
-class TokenRing:
-    def __init__(self, plan: Plan, rounds: Rounds, now: float) -> None:
-        self._rounds, self._runner, self._pacer = rounds, rounds.runner, rounds.pacer
-        self._membership = membership = rounds.membership
-        self._id, self._own, self._peers = membership.id, membership.position, membership.peers
+class TokenRing(Schedule):
+    def __init__(self, plan: Plan, membership: Membership, runner: RoundRunner, source: Source, now: float) -> None:
+        super().__init__(plan, membership, runner, source)
         self._search = SuccessorSearch(membership)
         self._successor: NodeId | None = None  # None while a nearer member may yet answer
-        self._tokens: dict[int, Token] = {}  # by the lap that this member is to do with each
+        self._tokens: dict[int, Payload] = {}  # by the lap that this member is to do with each
         self._front = 0  # the highest round that any member is known to have reached
         self._chosen_at = self._idle_since = now
 
     def on_payload(self, peer: Peer, payload: Payload, now: float) -> bool:
-        own, vector = self._own, payload.value
-        if vector is None or not fits(payload, Share(self._runner.learner.state), lambda side: False):
+        own = self._own
+        if payload.speaks is not True or not fits(payload, Share(self._runner.learner.state), lambda side: False):
             self._membership.dropped["misshapen"] += 1
             return False
-        self._chosen_at, token = now, Token(peer.id, payload.step // own.stride, vector, payload.overshoots)
-        lap = min(token.lap + (peer.id > self._id), own.training_rounds - 1)
+        self._chosen_at = now
+        lap = min(payload.step // own.stride + (peer.id > self._id), own.training_rounds - 1)
         if lap >= own.round:
-            self._tokens.setdefault(lap, token)
+            self._tokens.setdefault(lap, payload)
             if len(self._tokens) > QUEUED_TOKENS:
                 del self._tokens[min(self._tokens)]
         return True
@@ -116,9 +116,6 @@ class TokenRing:
     def misses(self, peer: Peer) -> bool:
         return peer.id in self._search.watched or peer.closed
 
-    def wind_up(self) -> None:
-        pass
-
     def reconsider(self, now: float) -> float:
         is_starting = max(self._front, self._own.round if self._own.has_learnt else 0) <= 1
         successor, look_again_at = self._search.look(is_starting, now)
@@ -144,7 +141,7 @@ class TokenRing:
             own.join(own.round)
             membership.announce(self.audience(now))
         if own.round >= own.training_rounds:
-            return self._rounds.after_training(self, now)
+            return self._after_training(now)
         if self._tokens:
             lap = min(self._tokens)
         elif self._successor == self._id:
@@ -173,13 +170,13 @@ class TokenRing:
         own.seek(lap)
         own.next_exchange()
         self._idle_since, token = now, self._tokens.pop(lap, None)
+        token_lap = token.step // own.stride if token else lap
         # With no successor yet, the token goes out when one has answered.
-        if runner.visit(lap, self._rounds.source.take(lap), token, is_joining, self._successor != self._id):
+        if runner.visit(lap, self._source.take(lap), token, token_lap, is_joining, self._successor != self._id):
             self._membership.output.events.append(Joined(lap))
         if self._successor in self._peers:
             self._membership.send((self._successor,), self._token(lap))
-        self._rounds.end(runner.end(now, wait_s), {token.sender: now} if token else {}, keeps_step=True)
+        self._complete(runner.end(now, wait_s), {token.sender: now} if token else {}, keeps_step=True)
 
     def _token(self, lap: int) -> Payload:
-        own, dispatch = self._own, self._runner.dispatch
-        return Payload(self._id, own.boot, lap * own.stride, dispatch.told_state(), overshoots=dispatch.overshoots)
+        return self._runner.sender.token(self._own.boot, lap * self._own.stride)

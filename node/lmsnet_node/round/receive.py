@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +12,8 @@ from lmsnet_node.graph import NodeId, label
 from lmsnet_node.guard.neighbours import LinkGate
 from lmsnet_node.protocols.exchange import Heard, Share
 from lmsnet_node.protocols.node_view import NodeView
-from lmsnet_node.round.send import Accepts, Arrivals, Parcel, Token, fits, side_by_side
-
-if TYPE_CHECKING:
-    from lmsnet_node.rules.base import Weighting
+from lmsnet_node.round.payload import Accepts, Arrivals, Payload, fits, side_by_side
+from lmsnet_node.rules.base import Weighting
 
 FULL_WEIGHT_LAG = 4  # rounds; beyond it, a message's weight falls as 1 / lag
 
@@ -29,7 +27,7 @@ class Receiver:
         self,
         node: NodeView,
         senders: Array,
-        rule: "Weighting",
+        rule: Weighting,
         gate: LinkGate | None,
         channel_from: Callable[[Array], Channel | None],
         accepts_side: Accepts,
@@ -42,7 +40,7 @@ class Receiver:
         self.missed: Any = 0  # in this round; for a group, by node
         self.misshapen = 0
 
-    def of_messages(self, share: Share, exchange: int, messages: Mapping[NodeId, Parcel]) -> Heard:
+    def of_messages(self, share: Share, exchange: int, messages: Mapping[NodeId, Payload]) -> Heard:
         """By sender. They are used in the order of the ids, so that the order of arrival cannot alter a bit."""
         own = share.value
         is_plain = share.per_link is None and share.side is None and own is not None and not share.coded
@@ -73,7 +71,7 @@ class Receiver:
     def of_late_messages(
         self,
         share: Share,
-        messages: Mapping[NodeId, Parcel],
+        messages: Mapping[NodeId, Payload],
         lags: Mapping[NodeId, Any],
         came: Mapping[NodeId, Any],
         gone: Collection[NodeId],
@@ -93,7 +91,7 @@ class Receiver:
         heard.present = self._by_link([peer not in gone for peer in self._peers]) if gone else None
         return heard
 
-    def of_token(self, share: Share, token: Token | None) -> Heard:
+    def of_token(self, share: Share, token: Payload | None, sent_in: int) -> Heard:
         """On a ring, any member may turn out to be the one before."""
         if token and (token.sender,) != self._peers:
             senders = np.array([[token.sender]])
@@ -101,7 +99,7 @@ class Receiver:
             self.restart()
         if token is None or self._channel is None:
             return self.of_messages(share, 0, {token.sender: token} if token else {})
-        return self.of_arrays(share, 0, self._arrivals(share, [token]), sent_in=token.lap)
+        return self.of_arrays(share, 0, self._arrivals(share, [token]), sent_in)
 
     def of_arrays(self, share: Share, exchange: int, arrivals: Arrivals, sent_in: int | None = None) -> Heard:
         links, round_ = self._node.links, self._node.round if sent_in is None else sent_in
@@ -125,16 +123,16 @@ class Receiver:
             self._guard(heard, share.estimate, arrivals.overshoots, share.leverage)
         return heard
 
-    def _arrivals(self, share: Share, parcels: Sequence[Parcel | None]) -> Arrivals:
+    def _arrivals(self, share: Share, payloads: Sequence[Payload | None]) -> Arrivals:
         """What does not fit has not come. Masks cost more than sums, so there is none if all that was due has."""
-        fitting = [parcel if parcel and fits(parcel, share, self.accepts_side) else None for parcel in parcels]
-        if (unfit := fitting.count(None) - parcels.count(None)) and self.is_strict:
-            peer = next(k for k, a, b in zip(self._peers, parcels, fitting, strict=True) if a is not b)
+        fitting = [payload if payload and fits(payload, share, self.accepts_side) else None for payload in payloads]
+        if (unfit := fitting.count(None) - payloads.count(None)) and self.is_strict:
+            peer = next(k for k, a, b in zip(self._peers, payloads, fitting, strict=True) if a is not b)
             raise TypeError(f"{label(peer)} shares arrays of another shape or dtype; all nodes must share the same")
         self.misshapen += unfit
         arrivals = side_by_side(fitting, share, self._node.w.shape[:-1])
         if len(fitting) - fitting.count(None) != len(self.expected):  # drivers pass on no others
-            arrivals.came = self._by_link([parcel is not None for parcel in fitting])
+            arrivals.came = self._by_link([payload is not None for payload in fitting])
         return arrivals
 
     def _by_link(self, flags: list[bool]) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from functools import partial
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -19,12 +19,11 @@ from lmsnet_node.protocols.node_view import NodeView
 from lmsnet_node.round.checks import check_share
 from lmsnet_node.round.learner import Learner
 from lmsnet_node.round.neighbourhood import Neighbourhood
+from lmsnet_node.round.payload import Arrivals, Payload, fits
 from lmsnet_node.round.receive import Receiver
-from lmsnet_node.round.send import Arrivals, Parcel, Send, Sender, Token, fits
+from lmsnet_node.round.send import Addressed, Sender
+from lmsnet_node.rules.base import Weighting
 from lmsnet_node.sources.samples import Samples
-
-if TYPE_CHECKING:
-    from lmsnet_node.rules.base import Weighting
 
 MOST_FORMS = 4096
 SENSOR = "sensor_"  # followed by an id, it names the saved learner that a coordinator keeps for that sensor
@@ -50,7 +49,7 @@ class RoundDone(Struct, gc=False):
 
 
 class RoundRunner(Checkpointed):
-    """`begin` a round. While there is a `share`, send it, and `hear` what comes, in one of three ways. Then `end`."""
+    """`begin` a round. While there is a `share`, send it, and `receive` what comes. Then `end`."""
 
     saved = ("learner", "rule", "lies")
     optional = ("rule", "lies")
@@ -62,7 +61,7 @@ class RoundRunner(Checkpointed):
         self,
         protocol: Protocol,
         learner: Learner,
-        rule: "Weighting",
+        rule: Weighting,
         neighbourhood: Neighbourhood,
         channel_from: Callable[[Array], Channel | None],
         lies: Lies | None = None,
@@ -91,7 +90,7 @@ class RoundRunner(Checkpointed):
         self.node = node = NodeView(learner, self.rule, neighbourhood.at(0), self.lies)
         accepts = partial(protocol.accepts, node=node)
         self.receiver = Receiver(node, neighbourhood.senders, self.rule, learner.gate, self._channel_from, accepts)
-        self.dispatch = Sender(node, learner, self.peers, self.lies, protocol.packs)
+        self.sender = Sender(node, learner, self.peers, self.lies, protocol.packs)
         self.share: Share | None = None
         self._forms: dict[tuple[int, Any, Any], Share] = {}  # a share for each exchange and each shape seen in it
         self.rule.link(node.links)
@@ -107,17 +106,17 @@ class RoundRunner(Checkpointed):
         self._resume = _rounds(self.protocol, self.node).send
 
     def begin(self, round_: int, samples: Samples) -> None:
-        node, dispatch = self.node, self.dispatch
+        node, sender = self.node, self.sender
         if self.neighbourhood.can_change and (links := self.neighbourhood.at(round_)) is not node.links:
             node.links = links
             self.rule.link(links)
         node.begin(round_, samples)
         self._samples, self.exchange = samples, -1
-        self.receiver.missed = dispatch.messages = dispatch.bytes = dispatch.bits = 0
+        self.receiver.missed = sender.messages = sender.bytes = sender.bits = 0
         self._go_on(None)
 
     def end(self, time_s: float = 0.0, wait_s: float = 0.0) -> RoundDone:
-        node, sent, state, missed = self.node, self.dispatch, self.learner.state, self.receiver.missed
+        node, sent, state, missed = self.node, self.sender, self.learner.state, self.receiver.missed
         assert node.errors is not None
         done = RoundDone(
             node.round, time_s, wait_s, missed, sent.messages, sent.bytes, sent.bits, self._samples, node.errors, state
@@ -154,12 +153,11 @@ class RoundRunner(Checkpointed):
         if len(self._forms) < MOST_FORMS:
             self._forms[form] = share
 
-    def sends(self) -> tuple[Sequence[Send], Sequence[NodeId]]:
-        """A single node's messages, and whom to expect. Call it once for each share, since it also counts them."""
-        share, dispatch = self.share, self.dispatch
-        assert share
-        self.receiver.expected = expected = dispatch.among(share.expects)
-        return dispatch.sends(share), expected
+    def outgoing(self, boot: int = 0, step: int = 0, count: int = 0) -> Sequence[Addressed]:
+        """Return a single node's messages with this header. Call it once for each share, since it also counts them."""
+        assert self.share
+        self.receiver.expected = self.sender.among(self.share.expects)
+        return self.sender.payloads(self.share, boot, step, count)
 
     def in_range(self, round_: int) -> Sequence[NodeId]:
         near = self.neighbourhood.at(round_).in_range
@@ -167,7 +165,7 @@ class RoundRunner(Checkpointed):
 
     # What comes in. Reception says what the arguments are.
 
-    def hear(self, messages: Mapping[NodeId, Parcel], down: Collection[NodeId] = ()) -> None:
+    def receive(self, messages: Mapping[NodeId, Payload], down: Collection[NodeId] = ()) -> None:
         """`down` are the senders whose links are not up, although their messages have come."""
         assert self.share
         heard = self.receiver.of_messages(self.share, self.exchange, messages)
@@ -175,9 +173,9 @@ class RoundRunner(Checkpointed):
             self.receiver.mark_down(heard, down)
         self._go_on(heard)
 
-    def hear_late(
+    def receive_late(
         self,
-        messages: Mapping[NodeId, Parcel],
+        messages: Mapping[NodeId, Payload],
         lags: Mapping[NodeId, Any],
         came: Mapping[NodeId, Any],
         gone: Collection[NodeId],
@@ -185,27 +183,29 @@ class RoundRunner(Checkpointed):
         assert self.share
         self._go_on(self.receiver.of_late_messages(self.share, messages, lags, came, gone))
 
-    def hear_stacked(self, arrivals: Arrivals) -> None:
+    def receive_stacked(self, arrivals: Arrivals) -> None:
         assert self.share
         self._go_on(self.receiver.of_arrays(self.share, self.exchange, arrivals))
 
-    def could_use(self, parcel: Parcel, exchange: int) -> bool:
+    def could_use(self, payload: Payload, exchange: int) -> bool:
         """As far as its own earlier shares tell."""
         known = [share for form, share in self._forms.items() if form[0] == exchange]
-        return not known or any(fits(parcel, share, self.receiver.accepts_side) for share in known)
+        return not known or any(fits(payload, share, self.receiver.accepts_side) for share in known)
 
-    def visit(self, lap: int, samples: Samples, token: Token | None, is_joining: bool, passes_on: bool) -> bool:
-        """A whole round on a ring. Returns whether it joined."""
+    def visit(
+        self, lap: int, samples: Samples, token: Payload | None, token_lap: int, is_joining: bool, passes_on: bool
+    ) -> bool:
+        """Play a whole round on a ring, with the token that was sent in `token_lap`. Return whether it joined."""
         self.begin(lap, samples)
         assert self.share
-        heard = self.receiver.of_token(self.share, token)
+        heard = self.receiver.of_token(self.share, token, token_lap)
         has_joined = is_joining and bool(heard.arrived.any())
         if has_joined:
             self.learner.join([heard.received[0]])
             self.node.w = self.learner.state
         if self.peers[0] == self.node.id.item():  # it is alone
             self.receiver.missed = 0
-        self.dispatch.count_copies(self.share, int(passes_on))
+        self.sender.count_copies(self.share, int(passes_on))
         self._go_on(heard)
         return has_joined
 

@@ -1,10 +1,8 @@
 """What a hand-started member does beside learning: it answers queries, and its neighbours may come, go and move."""
 
-from collections import deque
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from time import monotonic, time
-from typing import Any
+from time import monotonic
 
 import msgspec
 
@@ -16,13 +14,14 @@ from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import NodeId, label
 from lmsnet_node.live import sensor
 from lmsnet_node.live.source import Live
-from lmsnet_node.member.events import Event, Hearing, PeerChanged, Warned
+from lmsnet_node.member.events import PeerChanged, Warned
 from lmsnet_node.member.handshake import Refusal, refusal_in
 from lmsnet_node.member.member import Member
 from lmsnet_node.member.messages import Heartbeat
 from lmsnet_node.member.position import GREETING
 from lmsnet_node.runtime import binned_sums, status
 from lmsnet_node.runtime.addresses import Address, Wiring, require_key_for
+from lmsnet_node.runtime.observer import EventLog
 from lmsnet_node.runtime.peers import PeerBook
 from lmsnet_node.runtime.recorder import Unrecorded
 from lmsnet_node.runtime.sockets import OpenLinks
@@ -43,17 +42,18 @@ class AdminHandler:
         book: PeerBook,
         live: Live | None,
         recorder: Unrecorded,
+        log: EventLog,
+        output_trouble: Callable[[], str],
     ) -> None:
         self._builder, self._member, self._links, self._book = builder, member, links, book
         self._wiring = wiring
         self._live = live
         self._recorder = recorder
         self._started_at = monotonic()
-        self.output_trouble: Callable[[], str] = lambda: ""
+        self._output_trouble = output_trouble
+        self._log = log
         self._recent = binned_sums.sums(binned_sums.NO_ROWS)
-        self._events: deque[dict[str, Any]] = deque(maxlen=status.RECENT_EVENTS)
         self._came_from: dict[NodeId, Address] = {}  # where each peer's present boot is
-        self.record: Callable[[Event], None] = lambda event: None
         member.name_addresses(links.addresses)
         for peer in self._peers:
             links.aim(peer, book.peers[peer])
@@ -77,7 +77,7 @@ class AdminHandler:
         if refusal is Refusal.REMOVED and self._builder.plan.takes_newcomers and not member.position.is_newcomer:
             self._book.forget(sender)  # but it is not removed in turn, so that it alone can take that back
             self._set_peers([k for k in self._peers if k != sender])
-            self.record(
+            self._log.record(
                 Warned(member.position.round, f"{label(sender)} has removed this node, which goes on without it")
             )
             return True
@@ -94,7 +94,7 @@ class AdminHandler:
         ):
             self._book.add(sender, address)
             self._links.aim(sender, self._book.peers[sender])
-            self.record(PeerChanged(member.position.round, sender, "moved", str(address)))
+            self._log.record(PeerChanged(member.position.round, sender, "moved", str(address)))
         return False
 
     def _takes_in(self, status: Heartbeat, address: Address | None) -> bool:
@@ -127,14 +127,16 @@ class AdminHandler:
         self._book.add(peer, address)
         self._links.aim(peer, self._book.peers[peer])
         self._set_peers([*{*self._peers, peer}])
-        self.record(PeerChanged(self._member.position.round, peer, "added", str(address)))
+        self._log.record(PeerChanged(self._member.position.round, peer, "added", str(address)))
 
     def remove_peer(self, peer: NodeId) -> None:
         """It is told when it next greets this node."""
         self._require_change(peer)
         self._book.remove(peer)
         if self._member.lists(peer):
-            self.record(PeerChanged(self._member.position.round, peer, "removed", str(self._links.addresses[peer])))
+            self._log.record(
+                PeerChanged(self._member.position.round, peer, "removed", str(self._links.addresses[peer]))
+            )
             self._set_peers([k for k in self._peers if k != peer])
 
     def admit(self, peer: NodeId) -> None:
@@ -162,11 +164,6 @@ class AdminHandler:
 
     # Queries.
 
-    def saw_event(self, event: Event) -> None:
-        if event.log == Event.log and not isinstance(event, Hearing):
-            plain = {key: value for key, value in vars(event).items() if key != "memory"}
-            self._events.append({"event": event.name, "time": time(), **plain})
-
     def saw_rows(self, rows: Array) -> None:
         newest = binned_sums.sums(rows[-RECENT_SAMPLES:])
         self._recent = self._recent * (1 - 1 / RECENT_SAMPLES) ** newest[1, 0] + newest
@@ -185,7 +182,7 @@ class AdminHandler:
         answer = self.health()
         answer.refusal = refusal
         if query.verb == "detail":
-            answer.inputs, answer.events = self._builder.plan.model.inputs, list(self._events)
+            answer.inputs, answer.events = self._builder.plan.model.inputs, list(self._log.recent)
             answer.steps = list(map(vars, self._live.sensor.steps)) if self._live else []
         try:
             reply = msgspec.msgpack.encode(answer)
@@ -232,8 +229,8 @@ class AdminHandler:
         if state == sensor.REFUSED or (state == sensor.SILENT and not is_held_back):
             return state, why
         if trouble := self._recorder.trouble:
-            return status.UNSAVED, "; ".join(filter(None, [trouble, self.output_trouble()]))
-        if trouble := self.output_trouble():
+            return status.UNSAVED, "; ".join(filter(None, [trouble, self._output_trouble()]))
+        if trouble := self._output_trouble():
             return status.BLOCKED, trouble
         if member.position.phase is GREETING:
             return status.STARTING, "it waits for its neighbours"

@@ -3,19 +3,20 @@
 import os
 import signal
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from math import inf
 from time import monotonic
 
-from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput
 from lmsnet_node.faults.kinds import KINDS, ProcessFault
 from lmsnet_node.graph import label
-from lmsnet_node.member.events import Event, FaultInjected, Poll, Snapshot, Warned
+from lmsnet_node.member.events import FaultInjected, Poll, Snapshot, Warned
 from lmsnet_node.member.member import Member
-from lmsnet_node.member.messages import Heartbeat, Message, Payload
+from lmsnet_node.member.messages import Heartbeat, Message
+from lmsnet_node.round.payload import Payload
 from lmsnet_node.round.runner import RoundDone
 from lmsnet_node.runtime.admin import AdminHandler
+from lmsnet_node.runtime.observer import EventLog, Observer
 from lmsnet_node.runtime.recorder import Unrecorded
 from lmsnet_node.runtime.sockets import Links
 from lmsnet_node.runtime.status import ARRAY_OF_THREE
@@ -27,28 +28,6 @@ SPOILT_RETRY_S = 20.0
 SAVING_SHARE = 0.05  # of the time; a large model or a slow disk is saved less often
 
 
-class Observer:
-    """Told what the agent does. The command line uses it to show progress."""
-
-    wants_each_round = False
-
-    def saw_event(self, event: Event) -> None:
-        pass
-
-    def saw_rounds(self, rounds: Sequence[RoundDone], rows: Array) -> None:
-        pass
-
-    def look_around(self) -> None:
-        """Called at least once a tick."""
-
-    def has_had_enough(self) -> bool:
-        return False
-
-    def is_behind(self) -> bool:
-        """Return whether the member should do no round until its outputs have caught up."""
-        return False
-
-
 class EventLoop:
     def __init__(
         self,
@@ -57,14 +36,14 @@ class EventLoop:
         wire: Wire,
         recorder: Unrecorded,
         observer: Observer,
+        log: EventLog,
         faults: dict[int, Fault],
         admin: AdminHandler | None,
     ) -> None:
         """`faults` are the kills and pauses that this process is still to suffer, by index."""
         self._member, self._links, self._wire = member, links, wire
         self._recorder, self._observer, self._admin = recorder, observer, admin
-        if admin:
-            admin.record = self.record
+        self._log = log
         self._calls: deque[Callable[[], None]] = deque()
         self._is_poked = False
         self._faults = sorted(faults.items(), key=lambda item: item[1].round)
@@ -107,16 +86,12 @@ class EventLoop:
         self._unsaved = self._member.snapshot() or self._unsaved
         position = self._member.position
         if self._unsaved and self._unsaved.is_spoilt:
-            self.record(Warned(position.round, "this node's last model is spoilt, so it keeps the one saved before"))
+            self._log.record(
+                Warned(position.round, "this node's last model is spoilt, so it keeps the one saved before")
+            )
             self._recorder.counts(self._unsaved, self._member.dropped + self._rejected)
         self._save()
         return "finished" if position.round >= position.rounds else "stopped"
-
-    def record(self, event: Event) -> None:
-        self._recorder.event(event)
-        self._observer.saw_event(event)
-        if self._admin:
-            self._admin.saw_event(event)
 
     def _loop(self) -> None:
         member, position, links, wire = self._member, self._member.position, self._links, self._wire
@@ -154,7 +129,7 @@ class EventLoop:
             poll = member.poll(now, is_held=is_behind() and self._stop_by == inf)
             if self._stop_by < inf and not position.is_mid_round:
                 self._is_poked, poll.due_at = True, now  # there is no need to wait for the next tick
-            if poll.events or poll.snapshot:
+            if poll.events or poll.snapshot or poll.answers:
                 self._keep(poll)
             else:
                 self._unlogged += poll.rounds
@@ -182,7 +157,9 @@ class EventLoop:
 
     def _keep(self, poll: Poll) -> None:
         for event in poll.events:
-            self.record(event)
+            self._log.record(event)
+        if poll.answers:
+            self._observer.saw_answers(poll.answers)
         self._unlogged += poll.rounds
         self._unsaved = poll.snapshot or self._unsaved
 
@@ -232,7 +209,7 @@ class EventLoop:
             self.warn(text)
 
     def warn(self, text: str) -> None:
-        self.record(Warned(self._member.position.round, text))
+        self._log.record(Warned(self._member.position.round, text))
 
     def flush(self) -> None:
         self._flush_at = (now := monotonic()) + 0.8 * self._recorder.flush_every_s(now)

@@ -23,7 +23,8 @@ from lmsnet_node.protocols.base import Reach
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.addresses import Wiring
 from lmsnet_node.runtime.admin import AdminHandler
-from lmsnet_node.runtime.loop import EventLoop, Observer
+from lmsnet_node.runtime.loop import EventLoop
+from lmsnet_node.runtime.observer import EventLog, Observer
 from lmsnet_node.runtime.peers import PeerBook
 from lmsnet_node.runtime.recorder import LastingRecorder, Recorder, Unrecorded
 from lmsnet_node.runtime.resuming import Inheritance
@@ -131,15 +132,26 @@ class NodeProcess:
         boot = secrets.randbelow(2**31) + 1
         member = self.member = self._builder.member(self._node, boot, monotonic(), self._source)
         self._inheritance.pass_to(member, plan)
+        log = EventLog(self.recorder, observer)
         if self._book and isinstance(links, OpenLinks):
             live = self._source if isinstance(self._source, Live) else None
-            self.admin = AdminHandler(self._builder, member, links, self._wiring, self._book, live, self.recorder)
+            self.admin = AdminHandler(
+                self._builder,
+                member,
+                links,
+                self._wiring,
+                self._book,
+                live,
+                self.recorder,
+                log,
+                observer.output_trouble,
+            )
         packer = member.protocol if member.protocol.packs else None
         wire = Wire(plan.model.dtype, self._wiring.reply_address if self._book else "", packer)
-        event_loop = EventLoop(member, links, wire, self.recorder, observer, self._faults, self.admin)
-        event_loop.record(Started(0, os.getpid(), str(self._wiring.listen)))
+        event_loop = EventLoop(member, links, wire, self.recorder, observer, log, self._faults, self.admin)
+        log.record(Started(0, os.getpid(), str(self._wiring.listen)))
         for text in list(self._inheritance.warnings):
-            event_loop.record(Warned(0, text))
+            log.record(Warned(0, text))
         return event_loop
 
 

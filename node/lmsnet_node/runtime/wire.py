@@ -13,9 +13,10 @@ from msgspec.structs import astuple, replace
 
 from lmsnet_node import limits
 from lmsnet_node.arrays import DTYPES, Array
-from lmsnet_node.member.messages import Heartbeat, Message, Payload
+from lmsnet_node.member.messages import Heartbeat, Message
 from lmsnet_node.member.position import Phase
 from lmsnet_node.round.neighbourhood import NodeInfo
+from lmsnet_node.round.payload import Payload
 
 PACKED = 0
 # A double's last byte is its sign and the top of its exponent. ASCII here means a size below 1e150, so neither
