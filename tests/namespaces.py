@@ -13,7 +13,7 @@ from support import cli, until
 
 HOSTS = (1, 2, 3)
 WORKSTATION = 9
-# Names that a shell, ssh or supervisor would take for something else.
+# Names that a shell, ssh or systemd would take for something else.
 FOLDERS = {1: "plain", 2: 'it\'s a "folder" ;#$(x) %(here)s', 3: "-dash"}
 
 

@@ -9,7 +9,8 @@ from lmsnet_node.runtime import files
 from lmsnet_node.settings import Plan
 
 PLAN, FAULTS, SAMPLES, CONTROL = "plan.json", "faults.jsonl", "samples", "control"
-READY, GO = ".ready", "go"  # in a host's control folder: a member waits, and all may begin
+GO = "go"  # in a host's control folder: all hosts are ready, so the members may begin
+LAUNCHER_LOG = "launcher.log"  # there too: what the detached launcher prints
 CUTS = "cuts.json"  # there too: the links cut by hand, each as [a, b, the round in which it was healed or null]
 WATCHED, STEPS = ".watched", ".steps"  # someone looks at this member, and what it shows them
 

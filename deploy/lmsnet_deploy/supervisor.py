@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from lmsnet_deploy.folder import CUTS, FAULTS, Job
 from lmsnet_deploy.member import EXIT_DISK_FULL, refusal_file
@@ -23,11 +23,19 @@ STOP_PATIENCE_S = 5.0
 SIGNALS = {"kill": signal.SIGKILL, "pause": signal.SIGSTOP, "resume": signal.SIGCONT}
 
 
+class Change(NamedTuple):
+    """Something that has happened to a member's process."""
+
+    member: NodeId
+    kind: Literal["paused", "running", "ended"]
+    exit_status: int = 0  # of one that has ended; negative if a signal ended it
+
+
 class Processes(Protocol):
     def start(self, member: NodeId) -> int:
         """Returns the process id."""
 
-    def changes(self) -> list[tuple[NodeId, str, int]]:
+    def changes(self) -> list[Change]:
         """What has happened since the last call: "paused", "running", or "ended" with an exit status."""
 
 

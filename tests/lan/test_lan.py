@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -11,11 +12,12 @@ import tomli_w
 
 import lmsnet
 from lmsnet_deploy import bundle
-from support import cli, events, need, s8, save, until
+from support import cli, events, is_alive, need, s8, save, until
 
 pytestmark = pytest.mark.xdist_group("lan")  # one LAN serves them all
 
 RING = lmsnet.Experiment(network={"nodes": 6}, method=[{}])
+ENDLESS_RING = lmsnet.Experiment(**RING.raw, run={"rounds": 100_000, "rate_hz": 20})
 
 
 def run(lan, experiment, *options, **more):
@@ -25,6 +27,10 @@ def run(lan, experiment, *options, **more):
 
 def status(lan):
     return json.loads(lan.cli("status", "out", "--json").stdout)
+
+
+def node_status(lan, node):
+    return status(lan)["nodes"][str(node)]
 
 
 def on_hosts(lan):
@@ -99,11 +105,6 @@ def test_faults_by_script_and_by_hand_a_partition_and_packet_loss(lan):
             lan.cli(action, "out", 2)
         until(lambda: status(lan)["nodes"]["2"]["neighbours"] == [1, 3])
 
-        pid = status(lan)["nodes"]["0"]["pid"]
-        key = Path(Path(f"/proc/{pid}/cmdline").read_text().split("\0")[3]) / "key"
-        assert (key.stat().st_mode & 0o777, key.parent.stat().st_mode & 0o777) == (0o600, 0o700)
-        secret = key.read_bytes().strip()
-
         def neighbours_of_0():
             return events(lan.folder / "plain/runs" / on_hosts(lan)[0].name / "atc/node-0", "neighbours")[-1]
 
@@ -129,8 +130,6 @@ def test_faults_by_script_and_by_hand_a_partition_and_packet_loss(lan):
     assert faults == [("kill", 4), ("restart", 4), ("kill", 2), ("restart", 2), ("pause", 2), ("resume", 2)]
     assert json.loads(lan.cli("replay", "out", "--json", "--no-report").stdout)["largest_difference"] < 1e-9
     until(lambda: only_sshd_is_left(lan))
-    assert not key.exists()
-    assert not any(secret in path.read_bytes() for root in (Path("out"), *on_hosts(lan)) for path in root.rglob("*.*"))
 
 
 def test_a_run_outlives_the_workstation_and_is_collected_later(lan, spawn):
@@ -172,13 +171,13 @@ def test_units_are_valid(lan):
 def test_the_bundle_for_a_raspberry_pi_resolves():
     names = [path.name for path in bundle.gather(Path("wheels"), "3.11", "aarch64", "2.36")]
     assert all("aarch64" in name or "none-any" in name for name in names)
-    assert {"lmsnet", "numpy", "pyzmq", "supervisor", "pip"} <= {name.split("-")[0] for name in names}
+    assert {"lmsnet", "numpy", "pyzmq", "msgspec", "pip"} <= {name.split("-")[0] for name in names}
 
 
 def with_ssh_wrapper(lan, script):
     """Returns the prefix of a command whose ssh runs this script first."""
     Path("bin").mkdir()
-    Path("bin/ssh").write_text(f'#!/bin/sh\n{script}\nexec {shutil.which("ssh")} "$@"\n')
+    Path("bin/ssh").write_text(f'#!/bin/bash\n{script}\nexec {shutil.which("ssh")} "$@"\n')
     Path("bin/ssh").chmod(0o755)
     return [*lan.inside(9), "env", f"PATH={Path('bin').absolute()}:{os.environ['PATH']}"]
 
@@ -201,28 +200,50 @@ def test_a_chatty_login_and_a_remote_command_do_no_harm(lan):
     assert json.loads(done.stdout)["methods"]["atc"]["messages"] == 50 * 12
 
 
-def test_the_cleaning_of_tmp_spares_a_run_and_a_failed_restart_is_no_success(lan):
-    need(shutil.which("systemd-tmpfiles"), "systemd")
-    run(lan, lmsnet.Experiment(**RING.raw, run={"rounds": 100_000, "rate_hz": 20}), "--detach")
+def launcher_of(lan, node):
+    """Return the process id of the launcher that has forked a node, once that node is running."""
+    pid = until(lambda: (found := node_status(lan, node))["round"] and found["pid"])
+    after_name = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2]
+    return int(after_name.split()[1])
+
+
+def test_the_key_is_in_no_file_command_line_or_environment(lan):
+    keep_orders = with_ssh_wrapper(lan, 'case "$*" in *host_agent*) exec < <(tee "orders.$$"); esac')
+    words = "run", save(ENDLESS_RING), "--hosts", lan.hosts_file, "--out", "out", "--no-report", "--detach"
+    cli(*words, prefix=keep_orders)
     try:
-        pid = until(lambda: (node := status(lan)["nodes"]["0"])["round"] and node["pid"])
-        private = Path(Path(f"/proc/{pid}/cmdline").read_text().split("\0")[3])
-        Path("root/tmp").mkdir(parents=True)
-        Path("root/tmp/old").touch()
-        # It visits a /tmp of its own, so that no other file is at risk. A lock moves with its folder.
-        Path("ages.conf").write_text(f"d {Path('root/tmp').absolute()} - - - 0\n")
-        moved = private.rename("root/tmp/private")
-        subprocess.run(["systemd-tmpfiles", "--clean", Path("ages.conf").absolute()], check=True)
-        moved.rename(private)
-        assert not Path("root/tmp/old").exists()
-        lan.cli("restart", "out", 0)
-        reached = status(lan)["nodes"]["3"]["round"]
-        until(lambda: status(lan)["nodes"]["0"]["round"] > reached + 20)
-        (private / "env").unlink()
-        assert "could not restart node 0" in lan.cli("restart", "out", 0, status=2).stderr
-        assert status(lan)["nodes"]["3"]["state"] == "running"
+        launcher = launcher_of(lan, 0)
+        orders = [json.loads(path.read_bytes().partition(b"\n")[0] or "{}") for path in Path().glob("orders.*")]
+        (secret,) = {each["key"].encode() for each in orders if "key" in each}
+
+        processes = launcher, node_status(lan, 0)["pid"]
+        places = [Path(f"/proc/{pid}/{name}") for pid in processes for name in ("cmdline", "environ")]
+        for folder in (Path("out"), *on_hosts(lan), *lan.folder.glob("home*")):
+            places += [path for path in folder.rglob("*.*") if not path.name.startswith(".")]
+        assert [place for place in places if secret in place.read_bytes()] == []
     finally:
         lan.cli("stop", "out")
+
+
+def test_a_restart_fails_while_the_launcher_hangs_and_its_nodes_die_with_it(lan):
+    run(lan, ENDLESS_RING, "--detach")
+    try:
+        launcher = launcher_of(lan, 0)
+        os.kill(launcher, signal.SIGSTOP)
+        try:
+            assert "could not restart node 0" in lan.cli("restart", "out", 0, status=2).stderr
+        finally:
+            os.kill(launcher, signal.SIGCONT)
+        nodes = status(lan)["nodes"]
+        assert (nodes["0"]["state"], nodes["0"]["boots"]) == ("running", 1)
+
+        os.kill(launcher, signal.SIGKILL)
+        until(lambda: not is_alive(nodes["0"]["pid"]) and not is_alive(nodes["3"]["pid"]))
+        states = [node["state"] for node in status(lan)["nodes"].values()]
+        assert states == ["killed", "running", "running"] * 2
+    finally:
+        lan.cli("stop", "out")
+    until(lambda: only_sshd_is_left(lan))
 
 
 def test_quantised_diffusion_sends_under_a_quarter_of_atcs_tcp_payload(lan, spawn):
