@@ -3,10 +3,9 @@
 import json
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from lmsnet_deploy import bundle, probe
+from lmsnet_deploy import bundle, on_host
 from lmsnet_deploy.hosts import Hosts
 from lmsnet_deploy.site import Unreachable
 from lmsnet_deploy.ssh import RemoteFailure, Ssh, in_parallel, output_lines
@@ -33,9 +32,7 @@ class HostCheck:
         return [text if self.ssh.host.ssh in text else f"{self.ssh.host.ssh}: {text}" for text in texts]
 
     def probe(self, *words: str) -> list[str]:
-        # Python before 3.9 must be able to read the annotations, if only to report its version.
-        source = "from __future__ import annotations\n" + Path(probe.__file__).read_text()
-        return [self.ssh.host.python, "-I", "-c", source, *words]
+        return on_host.command(self.ssh.host.python, "probe", *words)
 
 
 def examine(ssh: Ssh) -> HostCheck:

@@ -8,9 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lmsnet_deploy.curves import CurveFollower
-from lmsnet_deploy.folder import CUTS, FAULTS, STEPS, WATCHED, Job
-from lmsnet_deploy.locks import is_held
-from lmsnet_deploy.supervisor import LOCK, REQUEST, STATE
+from lmsnet_deploy.folder import CUTS, FAULTS, LOCK, REQUEST, STATE, STEPS, WATCHED, Job, is_held
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import NodeId, label
 from lmsnet_node.member.events import Barred, Hearing, LetBack, NeighboursChanged

@@ -1,26 +1,41 @@
 """The parts of a run folder that processes are started from and controlled through."""
 
+import fcntl
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from lmsnet_node.graph import NodeId
 from lmsnet_node.runtime import files
 from lmsnet_node.settings import Plan
 
-PLAN, FAULTS, SAMPLES, CONTROL = "plan.json", "faults.jsonl", "samples", "control"
-GO = "go"  # in a host's control folder: all hosts are ready, so the members may begin
-LAUNCHER_LOG = "launcher.log"  # there too: what the detached launcher prints
-CUTS = "cuts.json"  # there too: the links cut by hand, each as [a, b, the round in which it was healed or null]
-WATCHED, STEPS = ".watched", ".steps"  # someone looks at this member, and what it shows them
+PLAN = "plan.json"  # in each method's folder
+
+# At the top of the run folder:
+FAULTS = "faults.jsonl"
+SAMPLES = "samples"
+CONTROL = "control"
+
+# In a job's control folder:
+LOCK = "keeper.lock"  # held for as long as the supervisor lives
+STATE = "state.json"  # the supervisor's latest report of its members
+REQUEST = ".request"  # the suffix of a request to the supervisor
+CUTS = "cuts.json"  # the links cut by hand, each as [a, b, the round in which it was healed or null]
+WATCHED = ".watched"  # after a member's id: touched while someone looks at that member
+STEPS = ".steps"  # after a member's id: the latest steps, which it writes while it is watched
+GO = "go"  # on a host: all hosts are ready, so the members may begin
+LAUNCHER_LOG = "launcher.log"  # on a host: what the detached launcher prints
+
+LAST_EVENTS_BYTES = 2**18
 
 
 @dataclass(frozen=True)
 class Job:
-    """One method of a run."""
+    """One method of a run, and where its files are."""
 
-    root: Path
-    method: str  # its folder's name
+    root: Path  # the run folder
+    method: str  # the name of the method's folder
 
     @property
     def path(self) -> Path:
@@ -34,9 +49,37 @@ class Job:
         return Plan.from_json(json.loads((self.path / PLAN).read_bytes()))
 
     def member(self, member: NodeId) -> Path:
+        """Return the folder that holds a member's boots."""
         return files.member_folder(self.path, member)
 
+    def refusal(self, member: NodeId) -> Path:
+        """Return the file in which a member says why it could not start."""
+        return self.control / f"{self.member(member).name}.refusal"
+
     def last_events(self, member: NodeId) -> list[files.Record]:
-        """The end of the member's present boot."""
+        """Return the latest events of the member's present boot."""
         boots = files.boots(self.member(member))
-        return files.read_records(boots[-1] / files.EVENTS, 2**18) if boots else []
+        return files.read_records(boots[-1] / files.EVENTS, LAST_EVENTS_BYTES) if boots else []
+
+
+def hold(lock: Path) -> IO[str]:
+    """Lock a file, to show that this process is alive until it closes the file or dies.
+
+    A process id would not do, because ids get reused.
+    """
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    file = lock.open("a")
+    fcntl.flock(file, fcntl.LOCK_EX)
+    return file
+
+
+def is_held(lock: Path) -> bool:
+    """Return whether a living process holds the lock."""
+    try:
+        with lock.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False

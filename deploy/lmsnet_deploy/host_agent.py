@@ -13,10 +13,11 @@ import time
 import zipfile
 from pathlib import Path
 
-from lmsnet_deploy import archive, control
+from lmsnet_deploy import control
 from lmsnet_deploy.curves import CurveFollower
 from lmsnet_deploy.folder import FAULTS, GO, LAUNCHER_LOG, Job
 from lmsnet_deploy.launcher import LanOrders
+from lmsnet_deploy.ssh import pack
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.threads import ONE_THREAD
 
@@ -83,7 +84,7 @@ def follow(job: Job, with_curves: bool) -> None:
 def collect(job: Job) -> None:
     """Write the members' logs and the record of faults to standard output, as an archive."""
     logs = [path for path in job.path.glob("*/*/*") if not path.name.startswith(".")]
-    sys.stdout.buffer.write(archive.pack(job.root, [*logs, job.root / FAULTS]))
+    sys.stdout.buffer.write(pack(job.root, [*logs, job.root / FAULTS]))
 
 
 def main() -> None:

@@ -4,11 +4,11 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from lmsnet_deploy import archive, bundle, unpack
+from lmsnet_deploy import bundle, on_host
 from lmsnet_deploy.checks import HostCheck, examine_all
 from lmsnet_deploy.hosts import Hosts
 from lmsnet_deploy.site import Unreachable
-from lmsnet_deploy.ssh import RemoteFailure, in_parallel
+from lmsnet_deploy.ssh import RemoteFailure, in_parallel, pack
 
 
 def install(hosts: Hosts, say: Callable[[str], None]) -> dict[tuple[str, str], str]:
@@ -27,12 +27,12 @@ def install(hosts: Hosts, say: Callable[[str], None]) -> dict[tuple[str, str], s
         say(f"gathering wheels for Python {kind[0]} on {kind[1]}")
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch) / "wheels"
-            wheels = archive.pack(folder, bundle.gather(folder, *kind, say), compress=False)
+            wheels = pack(folder, bundle.gather(folder, *kind, say), compress=False)
 
         def send(host: HostCheck, wheels: bytes = wheels) -> None:
-            settings, source = host.ssh.host, Path(unpack.__file__).read_text()
+            settings = host.ssh.host
             try:
-                host.ssh.run(settings.python, "-I", "-c", source, settings.folder, bundle.build(), stdin=wheels)
+                host.ssh.run(*on_host.command(settings.python, "unpack", settings.folder, bundle.build()), stdin=wheels)
                 say(f"{settings.ssh}: installed lmsnet {bundle.build()} in {host.facts['folder']}")
             except (Unreachable, RemoteFailure) as error:
                 failures[settings.place] = f"{settings.ssh}: {error}"

@@ -22,11 +22,10 @@ from typing import NoReturn, TypedDict
 
 import numpy.random  # noqa: F401  (numpy loads it lazily, which every fork would repeat)
 
-from lmsnet_deploy.folder import GO, Job
-from lmsnet_deploy.locks import hold
+from lmsnet_deploy.folder import GO, LOCK, Job, hold
 from lmsnet_deploy.member import run_member
 from lmsnet_deploy.orphans import die_with
-from lmsnet_deploy.supervisor import LOCK, Change, Supervisor
+from lmsnet_deploy.supervisor import Change, Supervisor
 from lmsnet_node.graph import NodeId
 from lmsnet_node.runtime.addresses import EVERYWHERE, LOOPBACK, Address, Wiring
 from lmsnet_node.runtime.keys import Key

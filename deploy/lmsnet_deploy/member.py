@@ -1,31 +1,40 @@
-"""What a launched process does: one life of one member of a job."""
+"""What a forked process does: it runs one boot of one member, and follows the files in the control folder."""
 
+import json
+import math
 import sys
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from lmsnet_coordinator.build import NetworkAssembly
-from lmsnet_deploy.control_files import ControlFileWatcher
-from lmsnet_deploy.folder import SAMPLES, Job
+from lmsnet_deploy.folder import CUTS, SAMPLES, STEPS, WATCHED, Job
+from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput
 from lmsnet_node.graph import COORDINATOR, NodeId
+from lmsnet_node.live.forecast import RoundSteps, Step
+from lmsnet_node.live.sensor import RECENT_STEPS
 from lmsnet_node.plugins.loading import CODE
+from lmsnet_node.round.runner import RoundDone
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.addresses import Wiring
+from lmsnet_node.runtime.loop import Observer
 from lmsnet_node.runtime.process import EXIT_STATUS, NodeProcess, run_process
 from lmsnet_node.runtime.resuming import Resume, inheritance_of
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.recorded import Recorded
 
-EXIT_DISK_FULL = 3  # it cannot write that down anywhere
-
-
-def refusal_file(job: Job, member: NodeId) -> str:
-    return f"{job.member(member).name}.refusal"
+EXIT_DISK_FULL = 3  # a status of its own, because the member cannot write that down anywhere
+WATCHED_FOR_S = 5.0
 
 
 def run_member(job: Job, plan: Plan, member: NodeId, wiring: Wiring) -> int:
-    """Returns the exit status."""
+    """Run a member in this process until it ends, and return the exit status."""
     folder = job.member(member)
     is_restart = bool(files.boots(folder))
     builder = NetworkAssembly(plan.for_restart() if is_restart else plan, job.root / CODE)
@@ -36,13 +45,73 @@ def run_member(job: Job, plan: Plan, member: NodeId, wiring: Wiring) -> int:
         source = Recorded.read(job.root / SAMPLES, member, plan)
     try:
         inheritance = inheritance_of(folder, plan, Resume.ALWAYS if is_restart else Resume.UNASKED)
-        life = NodeProcess(builder, member, wiring, inheritance, source)
-        return EXIT_STATUS[run_process(life, ControlFileWatcher(job, plan, member, life)).kind]
+        process = NodeProcess(builder, member, wiring, inheritance, source)
+        ending = run_process(process, ControlFileWatcher(job, plan, member, process))
+        return EXIT_STATUS[ending.kind]
     except BadInput as error:
-        files.write_whole(job.control / refusal_file(job, member), str(error))
+        files.write_whole(job.refusal(member), str(error))
         print(error, file=sys.stderr)
         return EXIT_STATUS["refused"]
     except OSError as error:
         if error.errno not in files.DISK_FULL:
             raise
         return EXIT_DISK_FULL
+
+
+class ControlFileWatcher(Observer):
+    """Applies the cuts that are made by hand, and writes the member's latest steps while someone watches it."""
+
+    def __init__(self, job: Job, plan: Plan, node: NodeId, process: NodeProcess) -> None:
+        self._node = node
+        self._process = process
+        self._cuts_path = job.control / CUTS
+        self._cuts_version = _NO_FILE
+        self._watched_path = job.control / f"{node}{WATCHED}"
+        self._steps_path = job.control / f"{node}{STEPS}"
+        has_steps = plan.is_recorded and not plan.model.complex
+        rounds_to_keep = math.ceil(2 * RECENT_STEPS / plan.run.samples_per_round) if has_steps else 0
+        # Rounds are turned into steps only when someone looks.
+        self._pending_rounds: deque[RoundDone] = deque(maxlen=rounds_to_keep)
+        self._steps: deque[Step] = deque(maxlen=RECENT_STEPS)
+        self._round_steps = RoundSteps(node, None, None, self._steps.append)
+
+    def look_around(self) -> None:
+        """Pass the cuts of this member's links on to it, if their file has changed."""
+        version = _version(self._cuts_path)
+        if version == self._cuts_version or not self._process.member:
+            return
+        self._cuts_version = version
+        healed_in_by_peer = {}
+        for a, b, healed_in in json.loads(self._cuts_path.read_bytes()):
+            if self._node in (a, b):
+                peer = b if a == self._node else a
+                healed_in_by_peer[peer] = healed_in
+        self._process.member.set_cuts(healed_in_by_peer)
+
+    def saw_rounds(self, rounds: Sequence[RoundDone], rows: Array) -> None:
+        self._pending_rounds.extend(rounds)
+        if self._pending_rounds and self._is_watched():
+            self._round_steps.tell(list(self._pending_rounds))
+            self._pending_rounds.clear()
+            with suppress(OSError):  # a failure to show them must not end the run
+                files.write_whole(self._steps_path, "".join(map(Step.as_line, self._steps)), sync=False)
+
+    def _is_watched(self) -> bool:
+        touched_at = _version(self._watched_path).written_ns / 1e9
+        return time.time() - touched_at < WATCHED_FOR_S
+
+
+class _FileVersion(NamedTuple):
+    written_ns: int
+    inode: int
+
+
+_NO_FILE = _FileVersion(0, 0)
+
+
+def _version(path: Path) -> _FileVersion:
+    try:
+        found = path.stat()
+    except FileNotFoundError:
+        return _NO_FILE
+    return _FileVersion(found.st_mtime_ns, found.st_ino)

@@ -11,12 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from lmsnet_deploy import archive
 from lmsnet_deploy.control import SiteStatus
 from lmsnet_deploy.folder import FAULTS, PLAN, SAMPLES, Job
 from lmsnet_deploy.hosts import Hosts
 from lmsnet_deploy.site import Site, Unreachable
-from lmsnet_deploy.ssh import RemoteFailure, Ssh, output_lines
+from lmsnet_deploy.ssh import RemoteFailure, Ssh, output_lines, pack
 from lmsnet_node.graph import NodeId
 from lmsnet_node.plugins.loading import CODE
 from lmsnet_node.runtime import files
@@ -72,7 +71,7 @@ class RemoteHost:
     def prepare(self, job: Job) -> None:
         """The login stays open, so that `release` takes no time."""
         samples = [path for member in self.members for path in sample_files(job.root / SAMPLES, member)]
-        bundle = archive.pack(job.root, [job.path / PLAN, *samples, *(job.root / CODE).rglob("*.py")])
+        bundle = pack(job.root, [job.path / PLAN, *samples, *(job.root / CODE).rglob("*.py")])
         addresses, key = self._lan.addresses(job.plan().members), self._lan.key.secret
         orders = self._orders(job, "start", members=self.members, addresses=addresses, key=key, size=len(bundle))
         ssh = self._starter = self._ssh.open(*self._event_loop)

@@ -1,11 +1,14 @@
 """Runs commands on a host through the system's OpenSSH, so the user's config, agent and host keys apply."""
 
+import io
 import re
 import shlex
 import subprocess
+import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 from lmsnet_deploy.hosts import Host
@@ -91,6 +94,16 @@ def output_lines(command: "subprocess.Popen[bytes]") -> Iterator[bytes]:
     for line in command.stdout:
         if line.endswith(MARK):
             yield from (line for line in command.stdout if line.endswith(b"\n"))
+
+
+def pack(root: Path, paths: Iterable[Path], compress: bool = True) -> bytes:
+    """Return these files as one zip archive, in which form they cross ssh. Paths that are not files are left out."""
+    buffer = io.BytesIO()
+    method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+    with zipfile.ZipFile(buffer, "w", method, compresslevel=1) as archive:
+        for path in filter(Path.is_file, paths):
+            archive.writestr(str(path.relative_to(root)), path.read_bytes())
+    return buffer.getvalue()
 
 
 def in_parallel(action: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -10,13 +10,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
-from lmsnet_deploy.folder import CUTS, FAULTS, Job
-from lmsnet_deploy.member import EXIT_DISK_FULL, refusal_file
+from lmsnet_deploy.folder import CUTS, FAULTS, REQUEST, STATE, Job
+from lmsnet_deploy.member import EXIT_DISK_FULL
 from lmsnet_node.graph import NodeId, as_written, label
 from lmsnet_node.runtime import files
 from lmsnet_node.settings import Plan
 
-STATE, LOCK, REQUEST = "state.json", "keeper.lock", ".request"
 POLL_S = 0.02
 AT_ONCE = 0.0  # as a time of revival: a restart was asked for
 STOP_PATIENCE_S = 5.0
@@ -123,7 +122,7 @@ class Supervisor:
             child.state, child.revives_at = last["event"], None
             if last["event"] in ("crashed", "refused"):
                 self._fail(last["event"], f"{name} {last['event']} in round {last['round']}:\n{last['reason']}")
-        elif (refusal := self._control / refusal_file(self._job, member)).exists():
+        elif (refusal := self._job.refusal(member)).exists():
             child.state = "refused"
             self._fail("refused", f"{name}: {refusal.read_text()}")
         elif status > 0:

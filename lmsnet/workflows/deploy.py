@@ -14,10 +14,11 @@ from lmsnet.sensor.options import parse_lags
 from lmsnet.store.trust import reading
 from lmsnet.workflows.hosts_file import load_hosts
 from lmsnet.workflows.unit_files import DeploymentSpec, addresses_of
-from lmsnet_deploy import services
+from lmsnet_deploy import on_host
 from lmsnet_deploy.deployment_state import COMMANDS, DeploymentState, HostRecord
 from lmsnet_deploy.hosts import Host
 from lmsnet_deploy.install import install
+from lmsnet_deploy.on_host import services
 from lmsnet_deploy.site import Unreachable
 from lmsnet_deploy.ssh import RemoteFailure, Ssh, in_parallel
 from lmsnet_node.errors import require
@@ -191,11 +192,12 @@ class Deployment:
     # The hosts.
 
     def _call(self, host: Host, verb: str, wanted: dict[str, Any] | None = None) -> Any:
-        source = Path(services.__file__).read_text()
         ssh = Ssh(host, self._hosts.ssh_config)
         try:
             if host.place not in self.failures:
-                answer = ssh.run(host.python, "-I", "-c", source, verb, host.folder, stdin=json.dumps(wanted).encode())
+                answer = ssh.run(
+                    *on_host.command(host.python, "services", verb, host.folder), stdin=json.dumps(wanted).encode()
+                )
                 return json.loads(answer.splitlines()[0])
         except (Unreachable, RemoteFailure) as error:
             self.failures[host.place] = str(error) if host.ssh in str(error) else f"{host.ssh}: {error}"

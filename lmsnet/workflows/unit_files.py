@@ -1,5 +1,6 @@
 """Works out the by-hand command of every member of a permanent deployment, and the files that each host needs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from importlib.util import decode_source
@@ -12,9 +13,8 @@ from lmsnet.sensor.options import LIVE, NodeOptions
 from lmsnet.sensor.plan import LOG_LIMIT_MB, set_up
 from lmsnet_deploy import bundle
 from lmsnet_deploy.hosts import Host, Hosts
-from lmsnet_deploy.services import KEY
+from lmsnet_deploy.on_host.services import KEY
 from lmsnet_deploy.ssh import Ssh
-from lmsnet_deploy.units import unit
 from lmsnet_node.errors import require
 from lmsnet_node.graph import COORDINATOR, NodeId, label
 from lmsnet_node.plugins.loading import sources
@@ -23,6 +23,26 @@ from lmsnet_node.runtime.files import PREDICTIONS, member_folder
 from lmsnet_node.settings import Layout, Plan
 
 EXPERIMENT = "experiment.toml"
+
+# Whatever ended a node may pass: a full disk, a network that is not up yet, a neighbour that is being upgraded.
+# With KillMode=mixed the node ends its own reader in good order, and systemd kills what a killed node leaves.
+# NoNewPrivileges is left off, because many readers reach their sensor through sudo.
+UNIT = """\
+[Unit]
+Description=lmsnet {title}
+StartLimitIntervalSec=0
+
+[Service]
+# The code and files that it runs on: {digest}
+ExecStart={command}
+Restart=always
+RestartSec=3
+KillMode=mixed
+UMask=0077
+
+[Install]
+WantedBy=default.target
+"""
 
 
 @dataclass(frozen=True)
@@ -114,6 +134,20 @@ def _needs_graph(plan: Plan) -> bool:
     by_graph = method.protocol_class.needs_whole_graph or method.rule_class.needs_whole_graph or plan.layout.motion
     lists_no_peer = not method.co_operates or method.has_coordinator or len(plan.layout.nodes) == 1
     return bool(by_graph or isinstance(method.weights, list) or (lists_no_peer and not plan.model.live))
+
+
+def unit(title: str, folder: str, arguments: Sequence[str], digest: str) -> str:
+    """`folder` is the host's dir."""
+    # The shell does the `cd` and finds the program, so the folder's name is only ever an argument.
+    words = ["/bin/sh", "-c", 'cd "$0" && exec env/bin/python -I -m lmsnet "$@"', folder, *arguments]
+    return UNIT.format(title=title, digest=digest, command=" ".join(map(_quote, words)))
+
+
+def _quote(word: str) -> str:
+    """By the rules of systemd.syntax and systemd.service: C escapes, %% for specifiers, $$ for variables."""
+    for plain, escaped in (("\\", "\\\\"), ('"', '\\"'), ("\n", "\\n"), ("\r", "\\r"), ("%", "%%"), ("$", "$$")):
+        word = word.replace(plain, escaped)
+    return f'"{word}"'
 
 
 def addresses_of(hosts: Hosts, members: list[NodeId]) -> dict[NodeId, Address]:
