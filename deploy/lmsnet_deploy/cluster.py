@@ -4,11 +4,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
 
 from lmsnet_deploy.curves import CurveFollower
 from lmsnet_deploy.folder import Job
-from lmsnet_deploy.overview import NetworkStatus
+from lmsnet_deploy.overview import MemberDetail, NetworkStatus
 from lmsnet_deploy.remote import Lan, merge_faults
 from lmsnet_deploy.site import Site, ThisMachine, Unreachable
 from lmsnet_deploy.ssh import in_parallel
@@ -16,8 +15,9 @@ from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import NodeId, label
 
 LOOK_EVERY_S = 0.25
+LOOK_AT_LEAST_EVERY_S = 1.0
 WAIT_FOR_HOSTS_S = 30.0
-ALLOWED_STATES = {
+ALLOWED_STATES = {  # the states of a member in which each action makes sense
     "kill": ("running", "paused"),
     "pause": ("running",),
     "resume": ("paused",),
@@ -26,16 +26,23 @@ ALLOWED_STATES = {
 
 
 class Cluster:
+    """A job on this machine, or on the hosts of `lan`.
+
+    `start`, `stop` and `collect` return the hosts that they could not reach, each with the reason.
+    """
+
     def __init__(self, job: Job, lan: Lan | None, with_curves: bool = False) -> None:
-        self.job, self._lan = job, lan
-        self._sites: list[Site] = (
-            lan.sites(job, with_curves) if lan else [ThisMachine(CurveFollower(job) if with_curves else None)]
-        )
-        self._holders: dict[NodeId, Site] = {}  # as of the last look
+        self.job = job
+        self._lan = lan
+        self._sites: list[Site]
+        if lan:
+            self._sites = lan.sites(job, with_curves)
+        else:
+            self._sites = [ThisMachine(CurveFollower(job) if with_curves else None)]
+        self._site_of: dict[NodeId, Site] = {}  # as of the last look
 
     def _on_all(self, action: Callable[[Site], None]) -> dict[str, str]:
-        """Returns the hosts that could not be reached. Local work stays on this thread, which the keeper
-        is tied to for life."""
+        """Do something on every site, and return the hosts that could not be reached."""
         unreachable = {}
 
         def attempt(site: Site) -> None:
@@ -47,91 +54,116 @@ class Cluster:
         if self._lan:
             in_parallel(attempt, self._sites)
         else:
+            # Not in a pool, since a local launcher dies with the thread that has started it.
             attempt(self._sites[0])
         return unreachable
 
     def start(self) -> dict[str, str]:
-        """All members begin together, however long a host takes to get ready."""
+        """Start all members. They begin together, however long a host takes to get ready."""
         unreachable = self._on_all(lambda site: site.prepare(self.job))
         return unreachable | self._on_all(lambda site: site.release())
 
     def look(self) -> NetworkStatus:
-        overview, self._holders = NetworkStatus(), {}
+        """Return the status of the job on all sites that answer."""
+        status = NetworkStatus()
+        self._site_of = {}
+        status.unreachable = self._on_all(lambda site: self._add_report(status, site))
+        status.members.sort(key=lambda member: member["id"])
+        return status
 
-        def add(site: Site) -> None:
-            seen = site.read_status(self.job)
-            overview.members.extend(member | {"host": site.name} for member in seen["members"])
-            self._holders |= dict.fromkeys((member["id"] for member in seen["members"]), site)
-            overview.cuts |= {(a, b): healed_in for a, b, healed_in in seen.get("cuts", ())}
-            overview.curves += [seen["curves"]] if "curves" in seen else []
-            overview.faults += [fault for fault in seen.get("faults", ()) if fault["method"] == self._method]
-            if seen["is_kept"]:
-                overview.is_kept = True
-            if problem := seen["problem"]:
-                where = f"on {site.name}, " if self._lan else ""
-                overview.problem = problem | {"text": where + problem["text"]}
+    def _add_report(self, status: NetworkStatus, site: Site) -> None:
+        report = site.read_status(self.job)
+        for member in report["members"]:
+            status.members.append({**member, "host": site.name})
+            self._site_of[member["id"]] = site
+        for a, b, healed_in in report.get("cuts", ()):
+            status.cuts[a, b] = healed_in
+        if "curves" in report:
+            status.curves.append(report["curves"])
+        status.faults.extend([fault for fault in report.get("faults", ()) if fault["method"] == self._method_name])
+        if report["is_kept"]:
+            status.is_kept = True
+        if problem := report["problem"]:
+            where = f"on {site.name}, " if self._lan else ""
+            status.problem = problem | {"text": where + problem["text"]}
 
-        overview.unreachable = self._on_all(add)
-        overview.members.sort(key=lambda member: member["id"])
-        return overview
+    @cached_property
+    def _method_name(self) -> str | None:
+        return self.job.plan().method.name
 
-    def attend(self, show: Callable[[NetworkStatus], None], should_stop: Callable[[], bool]) -> NetworkStatus:
-        """Until the job is over, or only hosts that stay out of reach could still be running it."""
+    def follow(self, show: Callable[[NetworkStatus], None], should_stop: Callable[[], bool]) -> NetworkStatus:
+        """Show the job's status again and again, and return the last.
+
+        That goes on until the job is over, or only hosts that stay out of reach could still be running it.
+        """
         active_at = time.monotonic()
         while True:
-            began, cpu_s = time.monotonic(), time.process_time()
-            overview = self.look()
-            show(overview)
-            if should_stop() or overview.problem:
+            began_at = time.monotonic()
+            cpu_before_s = time.process_time()
+            status = self.look()
+            show(status)
+            if should_stop() or status.problem:
                 self.stop()
-                return overview
-            if overview.is_kept and not overview.has_run_its_course:
-                active_at = began
-            elif not overview.unreachable or began - active_at > WAIT_FOR_HOSTS_S:
-                if self._lan and overview.is_kept and not overview.unreachable:
+                return status
+            if status.is_kept and not status.has_run_its_course:
+                active_at = began_at
+            elif self._is_over(status, idle_s=began_at - active_at):
+                if status.is_kept and not status.unreachable:
                     self.stop()  # a host whose members are all dead cannot know that the others are done
-                if self._lan or not overview.is_kept:
-                    return overview
-            # Watching the logs must not take the processor from those who write them.
-            look_s = time.monotonic() - began if self._lan else 5 * (time.process_time() - cpu_s)
-            self._sites[0].idle(min(max(20 * look_s, LOOK_EVERY_S), 1.0))
+                return status
+            # Watching the logs must not take the processor from those who write them. So it takes about
+            # a twentieth of the time on a LAN, and a hundredth of a core that it shares with the members.
+            if self._lan:
+                pause_s = 20 * (time.monotonic() - began_at)
+            else:
+                pause_s = 100 * (time.process_time() - cpu_before_s)
+            self._sites[0].idle(min(max(pause_s, LOOK_EVERY_S), LOOK_AT_LEAST_EVERY_S))
+
+    def _is_over(self, status: NetworkStatus, idle_s: float) -> bool:
+        """Return whether to stop following a job of which nothing in sight has run for `idle_s`."""
+        if self._lan:
+            return not status.unreachable or idle_s > WAIT_FOR_HOSTS_S
+        return not status.is_kept  # a local launcher sees all members, and so ends by itself
 
     def act(self, action: str, member: NodeId) -> None:
-        overview = self.look()
-        entry = next((entry for entry in overview.members if entry["id"] == member), None)
-        if entry is None:
-            raise BadInput(next(iter(overview.unreachable.values()), f"{label(member)} is not part of this method"))
+        """Kill, pause, resume or restart a member."""
+        status = self.look()
+        states = {each["id"]: each["state"] for each in status.members}
+        if member not in states:
+            raise BadInput(_why_unseen(status, otherwise=f"{label(member)} is not part of this method"))
+        allowed = ALLOWED_STATES[action]
         require(
-            entry["state"] in ALLOWED_STATES[action],
-            f"{label(member)} is {entry['state']}; {action} needs it {' or '.join(ALLOWED_STATES[action])}",
+            states[member] in allowed, f"{label(member)} is {states[member]}; {action} needs it {' or '.join(allowed)}"
         )
-        self._holders[member].request(self.job, action, member)
+        self._site_of[member].request(self.job, action, member)
 
     def act_on_link(self, action: str, a: NodeId, b: NodeId) -> None:
-        overview, plan, link = self.look(), self.job.plan(), (min(a, b), max(a, b))
+        """Cut or heal the link between two members."""
+        status = self.look()
+        plan = self.job.plan()
+        link = (min(a, b), max(a, b))
         ends = f"{label(a)} and {label(b)}"
         require(a in plan.members and b in plan.peers(a), f"{plan.method.name} has no link between {ends}")
         for end in link:
-            require(end in self._holders, next(iter(overview.unreachable.values()), f"{label(end)} has not started"))
-        is_cut = link in overview.cut_links(plan)
-        require(is_cut == (action == "heal"), f"the link between {ends} is {'cut already' if is_cut else 'not cut'}")
-        for site in dict.fromkeys(self._holders[end] for end in link):
+            require(end in self._site_of, _why_unseen(status, otherwise=f"{label(end)} has not started"))
+        if link in status.cut_links(plan):
+            require(action == "heal", f"the link between {ends} is cut already")
+        else:
+            require(action == "cut", f"the link between {ends} is not cut")
+        for site in dict.fromkeys(self._site_of[end] for end in link):  # once, if both ends share a site
             site.request(self.job, action, link)
 
-    def inspect(self, member: NodeId) -> dict[str, Any]:
-        """Empty if it was out of sight at the last look, or is now."""
+    def inspect(self, member: NodeId) -> MemberDetail:
+        """Return a member's weights, events and steps; nothing if it was out of sight at the last look, or is now."""
         with suppress(KeyError, Unreachable):
-            return self._holders[member].inspect(self.job, member)
+            return self._site_of[member].inspect(self.job, member)
         return {}
-
-    @cached_property
-    def _method(self) -> str | None:
-        return self.job.plan().method.name
 
     def stop(self) -> dict[str, str]:
         return self._on_all(lambda site: site.request(self.job, "stop"))
 
     def collect(self) -> dict[str, str]:
+        """Bring the files of all sites into the run folder."""
         unreachable = self._on_all(lambda site: site.collect(self.job))
         if self._lan:
             merge_faults(self.job.root)
@@ -140,3 +172,8 @@ class Cluster:
     def close(self) -> None:
         for site in self._sites:
             site.close()
+
+
+def _why_unseen(status: NetworkStatus, otherwise: str) -> str:
+    """Return why a member is missing from the status. A host that is out of reach is the likeliest reason."""
+    return next(iter(status.unreachable.values()), otherwise)

@@ -1,14 +1,14 @@
-"""Reads a job's state, and asks its keeper to act, through files on the keeper's own machine."""
+"""Reads a job's state, and asks its supervisor to act, through files on the supervisor's own machine."""
 
 import json
 import time
 from contextlib import suppress
 from math import isfinite
 from pathlib import Path
-from typing import Any
 
 from lmsnet_deploy.curves import CurveFollower
-from lmsnet_deploy.folder import CUTS, FAULTS, LOCK, REQUEST, STATE, STEPS, WATCHED, Job, is_held
+from lmsnet_deploy.folder import CUTS, FAULTS, LAST_EVENTS_BYTES, LOCK, REQUEST, STATE, STEPS, WATCHED, Job, is_held
+from lmsnet_deploy.overview import Link, MemberDetail, MemberProgress, Problem, ProcessStatus, SiteStatus
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import NodeId, label
 from lmsnet_node.member.events import Barred, Hearing, LetBack, NeighboursChanged
@@ -16,101 +16,137 @@ from lmsnet_node.runtime import files
 from lmsnet_node.runtime.binned_sums import MSD, MSE, ROUND
 from lmsnet_node.runtime.status import RECENT_EVENTS
 
-SiteStatus = dict[str, Any]  # plain JSON, since it also crosses ssh
+Target = NodeId | Link | None  # what a request is about: a member, a link, or the whole job
 ANSWER_S = 15.0
 
 
-def read_status(job: Job, detail: bool = True, curves: CurveFollower | None = None) -> SiteStatus:
-    """{"is_kept": whether the keeper lives, "problem": why it gave up, "members": [...], "cuts": [...]}.
-
-    With `curves`, it has those and the faults so far.
-    """
+def read_status(job: Job, curves: CurveFollower | None = None) -> SiteStatus:
+    """Return the status of the job's members on this machine. With `curves`, it has those and the faults so far."""
     is_kept = is_held(job.control / LOCK)
+    processes, problem = _read_state(job, is_kept)
+    status = SiteStatus(is_kept=is_kept, problem=problem, members=[], cuts=[])
+    for process in processes:
+        status["members"].append({**process, **_progress(job, process["id"])})
+    with suppress(FileNotFoundError, ValueError):
+        status["cuts"] = json.loads((job.control / CUTS).read_bytes())
+    if curves and processes:
+        status["curves"] = curves.look([process["id"] for process in processes])
+        status["faults"] = files.read_records(job.root / FAULTS, 2**16)
+    return status
+
+
+def read_processes(job: Job) -> dict[NodeId, ProcessStatus]:
+    """Return the state of each member's process, without reading its logs."""
+    processes, _ = _read_state(job, is_held(job.control / LOCK))
+    return {process["id"]: process for process in processes}
+
+
+def _read_state(job: Job, is_kept: bool) -> tuple[list[ProcessStatus], Problem | None]:
+    """Return the supervisor's latest report. If it no longer lives, its members have died with it."""
     try:
-        state = json.loads((job.control / STATE).read_bytes())
+        report = json.loads((job.control / STATE).read_bytes())
     except FileNotFoundError:
-        state = {"members": {}, "problem": None}
+        return [], None
     except ValueError:
         raise BadInput(f"{job.control / STATE} is damaged; delete it") from None
-    members = []
-    for name, (pid, condition, boots, is_awaited) in state["members"].items():
-        has_process = condition in ("running", "paused")
-        member = {
-            "id": int(name),
-            "state": "killed" if has_process and not is_kept else condition,
-            "pid": pid if has_process and is_kept else None,
-            "boots": boots,
-            "is_awaited": is_awaited and is_kept,
-        }
-        members.append(member | (_progress(job, int(name)) if detail else {}))
-    seen = {"is_kept": is_kept, "problem": state["problem"], "members": members, "cuts": []}
-    with suppress(FileNotFoundError, ValueError):
-        seen["cuts"] = json.loads((job.control / CUTS).read_bytes())
-    if curves and members:
-        seen["curves"] = curves.look([member["id"] for member in members])
-        seen["faults"] = files.read_records(job.root / FAULTS, 2**16)
-    return seen
+    processes = []
+    for name, (pid, state, boots, is_awaited) in report["members"].items():
+        had_process = state in ("running", "paused")
+        processes.append(
+            ProcessStatus(
+                id=int(name),
+                state="killed" if had_process and not is_kept else state,
+                pid=pid if had_process and is_kept else None,
+                boots=boots,
+                is_awaited=is_awaited and is_kept,
+            )
+        )
+    return processes, report["problem"]
 
 
-def inspect(job: Job, member: NodeId) -> dict[str, Any]:
-    """One member's last saved weights and latest events. On real data, asking again brings its latest steps."""
-    with suppress(OSError):
-        (job.control / f"{member}{WATCHED}").touch()
-    boots = files.boots(job.member(member))[-3:]
-    events = [event for boot in boots for event in files.read_records(boot / files.EVENTS, 2**18)]
-    return {
-        "weights": (files.last_model(job.member(member)) or {}).get("weights"),
-        "events": [event | {"memory": None} for event in events if event["event"] != Hearing.name][-RECENT_EVENTS:],
-        "steps": files.read_records(job.control / f"{member}{STEPS}"),
-    }
-
-
-def _progress(job: Job, member: NodeId) -> dict[str, Any]:
+def _progress(job: Job, member: NodeId) -> MemberProgress:
     boots = files.boots(job.member(member))
     rows = files.last_rows(boots[-1], 4096).tolist() if boots else []
-    mse, msd = ([row[at] for row in rows if isfinite(row[at])] for at in (MSE, MSD))
-    events = job.last_events(member)
-    alive = [event["alive"] for event in events if event["event"] == NeighboursChanged.name]
-    verdicts = {event["peer"]: event["event"] for event in events if event["event"] in (Barred.name, LetBack.name)}
-    return {
-        "round": int(rows[-1][ROUND]) + 1 if rows else 0,
-        "mse": sum(mse) / len(mse) if mse else None,
-        "msd": sum(msd) / len(msd) if msd else None,
-        "neighbours": alive[-1] if alive else [],
-        "barred": [peer for peer, verdict in verdicts.items() if verdict == Barred.name],
-        "waiting_for": _waiting_for(boots[-1]) if boots else {},
-    }
+    neighbours = []
+    is_barred = {}
+    for event in job.last_events(member):
+        if event["event"] == NeighboursChanged.name:
+            neighbours = event["alive"]
+        elif event["event"] in (Barred.name, LetBack.name):
+            is_barred[event["peer"]] = event["event"] == Barred.name
+    return MemberProgress(
+        round=int(rows[-1][ROUND]) + 1 if rows else 0,
+        mse=_finite_mean(rows, MSE),
+        msd=_finite_mean(rows, MSD),
+        neighbours=neighbours,
+        barred=[peer for peer in is_barred if is_barred[peer]],
+        waiting_for=_waiting_for(boots[-1]) if boots else {},
+    )
+
+
+def _finite_mean(rows: list[list[float]], column: int) -> float | None:
+    values = [row[column] for row in rows if isfinite(row[column])]
+    return sum(values) / len(values) if values else None
 
 
 def _waiting_for(boot: Path) -> dict[str, float]:
-    """The share of its time by peer, if it has lately been waiting."""
-    with suppress(LookupError, TypeError, ValueError, AttributeError, ArithmeticError):  # it has none, or is damaged
+    """Return the share of its time that a member waits for each peer, if it has lately been waiting."""
+    # The log of waits may be empty, or damaged in any way.
+    with suppress(LookupError, TypeError, ValueError, AttributeError, ArithmeticError):
         last = files.read_records(boot / files.WAITS, 2**14)[-1]
-        if time.time() - last["time"] < 2 * last["span_s"]:
-            return {str(int(k)): round(min(s / last["span_s"], 1.0), 3) for k, s in last["seconds"].items()}
+        span_s = last["span_s"]
+        if time.time() - last["time"] < 2 * span_s:
+            return {str(int(peer)): round(min(seconds / span_s, 1.0), 3) for peer, seconds in last["seconds"].items()}
     return {}
 
 
-def request(job: Job, action: str, member: Any = None) -> None:
-    """Returns once the keeper has acted, so that a following look shows the effect. A link is a pair of members."""
+def inspect(job: Job, member: NodeId) -> MemberDetail:
+    """Return a member's last saved weights and latest events. On real data, asking again brings its latest steps."""
+    with suppress(OSError):
+        (job.control / f"{member}{WATCHED}").touch()
+    folder = job.member(member)
+    events = [
+        event | {"memory": None}
+        for boot in files.boots(folder)[-3:]
+        for event in files.read_records(boot / files.EVENTS, LAST_EVENTS_BYTES)
+        if event["event"] != Hearing.name
+    ]
+    model = files.last_model(folder) or {}
+    steps = files.read_records(job.control / f"{member}{STEPS}")
+    return MemberDetail(weights=model.get("weights"), events=events[-RECENT_EVENTS:], steps=steps)
+
+
+def request(job: Job, action: str, target: Target = None) -> None:
+    """Ask the supervisor to act, and wait until it has, so that a following look shows the effect.
+
+    "cut" and "heal" are done to a link, "stop" to the whole job, and the other actions to a member.
+    """
     if not is_held(job.control / LOCK):
         return
-    before = _entry(job, member)
+    member = target if isinstance(target, int) else None
+    before = read_processes(job)
     path = job.control / f"{time.time_ns()}{REQUEST}"
-    files.write_whole(path, json.dumps({"action": action, "member": member}), sync=False)
+    files.write_whole(path, json.dumps({"action": action, "member": target}), sync=False)
+
+    def is_done() -> bool:
+        if action == "stop" or path.exists():
+            return False  # a stop is done once the supervisor has gone
+        if member is None:
+            return True
+        after = read_processes(job)[member]
+        if action == "restart":
+            return after["boots"] > before[member]["boots"]
+        return after != before[member]
+
     gives_up_at = time.monotonic() + ANSWER_S
     while is_held(job.control / LOCK) and time.monotonic() < gives_up_at:
-        after = _entry(job, member)
-        has_acted = action != "stop" and not path.exists() and (after != before or action in ("cut", "heal"))
-        if has_acted and (action != "restart" or after["boots"] > before["boots"]):
+        if is_done():
             return
         time.sleep(0.01)
-    if member is not None:
-        path.unlink(missing_ok=True)
-        require(isinstance(member, int), f"could not {action} that link, as the run has ended or hangs")
-        state = _entry(job, member)["state"]
-        require(state in files.ENDINGS, f"could not {action} {label(member)}, which is {state}; see {job.control}")
-
-
-def _entry(job: Job, member: NodeId | None) -> dict[str, Any]:
-    return next((entry for entry in read_status(job, detail=False)["members"] if entry["id"] == member), {})
+    if target is None:
+        return
+    path.unlink(missing_ok=True)
+    if member is None:
+        raise BadInput(f"could not {action} that link, as the run has ended or hangs")
+    state = read_processes(job)[member]["state"]
+    require(state in files.ENDINGS, f"could not {action} {label(member)}, which is {state}; see {job.control}")

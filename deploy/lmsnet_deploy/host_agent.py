@@ -67,7 +67,7 @@ def _wait_until_forked(job: Job, launcher: "subprocess.Popen[bytes]") -> None:
     gives_up_at = time.monotonic() + START_PATIENCE_S
     while True:
         is_alive = launcher.poll() is None
-        if control.read_status(job, detail=False)["members"]:
+        if control.read_processes(job):
             return
         require(is_alive and time.monotonic() < gives_up_at, f"its processes did not start; see {job.control}")
         time.sleep(0.05)
@@ -77,7 +77,7 @@ def follow(job: Job, with_curves: bool) -> None:
     """Print the job's status as a line of JSON, again and again, until the pipe breaks."""
     curves = CurveFollower(job) if with_curves else None
     while True:
-        print(json.dumps(control.read_status(job, curves=curves)), flush=True)
+        print(json.dumps(control.read_status(job, curves)), flush=True)
         time.sleep(FOLLOW_EVERY_S)
 
 

@@ -1,17 +1,21 @@
-"""Looks after one job's processes on one machine: records what befalls them, and restarts or thaws them."""
+"""Looks after one job's processes on one machine: records what happens to them, and restarts or resumes them.
+
+Other processes reach the supervisor through files in the control folder, by the functions of `control.py`.
+"""
 
 import json
 import os
 import signal
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
 from lmsnet_deploy.folder import CUTS, FAULTS, REQUEST, STATE, Job
 from lmsnet_deploy.member import EXIT_DISK_FULL
+from lmsnet_deploy.overview import Link, Problem
 from lmsnet_node.graph import NodeId, as_written, label
 from lmsnet_node.runtime import files
 from lmsnet_node.settings import Plan
@@ -19,7 +23,7 @@ from lmsnet_node.settings import Plan
 POLL_S = 0.02
 AT_ONCE = 0.0  # as a time of revival: a restart was asked for
 STOP_PATIENCE_S = 5.0
-SIGNALS = {"kill": signal.SIGKILL, "pause": signal.SIGSTOP, "resume": signal.SIGCONT}
+SIGNALS = {"kill": signal.SIGKILL, "restart": signal.SIGKILL, "pause": signal.SIGSTOP, "resume": signal.SIGCONT}
 
 
 class Change(NamedTuple):
@@ -31,77 +35,118 @@ class Change(NamedTuple):
 
 
 class Processes(Protocol):
+    """What a supervisor needs of the launcher."""
+
     def start(self, member: NodeId) -> int:
-        """Returns the process id."""
+        """Start a member, and return its process id."""
 
     def changes(self) -> list[Change]:
-        """What has happened since the last call: "paused", "running", or "ended" with an exit status."""
+        """Return what has happened to the members since the last call."""
 
 
 @dataclass
 class Child:
+    """What the supervisor remembers of one member."""
+
     pid: int
-    state: str = "running"  # paused, killed, or one of files.ENDINGS
+    state: str = "running"  # "paused", "killed", or one of files.ENDINGS
     boots: int = 1
-    revives_at: float | None = None
-    by_script: bool = False
-    fault_seen: int | None = None
+    revives_at: float | None = None  # when to restart or resume it, on the monotonic clock
+    by_script: bool = False  # whether its latest kill or pause was scripted
+    fault_seen: int | None = None  # the index in the plan of its latest scripted fault
 
     @property
     def has_process(self) -> bool:
         return self.state in ("running", "paused")
 
+    def send_signal(self, number: int) -> None:
+        if self.has_process:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
 
 class Supervisor:
+    """Starts a job's members on this machine, and stays with them until the job is over."""
+
     def __init__(self, job: Job, plan: Plan, processes: Processes, patience_s: float) -> None:
         """`patience_s` is how long to wait for a restart by hand once every member here is dead."""
-        self._job, self._plan, self._processes, self._patience_s = job, plan, processes, patience_s
+        self._job = job
+        self._plan = plan
+        self._processes = processes
+        self._patience_s = patience_s
         self._children: dict[NodeId, Child] = {}
-        self._control, self._log = job.control, files.Log(job.root / FAULTS)
+        self._control = job.control
+        self._fault_log = files.Log(job.root / FAULTS)
         self._is_stopping = False
-        self._cuts: dict[tuple[NodeId, NodeId], int | None] = {}
-        self.problem: dict[str, str] | None = None
+        self._cuts: dict[Link, int | None] = {}  # made by hand: the round of any healing
         self._published: dict[str, object] = {}
+        self.problem: Problem | None = None
 
     def run(self, members: list[NodeId]) -> None:
+        """Start the members, and return once none of them has a process any more."""
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: setattr(self, "_is_stopping", True))
+            signal.signal(number, self._on_stop_signal)
         try:
             for member in members:
                 self._children[member] = Child(self._processes.start(member))
             busy_at = time.monotonic()
             while not (self._is_stopping or self.problem):
                 self._observe()
-                self._obey()
+                self._carry_out_requests()
                 if self._is_busy():
                     busy_at = time.monotonic()
-                elif self._is_over(time.monotonic() - busy_at):
+                elif self._is_over(idle_s=time.monotonic() - busy_at):
                     break
                 time.sleep(POLL_S)
         finally:
             self._stop_all()
 
+    def _on_stop_signal(self, number: int, frame: object) -> None:
+        self._is_stopping = True
+
     def _is_busy(self) -> bool:
-        return any(c.state == "running" or c.revives_at is not None for c in self._children.values())
+        return any(child.state == "running" or child.revives_at is not None for child in self._children.values())
 
     def _is_over(self, idle_s: float) -> bool:
+        """Return whether to give up, when no member has run or been due to return for `idle_s`."""
         children = self._children.values()
         if any(child.state in files.ENDINGS for child in children):
             return True
-        if len(children) == len(self._plan.members) and all(child.by_script for child in children):
+        holds_all_members = len(children) == len(self._plan.members)
+        if holds_all_members and all(child.by_script for child in children):
             return True
-        return idle_s > self._patience_s and not any(c.state == "paused" and not c.by_script for c in children)
+        is_paused_by_hand = any(child.state == "paused" and not child.by_script for child in children)
+        return idle_s > self._patience_s and not is_paused_by_hand
+
+    def _stop_all(self) -> None:
+        """Ask all members to stop, even paused ones, and kill those that do not."""
+        self._is_stopping = True
+        self._signal_all_and_wait(signal.SIGTERM, signal.SIGCONT)
+        self._signal_all_and_wait(signal.SIGKILL)
+
+    def _signal_all_and_wait(self, *numbers: int) -> None:
+        children = self._children.values()
+        for child in children:
+            for number in numbers:
+                child.send_signal(number)
+        gives_up_at = time.monotonic() + STOP_PATIENCE_S
+        while any(child.has_process for child in children) and time.monotonic() < gives_up_at:
+            time.sleep(POLL_S)
+            self._observe()
+
+    # What happens to the processes.
 
     def _observe(self) -> None:
-        changes = self._processes.changes()
-        for member, change, status in changes:
+        """Take note of every change, revive the members that are due, and publish the state."""
+        for member, kind, exit_status in self._processes.changes():
             child = self._children[member]
-            if change == "ended":
-                self._ended(member, child, status)
-            elif change == "paused":
-                self._struck(member, child, "pause")
+            if kind == "ended":
+                self._on_exit(member, child, exit_status)
+            elif kind == "paused":
+                self._on_fault(member, child, "pause")
             elif child.state == "paused":
-                child.state, child.revives_at = "running", None
+                child.state = "running"
+                child.revives_at = None
                 self._record("resume", member, child)
         now = time.monotonic()
         for member, child in self._children.items():
@@ -109,47 +154,52 @@ class Supervisor:
                 self._revive(member, child)
         self._publish()
 
-    def _ended(self, member: NodeId, child: Child, status: int) -> None:
-        events = self._job.last_events(member)
-        last = events[-1] if events else {"event": ""}
+    def _on_exit(self, member: NodeId, child: Child, status: int) -> None:
+        """Work out why a process has ended, from its exit status and its last event."""
+        last = self._last_event(member)
+        ending = last.get("event")
         name = label(member)
+        refusal = self._job.refusal(member)
         if status == EXIT_DISK_FULL:
             child.state = "crashed"
             self._fail("disk", f"the disk is full, so {name} could not write to {self._job.path}; free some space")
-        elif last["event"] == "stopped" and not self._is_stopping:
-            self._struck(member, child, "kill")  # a plain `kill PID`
-        elif last["event"] in files.ENDINGS:
-            child.state, child.revives_at = last["event"], None
-            if last["event"] in ("crashed", "refused"):
-                self._fail(last["event"], f"{name} {last['event']} in round {last['round']}:\n{last['reason']}")
-        elif (refusal := self._job.refusal(member)).exists():
+        elif ending == "stopped" and not self._is_stopping:
+            self._on_fault(member, child, "kill")  # a plain `kill PID`
+        elif ending in files.ENDINGS:
+            child.state = ending
+            child.revives_at = None
+            if ending in ("crashed", "refused"):
+                self._fail(ending, f"{name} {ending} in round {last['round']}:\n{last['reason']}")
+        elif refusal.exists():
             child.state = "refused"
             self._fail("refused", f"{name}: {refusal.read_text()}")
         elif status > 0:
             child.state = "crashed"
             self._fail("crashed", f"{name} ended with status {status}; see {self._job.member(member)}")
         else:
-            self._struck(member, child, "kill")
+            self._on_fault(member, child, "kill")
 
-    def _fail(self, kind: str, text: str) -> None:
-        self.problem = self.problem or {"kind": kind, "text": text}
+    def _on_fault(self, member: NodeId, child: Child, kind: Literal["kill", "pause"]) -> None:
+        """Record a kill or a pause, and plan the member's return if the script has one.
 
-    def _struck(self, member: NodeId, child: Child, kind: str) -> None:
-        """A process that strikes itself by the script says so first; anything else was done by hand."""
-        last = (self._job.last_events(member) or [{}])[-1]
-        is_scripted = last.get("event") == "fault" and last["kind"] == kind and last["index"] != child.fault_seen
-        restarts_now = child.revives_at == AT_ONCE
-        child.state, child.by_script = "killed" if kind == "kill" else "paused", is_scripted
-        child.revives_at = AT_ONCE if restarts_now else None
-        if is_scripted:
+        A process that signals itself by the script logs so first. Anything else was done by hand.
+        """
+        last = self._last_event(member)
+        child.by_script = last.get("event") == "fault" and last["kind"] == kind and last["index"] != child.fault_seen
+        child.state = "killed" if kind == "kill" else "paused"
+        if child.revives_at != AT_ONCE:
+            child.revives_at = None
+        if child.by_script:
             child.fault_seen = last["index"]
-            if (lasts_s := self._plan.faults[last["index"]].lasts_s) is not None:
+            lasts_s = self._plan.faults[last["index"]].lasts_s
+            if lasts_s is not None:
                 child.revives_at = time.monotonic() + lasts_s
         self._record(kind, member, child)
 
     def _revive(self, member: NodeId, child: Child) -> None:
+        """Resume a paused member, or restart a dead one. One that was killed for a restart has to die first."""
         if child.state == "paused" and child.revives_at != AT_ONCE:
-            self._signal(child, signal.SIGCONT)
+            child.send_signal(signal.SIGCONT)
         elif not child.has_process:
             child.revives_at = None
             try:
@@ -157,73 +207,93 @@ class Supervisor:
             except OSError as error:  # the others run on
                 print(f"cannot restart {label(member)}: {error}", file=sys.stderr)
                 return
-            child.state, child.boots = "running", child.boots + 1
+            child.state = "running"
+            child.boots += 1
             self._record("restart", member, child)
 
-    def _obey(self) -> None:
+    def _last_event(self, member: NodeId) -> files.Record:
+        events = self._job.last_events(member)
+        return events[-1] if events else {}
+
+    def _fail(self, kind: str, text: str) -> None:
+        """Give the job up. Only the first problem is kept."""
+        if not self.problem:
+            self.problem = {"kind": kind, "text": text}
+
+    # Requests.
+
+    def _carry_out_requests(self) -> None:
+        """Act on each request file in the order of their times, and then delete it."""
         for name in sorted(name for name in os.listdir(self._control) if name.endswith(REQUEST)):  # noqa: PTH208
             path = self._control / name
             request = json.loads(path.read_bytes())
-            if request["action"] == "stop":
+            action = request["action"]
+            if action == "stop":
                 self._is_stopping = True
-            elif request["action"] in ("cut", "heal"):
-                self._change_link(request["action"], *request["member"])
+            elif action in ("cut", "heal"):
+                self._change_link(action, *request["member"])
             elif child := self._children.get(request["member"]):
                 child.by_script = False
-                if request["action"] == "restart":
+                if action == "restart":
                     child.revives_at = AT_ONCE
-                self._signal(child, SIGNALS.get(request["action"], signal.SIGKILL))
+                child.send_signal(SIGNALS[action])
             path.unlink(missing_ok=True)
 
     def _change_link(self, action: str, a: NodeId, b: NodeId) -> None:
-        """The keepers of both ends are asked, and that of the first records it."""
-        reached = max(map(self._logged_rounds, self._children))
+        """Cut or heal a link. The supervisors of both ends are asked, and that of `a` records it."""
+        reached = self._furthest_round()
         self._cuts[a, b] = reached if action == "heal" else None
-        cuts = json.dumps([[*link, healed_in] for link, healed_in in self._cuts.items()])
-        self._write(lambda text: files.write_whole(self._control / CUTS, text, sync=False), cuts)
+        cuts = [[*link, healed_in] for link, healed_in in self._cuts.items()]
+        with self._failing_if_unwritable():
+            files.write_whole(self._control / CUTS, json.dumps(cuts), sync=False)
         if a in self._children:
-            self._note(action, a, reached, "hand", peer=as_written(b))
+            self._log_fault(action, a, reached, "hand", peer=as_written(b))
 
-    def _signal(self, child: Child, number: int) -> None:
-        if child.has_process:
-            with suppress(ProcessLookupError):
-                os.kill(child.pid, number)
-
-    def _stop_all(self) -> None:
-        self._is_stopping = True
-        for numbers in ((signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,)):
-            for child in self._children.values():
-                for number in numbers:
-                    self._signal(child, number)
-            gives_up_at = time.monotonic() + STOP_PATIENCE_S
-            while any(c.has_process for c in self._children.values()) and time.monotonic() < gives_up_at:
-                time.sleep(POLL_S)
-                self._observe()
+    # What it writes.
 
     def _record(self, kind: str, member: NodeId, child: Child) -> None:
+        """Log a kill, pause, resume or restart, unless it is part of stopping the job."""
         if self._is_stopping:
             return
-        # A member that is away does not count rounds, so take the furthest that any has logged.
-        witnesses = [member] if kind in ("kill", "pause") else list(self._children)
-        self._note(kind, member, max(map(self._logged_rounds, witnesses)), "script" if child.by_script else "hand")
+        # A member that is away does not count rounds, so it returns in the furthest that any has logged.
+        round_ = self._logged_rounds(member) if kind in ("kill", "pause") else self._furthest_round()
+        self._log_fault(kind, member, round_, "script" if child.by_script else "hand")
 
-    def _note(self, kind: str, member: NodeId, round_: int, by: str, **more: object) -> None:
-        record = {"method": self._plan.method.name, "kind": kind, "node": as_written(member), **more}
-        record |= {"round": round_, "by": by, "time": round(time.time(), 3)}
-        self._write(self._log.append, json.dumps(record) + "\n")
+    def _log_fault(self, kind: str, member: NodeId, round_: int, by: str, **details: object) -> None:
+        record = {
+            "method": self._plan.method.name,
+            "kind": kind,
+            "node": as_written(member),
+            **details,
+            "round": round_,
+            "by": by,
+            "time": round(time.time(), 3),
+        }
+        with self._failing_if_unwritable():
+            self._fault_log.append(json.dumps(record) + "\n")
 
     def _logged_rounds(self, member: NodeId) -> int:
-        return max(map(files.logged_rounds, files.boots(self._job.member(member))[-2:]), default=0)
+        last_boots = files.boots(self._job.member(member))[-2:]
+        return max(map(files.logged_rounds, last_boots), default=0)
+
+    def _furthest_round(self) -> int:
+        return max(map(self._logged_rounds, self._children))
 
     def _publish(self) -> None:
-        members = {k: (c.pid, c.state, c.boots, c.revives_at is not None) for k, c in self._children.items()}
+        """Write the state that `control.read_status` reads, if it has changed."""
+        members = {
+            member: (child.pid, child.state, child.boots, child.revives_at is not None)
+            for member, child in self._children.items()
+        }
         state: dict[str, object] = {"members": members, "problem": self.problem}
         if state != self._published:
             self._published = state
-            self._write(lambda text: files.write_whole(self._control / STATE, text, sync=False), json.dumps(state))
+            with self._failing_if_unwritable():
+                files.write_whole(self._control / STATE, json.dumps(state), sync=False)
 
-    def _write(self, write: Callable[[str], None], text: str) -> None:
+    @contextmanager
+    def _failing_if_unwritable(self) -> Iterator[None]:
         try:
-            write(text)
+            yield
         except OSError as error:
             self._fail("disk", f"cannot write to {self._job.root}: {error.strerror}; free some space on the disk")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
+from typing import NamedTuple
 
 from lmsnet.store.folder import MANIFEST, NOT_OWN, Entry, RunFolder
 from lmsnet.workflows.progress import Progress
@@ -10,24 +11,37 @@ from lmsnet.workflows.publishing import Result
 from lmsnet_deploy.cluster import Cluster
 from lmsnet_deploy.folder import CONTROL, hold, is_held
 from lmsnet_deploy.hosts import Host, Hosts
+from lmsnet_deploy.overview import Problem
 from lmsnet_deploy.remote import Lan
 from lmsnet_node.errors import BadInput
+from lmsnet_node.graph import NodeId
 
-COLLECTED = "collected"
+COLLECTED = "collected"  # in a job's control folder: the hosts have nothing more to fetch
+
+
+class _Outstanding(NamedTuple):
+    """What keeps a method's logs from being complete."""
+
+    members: dict[NodeId, str]  # each is "running" or "unreachable"
+    hosts: dict[str, str]  # why each is out of reach
 
 
 class Launch:
+    """The real processes of one run folder, whether this process or another has started them."""
+
     def __init__(self, folder: RunFolder, trust: bool) -> None:
         """Hosts are contacted only if this user made the folder, or vouches for it with `trust`."""
         self.folder = folder
-        self._lock, self._stop = (folder.path / CONTROL / name for name in ("attendant.lock", "stop.requested"))
-        self.log_path = folder.path / CONTROL / "attendant.log"  # what a detached run prints
+        control = folder.path / CONTROL
+        self._lock = control / "attendant.lock"
+        self._stop_file = control / "stop.requested"
+        self.log_path = control / "attendant.log"  # what a detached run prints
         self._lan: Lan | None = None
         self.distrust: str | None = None  # why its hosts are left alone
-        if (listed := folder.manifest["hosts"]) and (trust or folder.is_own()):
-            self._lan = Lan(
-                Hosts(**listed | {"host": [Host(**host) for host in listed["host"]]}), folder.manifest["id"]
-            )
+        listed = folder.manifest["hosts"]
+        if listed and (trust or folder.is_own()):
+            tables = [Host(**host) for host in listed["host"]]
+            self._lan = Lan(Hosts(**listed | {"host": tables}), folder.manifest["id"])
         elif listed:
             self.distrust = (
                 f"the hosts of {folder.path} are not contacted, since {NOT_OWN}. Its ssh settings could run any "
@@ -41,24 +55,28 @@ class Launch:
 
     @contextmanager
     def attending(self) -> Iterator[None]:
+        """Show other processes that this one is taking the methods through."""
         with hold(self._lock):
             yield
 
     def started(self) -> list[Entry]:
+        """Return the methods that have been started so far."""
         return [entry for entry in self.folder.entries if entry.job.control.exists()]
 
-    def cluster(self, entry: Entry, with_curves: bool = False) -> "closing[Cluster]":
-        return closing(Cluster(entry.job, self._lan, with_curves))
-
     def current(self) -> Entry:
+        """Return the method that was started last."""
         if started := self.started():
             return started[-1]
         raise BadInput(f"{self.folder.path} has started no processes; it must come from lmsnet run")
 
-    def run_methods(self, progress: Progress) -> dict[str, str] | None:
-        """Returns what ended the run early, if anything did."""
+    def cluster(self, entry: Entry, with_curves: bool = False) -> "closing[Cluster]":
+        """Return the sites of one method, for use in a `with` statement."""
+        return closing(Cluster(entry.job, self._lan, with_curves))
+
+    def run_methods(self, progress: Progress) -> Problem | None:
+        """Run each method in turn, and return what ended the run early, if anything did."""
         for index, entry in enumerate(self.folder.entries):
-            if self._stop.exists():
+            if self._stop_file.exists():
                 break
             entry.job.control.mkdir(parents=True)
             with self.cluster(entry) as cluster:
@@ -67,49 +85,51 @@ class Launch:
                     if unreachable and index == 0:
                         cluster.stop()
                         return {"kind": "refused", "text": "\n".join(unreachable.values())}
-                    overview = cluster.attend(partial(progress.show, entry), self._stop.exists)
+                    status = cluster.follow(partial(progress.show, entry), should_stop=self._stop_file.exists)
                 except KeyboardInterrupt:
                     cluster.stop()
                     return {"kind": "interrupted", "text": "stopped by Ctrl-C; the figures cover the rounds so far"}
                 finally:
                     progress.clear()
-                if overview.problem:
-                    return overview.problem | {"text": f"{entry.name}: {overview.problem['text']}"}
-                if not overview.members and overview.unreachable:
+                if status.problem:
+                    return status.problem | {"text": f"{entry.name}: {status.problem['text']}"}
+                if not status.members and status.unreachable:
                     break
                 self._collect(entry, cluster)
         return None
 
     def request_stop(self) -> None:
-        """Of this method and all that would follow."""
+        """Stop the present method, and keep any later ones from starting."""
         entry = self.current()
-        self._stop.touch()
+        self._stop_file.touch()
         with self.cluster(entry) as cluster:
             cluster.stop()
 
-    def _collect(self, entry: Entry, cluster: Cluster) -> tuple[dict[int, str], dict[str, str]]:
-        """Returns the members that are still running or out of reach, and the hosts out of reach."""
+    def _collect(self, entry: Entry, cluster: Cluster) -> _Outstanding:
+        """Fetch a method's logs from its hosts, unless that has been done for good, and return what is missing."""
         if (entry.job.control / COLLECTED).exists():
-            return {}, {}
+            return _Outstanding({}, {})
         if self.distrust:
-            return dict.fromkeys(entry.plan.members, "unreachable"), {"": self.distrust}
-        overview = cluster.look()
-        unreachable = overview.unreachable | cluster.collect()
-        seen = {member["id"]: member["state"] for member in overview.members}
-        states = {k: "running" for k, state in seen.items() if state in ("running", "paused")}
-        states |= {k: "unreachable" for k in entry.plan.members if k not in seen and unreachable}
-        if self._lan and not unreachable and (not overview.is_kept or overview.has_run_its_course):
+            return _Outstanding(dict.fromkeys(entry.plan.members, "unreachable"), {"": self.distrust})
+        status = cluster.look()
+        unreachable = status.unreachable | cluster.collect()
+        states = {member["id"]: member["state"] for member in status.members}
+        members = {member: "running" for member, state in states.items() if state in ("running", "paused")}
+        if unreachable:
+            members |= {member: "unreachable" for member in entry.plan.members if member not in states}
+        elif self._lan and (not status.is_kept or status.has_run_its_course):
             (entry.job.control / COLLECTED).touch()
-        return states, unreachable
+        return _Outstanding(members, unreachable)
 
     def gather(self) -> Result:
-        """The result as it stands, after fetching any logs that are still on hosts."""
+        """Return the result as it stands, after fetching any logs that are still on hosts."""
         states = {}
         unreachable: dict[str, str] = {}
         for entry in self.started():
             with self.cluster(entry) as cluster:
-                states[entry.name], missing = self._collect(entry, cluster)
-            unreachable |= missing
+                outstanding = self._collect(entry, cluster)
+            states[entry.name] = outstanding.members
+            unreachable |= outstanding.hosts
         result = Result(self.folder, states)
         later = f"its logs are still there, and `lmsnet report {self.folder.path}` will collect them"
         result.warnings += [reason if self.distrust else f"{reason}; {later}" for reason in unreachable.values()]
