@@ -16,6 +16,7 @@ WHEEL = "Wheel-Version: 1.0\nGenerator: lmsnet\nRoot-Is-Purelib: true\nTag: py3-
 
 
 def _own_files() -> Iterator[tuple[str, Path]]:
+    """Yield every file of the running lmsnet, as its name in a wheel and its path."""
     for package in PACKAGES:
         spec = importlib.util.find_spec(package)
         assert spec and spec.origin
@@ -27,7 +28,7 @@ def _own_files() -> Iterator[tuple[str, Path]]:
 
 @cache
 def build() -> str:
-    """The version and a digest of the code, so that an edited checkout counts as another build."""
+    """Return the version and a digest of the code, so that an edited checkout counts as another build."""
     digest = hashlib.sha256()
     for name, path in _own_files():
         digest.update(name.encode() + path.read_bytes())
@@ -35,7 +36,7 @@ def build() -> str:
 
 
 def own_wheel(folder: Path) -> Path:
-    """Packed from the installed files, so that no checkout is needed."""
+    """Write lmsnet's wheel into a folder, and return its path. It packs the installed files, and needs no checkout."""
     from wheel.wheelfile import WheelFile
 
     installed = metadata.distribution("lmsnet")
@@ -51,24 +52,32 @@ def own_wheel(folder: Path) -> Path:
 
 
 def gather(folder: Path, python: str, machine: str, glibc: str, say: Callable[[str], None] = print) -> list[Path]:
-    """All wheels for one kind of host, pip among them: a Debian without python3-venv has none."""
+    """Put all wheels for one kind of host into a new folder, and return their paths.
+
+    pip is among them, since a Debian without python3-venv has none.
+    """
     folder.mkdir(parents=True)
-    # pip takes a platform tag literally, so every older glibc has to be named as well.
-    minors = range(17, int(glibc.split(".")[1]) + 1)
-    platforms = [f"manylinux_2_{minor}_{machine}" for minor in minors] + [f"manylinux2014_{machine}"]
-    command = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:", "--dest", str(folder)]
-    command += ["--python-version", python, "--implementation", "cp", *(f"--platform={tag}" for tag in platforms)]
-    command.append(str(own_wheel(folder)))
+    download = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:", "--dest", str(folder)]
+    download += ["--python-version", python, "--implementation", "cp"]
+    download += [f"--platform={tag}" for tag in _platform_tags(machine, glibc)]
+    download.append(str(own_wheel(folder)))
     # The workstation's numpy makes random streams and rounding match the simulator's, but may not suit that Python.
-    ours = metadata.version("numpy")
-    for numpy in (f"numpy=={ours}", "numpy"):
-        if (done := subprocess.run([*command, numpy], capture_output=True, text=True)).returncode == 0:
-            break
-    if done.returncode == 0 and numpy == "numpy":
-        say(f"numpy {ours} has no wheel for Python {python}, so these hosts get another; last digits may differ")
-    require(
-        done.returncode == 0,
-        f"pip found no wheels for Python {python} on {machine} with glibc {glibc}: "
-        f"{' '.join(done.stderr.strip().splitlines()[-2:])}; check this machine's access to PyPI",
-    )
+    our_numpy = metadata.version("numpy")
+    done = subprocess.run([*download, f"numpy=={our_numpy}"], capture_output=True, text=True)
+    if done.returncode:
+        done = subprocess.run([*download, "numpy"], capture_output=True, text=True)
+        last_words = " ".join(done.stderr.strip().splitlines()[-2:])
+        require(
+            done.returncode == 0,
+            f"pip found no wheels for Python {python} on {machine} with glibc {glibc}: "
+            f"{last_words}; check this machine's access to PyPI",
+        )
+        say(f"numpy {our_numpy} has no wheel for Python {python}, so these hosts get another; last digits may differ")
     return sorted(folder.glob("*.whl"))
+
+
+def _platform_tags(machine: str, glibc: str) -> list[str]:
+    """Return the tags of the wheels that run on this glibc. pip takes a tag literally, so older ones are named too."""
+    newest_minor = int(glibc.split(".")[1])
+    tags = [f"manylinux_2_{minor}_{machine}" for minor in range(17, newest_minor + 1)]
+    return [*tags, f"manylinux2014_{machine}"]

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from lmsnet_deploy.curves import CurveFollower
 from lmsnet_deploy.folder import Job
-from lmsnet_deploy.overview import MemberDetail, NetworkStatus
+from lmsnet_deploy.overview import MemberDetail, MemberStatus, NetworkStatus
 from lmsnet_deploy.remote import Lan, merge_faults
 from lmsnet_deploy.site import Site, ThisMachine, Unreachable
 from lmsnet_deploy.ssh import in_parallel
@@ -74,7 +74,8 @@ class Cluster:
     def _add_report(self, status: NetworkStatus, site: Site) -> None:
         report = site.read_status(self.job)
         for member in report["members"]:
-            status.members.append({**member, "host": site.name})
+            on_site: MemberStatus = {**member, "host": site.name}
+            status.members.append(on_site)
             self._site_of[member["id"]] = site
         for a, b, healed_in in report.get("cuts", ()):
             status.cuts[a, b] = healed_in
@@ -113,10 +114,9 @@ class Cluster:
                 return status
             # Watching the logs must not take the processor from those who write them. So it takes about
             # a twentieth of the time on a LAN, and a hundredth of a core that it shares with the members.
-            if self._lan:
-                pause_s = 20 * (time.monotonic() - began_at)
-            else:
-                pause_s = 100 * (time.process_time() - cpu_before_s)
+            look_s = time.monotonic() - began_at
+            look_cpu_s = time.process_time() - cpu_before_s
+            pause_s = 20 * look_s if self._lan else 100 * look_cpu_s
             self._sites[0].idle(min(max(pause_s, LOOK_EVERY_S), LOOK_AT_LEAST_EVERY_S))
 
     def _is_over(self, status: NetworkStatus, idle_s: float) -> bool:

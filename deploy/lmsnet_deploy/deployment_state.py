@@ -6,15 +6,18 @@ It is kept beside the hosts file, and every host has a copy, so any workstation 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count
 
 from lmsnet_deploy.hosts import Host, Hosts
 from lmsnet_node.graph import NodeId
 
-COMMANDS = ("reader", "output_command")
+COMMANDS = ("reader", "output_command")  # the options that are shell commands
 
 
 @dataclass
 class DeploymentState:
+    """One version of a deployment. The names of its fields are the keys of the stored files."""
+
     serial: int = 0  # the highest is the latest
     options: dict[str, str] = field(default_factory=dict)
     settings: dict[str, str] = field(default_factory=dict)  # of --set, as typed
@@ -27,48 +30,68 @@ class DeploymentState:
     retired_keys: list[str] = field(default_factory=list)  # those of earlier keys, which must never come back
 
     def knows(self, host: Host) -> bool:
+        """Return whether the host is part of this deployment, or has yet to be cleared of it."""
         return any(known.place == host.place for known in (*self.hosts, *self.retired))
 
     def is_same_deployment(self, copy: "DeploymentState", host: Host) -> bool:
-        """Return whether the copy that was found on a host is a version of this roster."""
+        """Return whether the copy that was found on a host is a version of this state."""
         if self.identity and copy.identity:
             return self.identity == copy.identity
         return self.knows(host) or copy == self
 
     def without_commands(self) -> "DeploymentState":
-        """Commands may hold passwords."""
+        """Return the next version, without the readers and output commands, which may hold passwords."""
         options = {name: value for name, value in self.options.items() if name not in COMMANDS}
-        hosts, retired = ([replace(host, reader=None) for host in each] for each in (self.hosts, self.retired))
+        hosts = [replace(host, reader=None) for host in self.hosts]
+        retired = [replace(host, reader=None) for host in self.retired]
         return replace(self, serial=self.serial + 1, options=options, hosts=hosts, retired=retired)
 
     def nodes_on(self, host: Host) -> list[NodeId]:
         return next((known.nodes or [] for known in self.hosts if known.place == host.place), [])
 
     def placed(self, hosts: Hosts, found: Sequence[list[NodeId] | None], wanted: list[NodeId] | None) -> Hosts:
-        """Gives every host its nodes. `found` has those that each host says it has, and `wanted` any fixed set of ids.
+        """Return the hosts, each with its nodes listed.
 
-        The hosts file decides first, then this roster, then the host, which may have a new name or a cloned card.
+        `found` has the nodes that each host says it has, and `wanted` any fixed set of ids. The hosts file decides
+        first, then this state, and then the host, which may have a new name or a cloned card.
         """
         shares = [list(host.nodes or []) for host in hosts.host]
-        free = [at for at, host in enumerate(hosts.host) if host.nodes is None]
-        for claims in ([self.nodes_on(host) for host in hosts.host], found):
-            for at in free:
-                taken = {node for share in shares for node in share}
-                shares[at] = shares[at] or [k for k in claims[at] or () if k not in taken and k in (wanted or [k])]
         taken = {node for share in shares for node in share}
+        open_hosts = [index for index, host in enumerate(hosts.host) if host.nodes is None]
+
+        def is_available(node: NodeId) -> bool:
+            return node not in taken and (not wanted or node in wanted)
+
+        remembered = [self.nodes_on(host) for host in hosts.host]
+        for claims in (remembered, found):
+            for index in open_hosts:
+                if not shares[index]:
+                    shares[index] = list(filter(is_available, claims[index] or ()))
+                    taken.update(shares[index])
+
+        open_shares = [shares[index] for index in open_hosts]
         if wanted is None:
-            unused = (k for k in range(self.next_id, self.next_id + len(taken) + len(free)) if k not in taken)
-            wanted = [next(unused) for at in free if not shares[at]]
-        for node in sorted(set(wanted) - taken) if free else ():
-            min((shares[at] for at in free), key=len).append(node)
+            unused_ids = (node for node in count(self.next_id) if node not in taken)
+            unplaced = [next(unused_ids) for share in open_shares if not share]
+        else:
+            unplaced = sorted(set(wanted) - taken)
+        if open_shares:
+            for node in unplaced:
+                min(open_shares, key=len).append(node)
         return replace(hosts, host=[replace(host, nodes=share) for host, share in zip(hosts.host, shares, strict=True)])
 
     def moved_on_to(self, hosts: Hosts, has_coordinator: bool) -> "DeploymentState":
+        """Return the next version, which runs on these hosts and retires all others."""
         places = {host.place for host in hosts.host}
-        retired = [host for host in (*self.hosts, *self.retired) if host.place not in places]
-        next_id = max([self.next_id, *(node + 1 for host in hosts.host for node in host.nodes or ())])
-        changes = {"hosts": hosts.host, "retired": retired, "next_id": next_id, "has_coordinator": has_coordinator}
-        return replace(self, serial=self.serial + 1, **changes)  # type: ignore[arg-type]
+        highest_id = max((node for host in hosts.host for node in host.nodes or ()), default=-1)
+        return replace(
+            self,
+            serial=self.serial + 1,
+            hosts=hosts.host,
+            retired=[host for host in (*self.hosts, *self.retired) if host.place not in places],
+            next_id=max(self.next_id, highest_id + 1),
+            has_coordinator=has_coordinator,
+        )
 
 
 @dataclass
@@ -78,16 +101,16 @@ class HostRecord:
     units: list[str] = field(default_factory=list)
     key: str = ""
     nodes: list[NodeId] | None = None
-    roster: DeploymentState | None = None
+    roster: DeploymentState | None = None  # the host's copy of the state, under its key in the stored file
     retired_keys: list[str] = field(default_factory=list)
 
     @property
     def deployment(self) -> DeploymentState | None:
-        """The roster of the deployment that runs here, if one does."""
+        """The state of the deployment that runs here, if one does."""
         return self.roster if self.units else None
 
     @property
     def ids(self) -> list[NodeId]:
-        """Units that were copied by hand come with no record, so their names have to tell."""
+        """The nodes that the host has. Units that were copied by hand have no record, so their names must tell."""
         names = (re.fullmatch(r"lmsnet-node-(\d+)\.service", name) for name in self.units)
         return self.nodes or [int(name[1]) for name in names if name]

@@ -11,6 +11,8 @@ from lmsnet_node.table import Table
 
 @dataclass(frozen=True)
 class Host(Table):
+    """One [[host]] table. docs/lan.md describes the keys."""
+
     ssh: str
     address: str | None = None
     nodes: list[int] | None = None
@@ -29,17 +31,19 @@ class Host(Table):
 
     @property
     def folder(self) -> str:
-        """As a path that no command can take for an option."""
+        """The host's `dir`, as a path that no command can take for an option."""
         return self.dir if self.dir.startswith("/") else "./" + self.dir.removeprefix("~/")
 
     @property
     def place(self) -> tuple[str, str]:
-        """What tells it from other hosts."""
+        """The login and the folder, which together tell this host from any other."""
         return self.ssh, self.folder
 
 
 @dataclass(frozen=True)
 class Hosts(Table):
+    """A whole hosts file."""
+
     host: list[Host] = field(default_factory=list)
     ssh_config: str | None = None
     base_port: int = BASE_PORT
@@ -47,7 +51,7 @@ class Hosts(Table):
     def __post_init__(self) -> None:
         require(self.host, 'there is no host; add a [[host]] table with ssh = "pi@pi1.local"')
         require_range("base_port", self.base_port, 1025, 64_000)
-        placed = [node for host in self.host for node in host.nodes or []]
+        placed = self._listed_nodes()
         for node in placed:
             require_range("an entry of nodes", node, 0)
             require(placed.count(node) == 1, f"node {node} is placed twice; list it under one host")
@@ -55,25 +59,34 @@ class Hosts(Table):
         for place in places:
             require(places.count(place) == 1, f"the host {place[0]} is listed twice; merge the two tables")
 
+    def _listed_nodes(self) -> list[NodeId]:
+        return [node for host in self.host for node in host.nodes or []]
+
     def place(self, members: list[NodeId]) -> list[list[NodeId]]:
-        """Each host's members. Unplaced nodes go round-robin to the hosts that list none."""
-        shares = [list(host.nodes or []) for host in self.host]
-        for node in (node for share in shares for node in share):
+        """Return each host's members.
+
+        Nodes that the file does not place go round-robin to the hosts that list none, and the coordinator to the first.
+        """
+        listed = self._listed_nodes()
+        for node in listed:
             require(node in members, f"the hosts file places node {node}, which the experiment lacks; remove it")
-        free = [share for share, host in zip(shares, self.host, strict=True) if host.nodes is None]
-        placed = {COORDINATOR, *(node for share in shares for node in share)}
-        for turn, node in enumerate(node for node in members if node not in placed):
-            require(free, f"the hosts file places node {node} nowhere; add it to a host's nodes")
-            free[turn % len(free)].append(node)
+        shares = [list(host.nodes or []) for host in self.host]
+        open_shares = [share for share, host in zip(shares, self.host, strict=True) if host.nodes is None]
+        placed = {COORDINATOR, *listed}
+        unplaced = [node for node in members if node not in placed]
+        for turn, node in enumerate(unplaced):
+            require(open_shares, f"the hosts file places node {node} nowhere; add it to a host's nodes")
+            open_shares[turn % len(open_shares)].append(node)
         if COORDINATOR in members:
             shares[0].append(COORDINATOR)
         return shares
 
     def default_nodes(self) -> list[NodeId]:
-        """Without an experiment: the nodes that the file places, and one more for each host that lists none."""
-        placed = [node for host in self.host for node in host.nodes or []]
-        free = sum(host.nodes is None for host in self.host)
-        return sorted(placed + [node for node in range(len(placed) + free) if node not in placed][:free])
+        """Return the nodes to assume without an experiment: those listed, and one for each host that lists none."""
+        listed = self._listed_nodes()
+        open_hosts = sum(host.nodes is None for host in self.host)
+        unused = [node for node in range(len(listed) + open_hosts) if node not in listed]
+        return sorted(listed + unused[:open_hosts])
 
     def port(self, member: NodeId) -> int:
         return self.base_port + member

@@ -2,40 +2,65 @@
 
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from lmsnet_deploy import bundle, on_host
-from lmsnet_deploy.checks import HostCheck, examine_all
+from lmsnet_deploy.checks import HostCheck, HostFacts, examine_all
 from lmsnet_deploy.hosts import Hosts
 from lmsnet_deploy.site import Unreachable
 from lmsnet_deploy.ssh import RemoteFailure, in_parallel, pack
 
 
+class _Platform(NamedTuple):
+    """What decides the wheels that a host needs."""
+
+    python: str
+    machine: str
+    glibc: str
+
+    @classmethod
+    def of(cls, facts: HostFacts) -> "_Platform":
+        major, minor, _ = facts.python
+        _, glibc = facts.libc
+        return cls(f"{major}.{minor}", facts.machine, glibc)
+
+
 def install(hosts: Hosts, say: Callable[[str], None]) -> dict[tuple[str, str], str]:
-    """Returns what failed, by each host's place. One host's trouble does not hold up the others."""
-    examined = examine_all(hosts)
-    failures = {h.ssh.host.place: "\n".join(texts) for h in examined if (texts := h.failures("lmsnet", "address"))}
-    by_kind: dict[tuple[str, str, str], list[HostCheck]] = {}
-    for host in examined:
-        if not host.failures("address"):
-            say(f"{host.ssh.host.ssh}: up to date")
-        elif not host.failures("lmsnet", "address"):
-            python = "{}.{}".format(*host.facts["python"])
-            by_kind.setdefault((python, host.facts["machine"], host.facts["libc"][1]), []).append(host)
+    """Install on every host that has another build, and return what failed, by each host's place.
 
-    for kind, alike in by_kind.items():
-        say(f"gathering wheels for Python {kind[0]} on {kind[1]}")
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(scratch) / "wheels"
-            wheels = pack(folder, bundle.gather(folder, *kind, say), compress=False)
+    One host's trouble does not hold up the others.
+    """
+    failures = {}
+    outdated: dict[_Platform, list[HostCheck]] = {}
+    for check in examine_all(hosts):
+        host = check.ssh.host
+        if obstacles := check.failures(ignoring=("lmsnet", "address")):
+            failures[host.place] = "\n".join(obstacles)
+        elif check.findings["lmsnet"].passed:
+            say(f"{host.ssh}: up to date")
+        else:
+            assert check.facts
+            outdated.setdefault(_Platform.of(check.facts), []).append(check)
 
-        def send(host: HostCheck, wheels: bytes = wheels) -> None:
-            settings = host.ssh.host
-            try:
-                host.ssh.run(*on_host.command(settings.python, "unpack", settings.folder, bundle.build()), stdin=wheels)
-                say(f"{settings.ssh}: installed lmsnet {bundle.build()} in {host.facts['folder']}")
-            except (Unreachable, RemoteFailure) as error:
-                failures[settings.place] = f"{settings.ssh}: {error}"
+    def send(wheels: bytes, check: HostCheck) -> None:
+        host = check.ssh.host
+        assert check.facts
+        try:
+            check.ssh.run(*on_host.command(host.python, "unpack", host.folder, bundle.build()), stdin=wheels)
+            say(f"{host.ssh}: installed lmsnet {bundle.build()} in {check.facts.folder}")
+        except (Unreachable, RemoteFailure) as error:
+            failures[host.place] = f"{host.ssh}: {error}"
 
-        in_parallel(send, alike)
+    for platform, checks in outdated.items():
+        in_parallel(partial(send, _archive_of_wheels(platform, say)), checks)
     return failures
+
+
+def _archive_of_wheels(platform: _Platform, say: Callable[[str], None]) -> bytes:
+    say(f"gathering wheels for Python {platform.python} on {platform.machine}")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch) / "wheels"
+        wheels = bundle.gather(folder, platform.python, platform.machine, platform.glibc, say)
+        return pack(folder, wheels, compress=False)

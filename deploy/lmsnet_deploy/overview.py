@@ -4,7 +4,7 @@ A site's report is plain JSON, since it also crosses ssh.
 """
 
 from dataclasses import dataclass, field
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from lmsnet_node.faults.kinds import Cut
 from lmsnet_node.faults.links import is_cut
@@ -74,12 +74,13 @@ class MemberDetail(TypedDict, total=False):
 class NetworkStatus:
     """A job at one moment, on all its sites."""
 
-    members: list[MemberStatus] = field(default_factory=list)
+    members: list[Any] = field(default_factory=list)  # each a MemberStatus, which the front ends take as a dict
     is_kept: bool = False  # whether the supervisor of any site lives
     problem: Problem | None = None
     unreachable: dict[str, str] = field(default_factory=dict)  # the reason, by host
     cuts: dict[Link, int | None] = field(default_factory=dict)  # made by hand: the round of any healing
-    curves: list[SiteCurves] = field(default_factory=list)  # these two only if curves were asked for
+    # These two are empty unless curves were asked for.
+    curves: list[Any] = field(default_factory=list)  # each a SiteCurves, which the page takes as a dict
     faults: list[Record] = field(default_factory=list)
 
     def cut_links(self, plan: Plan) -> list[Link]:

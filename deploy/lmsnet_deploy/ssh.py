@@ -70,7 +70,7 @@ class Ssh:
 
     @cached_property
     def address(self) -> str:
-        """The name that peers dial. Unless the hosts file gives one, it is the host name behind any alias in the ssh config."""
+        """The name that peers dial: that in the hosts file, or else the one behind any alias in the ssh config."""
         if self.host.address:
             return self.host.address
         lines = self._call([*self._program, "-G", "--", self.host.ssh], b"").decode().splitlines()
@@ -107,6 +107,11 @@ def member_addresses(hosts: Hosts, logins: list[Ssh], members: list[NodeId]) -> 
         for member in share:
             addresses[member] = Address(login.address, hosts.port(member))
     return addresses
+
+
+def naming_host(host: Host, text: str) -> str:
+    """Return the text of a failure, with the host's name in front unless it names the host already."""
+    return text if host.ssh in text else f"{host.ssh}: {text}"
 
 
 def output_lines(command: "subprocess.Popen[bytes]") -> Iterator[bytes]:

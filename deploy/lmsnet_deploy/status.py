@@ -18,14 +18,15 @@ from lmsnet_node.runtime.keys import Key
 from lmsnet_node.runtime.status import OK, SOUND, UNREACHABLE, NodeStatus, decode_health, encode_query
 
 PATIENCE_S = 3.0
-STARTING_S, SETTLING_S = 60.0, 8.0
+STARTING_S = 60.0  # the longest wait for nodes that have just been started
+SETTLING_S = 8.0  # a node that has been up for so long is as well as it will get
 HUNG_UP = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
 
 
 def ask(
     node: NodeId, address: Address, key: Key | None, verb: str = "status", about: NodeId | None = None
 ) -> NodeStatus:
-    """One that does not answer is `unreachable`, with the reason."""
+    """Send a node one query, and return its status. One that does not answer is `unreachable`, with the reason."""
     try:
         require_key_for(address, key)
         answer = decode_health(_exchange(address.numeric(), key, encode_query(verb, about)))
@@ -37,15 +38,18 @@ def ask(
 
 
 def _exchange(address: Address, key: Key | None, query: bytes) -> bytes:
+    """Return the answer to a query. If there is none, raise BadInput with the likeliest reason."""
     with zmq.Context() as context, context.socket(zmq.DEALER) as socket:
-        socket.linger, socket.maxmsgsize = 0, limits.MESSAGE_BYTES
+        socket.linger = 0
+        socket.maxmsgsize = limits.MESSAGE_BYTES
         if key:
             key.present(socket)
         with socket.get_monitor_socket(HUNG_UP | zmq.EVENT_CONNECT_RETRIED) as monitor:
             socket.connect(f"tcp://{address}")
             with suppress(zmq.Again):  # ZeroMQ gives a link up once its handshake is refused, which the monitor shows
                 socket.send(query, zmq.DONTWAIT)
-            poller, began = zmq.Poller(), monotonic()
+            began_at = monotonic()
+            poller = zmq.Poller()
             poller.register(socket, zmq.POLLIN)
             poller.register(monitor, zmq.POLLIN)
             ready = dict(poller.poll(int(1000 * PATIENCE_S)))
@@ -56,66 +60,90 @@ def _exchange(address: Address, key: Key | None, query: bytes) -> bytes:
         return answer
     if event & HUNG_UP:
         raise BadInput("it hung up: it has another key, or `lmsnet run` started it")
-    raise BadInput("nothing listens there" if event and monotonic() - began < 1 else "no answer")
+    if event and monotonic() - began_at < 1:  # the connection was refused at once
+        raise BadInput("nothing listens there")
+    raise BadInput("no answer")
 
 
 class StatusClient:
-    """Remembers who listed whom, so that a node stays in sight while it and its neighbours are out of reach."""
+    """Finds the status of a whole network from the addresses of some of its nodes.
+
+    It remembers who listed whom, so that a node stays in sight while it and its neighbours are out of reach.
+    """
 
     def __init__(self, given: dict[NodeId, Address], key: Key | None) -> None:
         for address in given.values():
             require_key_for(address, key)
-        self._given, self._key = given, key
+        self._given = given
+        self._key = key
         self._neighbours: dict[NodeId, dict[NodeId, Address]] = {}
         self.addresses: dict[NodeId, Address] = {}  # where each answered, or was first tried
-        self.nodes: dict[NodeId, NodeStatus] = {}
+        self.nodes: dict[NodeId, NodeStatus] = {}  # as of the last call
 
     @property
     def is_well(self) -> bool:
         return all(node.status in SOUND for node in self.nodes.values())
 
     def call(self, in_detail: Collection[NodeId] = ()) -> dict[NodeId, NodeStatus]:
+        """Ask the given nodes, then their neighbours, and so on in waves. Return the status of all that were named."""
         nodes: dict[NodeId, NodeStatus] = {}
-        wave, tried = list(self._given.items()), set(self._given.items())
+
+        def ask_at(target: tuple[NodeId, Address]) -> NodeStatus:
+            node, address = target
+            return ask(node, address, self._key, "detail" if node in in_detail else "status")
+
+        def has_answered(node: NodeId) -> bool:
+            return node in nodes and nodes[node].status != UNREACHABLE
+
+        wave = list(self._given.items())
+        tried = set(wave)
         while wave:
-            for (node, address), answer in zip(
-                wave,
-                in_parallel(lambda at: ask(*at, self._key, "detail" if at[0] in in_detail else "status"), wave),
-                strict=True,
-            ):
-                if node not in nodes or (nodes[node].status == UNREACHABLE != answer.status):
-                    nodes[node], self.addresses[node] = answer, address
-                if answer.status != UNREACHABLE:
+            for (node, address), answer in zip(wave, in_parallel(ask_at, wave), strict=True):
+                is_reached = answer.status != UNREACHABLE
+                if node not in nodes or (is_reached and not has_answered(node)):
+                    nodes[node] = answer
+                    self.addresses[node] = address
+                if is_reached:
                     self._neighbours[node] = _neighbours_of(answer, address)
-            named = {pair for node, _ in wave for pair in self._neighbours.get(node, {}).items()} - tried
-            wave = [(k, at) for k, at in sorted(named) if k not in nodes or nodes[k].status == UNREACHABLE]
-            wave = wave[: max(2 * limits.NODES - len(tried), 0)]
+            named = {target for node, _ in wave for target in self._neighbours.get(node, {}).items()}
+            untried = [(node, address) for node, address in sorted(named - tried) if not has_answered(node)]
+            tries_left = max(2 * limits.NODES - len(tried), 0)
+            wave = untried[:tries_left]
             tried.update(wave)
         self.nodes = dict(sorted(nodes.items()))
         return self.nodes
 
     def wait_until_settled(self) -> None:
-        """After a start: until all are well and have had a reading, or all have been up for a while."""
+        """Wait after a start, until each node is well and has had a reading, or has been up for a while."""
         gives_up_at = monotonic() + STARTING_S
         while monotonic() < gives_up_at:
-            nodes = self.call().values()
-            if all((n.status == OK and n.sensor != WAITING) or n.uptime_s > SETTLING_S for n in nodes):
+            if all(map(_has_settled, self.call().values())):
                 return
             sleep(0.5)
 
     def tell_all(self, verb: str, about: NodeId) -> dict[NodeId, NodeStatus]:
-        """Those of the last call, since the change may cut the way to some."""
+        """Send a query to every node, and return their answers.
+
+        It goes to the nodes of the last call, since the change that it makes may cut the way to some.
+        """
         answers = in_parallel(lambda node: ask(node, self.addresses[node], self._key, verb, about), self.nodes)
         return dict(zip(self.nodes, answers, strict=True))
 
 
+def _has_settled(node: NodeStatus) -> bool:
+    is_working = node.status == OK and node.sensor != WAITING
+    return is_working or node.uptime_s > SETTLING_S
+
+
 def _neighbours_of(answer: NodeStatus, address: Address) -> dict[NodeId, Address]:
-    """What is loopback to a node is its own host to us."""
+    """Return where to reach the neighbours of the node at `address`. What is loopback to it is its host to us."""
     found = {}
     for peer, neighbour in answer.peers.items():
         try:
             place = Address.parse(neighbour.address, peer)
         except BadInput:
             continue
-        found[peer] = place._replace(host=address.host) if place.is_loopback and not address.is_loopback else place
+        if place.is_loopback and not address.is_loopback:
+            place = place._replace(host=address.host)
+        found[peer] = place
     return found

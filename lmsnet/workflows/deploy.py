@@ -5,7 +5,6 @@ import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -20,7 +19,7 @@ from lmsnet_deploy.hosts import Host
 from lmsnet_deploy.install import install
 from lmsnet_deploy.on_host import services
 from lmsnet_deploy.site import Unreachable
-from lmsnet_deploy.ssh import RemoteFailure, Ssh, in_parallel
+from lmsnet_deploy.ssh import RemoteFailure, Ssh, in_parallel, naming_host
 from lmsnet_node.errors import require
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.runtime.addresses import Address
@@ -32,89 +31,115 @@ NO_LINGER = "its nodes will stop at the next logout or reboot; run there: sudo l
 
 
 def key_beside(hosts_file: Path) -> Path:
+    """Return the path of the deployment's key on this workstation."""
     return hosts_file.with_name(services.KEY)
 
 
-def _roster_path(hosts_file: Path) -> Path:
+def _state_path(hosts_file: Path) -> Path:
     return hosts_file.with_suffix(".deployed.json")
 
 
-def _read_roster(hosts_file: Path) -> DeploymentState:
-    with reading(path := _roster_path(hosts_file)):
+def _read_state(hosts_file: Path) -> DeploymentState:
+    path = _state_path(hosts_file)
+    with reading(path):
         return msgspec.json.decode(path.read_bytes(), type=DeploymentState) if path.exists() else DeploymentState()
 
 
 def deployed_addresses(hosts_file: Path) -> dict[NodeId, Address]:
-    """Of the last deployment from here, or else as the file would place the nodes."""
-    hosts, roster = load_hosts(hosts_file), _read_roster(hosts_file)
-    hosts = replace(hosts, host=roster.hosts or hosts.host)
-    return addresses_of(hosts, hosts.default_nodes() + [COORDINATOR] * roster.has_coordinator)
+    """Return the members' addresses as of the last deployment from here, or else as the file would place them."""
+    hosts = load_hosts(hosts_file)
+    state = _read_state(hosts_file)
+    if state.hosts:
+        hosts = replace(hosts, host=state.hosts)
+    members = hosts.default_nodes()
+    if state.has_coordinator:
+        members.append(COORDINATOR)
+    return addresses_of(hosts, members)
 
 
 def spec_of(options: dict[str, str], settings: dict[str, str]) -> DeploymentSpec:
+    """Return what to deploy, from the options of the command line and the texts of its `--set`."""
     experiment = Experiment.load(options["experiment"]) if "experiment" in options else Experiment()
-    for key, value in (parse_setting(f"{key}={text}") for key, text in settings.items()):
-        experiment = experiment.set(key, value)
-    return DeploymentSpec(experiment, *map(options.get, ("method", "reader", "output_command")))
+    for key, text in settings.items():
+        experiment = experiment.set(*parse_setting(f"{key}={text}"))
+    return DeploymentSpec(experiment, options.get("method"), options.get("reader"), options.get("output_command"))
 
 
 def as_settings(target: str | None, time: str | None, inputs: Sequence[str], settings: Sequence[str]) -> dict[str, str]:
-    """As `--set` would spell them."""
-    lags = ", ".join(
-        f"{json.dumps(column, ensure_ascii=False)} = {lags}" for column, lags in parse_lags(inputs).items()
-    )
-    spelt = {
-        "data.target": target and json.dumps(target, ensure_ascii=False),
-        "data.inputs": f"{{{lags}}}" if lags else None,
-    }
-    spelt["data.time"] = time and json.dumps(time.split(","), ensure_ascii=False)
-    given = {parse_setting(text)[0]: text.partition("=")[2] for text in settings}
-    return {key: text for key, text in spelt.items() if text is not None} | given
+    """Return these options as `--set` would spell them, by key. One that is empty stays empty, and so is dropped."""
+    spelt = {}
+    if target is not None:
+        spelt["data.target"] = _as_toml(target) if target else ""
+    if lags_by_column := parse_lags(inputs):
+        entries = [f"{_as_toml(column)} = {lags}" for column, lags in lags_by_column.items()]
+        spelt["data.inputs"] = "{" + ", ".join(entries) + "}"
+    if time is not None:
+        spelt["data.time"] = _as_toml(time.split(",")) if time else ""
+    for setting in settings:
+        key, _ = parse_setting(setting)
+        spelt[key] = setting.partition("=")[2]
+    return spelt
+
+
+def _as_toml(value: str | list[str]) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _updated(earlier: dict[str, str], given: dict[str, str]) -> dict[str, str]:
+    """Return the earlier values with the given ones in their place, less any that are now empty."""
+    return {key: value for key, value in (earlier | given).items() if value}
 
 
 class Deployment:
-    """One host's trouble does not hold up the others, and is listed in `failures`."""
+    """The permanent deployment of one hosts file. Making one reads what each host has.
+
+    One host's trouble does not hold up the others, and is listed in `failures`, by the host's place.
+    """
 
     def __init__(self, hosts_file: Path, say: Callable[[str], None]) -> None:
-        self._file, self._hosts, self._say = hosts_file, load_hosts(hosts_file), say
+        self._file = hosts_file
+        self._hosts = load_hosts(hosts_file)
+        self._say = say
         self.failures: dict[tuple[str, str], str] = {}
-        self._local = self._roster = _read_roster(hosts_file)
+        self._local = _read_state(hosts_file)  # as this workstation last left it
+        self._state = self._local  # the one that is being deployed
         self._found = in_parallel(self._read, self._hosts.host)
-        self._copies = [
+        self._copies = [  # of the state, on the hosts where a deployment runs
             (host, found.deployment)
             for host, found in zip(self._hosts.host, self._found, strict=True)
             if found.deployment
         ]
 
     def deploy(self, options: dict[str, str], settings: dict[str, str]) -> None:
-        """What is not given stays as it was, and an empty value drops it."""
-        self._roster = self._latest_roster()
+        """Bring every host up to date. An option or setting that is not given stays, and an empty value drops it."""
+        self._state = self._latest_state()
         self._require_no_host_unnamed()
-        kept = self._roster.options | options, self._roster.settings | settings
-        options, settings = ({key: value for key, value in each.items() if value} for each in kept)
+        options = _updated(self._state.options, options)
+        settings = _updated(self._state.settings, settings)
         spec = spec_of(options, settings)
-        hosts = self._roster.placed(self._hosts, [found.ids for found in self._found], spec.fixed_ids())
+        hosts = self._state.placed(self._hosts, [found.ids for found in self._found], spec.fixed_ids())
         plan = spec.plan_for(hosts)
         key = self._key()
         shared = spec.shared_files(plan) | {services.KEY: key.secret + "\n"}
         units = spec.units(plan, hosts, shared)
 
-        self._roster = replace(
-            self._roster.moved_on_to(hosts, plan.method.has_coordinator),
+        self._state = replace(
+            self._state.moved_on_to(hosts, plan.method.has_coordinator),
             options=options,
             settings=settings,
-            identity=self._roster.identity or secrets.token_hex(8),
+            identity=self._state.identity or secrets.token_hex(8),
             key=key.fingerprint,
             retired_keys=sorted((self._retired_keys() | self._keys_in_use()) - {key.fingerprint}),
         )
-        self._save_roster()
+        self._save_state()
         self._retire()
         if reachable := [host for host in hosts.host if host.place not in self.failures]:
             self.failures |= install(replace(hosts, host=reachable), self._say)
 
-        def bring_up(at: int) -> None:
-            record = _as_record(hosts.host[at].nodes, self._roster.retired_keys, self._roster)
-            self._apply(hosts.host[at], shared | record, units[at])
+        def bring_up(index: int) -> None:
+            host = hosts.host[index]
+            record = _as_record(host.nodes, self._state.retired_keys, self._state)
+            self._apply(host, shared | record, units[index])
 
         in_parallel(bring_up, range(len(hosts.host)))
 
@@ -122,13 +147,13 @@ class Deployment:
         """Clear the hosts in the file, and no other. Models, ids and installations stay for a later deployment."""
         if self._local.serial:
             self._require_same_deployment(self._local)
-        in_parallel(lambda at: self._clear(self._hosts.host[at], self._found[at]), range(len(self._found)))
+        in_parallel(lambda pair: self._clear(*pair), zip(self._hosts.host, self._found, strict=True))
         places = {host.place for host in self._hosts.host}
         if others := [host.ssh for host in self._local.hosts if host.place not in places]:
             self._say(f"left {', '.join(others)} running, which {self._file} does not list")
         elif self._local.serial:
-            self._roster = self._local.without_commands()
-            self._save_roster()
+            self._state = self._local.without_commands()
+            self._save_state()
             if self._local.options.keys() & set(COMMANDS):
                 self._say(
                     "forgot --reader and --output-command, which may hold passwords; give them at the next deploy"
@@ -136,24 +161,27 @@ class Deployment:
 
     # Which deployment this is.
 
-    def _latest_roster(self) -> DeploymentState:
-        """Another workstation may have deployed since this one did. One that never has takes the deployment over."""
-        rosters = [self._local, *(copy for _, copy in self._copies)]
-        latest = max(rosters, key=lambda roster: roster.serial)
+    def _latest_state(self) -> DeploymentState:
+        """Return the newest state, here or on any host.
+
+        Another workstation may have deployed since this one did. One that never has takes the deployment over.
+        """
+        states = [self._local, *(copy for _, copy in self._copies)]
+        latest = max(states, key=lambda state: state.serial)
         self._require_same_deployment(self._local if self._local.serial else latest)
         return latest
 
-    def _require_same_deployment(self, roster: DeploymentState) -> None:
-        foreign = [host.ssh for host, copy in self._copies if not roster.is_same_deployment(copy, host)]
+    def _require_same_deployment(self, state: DeploymentState) -> None:
+        foreign = [host.ssh for host, copy in self._copies if not state.is_same_deployment(copy, host)]
         require(not foreign, f"another deployment runs on {', '.join(foreign)}, so nothing was changed; {FREE_IT}")
 
     def _require_no_host_unnamed(self) -> None:
-        """A host has only left the file if the file has ever listed it."""
+        """Refuse to take down a host that the file has never listed: only one that it has listed can have left it."""
         places = {host.place for host in self._hosts.host}
         ids = {node for found in self._found for node in found.ids}  # which a host keeps under a new name
         unnamed = [
             host.ssh
-            for host in self._roster.hosts
+            for host in self._state.hosts
             if host.place not in places and not self._local.knows(host) and not ids.issuperset(host.nodes or ())
         ]
         require(
@@ -165,11 +193,15 @@ class Deployment:
     # The key.
 
     def _retired_keys(self) -> set[str]:
+        """Return the fingerprints of all keys that this workstation or any host knows to have been replaced."""
         return set(self._local.retired_keys).union(*(found.retired_keys for found in self._found))
 
     def _keys_in_use(self) -> set[str]:
-        on_hosts = {Key(found.key).fingerprint for found in self._found if found.key and found.deployment}
-        return on_hosts | ({self._roster.key} if self._roster.key else set())
+        """Return the fingerprints of the keys that the deployment has had until now."""
+        keys = {Key(found.key).fingerprint for found in self._found if found.key and found.deployment}
+        if self._state.key:
+            keys.add(self._state.key)
+        return keys
 
     def _key(self) -> Key:
         """Return the key beside the hosts file. If there is none, fetch that of the hosts, or else make one."""
@@ -182,40 +214,46 @@ class Deployment:
             self._say(f"{'fetched' if theirs else 'made'} the key {path}")
         key = Key.read(path)
         # Release 0.1.0 did not note retired keys. Then the sign is another key beside an older record.
-        is_older = not self._roster.key and 0 < self._local.serial < self._roster.serial
+        is_older = not self._state.key and 0 < self._local.serial < self._state.serial
+        is_replaced = key.fingerprint in retired or (is_older and key.fingerprint not in self._keys_in_use())
         require(
-            key.fingerprint not in retired and not (is_older and key.fingerprint not in self._keys_in_use()),
+            not is_replaced,
             f"{path} is a key that has been replaced, so nothing was changed; delete it, and deploy again",
         )
         return key
 
     # The hosts.
 
-    def _call(self, host: Host, verb: str, wanted: dict[str, Any] | None = None) -> Any:
-        ssh = Ssh(host, self._hosts.ssh_config)
+    def _call(self, host: Host, verb: str, wanted: services.Wanted | None = None) -> bytes | None:
+        """Run `services.py` on a host, and return its line of JSON. Return None if the host fails, or has failed."""
+        if host.place in self.failures:
+            return None
+        command = on_host.command(host.python, "services", verb, host.folder)
         try:
-            if host.place not in self.failures:
-                answer = ssh.run(
-                    *on_host.command(host.python, "services", verb, host.folder), stdin=json.dumps(wanted).encode()
-                )
-                return json.loads(answer.splitlines()[0])
+            output = Ssh(host, self._hosts.ssh_config).run(*command, stdin=json.dumps(wanted).encode())
         except (Unreachable, RemoteFailure) as error:
-            self.failures[host.place] = str(error) if host.ssh in str(error) else f"{host.ssh}: {error}"
-        return None
+            self.failures[host.place] = naming_host(host, str(error))
+            return None
+        return output.splitlines()[0]
 
     def _read(self, host: Host) -> HostRecord:
         with reading(Path(f"{host.ssh}:{host.folder}/{services.RECORD}")):
-            return msgspec.convert(self._call(host, "read") or {}, HostRecord)
+            answer = self._call(host, "read")
+            return msgspec.convert(json.loads(answer), HostRecord) if answer else HostRecord()
 
     def _apply(self, host: Host, files: dict[str, str], units: dict[str, str]) -> None:
-        if answer := self._call(host, "apply", {"files": files, "units": units}):
-            for text in answer["done"]:
-                self._say(f"{host.ssh}: {text}")
-            if not answer["will_last"]:
-                self.failures[host.place] = f"{host.ssh}: {NO_LINGER}"
+        """Give a host these files, and exactly these units."""
+        answer = self._call(host, "apply", services.Wanted(files=files, units=units))
+        if not answer:
+            return
+        applied: services.Applied = json.loads(answer)
+        for text in applied["done"]:
+            self._say(f"{host.ssh}: {text}")
+        if not applied["will_last"]:
+            self.failures[host.place] = f"{host.ssh}: {NO_LINGER}"
 
     def _clear(self, host: Host, found: HostRecord) -> None:
-        """Take away a host's units, its key, and its copy of the roster, whose commands may hold passwords."""
+        """Take away a host's units, its key, and its copy of the state, whose commands may hold passwords."""
         self._apply(host, _as_record(found.ids, found.retired_keys), units={})
 
     def _retire(self) -> None:
@@ -223,24 +261,26 @@ class Deployment:
 
         def retire(host: Host) -> None:
             found = self._read(host)
-            if not found.deployment or self._roster.is_same_deployment(found.deployment, host):
+            if not found.deployment or self._state.is_same_deployment(found.deployment, host):
                 self._clear(host, found)
 
-        if retired := self._roster.retired:
-            in_parallel(retire, retired)
-            self._roster.retired = [host for host in retired if host.place in self.failures]
-            for host in self._roster.retired:
-                self._say(f"{host.ssh} has left the file, and may still run its nodes: {self.failures.pop(host.place)}")
-            self._save_roster()
+        if not self._state.retired:
+            return
+        in_parallel(retire, self._state.retired)
+        self._state.retired = [host for host in self._state.retired if host.place in self.failures]
+        for host in self._state.retired:
+            reason = self.failures.pop(host.place)  # it is no failure, as the next deployment tries again
+            self._say(f"{host.ssh} has left the file, and may still run its nodes: {reason}")
+        self._save_state()
 
-    def _save_roster(self) -> None:
-        content = msgspec.json.format(msgspec.json.encode(self._roster))
-        write_whole(_roster_path(self._file), content, mode=0o600)
+    def _save_state(self) -> None:
+        content = msgspec.json.format(msgspec.json.encode(self._state))
+        write_whole(_state_path(self._file), content, mode=0o600)
 
 
 def _as_record(
-    nodes: list[NodeId] | None, retired_keys: list[str], roster: DeploymentState | None = None
+    nodes: list[NodeId] | None, retired_keys: list[str], state: DeploymentState | None = None
 ) -> dict[str, str]:
     """Return the file that a host keeps, by its name."""
-    record = {"nodes": nodes, "retired_keys": retired_keys, "roster": roster}
+    record = {"nodes": nodes, "retired_keys": retired_keys, "roster": state}
     return {services.RECORD: msgspec.json.encode(record).decode()}

@@ -9,6 +9,7 @@ from lmsnet_node.errors import require
 
 
 def load_hosts(path: Path) -> Hosts:
+    """Read and check a hosts file. Its `ssh_config` is relative to the file, and is made absolute."""
     raw = read_toml(path)
     if isinstance(config := raw.get("ssh_config"), str):
         raw["ssh_config"] = str(path.parent.absolute() / Path(config).expanduser())
@@ -17,5 +18,6 @@ def load_hosts(path: Path) -> Hosts:
 
 
 def require_ready(hosts: Hosts) -> None:
+    """Raise BadInput, with every failure and its fix, unless all hosts can run this build."""
     failures = [text for host in examine_all(hosts) for text in host.failures()]
     require(not failures, "\n".join(failures))

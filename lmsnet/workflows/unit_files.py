@@ -14,7 +14,7 @@ from lmsnet.sensor.plan import LOG_LIMIT_MB, set_up
 from lmsnet_deploy import bundle
 from lmsnet_deploy.hosts import Host, Hosts
 from lmsnet_deploy.on_host.services import KEY
-from lmsnet_deploy.ssh import Ssh
+from lmsnet_deploy.ssh import Ssh, member_addresses
 from lmsnet_node.errors import require
 from lmsnet_node.graph import COORDINATOR, NodeId, label
 from lmsnet_node.plugins.loading import sources
@@ -47,7 +47,7 @@ WantedBy=default.target
 
 @dataclass(frozen=True)
 class DeploymentSpec:
-    """What all hosts of a deployment share."""
+    """The experiment and the commands that all hosts of a deployment share."""
 
     experiment: Experiment
     method: str | None = None
@@ -55,16 +55,17 @@ class DeploymentSpec:
     output_command: str | None = None
 
     def fixed_ids(self) -> list[NodeId] | None:
-        """Those of an experiment that names its nodes. Otherwise the hosts file decides."""
+        """Return the ids of an experiment that names its nodes, or None if the hosts file decides."""
         network = self.experiment.tables().network
         return self._plan(self.experiment).layout.nodes if network.nodes or network.edges else None
 
     def _plan(self, experiment: Experiment) -> Plan:
-        is_live = "data" in experiment.raw
-        return set_up(NodeOptions(0, {}, {"method": {}}, experiment, self.method, data=LIVE if is_live else None)).plan
+        """Return the plan that `node start` would make of this experiment."""
+        data = LIVE if "data" in experiment.raw else None
+        return set_up(NodeOptions(0, {}, {"method": {}}, experiment, self.method, data=data)).plan
 
     def plan_for(self, hosts: Hosts) -> Plan:
-        """A topology is laid over the ids in their order, whatever gaps they have."""
+        """Return the plan for these hosts. A topology is laid over the ids in their order, whatever gaps they have."""
         has_data = bool(self.experiment.tables().data)
         for host in hosts.host:
             reader = host.reader or self.reader
@@ -86,85 +87,95 @@ class DeploymentSpec:
         return replace(plan, layout=Layout(ids, edges, whole=False))
 
     def shared_files(self, plan: Plan) -> dict[str, str]:
-        """A copy of the experiment without its faults, and the user's classes."""
+        """Return the files for every host, by name: the experiment without its faults, and the user's classes."""
         experiment = self.experiment.only([plan.method.title])
         tables = {name: table for name, table in experiment.raw.items() if name not in ("fault", "network")}
         tables["run"] = {"log_limit_mb": LOG_LIMIT_MB} | tables.get("run", {})  # which bounds the predictions too
         if _needs_graph(plan):
-            network, layout = experiment.raw.get("network", {}), plan.layout
-            listed = {"edges": layout.edges} if isinstance(network.get("positions"), str) else network
-            tables["network"] = listed | {"nodes": len(layout.nodes)}
+            network = experiment.raw.get("network", {})
+            if isinstance(network.get("positions"), str):  # a file that the hosts do not have
+                network = {"edges": plan.layout.edges}
+            tables["network"] = network | {"nodes": len(plan.layout.nodes)}
         code = sources(plan.users_classes, experiment.code_folder)
         return {EXPERIMENT: tomli_w.dumps(tables)} | {name: decode_source(source) for name, source in code.items()}
 
     def units(self, plan: Plan, hosts: Hosts, shared: dict[str, str]) -> list[dict[str, str]]:
-        """For each host, by their file names. A unit changes whenever the code or the `shared` files do."""
-        digest = sha256(repr((bundle.build(), sorted(shared.items()))).encode()).hexdigest()[:16]
+        """Return each host's units, by their file names. A unit changes whenever the code or the `shared` files do."""
+        code_and_files = bundle.build(), sorted(shared.items())
+        digest = sha256(repr(code_and_files).encode()).hexdigest()[:16]
         addresses = addresses_of(hosts, plan.members)
-        return [
-            {
-                f"lmsnet-{member_folder(Path(), member)}.service": unit(
-                    label(member), host.folder, self._command(plan, member, addresses, host), digest
-                )
-                for member in share
-            }
-            for host, share in zip(hosts.host, hosts.place(plan.members), strict=True)
-        ]
+        units_by_host = []
+        for host, share in zip(hosts.host, hosts.place(plan.members), strict=True):
+            units = {}
+            for member in share:
+                name = f"lmsnet-{member_folder(Path(), member)}.service"
+                command = self._command(plan, member, addresses, host)
+                units[name] = _unit_text(label(member), host.folder, command, digest)
+            units_by_host.append(units)
+        return units_by_host
 
     def _command(self, plan: Plan, member: NodeId, addresses: dict[NodeId, Address], host: Host) -> list[str]:
+        """Return the arguments with which `lmsnet` starts this member by hand."""
         words = ["coordinator", "start"] if member == COORDINATOR else ["node", "start", "--id", str(member)]
-        if peers := [f"{k}={addresses[k]}" for k in plan.peers(member) if k != COORDINATOR]:
+        peers = [f"{peer}={addresses[peer]}" for peer in plan.peers(member) if peer != COORDINATOR]
+        if peers:
             words += ["--peers", ",".join(peers)]
         if COORDINATOR in plan.peers(member):
             words += ["--coordinator", str(addresses[COORDINATOR])]
         words += ["--listen", f"{EVERYWHERE}:{addresses[member].port}", "--key", KEY]
         words += ["--experiment", EXPERIMENT, "--rounds", "0", "--resume-if-it-fits"]
-        if not plan.model.live or member == COORDINATOR:
-            return words + ["--data", LIVE] * plan.model.live
-        words += [
-            f"--reader={host.reader or self.reader}",
-            f"--output={member_folder(Path('runs'), member) / PREDICTIONS}",
-        ]
-        return words + [f"--output-command={self.output_command}"] * bool(self.output_command)
+        if not plan.model.live:
+            return words
+        if member == COORDINATOR:
+            return [*words, "--data", LIVE]
+        words.append(f"--reader={host.reader or self.reader}")
+        words.append(f"--output={member_folder(Path('runs'), member) / PREDICTIONS}")
+        if self.output_command:
+            words.append(f"--output-command={self.output_command}")
+        return words
 
 
 def _needs_graph(plan: Plan) -> bool:
-    """Otherwise a node is told only its neighbours, and so can take newcomers in."""
+    """Return whether nodes must be told the whole graph. One that is told only its neighbours can take newcomers in."""
     method = plan.method
-    by_graph = method.protocol_class.needs_whole_graph or method.rule_class.needs_whole_graph or plan.layout.motion
+    works_on_graph = (
+        method.protocol_class.needs_whole_graph or method.rule_class.needs_whole_graph or plan.layout.motion
+    )
+    has_weight_matrix = isinstance(method.weights, list)
     lists_no_peer = not method.co_operates or method.has_coordinator or len(plan.layout.nodes) == 1
-    return bool(by_graph or isinstance(method.weights, list) or (lists_no_peer and not plan.model.live))
+    return bool(works_on_graph or has_weight_matrix or (lists_no_peer and not plan.model.live))
 
 
-def unit(title: str, folder: str, arguments: Sequence[str], digest: str) -> str:
-    """`folder` is the host's dir."""
+def _unit_text(title: str, folder: str, arguments: Sequence[str], digest: str) -> str:
+    """Return a systemd unit that runs `lmsnet` with these arguments, in the host's `folder`."""
     # The shell does the `cd` and finds the program, so the folder's name is only ever an argument.
     words = ["/bin/sh", "-c", 'cd "$0" && exec env/bin/python -I -m lmsnet "$@"', folder, *arguments]
     return UNIT.format(title=title, digest=digest, command=" ".join(map(_quote, words)))
 
 
 def _quote(word: str) -> str:
-    """By the rules of systemd.syntax and systemd.service: C escapes, %% for specifiers, $$ for variables."""
+    """Quote a word as systemd.syntax and systemd.service ask: C escapes, %% for specifiers, $$ for variables."""
     for plain, escaped in (("\\", "\\\\"), ('"', '\\"'), ("\n", "\\n"), ("\r", "\\r"), ("%", "%%"), ("$", "$$")):
         word = word.replace(plain, escaped)
     return f'"{word}"'
 
 
 def addresses_of(hosts: Hosts, members: list[NodeId]) -> dict[NodeId, Address]:
-    placed = [
-        (Ssh(host, hosts.ssh_config), share) for host, share in zip(hosts.host, hosts.place(members), strict=True)
-    ]
-    return {member: Address(ssh.address, hosts.port(member)) for ssh, share in placed for member in share}
+    """Return the address at which each member is dialled."""
+    return member_addresses(hosts, [Ssh(host, hosts.ssh_config) for host in hosts.host], members)
 
 
 def write_units(hosts: Hosts, spec: DeploymentSpec, out: Path) -> list[tuple[Host, list[Path]]]:
-    """Each host that has any gets a folder with its units and files."""
-    plan, written = spec.plan_for(hosts), []
+    """Write a folder of units and files for each host that has members, and return those hosts with their files."""
+    plan = spec.plan_for(hosts)
     shared = spec.shared_files(plan)
-    for at, units in enumerate(spec.units(plan, hosts, shared)):
-        if units:
-            (folder := out / f"host-{at}").mkdir(parents=True)
-            for name, text in (shared | units).items():
-                (folder / name).write_text(text, encoding="utf-8")
-            written.append((hosts.host[at], sorted(folder.iterdir())))
+    written = []
+    for index, units in enumerate(spec.units(plan, hosts, shared)):
+        if not units:
+            continue
+        folder = out / f"host-{index}"
+        folder.mkdir(parents=True)
+        for name, text in (shared | units).items():
+            (folder / name).write_text(text, encoding="utf-8")
+        written.append((hosts.host[index], sorted(folder.iterdir())))
     return written

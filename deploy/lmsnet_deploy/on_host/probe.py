@@ -17,8 +17,10 @@ BUILD_FILE = "build.txt"
 
 
 def facts(folder: str) -> dict[str, object]:
-    stamp = Path(folder) / "env" / BUILD_FILE
-    existing = next(path for path in (Path(folder).absolute(), *Path(folder).absolute().parents) if path.exists())
+    """Return what `checks.HostFacts` describes."""
+    place = Path(folder).absolute()
+    stamp = place / "env" / BUILD_FILE
+    nearest_existing = next(path for path in (place, *place.parents) if path.exists())
     return {
         "python": list(sys.version_info[:3]),
         "system": platform.system(),
@@ -26,16 +28,18 @@ def facts(folder: str) -> dict[str, object]:
         "bits": 64 if sys.maxsize > 2**32 else 32,
         "libc": platform.libc_ver(),
         "has_venv": importlib.util.find_spec("venv") is not None,
-        "is_writable": os.access(existing, os.W_OK),
-        "folder": str(Path(folder).absolute()),
+        "is_writable": os.access(nearest_existing, os.W_OK),
+        "folder": str(place),
         "build": stamp.read_text() if stamp.exists() else None,
     }
 
 
 def listen(ports: list[str]) -> None:
-    """Prints the ports that are taken, and holds the others open until standard input closes."""
-    servers, taken = [], []
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    """Print the ports that are taken, and hold the others open until standard input closes."""
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    servers = []
+    taken = []
     for port in map(int, ports):
         try:
             servers.append(socket.create_server(("", port), backlog=1024))
@@ -46,13 +50,14 @@ def listen(ports: list[str]) -> None:
 
 
 def dial(addresses: list[str]) -> dict[str, str]:
-    """Why each address that fails does so. A host that fails once is not tried again."""
+    """Return the reason for each address that cannot be reached. A host that fails once is not tried again."""
     failures: dict[str, str] = {}
     for address in addresses:
         host, _, port = address.rpartition(":")
+        if any(failed.startswith(host + ":") for failed in failures):
+            continue
         try:
-            if not any(failed.startswith(host + ":") for failed in failures):
-                socket.create_connection((host, int(port)), timeout=3).close()
+            socket.create_connection((host, int(port)), timeout=3).close()
         except OSError as error:
             failures[address] = error.strerror or "no answer"
     return failures
@@ -62,5 +67,7 @@ if __name__ == "__main__":
     verb, *words = sys.argv[1:]
     if verb == "listen":
         listen(words)
+    elif verb == "facts":
+        print(json.dumps(facts(words[0])))
     else:
-        print(json.dumps(facts(words[0]) if verb == "facts" else dial(words)))
+        print(json.dumps(dial(words)))

@@ -9,9 +9,25 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
-RECORD, KEY, UNITS = "deployed.json", "lab.key", "lmsnet-*.service"
+RECORD = "deployed.json"
+KEY = "lab.key"
+UNITS = "lmsnet-*.service"
+
+
+class Wanted(TypedDict):
+    """The files and the units that a host is to have, each as its text by its name."""
+
+    files: dict[str, str]
+    units: dict[str, str]
+
+
+class Applied(TypedDict):
+    """What `apply` has done, in words for the user, and whether the units will outlast a logout."""
+
+    done: list[str]
+    will_last: bool
 
 
 def systemctl(*words: object) -> None:
@@ -20,9 +36,9 @@ def systemctl(*words: object) -> None:
         sys.exit(f"systemctl --user {words[0]} failed: {done.stderr.strip()}")
 
 
-def read(folder: Path) -> dict[str, Any]:
-    """What an earlier deployment has left."""
-    found: dict[str, Any] = {"units": sorted(path.name for path in folder.glob(UNITS))}
+def read(folder: Path) -> dict[str, object]:
+    """Return what earlier deployments have left, as the fields of a `HostRecord`."""
+    found: dict[str, object] = {"units": sorted(path.name for path in folder.glob(UNITS))}
     with suppress(OSError):
         found["key"] = (folder / KEY).read_text().strip()
     with suppress(OSError, ValueError):
@@ -31,7 +47,7 @@ def read(folder: Path) -> dict[str, Any]:
 
 
 def write(path: Path, text: str) -> bool:
-    """Whole, and for this user only. Returns whether it differs from what was there."""
+    """Write a file whole, for this user only, and return whether it differs from what was there."""
     if path.exists() and path.read_bytes() == text.encode():
         return False
     temporary = path.with_name(f".{path.name}")
@@ -44,30 +60,44 @@ def write(path: Path, text: str) -> bool:
     return True
 
 
-def apply(folder: Path, wanted: dict[str, Any]) -> dict[str, Any]:
-    """`wanted` has `files` and `units` by name. Return what was `done`, and whether the units `will_last`."""
+def apply(folder: Path, wanted: Wanted) -> Applied:
+    """Remove the units that are not wanted, write the files, and start the wanted units."""
     done = []
     for path in sorted(folder.glob(UNITS)):
         if path.name not in wanted["units"]:
-            systemctl("enable", path)  # one that systemd does not know cannot be disabled
-            systemctl("daemon-reload")
-            systemctl("stop", path.name)
-            systemctl("disable", path.name)
-            path.unlink()
-            systemctl("daemon-reload")
+            remove_unit(path)
             done.append(f"removed {path.stem}")
-    for name, text in wanted["files"].items() if folder.exists() else ():
-        write(folder / name, text)
+    if folder.exists():  # a host that is being cleared may never have had one
+        for name, text in wanted["files"].items():
+            write(folder / name, text)
     for name, text in wanted["units"].items():
-        is_new = not (folder / name).exists()
-        has_changed = write(folder / name, text)
-        systemctl("enable", folder / name)
-        systemctl("daemon-reload")
-        systemctl("restart" if has_changed else "start", name)
-        done.append(f"{'started' if is_new else 'restarted' if has_changed else 'kept'} {Path(name).stem}")
+        outcome = start_unit(folder / name, text)
+        done.append(f"{outcome} {Path(name).stem}")
     if not wanted["units"]:
         (folder / KEY).unlink(missing_ok=True)
-    return {"done": done, "will_last": not wanted["units"] or will_last()}
+        return {"done": done, "will_last": True}
+    return {"done": done, "will_last": will_last()}
+
+
+def remove_unit(path: Path) -> None:
+    systemctl("enable", path)  # one that systemd does not know cannot be disabled
+    systemctl("daemon-reload")
+    systemctl("stop", path.name)
+    systemctl("disable", path.name)
+    path.unlink()
+    systemctl("daemon-reload")
+
+
+def start_unit(path: Path, text: str) -> str:
+    """Have a unit run with this text, and return whether it was "started", "restarted" or "kept"."""
+    is_new = not path.exists()
+    has_changed = write(path, text)
+    systemctl("enable", path)
+    systemctl("daemon-reload")
+    systemctl("restart" if has_changed else "start", path.name)
+    if is_new:
+        return "started"
+    return "restarted" if has_changed else "kept"
 
 
 def will_last() -> bool:
@@ -84,7 +114,8 @@ def will_last() -> bool:
 
 if __name__ == "__main__":
     os.environ.setdefault("XDG_RUNTIME_DIR", f"/run/user/{os.getuid()}")
-    verb, place = sys.argv[1], Path(sys.argv[2]).absolute()
+    verb = sys.argv[1]
+    place = Path(sys.argv[2]).absolute()
     try:
         print(json.dumps(read(place) if verb == "read" else apply(place, json.load(sys.stdin))))
     except OSError as error:

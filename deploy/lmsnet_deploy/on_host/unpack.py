@@ -13,6 +13,8 @@ import venv
 import zipfile
 from pathlib import Path
 
+BUILD_FILE = "build.txt"  # marks an environment as ours, and is empty until that is usable
+
 
 def run(command: list[str], folder: str) -> None:
     if subprocess.run(command, cwd=folder).returncode:
@@ -20,13 +22,15 @@ def run(command: list[str], folder: str) -> None:
 
 
 def install(folder: Path, build: str) -> None:
-    """The last good installation is put back if this one fails, as a deployment may depend on it."""
-    environment, backup = folder.absolute() / "env", folder.absolute() / "env.last"
+    """Replace the environment in `folder`. If that fails, put the last good one back, as a deployment may need it."""
+    environment = folder.absolute() / "env"
+    backup = folder.absolute() / "env.last"
     bundle = zipfile.ZipFile(io.BytesIO(sys.stdin.buffer.read()))
     for path in (environment, backup):
-        if path.exists() and any(path.iterdir()) and not (path / "build.txt").exists():
+        if path.exists() and any(path.iterdir()) and not (path / BUILD_FILE).exists():
             sys.exit(f"{path} exists and is not ours; choose another dir")
-    if (environment / "build.txt").exists() and (environment / "build.txt").read_text():
+    mark = environment / BUILD_FILE
+    if mark.exists() and mark.read_text():
         shutil.rmtree(backup, ignore_errors=True)
         environment.rename(backup)
     try:
@@ -40,8 +44,9 @@ def install(folder: Path, build: str) -> None:
 
 
 def create(environment: Path, bundle: zipfile.ZipFile, build: str) -> None:
+    """Make a virtual environment, install the wheels by the pip that is among them, and check that lmsnet imports."""
     venv.create(environment, clear=True, symlinks=True)
-    (environment / "build.txt").write_text("")  # ours, but not yet usable
+    (environment / BUILD_FILE).write_text("")
     python = [str(environment / "bin" / "python"), "-I"]
     with tempfile.TemporaryDirectory(dir=environment.parent) as scratch:
         bundle.extractall(scratch)
@@ -51,7 +56,7 @@ def create(environment: Path, bundle: zipfile.ZipFile, build: str) -> None:
         run([*python, pip, "--isolated", "install", *options, *wheels], scratch)
     run([*python, "-c", "import lmsnet_deploy.host_agent, numpy.random"], "/")
     os.sync()  # a power cut must not leave the mark without the files
-    (environment / "build.txt").write_text(build)
+    (environment / BUILD_FILE).write_text(build)
 
 
 if __name__ == "__main__":
