@@ -15,6 +15,8 @@ LOGINCTL = '#!/bin/sh\n[ ! -e "$HOME/may-not-linger" ] && echo Linger=yes\n'
 
 
 class MockHosts:
+    """Hosts whose home folders lie in `folder`. Commands reach them when PATH is set to `path_variable`."""
+
     def __init__(self, folder, build):
         """Every host claims to have `build` installed, so that no wheels are gathered."""
         self.folder = Path(folder).absolute()
@@ -28,6 +30,7 @@ class MockHosts:
         self.path_variable = f"{programs}{os.pathsep}{os.environ['PATH']}"
 
     def installation(self, host):
+        """Return the host's `dir`."""
         return self.folder / host / "lmsnet"
 
     def write_hosts_file(self, path, **nodes_by_host):
@@ -37,7 +40,10 @@ class MockHosts:
             environment = self.installation(host) / "env"
             environment.mkdir(parents=True, exist_ok=True)
             (environment / "build.txt").write_text(self._build)
-            tables.append({"ssh": host, "address": "127.0.0.1"} | ({"nodes": nodes} if nodes else {}))
+            table = {"ssh": host, "address": "127.0.0.1"}
+            if nodes:
+                table["nodes"] = nodes
+            tables.append(table)
         path = Path(path)
         path.parent.mkdir(exist_ok=True)
         path.write_text(tomli_w.dumps({"host": tables}))

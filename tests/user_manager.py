@@ -18,23 +18,34 @@ mkdir -p /run/systemd && mount -t tmpfs tmpfs /run/systemd && mkdir /run/systemd
 
 
 def own_cgroups():
-    """In the hierarchies that systemd uses."""
-    mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
-    paths = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
-    found = [
-        (at, paths.get("" if kind == "cgroup2" else "name=systemd", ""))
-        for _, at, kind, how, *_ in mounts
-        if kind == "cgroup2" or "name=systemd" in how
-    ]
-    return [Path(at + path) if Path(at + path).exists() else Path(at) for at, path in found]
+    """Return this process's cgroup in each hierarchy that systemd uses, or the hierarchy's root if that is hidden."""
+    path_by_controller = {}
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controller, path = line.split(":", 2)
+        path_by_controller[controller] = path
+    groups = []
+    for line in Path("/proc/mounts").read_text().splitlines():
+        _, root, kind, options, *_ = line.split()
+        if kind == "cgroup2" or "name=systemd" in options:
+            controller = "" if kind == "cgroup2" else "name=systemd"
+            own = Path(root + path_by_controller.get(controller, ""))
+            groups.append(own if own.exists() else Path(root))
+    return groups
 
 
 class UserManager:
+    """The systemd of one host. `session` has the variables of a login there."""
+
     def __init__(self, namespace, session):
         need(Path(SYSTEMD).exists() and own_cgroups(), "systemd and cgroups")
-        self._namespace, self._session = namespace, {name: str(path) for name, path in session.items()}
+        self._namespace = namespace
+        self._session = {name: str(path) for name, path in session.items()}
         self._groups = [parent / namespace for parent in own_cgroups()]
         self._process = None
+
+    @property
+    def pid(self):
+        return self._process.pid
 
     def boot(self):
         for group in self._groups:
@@ -50,6 +61,7 @@ class UserManager:
         return subprocess.run(command, env=os.environ | self._session, capture_output=True, text=True).stdout.strip()
 
     def processes(self):
+        """Return the ids of systemd itself and of all that it has started."""
         return {
             int(pid)
             for group in self._groups
@@ -58,6 +70,7 @@ class UserManager:
         }
 
     def cut_power(self):
+        """Kill all its processes with no warning, and remove what a reboot would."""
         if self._process:
             self._process.kill()
             self._process.wait()
@@ -67,11 +80,12 @@ class UserManager:
                     os.kill(pid, signal.SIGKILL)
         for group in filter(Path.exists, self._groups):
             for folder in [*sorted(group.rglob("*/"), reverse=True), group]:
-                until(lambda folder=folder: removed(folder))
+                until(lambda folder=folder: try_to_remove(folder))
         shutil.rmtree(Path(self._session["XDG_RUNTIME_DIR"]) / "systemd", ignore_errors=True)
 
 
-def removed(cgroup):
+def try_to_remove(cgroup):
+    """Remove a cgroup, and return whether it has gone."""
     with suppress(OSError):  # while its last process dies
         cgroup.rmdir()
     return not cgroup.exists()

@@ -22,8 +22,8 @@ def test_a_login_that_fails_before_it_reads_its_orders_is_reported(monkeypatch):
     Path("ssh").write_text("#!/bin/sh\necho Connection refused >&2; exit 255\n")
     Path("ssh").chmod(0o755)
     monkeypatch.setenv("PATH", str(Path.cwd()), prepend=os.pathsep)
-    more_than_a_pipe_holds = "x" * 2**20
-    host = RemoteHost(Lan(Hosts(host=[Host("pi1")]), more_than_a_pipe_holds), 0, [0], with_curves=False)
+    lan = Lan(Hosts(host=[Host("pi1")]), run_id="x" * 2**20)  # which makes the orders more than a pipe holds
+    host = RemoteHost(lan, index=0, members=[0], with_curves=False)
     with pytest.raises(Unreachable, match="Connection refused"):
         host.read_status(Job(Path(), "atc"))
     host.close()

@@ -32,19 +32,21 @@ TIMEOUT_S = 3
 
 
 class Avahi:
+    """An avahi that publishes pi0.local to pi2.local. Hosts are given as {number: the last digit of its address}."""
+
     def __init__(self, spawn):
-        Path("names").write_text(self.lines({0: 0, 1: 1, 2: 2}))
+        Path("names").write_text(self.hosts_text({0: 0, 1: 1, 2: 2}))
         self.daemon = spawn("unshare", "--net", "--mount", "sh", "-c", SET_UP, stderr=subprocess.DEVNULL)
         self.inside = ["nsenter", "--target", str(self.daemon.pid), "--net", "--mount", f"--wd={Path.cwd()}"]
         until(lambda: Path(f"/proc/{self.daemon.pid}/comm").read_text() == "avahi-daemon\n")
         until(lambda: subprocess.run([*self.inside, "getent", "hosts", "pi2.local"]).returncode == 0)
 
     @staticmethod
-    def lines(hosts):
+    def hosts_text(hosts):
         return "".join(f"10.77.1.1{last} pi{k}.local\n" for k, last in hosts.items())
 
     def publish(self, hosts):
-        subprocess.run([*self.inside, "tee", "/etc/avahi/hosts"], input=self.lines(hosts).encode(), check=True)
+        subprocess.run([*self.inside, "tee", "/etc/avahi/hosts"], input=self.hosts_text(hosts).encode(), check=True)
         self.daemon.send_signal(signal.SIGHUP)
 
 
@@ -56,18 +58,20 @@ def avahi(spawn):
 
 
 def test_an_unplugged_host_takes_nobody_down_and_is_found_at_its_new_address(avahi, spawn):
-    def start(k, last):
+    def start(k, last_digit):
         peers = ",".join(f"{other}=pi{other}.local" for other in {0, 1, 2} - {k})
-        options = "--peers", peers, "--listen", f"10.77.1.1{last}", "--key", "lab.key", "--rate-hz", 50, "--json"
+        options = "--peers", peers, "--listen", f"10.77.1.1{last_digit}", "--key", "lab.key", "--rate-hz", 50, "--json"
         return spawn(*avahi.inside, "node", "start", "--id", k, *options)
 
-    def descriptors():
+    def most_open_files():
         return max(len(list(Path(f"/proc/{node.pid}/fd").iterdir())) for node in nodes[:2])
 
     cli("keygen", "lab.key")
     nodes = [start(k, k) for k in range(3)]
     until(lambda: last_round("runs") > 50)
-    before = descriptors()
+    before = most_open_files()
+
+    # Unplug pi2: its name goes, and its port and its node fall silent.
     avahi.publish({0: 0, 1: 1})
     subprocess.run(
         [*avahi.inside, "nft", "table inet f { chain i { type filter hook input priority 0; tcp dport 5602 drop; }; }"],
@@ -76,9 +80,11 @@ def test_an_unplugged_host_takes_nobody_down_and_is_found_at_its_new_address(ava
     nodes[2].send_signal(signal.SIGSTOP)
     for _ in range(20):
         time.sleep(1)
-        assert descriptors() <= before + 2  # a look-up under way holds a socket
-    assert {peer for k in (0, 1) for event in events(f"runs/node-{k}", "neighbours") for peer in event["lost"]} == {2}
+        assert most_open_files() <= before + 2  # a look-up under way holds a socket
+    changes = events("runs/node-0", "neighbours") + events("runs/node-1", "neighbours")
+    assert {peer for change in changes for peer in change["lost"]} == {2}
 
+    # Plug it in again, at another address.
     nodes[2].kill()
     subprocess.run([*avahi.inside, "nft", "delete table inet f"], check=True)
     avahi.publish({0: 0, 1: 1, 2: 9})

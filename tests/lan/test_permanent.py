@@ -4,19 +4,20 @@ import json
 import os
 import shutil
 import signal
-import subprocess
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 import tomli_w
 
-import lmsnet
 from lmsnet_deploy.bundle import PACKAGES
 from lmsnet_node.runtime import files
-from support import ROOT, ask, cli, until
+from namespaces import HOSTS, WORKSTATION
+from support import ask, cli, until
 from user_manager import UserManager
 
 pytestmark = pytest.mark.xdist_group("lan")
+NODES = (0, 1, 2)  # one on each host
 READER = """
 n=0
 while [ ! -e broken ]; do
@@ -27,93 +28,161 @@ done
 exit 3"""
 
 
+class DeployedNetwork:
+    """The LAN's hosts as a permanent deployment. `managers` and `folders` are by the id of each host's node."""
+
+    def __init__(self, lan, managers):
+        self.lan = lan
+        self.managers = managers
+        self.tables = lan.hosts_tables()
+        for host in self.tables["host"]:  # other tests need their installations as they are
+            original = Path(host["dir"], "env")
+            host["dir"] += " 2"
+            shutil.copytree(original, Path(host["dir"], "env"), symlinks=True, copy_function=os.link)
+        self.folders = [Path(host["dir"]) for host in self.tables["host"]]
+        self.list_hosts_of(NODES)
+
+    def list_hosts_of(self, nodes):
+        """Write the hosts file, with only the hosts of these nodes."""
+        hosts = [self.tables["host"][node] for node in nodes]
+        Path("hosts.toml").write_text(tomli_w.dumps(self.tables | {"host": hosts}))
+
+    def deploy(self, *options):
+        """Run `hosts deploy`, and return what it says."""
+        return self.lan.cli("hosts", "deploy", "hosts.toml", *options).stderr
+
+    def status(self):
+        """Return the exit status of `lmsnet status`, and its nodes."""
+        return ask("--hosts", "hosts.toml", prefix=self.lan.inside(WORKSTATION))
+
+    def wait_until_healthy(self, boots):
+        """Return the nodes once all are well and linked and have had a reading, and these have had so many boots."""
+
+        def nodes_if_healthy():
+            code, nodes = self.status()
+            is_linked = all(peer["alive"] for node in nodes.values() for peer in node["peers"].values())
+            has_booted = all(nodes[str(node)]["boots"] == count for node, count in boots.items())
+            if code == 0 and is_linked and has_booted and all(node["last"] for node in nodes.values()):
+                return nodes
+            return None
+
+        return until(nodes_if_healthy, 60)
+
+    def wait_until_unwell(self):
+        """Return the nodes once `status` complains."""
+
+        def nodes_if_unwell():
+            code, nodes = self.status()
+            return nodes if code else None
+
+        return until(nodes_if_unwell)
+
+    def node_folder(self, node):
+        return self.folders[node] / "runs" / f"node-{node}"
+
+    def saved_round(self, node):
+        model = files.last_model(self.node_folder(node))
+        return model["round"] if model else 0
+
+    def resumed_at(self, node):
+        """Return the round in which the node's present boot has joined."""
+        boot = files.boots(self.node_folder(node))[-1]
+        return next(event["round"] for event in files.read_records(boot / files.EVENTS) if event["event"] == "joined")
+
+
 @pytest.fixture
-def managers(lan):
-    found = {machine: UserManager(f"{lan.name}{machine}", lan.session_of(machine)) for machine in (1, 2, 3)}
+def network(lan):
+    managers = [UserManager(lan.namespace(machine), lan.session_of(machine)) for machine in HOSTS]
     try:
-        for manager in found.values():
+        for manager in managers:
             manager.boot()
-        yield found
+        yield DeployedNetwork(lan, managers)
     finally:
-        for manager in found.values():
+        for manager in managers:
             manager.cut_power()
 
 
-def test_a_deployment_outlives_kills_failures_reboots_changes_and_an_upgrade(lan, managers):
-    raw = lmsnet.Experiment.load(lan.hosts_file).raw | {"ssh_config": str(lan.folder / "ssh config")}
-    for host in raw["host"]:  # other tests need their installations as they are
-        shutil.copytree(Path(host["dir"], "env"), Path(host["dir"] + " 2", "env"), symlinks=True, copy_function=os.link)
-        host["dir"] += " 2"
-    folders = [Path(host["dir"]) for host in raw["host"]]
-    Path("hosts.toml").write_text(tomli_w.dumps(raw))
+def test_a_deployment_outlives_kills_failures_reboots_changes_and_an_upgrade(network):
+    """It is one test because deploying is slow, and each step starts from the boots and models that the last left."""
+    deploy_twice(network)
+    kill_a_node(network)
+    break_and_mend_a_reader(network)
+    rounds_at_power_cut = cut_the_power_everywhere(network)
+    take_over_and_drop_the_middle_host(network)
+    upgrade(network, rounds_at_power_cut)
+    remove(network)
 
-    def status():
-        return ask("--hosts", "hosts.toml", prefix=lan.inside(9))
 
-    def healthy(**boots):
-        """Waits until all are well and linked, and these have had so many boots."""
+def deploy_twice(network):
+    network.deploy("--target", "temp", "--reader", READER)
+    assert list(network.wait_until_healthy(boots={0: 1, 1: 1, 2: 1})) == ["0", "1", "2"]
+    assert network.deploy().count("kept lmsnet-node") == 3
+    until(lambda: min(map(network.saved_round, NODES)) > 5)
+    predictions = files.read_records(network.node_folder(1) / "predictions.jsonl")
+    assert predictions[-1]["forecast"] == pytest.approx(20, abs=2)
 
-        def look():
-            code, nodes = status()
-            is_linked = all(peer["alive"] for node in nodes.values() for peer in node["peers"].values())
-            has_booted = all(nodes[name[1:]]["boots"] == count for name, count in boots.items())
-            return not code and is_linked and has_booted and all(node["last"] for node in nodes.values()) and nodes
 
-        return until(look, 60)
+def kill_a_node(network):
+    pid = network.managers[1].systemctl("show", "--property=MainPID", "--value", "lmsnet-node-1")
+    os.kill(int(pid), signal.SIGKILL)
+    network.wait_until_healthy(boots={0: 1, 1: 2, 2: 1})
+    assert network.resumed_at(1) > 5
 
-    def saved_round(node):
-        return (files.last_model(folders[node] / "runs" / f"node-{node}") or {"round": 0})["round"]
 
-    def resumed_at(node):
-        events = files.read_records(files.boots(folders[node] / "runs" / f"node-{node}")[-1] / files.EVENTS)
-        return next(event["round"] for event in events if event["event"] == "joined")
+def break_and_mend_a_reader(network):
+    (network.folders[0] / "broken").touch()
+    node = network.wait_until_unwell()["0"]
+    assert (node["status"], node["reason"]) == ("silent", "the reader failed with status 3")
+    (network.folders[0] / "broken").unlink()
+    network.wait_until_healthy(boots={0: 1})
 
-    lan.cli("hosts", "deploy", "hosts.toml", "--target", "temp", "--reader", READER)
-    assert list(healthy(n0=1, n1=1, n2=1)) == ["0", "1", "2"]
-    assert lan.cli("hosts", "deploy", "hosts.toml").stderr.count("kept lmsnet-node") == 3
-    until(lambda: min(map(saved_round, range(3))) > 5)
-    assert files.read_records(folders[1] / "runs/node-1/predictions.jsonl")[-1]["forecast"] == pytest.approx(20, abs=2)
 
-    os.kill(int(managers[2].systemctl("show", "--property=MainPID", "--value", "lmsnet-node-1")), signal.SIGKILL)
-    healthy(n0=1, n1=2, n2=1)
-    assert resumed_at(1) > 5
-
-    (folders[0] / "broken").touch()
-    nodes = until(lambda: (found := status())[0] and found[1])
-    assert (nodes["0"]["status"], nodes["0"]["reason"]) == ("silent", "the reader failed with status 3")
-    (folders[0] / "broken").unlink()
-    healthy(n0=1)
-
-    for manager in managers.values():
+def cut_the_power_everywhere(network):
+    """Return the round that each node had saved."""
+    for manager in network.managers:
         manager.cut_power()
-    saved = list(map(saved_round, range(3)))
-    assert [node["status"] for node in status()[1].values()] == ["unreachable"] * 3
-    for manager in managers.values():
+    saved = [network.saved_round(node) for node in NODES]
+    _, nodes = network.status()
+    assert [node["status"] for node in nodes.values()] == ["unreachable"] * 3
+    for manager in network.managers:
         manager.boot()
-    healthy(n0=2, n1=3, n2=2)
-    assert list(map(resumed_at, range(3))) == saved
+    network.wait_until_healthy(boots={0: 2, 1: 3, 2: 2})
+    assert [network.resumed_at(node) for node in NODES] == saved
+    return saved
 
-    # From a workstation that has nothing but the hosts file.
+
+def take_over_and_drop_the_middle_host(network):
+    """Deploy from a workstation that has nothing but the hosts file."""
     secret = Path("lab.key").read_text()
-    for name in ("lab.key", "hosts.deployed.json"):
-        Path(name).unlink()
-    assert lan.cli("hosts", "deploy", "hosts.toml").stderr.count("kept lmsnet-node") == 3
-    Path("hosts.toml").write_text(tomli_w.dumps(raw | {"host": raw["host"][::2]}))
-    assert "removed lmsnet-node-1" in lan.cli("hosts", "deploy", "hosts.toml").stderr
-    assert {k: list(node["peers"]) for k, node in healthy(n0=3, n2=3).items()} == {"0": ["2"], "2": ["0"]}
-    assert (Path("lab.key").read_text(), managers[2].processes()) == (secret, {managers[2]._process.pid})
+    Path("lab.key").unlink()
+    Path("hosts.deployed.json").unlink()
+    assert network.deploy().count("kept lmsnet-node") == 3
 
+    network.list_hosts_of([0, 2])
+    assert "removed lmsnet-node-1" in network.deploy()
+    nodes = network.wait_until_healthy(boots={0: 3, 2: 3})
+    assert {name: list(node["peers"]) for name, node in nodes.items()} == {"0": ["2"], "2": ["0"]}
+    assert Path("lab.key").read_text() == secret
+    assert network.managers[1].processes() == {network.managers[1].pid}
+
+
+def upgrade(network, earlier_rounds):
+    """Deploy from a copy of lmsnet that has one more file."""
     for package in PACKAGES:
-        shutil.copytree(
-            next(ROOT.glob(f"*/{package}") if "_" in package else ROOT.glob(package)), Path("next", package)
-        )
+        shutil.copytree(Path(find_spec(package).origin).parent, Path("next", package))
     Path("next/lmsnet/news.txt").write_text("a later release")
-    cli("hosts", "deploy", "hosts.toml", prefix=[*lan.offline, f"PYTHONPATH={Path('next').absolute()}"])
-    healthy(n0=4, n2=4)
-    assert all(next(folders[k].glob("env/lib/*/*/lmsnet/news.txt")) and resumed_at(k) > saved[k] for k in (0, 2))
+    cli("hosts", "deploy", "hosts.toml", prefix=[*network.lan.offline, f"PYTHONPATH={Path('next').absolute()}"])
+    network.wait_until_healthy(boots={0: 4, 2: 4})
+    for node in (0, 2):
+        assert list(network.folders[node].glob("env/lib/*/*/lmsnet/news.txt"))
+        assert network.resumed_at(node) > earlier_rounds[node]
 
-    lan.cli("hosts", "remove", "hosts.toml")
-    assert [len(manager.processes()) for manager in managers.values()] == [1, 1, 1]
-    assert not [*lan.folder.glob("home*/.config/systemd/user/**/lmsnet-*"), *lan.folder.glob("* 2/lab.key")]
-    report = subprocess.run(["lmsnet", "report", folders[1] / "runs/node-1", "--json"], capture_output=True, check=True)
+
+def remove(network):
+    network.lan.cli("hosts", "remove", "hosts.toml")
+    for manager in network.managers:
+        assert manager.processes() == {manager.pid}
+    assert not list(network.lan.folder.glob("home*/.config/systemd/user/**/lmsnet-*"))
+    assert not [folder for folder in network.folders if (folder / "lab.key").exists()]
+    report = cli("report", network.node_folder(1), "--json")
     assert len(json.loads(report.stdout)["weights"]) == 4
