@@ -7,7 +7,8 @@ from math import isfinite
 from pathlib import Path
 
 from lmsnet_deploy.curves import CurveFollower
-from lmsnet_deploy.folder import CUTS, FAULTS, LAST_EVENTS_BYTES, LOCK, REQUEST, STATE, STEPS, WATCHED, Job, is_held
+from lmsnet_deploy.folder import CUTS, FAULTS, LAST_EVENTS_BYTES, LOCK, REQUEST, STATE, STEPS, WATCHED, Job
+from lmsnet_deploy.locks import is_held
 from lmsnet_deploy.overview import Link, MemberDetail, MemberProgress, Problem, ProcessStatus, SiteStatus
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import NodeId, label

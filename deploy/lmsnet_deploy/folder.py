@@ -1,10 +1,8 @@
 """The parts of a run folder that processes are started from and controlled through."""
 
-import fcntl
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 from lmsnet_node.graph import NodeId
 from lmsnet_node.runtime import files
@@ -60,26 +58,3 @@ class Job:
         """Return the latest events of the member's present boot."""
         boots = files.boots(self.member(member))
         return files.read_records(boots[-1] / files.EVENTS, LAST_EVENTS_BYTES) if boots else []
-
-
-def hold(lock: Path) -> IO[str]:
-    """Lock a file, to show that this process is alive until it closes the file or dies.
-
-    A process id would not do, because ids get reused.
-    """
-    lock.parent.mkdir(parents=True, exist_ok=True)
-    file = lock.open("a")
-    fcntl.flock(file, fcntl.LOCK_EX)
-    return file
-
-
-def is_held(lock: Path) -> bool:
-    """Return whether a living process holds the lock."""
-    try:
-        with lock.open() as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except FileNotFoundError:
-        pass
-    return False

@@ -22,7 +22,8 @@ from typing import NoReturn, TypedDict
 
 import numpy.random  # noqa: F401  (numpy loads it lazily, which every fork would repeat)
 
-from lmsnet_deploy.folder import GO, LOCK, Job, hold
+from lmsnet_deploy.folder import GO, LOCK, Job
+from lmsnet_deploy.locks import hold
 from lmsnet_deploy.member import run_member
 from lmsnet_deploy.orphans import die_with
 from lmsnet_deploy.supervisor import Change, Supervisor

@@ -9,8 +9,9 @@ from lmsnet.store.folder import MANIFEST, NOT_OWN, Entry, RunFolder
 from lmsnet.workflows.progress import Progress
 from lmsnet.workflows.publishing import Result
 from lmsnet_deploy.cluster import Cluster
-from lmsnet_deploy.folder import CONTROL, hold, is_held
+from lmsnet_deploy.folder import CONTROL
 from lmsnet_deploy.hosts import Host, Hosts
+from lmsnet_deploy.locks import hold, is_held
 from lmsnet_deploy.overview import Problem
 from lmsnet_deploy.remote import Lan
 from lmsnet_node.errors import BadInput
