@@ -1,37 +1,144 @@
-"""The tree of commands."""
+"""The tree of commands, and the few ways in which we change how typer parses and describes them."""
 
-import click
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
 
-from lmsnet.cli import control, experiments, finished, hosts, network, start
+from typer import Exit, Option, Typer
+from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
-node_app = click.Group(
-    "node", [start.start_node, network.remove, network.admit], help="Start a sensor by hand, or remove one."
-)
-coordinator_app = click.Group("coordinator", [start.start_coordinator], help="The fusion center, started by hand.")
-hosts_app = click.Group(
-    "hosts",
-    [hosts.check, hosts.install, hosts.deploy, hosts.remove, hosts.units],
-    help="Prepare the machines of a LAN, or deploy to them for good.",
-)
+from lmsnet.cli import control, experiments, hosts, results, start
+from lmsnet.cli.options import GIVEN_ONCE
+from lmsnet_node.errors import require
 
-SECTIONS: dict[str, list[click.Command]] = {
-    "Experiments": [experiments.run, experiments.simulate, experiments.predict, experiments.compare, experiments.init],
-    "Results": [finished.report, finished.plot, finished.export, finished.replay, finished.apply],
-    "A run in progress": [control.status, control.watch, *control.FAULT_COMMANDS, control.stop],
-    "Testbeds": [node_app, coordinator_app, hosts_app, hosts.keygen],
+if TYPE_CHECKING:
+    from typer._click import Context, HelpFormatter
+
+SECTIONS = {
+    "Experiments": ["run", "simulate", "predict", "compare", "init"],
+    "Results": ["report", "plot", "export", "replay", "apply"],
+    "A run in progress": ["status", "watch", "kill", "pause", "resume", "restart", "cut", "heal", "stop"],
+    "Testbeds": ["node", "coordinator", "hosts", "keygen"],
 }
+ABOUT_EXPERIMENT = "EXPERIMENT is a TOML file, or the name of a bundled example."
 
 
-class Sections(click.Group):
-    """Lists its commands by what they are for."""
+class Command(TyperCommand):
+    """A command that refuses a second value for the options in GIVEN_ONCE, where typer would keep only the last."""
 
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, commands in SECTIONS.items():
+    def parse_args(self, ctx: "Context", args: list[str]) -> list[str]:
+        for flag, values in self._all_values_of_single_options(ctx, args).items():
+            distinct = list(dict.fromkeys(values))
+            given = " and ".join(map(repr, distinct))
+            require(len(distinct) <= 1, f"{flag} is given as {given}, and it takes one value; keep one")
+        return super().parse_args(ctx, args)
+
+    def _all_values_of_single_options(self, ctx: "Context", args: list[str]) -> dict[str, list[str]]:
+        """Parse the arguments as if the options in GIVEN_ONCE could be repeated, and return their values by flag."""
+        parser = self.make_parser(ctx)
+        for option in self.params:
+            flag = option.opts[0]
+            if isinstance(option, TyperOption) and flag in GIVEN_ONCE and not option.multiple:
+                parser.add_option(obj=option, opts=[flag], dest=flag, action="append")
+        values, _, _ = parser.parse_args(list(args))  # a copy, since the parser uses the list up
+        return {flag: values[flag] for flag in values if flag in GIVEN_ONCE}
+
+    def collect_usage_pieces(self, ctx: "Context") -> list[str]:
+        """Return the words of the usage line, with each argument as its metavar spells it. Typer would add braces."""
+        arguments = [str(parameter.metavar) for parameter in self.params if isinstance(parameter, TyperArgument)]
+        return ["[OPTIONS]", *arguments]
+
+
+class GroupInSections(TyperGroup):
+    """A group whose help lists the commands by what they are for."""
+
+    def format_commands(self, ctx: "Context", formatter: "HelpFormatter") -> None:
+        for title, names in SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(str(command.name), command.get_short_help_str(120)) for command in commands])
+                formatter.write_dl([(name, self.commands[name].get_short_help_str(120)) for name in names])
 
 
-@click.group(cls=Sections, commands=[experiments.attend, *(c for section in SECTIONS.values() for c in section)])
-@click.version_option(package_name="lmsnet", message="lmsnet %(version)s")
-def app() -> None:
-    """Distributed adaptive filtering on real processes and sockets. Try: lmsnet compare showcase"""
+def _group(description: str, cls: type[TyperGroup] = TyperGroup) -> Typer:
+    """Return a group whose help and errors are plain text, so that nothing a user has typed is taken for markup."""
+    return Typer(
+        cls=cls,
+        help=description,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+
+
+def _add(
+    group: Typer, name: str, function: Callable[..., None], epilog: str | None = None, hidden: bool = False
+) -> None:
+    """Make a function a command of the group. Its docstring is the command's help, and the epilog ends that."""
+    group.command(name, cls=Command, epilog=epilog, hidden=hidden)(function)
+
+
+def _show_version(is_asked_for: bool) -> None:
+    if is_asked_for:
+        from importlib import metadata
+
+        print(f"lmsnet {metadata.version('lmsnet')}")
+        raise Exit
+
+
+app = _group(
+    "Distributed adaptive filtering on real processes and sockets. Try: lmsnet compare showcase", GroupInSections
+)
+
+
+@app.callback()
+def _global_options(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Declare the options that come before a command."""
+
+
+_add(app, "run", experiments.run, ABOUT_EXPERIMENT)
+_add(app, "attend", experiments.attend, hidden=True)
+_add(app, "simulate", experiments.simulate, ABOUT_EXPERIMENT)
+_add(app, "predict", experiments.predict, ABOUT_EXPERIMENT)
+_add(app, "compare", experiments.compare, ABOUT_EXPERIMENT)
+_add(app, "init", experiments.init)
+
+_add(app, "report", results.report)
+_add(app, "plot", results.plot, "FILE ends in .pdf, .svg or .png.")
+_add(app, "export", results.export, "FILE ends in .mat, .csv or .parquet.")
+_add(app, "replay", results.replay)
+_add(app, "apply", results.apply, "FILE holds new data, laid out like the run's.")
+
+_add(app, "status", control.status, "With --peers or --hosts, the exit status is 1 if any node is unwell.")
+_add(app, "watch", control.watch)
+_add(app, "kill", control.kill)
+_add(app, "pause", control.pause)
+_add(app, "resume", control.resume)
+_add(app, "restart", control.restart)
+_add(app, "cut", control.cut)
+_add(app, "heal", control.heal)
+_add(app, "stop", control.stop)
+
+node_app = _group("Start a sensor by hand, or remove one.")
+_add(node_app, "admit", control.admit)
+_add(node_app, "remove", control.remove)
+_add(node_app, "start", start.start_node)
+app.add_typer(node_app, name="node")
+
+coordinator_app = _group("The fusion center, started by hand.")
+_add(coordinator_app, "start", start.start_coordinator)
+app.add_typer(coordinator_app, name="coordinator")
+
+hosts_app = _group("Prepare the machines of a LAN, or deploy to them for good.")
+_add(hosts_app, "check", hosts.check)
+_add(
+    hosts_app, "deploy", hosts.deploy, "An option that is left out stays as it was last time. An empty value drops it."
+)
+_add(hosts_app, "install", hosts.install)
+_add(hosts_app, "remove", hosts.remove)
+_add(hosts_app, "units", hosts.units)
+app.add_typer(hosts_app, name="hosts")
+
+_add(app, "keygen", hosts.keygen)

@@ -6,75 +6,53 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated
 
-import click
+from typer import Option
 
 from lmsnet.cli import options, page
+from lmsnet.cli.options import argument, option
 from lmsnet.cli.terminal import print_json, say
-from lmsnet_node.errors import require, suggest
+from lmsnet_node.errors import BadInput, require, suggest
 
 if TYPE_CHECKING:
+    from lmsnet.experiment.definition import Experiment
     from lmsnet.experiment.sweep import Sweep
-    from lmsnet.store.folder import RunFolder
     from lmsnet.workflows.launch import Launch
     from lmsnet.workflows.tasks import Task
 
-of_task = options.together(options.settings, options.methods, options.out, options.as_json, options.no_report)
-EXPERIMENT = "EXPERIMENT is a TOML file, or the name of a bundled example."
+ExperimentName = Annotated[str, argument("EXPERIMENT")]
+Hosts = Annotated[Path | None, option("--hosts", "FILE", "Run on these machines, over ssh.")]
+Trials = Annotated[int | None, option("--trials", "N", "How many trials to simulate. Default: 100.")]
+Sweeps = Annotated[list[str] | None, option("--sweep", "KEY=V1,V2,...", "Try each value. Repeat for a grid.")]
 
 
-def _task(
-    experiment_name: str,
-    settings: Sequence[str],
-    methods: Sequence[str],
-    out: Path | None,
-    no_report: bool,
-    trials: int | None = None,
-) -> "Task":
-    from lmsnet.cli.live import Terminal
-    from lmsnet.experiment.definition import Experiment, parse_setting
-    from lmsnet.workflows.tasks import Task
-
-    experiment = Experiment.load(experiment_name)
-    if methods:
-        experiment = experiment.only([part for entry in methods for part in _split(entry, experiment.method_names())])
-    for key, value in [*map(parse_setting, settings), *([] if trials is None else [("run.trials", trials)])]:
-        experiment = experiment.set(key, value)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it also ends in order
-    return Task(experiment, None, out, not no_report, Terminal())
-
-
-def _sweep(given: Sequence[str]) -> "Sweep":
-    from lmsnet.experiment.definition import parse_sweep
-    from lmsnet.experiment.sweep import Sweep
-
-    return Sweep(list(map(parse_sweep, given)))
-
-
-def _split(entry: str, names: list[str]) -> list[str]:
-    return [entry] if entry in names else entry.split(",")
-
-
-@click.command(epilog=EXPERIMENT)
-@click.argument("experiment", default="weather")
-@options.hosts
-@options.flag("--detach", help="Return at once; see status, watch, kill and stop.")
-@options.web
-@of_task
 def run(
-    experiment: str, hosts: Path | None, detach: bool, web: bool, port: int | None, as_json: bool, **task_options: Any
+    experiment: Annotated[str, argument("[EXPERIMENT]")] = "weather",
+    hosts: Hosts = None,
+    detach: Annotated[bool, Option("--detach", help="Return at once; see status, watch, kill and stop.")] = False,
+    web: options.Web = False,
+    port: options.Port = None,
+    settings: options.Settings = None,
+    methods: options.Methods = None,
+    out: options.Out = None,
+    as_json: options.AsJson = False,
+    no_report: options.NoReport = False,
 ) -> None:
     """Run on real processes and sockets, one process per node."""
-    from lmsnet.cli.results import present
+    from lmsnet.cli.printing import present_and_exit
+    from lmsnet.workflows.launch import Launch
 
     require(not (detach and web), "--web needs this process; after --detach, use lmsnet watch RUN --web")
-    task, sockets = _task(experiment, **task_options), page.listen(web, port)
+    task = _task(_load(experiment, methods, settings), out, no_report)
+    sockets = page.listen(web, port)
     if not (detach or web):
-        present(task.run("run", hosts), as_json)
-    launch, attendant = _detach(task.prepare_run("run", hosts, is_watched=web), not task.with_report)
+        present_and_exit(task.run("run", hosts), as_json)
+
+    launch = Launch(task.prepare_run("run", hosts, is_watched=web), trust=True)
+    runner = _start_background_runner(launch, no_report)
     if web:
-        sys.exit(page.attend(launch, attendant, sockets, as_json))
+        sys.exit(page.show_own_run(launch, runner, sockets, as_json))
     if as_json:
         print_json(launch.gather().summary)
     else:
@@ -82,115 +60,170 @@ def run(
     say(f"running in the background; try: lmsnet watch {launch.folder.path}")
 
 
-def _detach(folder: "RunFolder", no_report: bool) -> tuple["Launch", "subprocess.Popen[bytes]"]:
-    """Returns once the first method's processes are up, so that the next command finds them."""
-    from lmsnet.workflows.launch import Launch
+def _start_background_runner(launch: "Launch", no_report: bool) -> "subprocess.Popen[bytes]":
+    """Start the process that takes a run through, and return it.
 
-    launch, first = Launch(folder, trust=True), folder.entries[0]
-    launch.log_path.parent.mkdir()
-    command = [sys.executable, "-P", "-m", "lmsnet", "attend", "--trust", str(folder.path.absolute())]
+    This waits until the first method's processes are up, so that the user's next command finds them.
+    """
+    command = [sys.executable, "-P", "-m", "lmsnet", "attend", "--trust", str(launch.folder.path.absolute())]
     if no_report:
         command.append("--no-report")
+    launch.log_path.parent.mkdir()
     with launch.log_path.open("w") as log:
-        attendant = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+        runner = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+
+    first_method = launch.folder.entries[0]
     try:
-        with launch.cluster(first) as cluster:
-            while attendant.poll() is None and len(cluster.look().members) < len(first.plan.members):
+        with launch.cluster(first_method) as cluster:
+            while runner.poll() is None and len(cluster.look().members) < len(first_method.plan.members):
                 time.sleep(0.05)
     except KeyboardInterrupt:
-        attendant.terminate()
+        runner.terminate()
         raise
-    if attendant.poll():
+    has_failed = runner.poll() not in (None, 0)
+    if has_failed:
         say(launch.log_path.read_text().strip())
-        sys.exit(attendant.returncode)
-    return launch, attendant
+        sys.exit(runner.returncode)
+    return runner
 
 
-@click.command(hidden=True)
-@options.run
-@options.trust
-@options.no_report
-def attend(run: Path, trust: bool, no_report: bool) -> None:
+def attend(run: options.Run, trust: options.Trust = False, no_report: options.NoReport = False) -> None:
     """The background half of run --detach."""
-    from lmsnet.cli.results import present
+    from lmsnet.cli.printing import present_and_exit
     from lmsnet.store.folder import RunFolder
     from lmsnet.workflows import tasks
     from lmsnet.workflows.progress import Progress
 
     require(trust, "attend runs whatever a folder holds; use lmsnet run --detach")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    present(tasks.attend(RunFolder(run), Progress(), not no_report), as_json=False)
+    _treat_sigterm_as_ctrl_c()
+    present_and_exit(tasks.attend(RunFolder(run), Progress(), not no_report), as_json=False)
 
 
-@click.command(epilog=EXPERIMENT)
-@click.argument("experiment")
-@options.trials
-@options.sweep
-@click.option("--workers", type=int, metavar="N", help="Processes to use. Default: one per core.")
-@click.option("--scheduler", metavar="ADDRESS", help="Use this Dask cluster.")
-@of_task
 def simulate(
-    experiment: str,
-    sweep: Sequence[str],
-    workers: int | None,
-    scheduler: str | None,
-    as_json: bool,
-    **task_options: Any,
+    experiment: ExperimentName,
+    trials: Trials = None,
+    sweeps: Sweeps = None,
+    workers: Annotated[int | None, option("--workers", "N", "Processes to use. Default: one per core.")] = None,
+    scheduler: Annotated[str | None, option("--scheduler", "ADDRESS", "Use this Dask cluster.")] = None,
+    settings: options.Settings = None,
+    methods: options.Methods = None,
+    out: options.Out = None,
+    as_json: options.AsJson = False,
+    no_report: options.NoReport = False,
 ) -> None:
     """Simulate many trials in virtual time, with the same protocol code."""
-    from lmsnet.cli.results import present
+    from lmsnet.cli.printing import present_and_exit
 
-    present(_task(experiment, **task_options).simulate(_sweep(sweep), workers, scheduler), as_json)
+    task = _task(_load(experiment, methods, settings, trials), out, no_report)
+    present_and_exit(task.simulate(_sweep(sweeps), workers, scheduler), as_json)
 
 
-@click.command(epilog=EXPERIMENT)
-@click.argument("experiment")
-@options.flag("--best-step", help="Also find the mu with the least steady error.")
-@options.sweep
-@of_task
-def predict(experiment: str, best_step: bool, sweep: Sequence[str], as_json: bool, **task_options: Any) -> None:
+def predict(
+    experiment: ExperimentName,
+    best_step: Annotated[bool, Option("--best-step", help="Also find the mu with the least steady error.")] = False,
+    sweeps: Sweeps = None,
+    settings: options.Settings = None,
+    methods: options.Methods = None,
+    out: options.Out = None,
+    as_json: options.AsJson = False,
+    no_report: options.NoReport = False,
+) -> None:
     """Predict learning curves, steady state and stability from theory."""
-    from lmsnet.cli.results import present
+    from lmsnet.cli.printing import present_and_exit
 
-    present(_task(experiment, **task_options).predict(_sweep(sweep), best_step), as_json)
+    task = _task(_load(experiment, methods, settings), out, no_report)
+    present_and_exit(task.predict(_sweep(sweeps), best_step), as_json)
 
 
-@click.command(epilog=EXPERIMENT)
-@click.argument("experiment")
-@options.trials
-@options.hosts
-@of_task
-def compare(experiment: str, hosts: Path | None, as_json: bool, **task_options: Any) -> None:
+def compare(
+    experiment: ExperimentName,
+    trials: Trials = None,
+    hosts: Hosts = None,
+    settings: options.Settings = None,
+    methods: options.Methods = None,
+    out: options.Out = None,
+    as_json: options.AsJson = False,
+    no_report: options.NoReport = False,
+) -> None:
     """Run, simulate and predict, and show all three in one table and on one plot."""
-    from lmsnet.cli.results import present
+    from lmsnet.cli.printing import present_and_exit
 
-    present(_task(experiment, **task_options).run("compare", hosts), as_json)
+    task = _task(_load(experiment, methods, settings, trials), out, no_report)
+    present_and_exit(task.run("compare", hosts), as_json)
 
 
-@click.command()
-@click.argument("sources", nargs=-1, metavar="[EXAMPLE | FILES...]")
-@options.target
-@options.settings
-@click.option("--out", type=options.PATH, metavar="FILE.toml | DIR", help="Where to write it. Default: here.")
-@options.flag("--list", "list_examples", help="List the bundled examples.")
+def _load(
+    name: str, methods: Sequence[str] | None, settings: Sequence[str] | None, trials: int | None = None
+) -> "Experiment":
+    """Return the named experiment, as --method, --set and --trials change it."""
+    from lmsnet.experiment.definition import Experiment, parse_setting
+
+    experiment = Experiment.load(name)
+    if methods:
+        experiment = experiment.only(_split_at_commas(methods, experiment.method_names()))
+    for key, value in map(parse_setting, settings or ()):
+        experiment = experiment.set(key, value)
+    if trials is not None:
+        experiment = experiment.set("run.trials", trials)
+    return experiment
+
+
+def _split_at_commas(methods: Sequence[str], known_names: Sequence[str]) -> list[str]:
+    """Return the names in the values of --method. A value that is itself a method's name keeps its commas."""
+    names = []
+    for value in methods:
+        if value in known_names:
+            names.append(value)
+        else:
+            names.extend(value.split(","))
+    return names
+
+
+def _task(experiment: "Experiment", out: Path | None, no_report: bool) -> "Task":
+    """Return a task that shows its progress on the terminal. From here on, SIGTERM ends it in order."""
+    from lmsnet.cli.live import Terminal
+    from lmsnet.workflows.tasks import Task
+
+    _treat_sigterm_as_ctrl_c()
+    return Task(experiment, out=out, with_report=not no_report, progress=Terminal())
+
+
+def _treat_sigterm_as_ctrl_c() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def _sweep(given: Sequence[str] | None) -> "Sweep":
+    from lmsnet.experiment.definition import parse_sweep
+    from lmsnet.experiment.sweep import Sweep
+
+    return Sweep([parse_sweep(text) for text in given or ()])
+
+
 def init(
-    sources: Sequence[str], target: str | None, settings: Sequence[str], out: Path | None, list_examples: bool
+    sources: Annotated[list[str] | None, argument("[EXAMPLE | FILES...]")] = None,
+    target: options.Target = None,
+    settings: options.Settings = None,
+    out: Annotated[Path | None, option("--out", "FILE.toml | DIR", "Where to write it. Default: here.")] = None,
+    list_examples: Annotated[bool, Option("--list", help="List the bundled examples.")] = False,
 ) -> None:
     """Write a commented experiment file: an example, or one that reads your data."""
     from lmsnet import examples
     from lmsnet.workflows import scaffold
 
     if list_examples:
-        print("\n".join(f"{name:24}{examples.title(name)}" for name in examples.names()))
+        for name in examples.names():
+            print(f"{name:24}{examples.title(name)}")
         return
-    first, *more = sources or ["ring"]
-    if first in examples.names() and not (more or target or settings):
+
+    first, *others = sources or ["ring"]
+    may_be_example = not others and not target
+    if may_be_example and first in examples.names() and not settings:
         path = scaffold.from_example(first, out)
+    elif may_be_example and not Path(first).exists() and "*" not in first:
+        raise BadInput(f"{first} is neither a file nor an example; {suggest(first, examples.names())}")
     else:
-        is_name = not (more or target or Path(first).exists() or "*" in first)
-        require(not is_name, f"{first} is neither a file nor an example; {suggest(first, examples.names())}")
         require(sources, "name the data files too, as in: lmsnet init logs/*.csv --target temp")
-        path, found = scaffold.from_files([first, *more], target, options.data_settings(settings), out)
+        path, found = scaffold.from_files([first, *others], target, options.data_settings(settings or ()), out)
         say(f"found {found}")
     print(path)
     say(f"next: lmsnet run {path}")

@@ -2,22 +2,23 @@
 
 import shlex
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated
 
-import click
-
-from lmsnet.cli import options
+from lmsnet.cli import control, options
+from lmsnet.cli.options import option
 from lmsnet.cli.terminal import print_json, say
 from lmsnet_node.errors import BadInput, require
 
-file_argument = click.argument("file", type=options.PATH)
-for_experiment = click.option("--experiment", metavar="FILE", help="The experiment that will run there.")
+if TYPE_CHECKING:
+    from lmsnet_deploy.checks import HostCheck
+    from lmsnet_deploy.hosts import Host
+
+ExperimentFile = Annotated[str | None, option("--experiment", "FILE", "The experiment that will run there.")]
 
 
-@click.command()
-@file_argument
-def keygen(file: Path) -> None:
+def keygen(file: options.File) -> None:
     """Make a key for nodes that are started by hand. Every node of a testbed gets a copy."""
     from lmsnet_node.runtime.keys import Key
 
@@ -28,44 +29,48 @@ def keygen(file: Path) -> None:
     say(f"wrote {file}; copy it to each node with scp -p, and pass --key {file}")
 
 
-@click.command()
-@file_argument
-@for_experiment
-@options.as_json
-def check(file: Path, experiment: str | None, as_json: bool) -> None:
+def check(file: options.File, experiment: ExperimentFile = None, as_json: options.AsJson = False) -> None:
     """Check ssh, Python, architecture, our version, ports and reachability on every host."""
-    from lmsnet.cli.results import print_table
     from lmsnet.experiment.definition import Experiment
     from lmsnet.experiment.resolved import resolve
-    from lmsnet.results.tables import TextTable
     from lmsnet.workflows.hosts_file import load_hosts
     from lmsnet_deploy.checks import examine_all, examine_network
 
     hosts = load_hosts(file)
     plans = resolve(Experiment.load(experiment)).plans if experiment else []
     members = sorted({member for plan in plans for member in plan.members}) or hosts.default_nodes()
-    examined = examine_all(hosts)
-    examine_network(hosts, examined, members)
+    checks = examine_all(hosts)
+    examine_network(hosts, checks, members)
     if as_json:
-        print_json(
-            [
-                {"host": h.ssh.host.ssh} | {k: {"ok": ok, "text": text} for k, (ok, text) in h.findings.items()}
-                for h in examined
-            ]
-        )
+        print_json([_check_as_json(host_check) for host_check in checks])
     else:
-        rows = [
-            [host.ssh.host.ssh * (name == "ssh"), name, "ok" if passed else "FAILED", text * (text != "ok")]
-            for host in examined
-            for name, (passed, text) in host.findings.items()
-        ]
-        print_table(TextTable(["host", "check", "status", "finding"], rows))
-    sys.exit(2 if any(host.failures() for host in examined) else 0)
+        _print_checks(checks)
+    if any(host_check.failures() for host_check in checks):
+        sys.exit(2)
 
 
-@click.command()
-@file_argument
-def install(file: Path) -> None:
+def _check_as_json(host_check: "HostCheck") -> dict[str, object]:
+    entry: dict[str, object] = {"host": host_check.ssh.host.ssh}
+    for name, (passed, text) in host_check.findings.items():
+        entry[name] = {"ok": passed, "text": text}
+    return entry
+
+
+def _print_checks(checks: Sequence["HostCheck"]) -> None:
+    from lmsnet.cli.printing import print_table
+    from lmsnet.results.tables import TextTable
+
+    rows = []
+    for host_check in checks:
+        for name, (passed, text) in host_check.findings.items():
+            host = host_check.ssh.host.ssh if name == "ssh" else ""  # only in the host's first row
+            status = "ok" if passed else "FAILED"
+            finding = "" if text == "ok" else text
+            rows.append([host, name, status, finding])
+    print_table(TextTable(["host", "check", "status", "finding"], rows))
+
+
+def install(file: options.File) -> None:
     """Install this lmsnet on every host, from wheels gathered here. Safe to repeat."""
     from lmsnet.workflows.hosts_file import load_hosts
     from lmsnet_deploy.install import install as install_on
@@ -74,50 +79,47 @@ def install(file: Path) -> None:
     require(not failures, "\n".join(failures.values()))
 
 
-of_deployment = options.together(
-    for_experiment,
-    options.method,
-    options.reader,
-    options.target,
-    options.time,
-    options.inputs,
-    options.settings,
-    options.output_command,
-)
-
-
-def _typed(experiment: str | None, **typed: Any) -> tuple[dict[str, str], dict[str, str]]:
-    """The options that were given, and the settings."""
-    from lmsnet.workflows.deploy import as_settings
-
-    settings = as_settings(*map(typed.pop, ("target", "time", "inputs", "settings")))
-    typed["experiment"] = str(Path(experiment).absolute()) if experiment and Path(experiment).is_file() else experiment
-    return {key: value for key, value in typed.items() if value is not None}, settings
-
-
-@click.command(epilog="An option that is left out stays as it was last time. An empty value drops it.")
-@file_argument
-@of_deployment
-def deploy(file: Path, **typed: Any) -> None:
+def deploy(
+    file: options.File,
+    experiment: ExperimentFile = None,
+    method: options.Method = None,
+    reader: options.Reader = None,
+    target: options.Target = None,
+    time: options.Time = None,
+    inputs: options.Inputs = None,
+    settings: options.Settings = None,
+    output_command: options.OutputCommand = None,
+) -> None:
     """Install, start, change and upgrade systemd units, so that the hosts match the file for good."""
-    from lmsnet.cli import network
-    from lmsnet.workflows.deploy import Deployment
+    from lmsnet.workflows.deploy import Deployment, as_settings
     from lmsnet_node.runtime.status import UNREACHABLE
 
     deployment = Deployment(file, say)
-    deployment.deploy(*_typed(**typed))
+    deployment.deploy(
+        _given_options(experiment, method, reader, output_command),
+        as_settings(target, time, inputs or (), settings or ()),
+    )
     require(not deployment.failures, "\n".join(deployment.failures.values()))
-    nodes = network.roll_call(None, file, None)
-    nodes.wait_until_settled()
-    network.show_status(nodes, as_json=False)
-    if any(node.status == UNREACHABLE for node in nodes.nodes.values()):
+
+    network = control.open_network(peers=None, hosts=file, key=None)
+    network.wait_until_settled()
+    control.show_network_status(network, as_json=False)
+    if any(node.status == UNREACHABLE for node in network.nodes.values()):
         say("on its host, `journalctl --user-unit 'lmsnet-*'` tells what a node has said")
         sys.exit(1)
 
 
-@click.command()
-@file_argument
-def remove(file: Path) -> None:
+def _given_options(
+    experiment: str | None, method: str | None, reader: str | None, output_command: str | None
+) -> dict[str, str]:
+    """Return those of a deployment's options that the user gave, by name. An empty value counts as given."""
+    if experiment and Path(experiment).is_file():
+        experiment = str(Path(experiment).absolute())  # it is remembered, and may next be used from another folder
+    by_name = {"experiment": experiment, "method": method, "reader": reader, "output_command": output_command}
+    return {name: value for name, value in by_name.items() if value is not None}
+
+
+def remove(file: options.File) -> None:
     """Stop the deployed nodes, and take their units away. Their models stay."""
     from lmsnet.workflows.deploy import Deployment
 
@@ -126,25 +128,41 @@ def remove(file: Path) -> None:
     require(not deployment.failures, "\n".join(deployment.failures.values()))
 
 
-@click.command()
-@file_argument
-@of_deployment
-@click.option("--out", type=options.PATH, default="units", metavar="DIR", help="Where they go, a folder per host.")
-def units(file: Path, out: Path, **typed: Any) -> None:
+def units(
+    file: options.File,
+    experiment: ExperimentFile = None,
+    method: options.Method = None,
+    reader: options.Reader = None,
+    target: options.Target = None,
+    time: options.Time = None,
+    inputs: options.Inputs = None,
+    settings: options.Settings = None,
+    output_command: options.OutputCommand = None,
+    out: Annotated[Path, option("--out", "DIR", "Where they go, a folder per host.")] = Path("units"),
+) -> None:
     """Write the systemd units that deploy would, to look at or to copy yourself."""
-    from lmsnet.workflows.deploy import spec_of
+    from lmsnet.workflows.deploy import as_settings, spec_of
     from lmsnet.workflows.hosts_file import load_hosts
     from lmsnet.workflows.unit_files import write_units
 
     hosts = load_hosts(file)
-    require(
-        not out.exists() or not any(out.iterdir()),
-        f"{out} is not empty, and nothing is overwritten; choose another --out",
+    is_empty = not out.exists() or not any(out.iterdir())
+    require(is_empty, f"{out} is not empty, and nothing is overwritten; choose another --out")
+    spec = spec_of(
+        _given_options(experiment, method, reader, output_command),
+        as_settings(target, time, inputs or (), settings or ()),
     )
-    written = write_units(hosts, spec_of(*_typed(**typed)), out)
+    written = write_units(hosts, spec, out)
     say("Make a key with `lmsnet keygen lab.key`. Then, for each host:")
     for host, paths in written:
         print("\n".join(map(str, paths)))
-        say("  " + shlex.join(["scp", "-p", "--", "lab.key", *map(str, paths), f"{host.ssh}:{host.folder}/"]))
-        enable = f"cd {shlex.quote(host.folder)} && systemctl --user enable --now ./lmsnet-*.service"
-        say("  " + shlex.join(["ssh", "--", host.ssh, f"loginctl enable-linger && {enable}"]))
+        _explain_copying(host, paths)
+
+
+def _explain_copying(host: "Host", paths: Sequence[Path]) -> None:
+    """Print the two commands that copy a host's files to it and start its units."""
+    copy = ["scp", "-p", "--", "lab.key", *map(str, paths), f"{host.ssh}:{host.folder}/"]
+    enable = f"cd {shlex.quote(host.folder)} && systemctl --user enable --now ./lmsnet-*.service"
+    start = ["ssh", "--", host.ssh, f"loginctl enable-linger && {enable}"]
+    say("  " + shlex.join(copy))
+    say("  " + shlex.join(start))

@@ -11,7 +11,7 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from lmsnet.basics.text import printable
-from lmsnet.cli.results import render
+from lmsnet.cli.printing import render
 from lmsnet.cli.terminal import say
 from lmsnet.results import health
 from lmsnet.results.tables import ABSENT, TextTable, count, level, waits

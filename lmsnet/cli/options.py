@@ -1,69 +1,82 @@
-"""Arguments and options that several commands share."""
+"""The arguments and options that several commands share, as types for their parameters."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
-import click
-from click import argument, option
+from typer import Argument, Option
+from typer.models import ArgumentInfo, OptionInfo
 
 from lmsnet_node.errors import require
 
-Decorator = Callable[[Any], Any]
-PATH = click.Path(path_type=Path, readable=False)
+# Users may expect to repeat these. Where one takes a single value, a second is refused, so that the first is not lost.
+GIVEN_ONCE = {
+    "--coordinator",
+    "--data",
+    "--experiment",
+    "--hosts",
+    "--listen",
+    "--method",
+    "--output",
+    "--output-command",
+    "--peers",
+    "--reader",
+    "--target",
+    "--time",
+}
 
 
-def together(*decorators: Decorator) -> Decorator:
-    def decorate(command: Any) -> Any:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
+def argument(metavar: str) -> ArgumentInfo:
+    """Declare an argument. The help shows it in the usage line alone, and explains it in the command's own text.
 
-    return decorate
-
-
-def flag(*names: str, help: str) -> Decorator:
-    return option(*names, is_flag=True, help=help)
+    Typer does not check that a path can be read, since the command that opens it gives a better message.
+    """
+    return Argument(metavar=metavar, hidden=True, readable=False)
 
 
-def once(*names: str, **details: Any) -> Decorator:
-    """Return an option that users may expect to repeat. A second value is refused, so that the first is not lost."""
-
-    def only_value(context: click.Context, parameter: click.Parameter, values: Sequence[Any]) -> Any:
-        distinct = list(dict.fromkeys(values))
-        given = " and ".join(repr(str(value)) for value in distinct)
-        require(len(distinct) <= 1, f"{names[0]} is given as {given}, and it takes one value; keep one")
-        return distinct[0] if distinct else None
-
-    return option(*names, multiple=True, callback=only_value, **details)
+def option(flag: str, metavar: str, help: str) -> OptionInfo:
+    """Declare an option that takes a value. Its help states any default in words, and a path is not checked."""
+    return Option(flag, metavar=metavar, help=help, show_default=False, readable=False)
 
 
-run = argument("run", type=PATH)
-settings = option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Change a setting. Repeatable.")
-methods = option("--method", "methods", multiple=True, metavar="NAME", help="Only this method. Repeatable.")
-method = once("--method", metavar="NAME", help="Which method to use.")
-out = option("--out", type=PATH, metavar="DIR", help="Where results go. Default: a new folder under runs/.")
-as_json = flag("--json", "as_json", help="Print the summary as JSON, and nothing else.")
-no_report = flag("--no-report", help="Skip report.html and its figures.")
-trust = flag("--trust", help="Use the ssh settings and classes of a run folder that you did not make.")
-hosts = once("--hosts", type=PATH, metavar="FILE", help="Run on these machines, over ssh.")
-trials = option("--trials", type=int, metavar="N", help="How many trials to simulate. Default: 100.")
-sweep = option("--sweep", multiple=True, metavar="KEY=V1,V2,...", help="Try each value. Repeat for a grid.")
-target = once("--target", metavar="COLUMN", help="The reading to predict.")
-time = once("--time", metavar="COLUMN", help="The time column. Default: row order, or a usual name if live.")
-inputs = option("--input", "inputs", multiple=True, metavar="COLUMN=LAG,...", help="Repeatable. Default: target=1,2,3.")
-peers = once("--peers", metavar="ID[=HOST[:PORT]],...", help="Default: this machine, port 5600 + id.")
-key = option("--key", type=PATH, metavar="FILE", help="From lmsnet keygen; needed off this machine.")
-reader = once("--reader", metavar="COMMAND", help="A shell command that prints live lines. It is kept running.")
-output_command = once("--output-command", metavar="COMMAND", help="Pipe a JSON line for each step to this command.")
-web = together(
-    flag("--web", help="Show it in a browser, at an address that is printed."),
-    option("--port", type=click.IntRange(0, 65535), metavar="N", help="For --web. Default: any free one."),
-)
+Run = Annotated[Path, argument("RUN")]
+File = Annotated[Path, argument("FILE")]
+
+# What to compute.
+Settings = Annotated[list[str] | None, option("--set", "KEY=VALUE", "Change a setting. Repeatable.")]
+Methods = Annotated[list[str] | None, option("--method", "NAME", "Only this method. Repeatable.")]
+Method = Annotated[str | None, option("--method", "NAME", "Which method to use.")]
+
+# Where the results go, and in what form.
+Out = Annotated[Path | None, option("--out", "DIR", "Where results go. Default: a new folder under runs/.")]
+AsJson = Annotated[bool, Option("--json", help="Print the summary as JSON, and nothing else.")]
+NoReport = Annotated[bool, Option("--no-report", help="Skip report.html and its figures.")]
+Web = Annotated[bool, Option("--web", help="Show it in a browser, at an address that is printed.")]
+Port = Annotated[int | None, Option("--port", min=0, max=65535, metavar="N", help="For --web. Default: any free one.")]
+Trust = Annotated[
+    bool, Option("--trust", help="Use the ssh settings and classes of a run folder that you did not make.")
+]
+
+# A sensor's readings and predictions.
+Target = Annotated[str | None, option("--target", "COLUMN", "The reading to predict.")]
+Time = Annotated[
+    str | None, option("--time", "COLUMN", "The time column. Default: row order, or a usual name if live.")
+]
+Inputs = Annotated[list[str] | None, option("--input", "COLUMN=LAG,...", "Repeatable. Default: target=1,2,3.")]
+Reader = Annotated[
+    str | None, option("--reader", "COMMAND", "A shell command that prints live lines. It is kept running.")
+]
+OutputCommand = Annotated[
+    str | None, option("--output-command", "COMMAND", "Pipe a JSON line for each step to this command.")
+]
+
+# How to reach nodes that no launcher has started.
+Peers = Annotated[str | None, option("--peers", "ID[=HOST[:PORT]],...", "Default: this machine, port 5600 + id.")]
+KeyFile = Annotated[Path | None, option("--key", "FILE", "From lmsnet keygen; needed off this machine.")]
 
 
-def data_settings(given: Sequence[str]) -> dict[str, Any]:
-    """--set, for the commands that take only keys of [data]."""
+def data_settings(given: Sequence[str]) -> dict[str, object]:
+    """Return the [data] table that the values of --set describe, for the commands that take no other keys."""
     from lmsnet.experiment.definition import Experiment, parse_setting
 
     experiment = Experiment()

@@ -1,13 +1,13 @@
-"""What a member that was started by hand shows while it runs."""
+"""What a member that was started by hand shows while it runs, and the figures that it ends with."""
 
 import os
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
-from typing import Any, cast
+from typing import cast
 
 from lmsnet.basics.text import counted, leaving_out
 from lmsnet.cli.terminal import CLEAR_LINE, has_lost_output, say
@@ -17,116 +17,172 @@ from lmsnet.sensor.node import StandaloneNode
 from lmsnet_node.arrays import Array, power
 from lmsnet_node.divergence import ENDED_UNSTABLE, ends_unstable
 from lmsnet_node.graph import COORDINATOR, label
-from lmsnet_node.member.events import (
-    Event,
-    Waited,
-)
+from lmsnet_node.member.events import Event, Waited
 from lmsnet_node.round.runner import RoundDone
 from lmsnet_node.runtime import binned_sums, files
 from lmsnet_node.runtime.process import Ending
 
-FIRST_LINE_S, RAREST_LINE_S = 0.5, 3600.0
-POWER_ROUNDS = 1000
+REDRAW_EVERY_S = 0.2  # on a terminal
+SHORTEST_GAP_IN_LOG_S = 0.5
+LONGEST_GAP_IN_LOG_S = 3600.0
+POWER_ROUNDS = 1000  # the power of a synthetic target is measured over this many rounds
+SOUND_ENDINGS = ("finished", "stopped")
+
+
+def _warn(text: str) -> None:
+    say(f"warning: {text}")
 
 
 class ProgressLine(EventLogger):
-    def __init__(self, standalone: StandaloneNode) -> None:
-        super().__init__(standalone.plan, standalone.id, standalone.wiring, say, lambda text: say(f"warning: {text}"))
-        self._standalone, self._live, self._tally = standalone, standalone.live, binned_sums.BinnedSums(standalone.plan)
-        self._waited: Waited | None = None
-        self._waited_at = 0.0
-        self._recent: Any = 0.0
-        self._levels: list[float | None] = [None] * 3
-        self._started_at, self._line_at = time.monotonic(), 0.0
+    """Prints a member's events and a line with its round, errors and neighbours, and sums its errors for the end."""
+
+    def __init__(self, node: StandaloneNode) -> None:
+        super().__init__(node.plan, node.id, node.wiring, say, _warn)
+        self._node = node
+        self._live = node.live
+        self._sums = binned_sums.BinnedSums(node.plan)
         self._refused_rows = 0
         self._target_powers: list[float] = []  # of the first rounds
+
+        self._started_at = time.monotonic()
+        self._next_line_at = 0.0
+        self._sums_since_line: Array | None = None
+        self._mse_db: float | None = None
+        self._msd_db: float | None = None
+        self._waited: Waited | None = None  # the latest such event
+        self._waited_at = 0.0
 
     def saw_event(self, event: Event) -> None:
         super().saw_event(event)
         if isinstance(event, Waited):
-            self._waited, self._waited_at = event, time.monotonic()
+            self._waited = event
+            self._waited_at = time.monotonic()
 
     def saw_rounds(self, rounds: Sequence[RoundDone], rows: Array) -> None:
-        self._tally.add(rows)
-        first = rounds[: POWER_ROUNDS - len(self._target_powers)] if self._plan.signal else ()
-        self._target_powers += [power(done.samples.d).mean() for done in first if len(done.samples.d)]
-        self._refused_rows += sum(
-            int(done.samples.refused.sum()) for done in rounds if done.samples.refused is not None
-        )
+        self._sums.add(rows)
+        if self._plan.signal:
+            early_rounds = rounds[: POWER_ROUNDS - len(self._target_powers)]
+            self._target_powers += [power(done.samples.d).mean() for done in early_rounds if len(done.samples.d)]
+        for done in rounds:
+            if done.samples.refused is not None:
+                self._refused_rows += int(done.samples.refused.sum())
         super().saw_rounds(rounds, rows)
-        self._recent = self._recent + binned_sums.sums(rows)
-        if (now := time.monotonic()) < self._line_at:
+
+        recent_sums = binned_sums.sums(rows)
+        if self._sums_since_line is not None:
+            recent_sums = self._sums_since_line + recent_sums
+        now = time.monotonic()
+        if now < self._next_line_at:
+            self._sums_since_line = recent_sums
             return
-        levels = zip(binned_sums.levels(self._recent), self._levels, strict=True)
-        self._levels, self._recent = [old if new is None else new for new, old in levels], 0.0
-        errors = [
-            f"{name} {db:.1f} dB"
-            for name, db in zip(("MSE", "", "MSD"), self._levels, strict=True)
-            if name and db is not None
-        ]
-        line = "  ".join([f"round {rounds[-1].round + 1:,}", *errors, f"neighbours {names_of(self._alive) or 'none'}"])
+        self._sums_since_line = None
+        self._update_levels(recent_sums)
+        self._print_line(self._line(rounds[-1].round + 1, now), now)
+
+    def _update_levels(self, recent_sums: Array) -> None:
+        """Take the levels of the rounds since the last line. If those had no samples, the old levels stay."""
+        mse_db, _, msd_db = binned_sums.levels(recent_sums)
+        if mse_db is not None:
+            self._mse_db = mse_db
+        if msd_db is not None:
+            self._msd_db = msd_db
+
+    def _line(self, rounds_done: int, now: float) -> str:
+        parts = [f"round {rounds_done:,}"]
+        if self._mse_db is not None:
+            parts.append(f"MSE {self._mse_db:.1f} dB")
+        if self._msd_db is not None:
+            parts.append(f"MSD {self._msd_db:.1f} dB")
+        parts.append(f"neighbours {names_of(self._alive) or 'none'}")
         if barred := sorted(self._barred.intersection(self._alive)):
-            line += f"  barred {names_of(barred)}"
-        if (waited := self._waited) and now - self._waited_at < 2 * waited.span_s:
-            peer = max(waited.seconds, key=lambda k: waited.seconds[k])
-            line += f"  waiting {min(waited.seconds[peer] / waited.span_s, 1):.0%} of the time for {names_of([peer])}"
+            parts.append(f"barred {names_of(barred)}")
+        waited = self._waited
+        if waited and now - self._waited_at < 2 * waited.span_s:
+            slowest = max(waited.seconds, key=lambda peer: waited.seconds[peer])
+            share = min(waited.seconds[slowest] / waited.span_s, 1)
+            parts.append(f"waiting {share:.0%} of the time for {names_of([slowest])}")
+        return "  ".join(parts)
+
+    def _print_line(self, line: str, now: float) -> None:
+        """Print the line, over the last one if this is a terminal, and decide when the next is due."""
         if sys.stderr.isatty():
-            self._line_at = now + 0.2
+            self._next_line_at = now + REDRAW_EVERY_S
             with suppress(OSError):
-                room = os.get_terminal_size(2).columns - 1 or None
-                print(CLEAR_LINE + line[:room], end="", file=sys.stderr, flush=True)
+                room = os.get_terminal_size(2).columns - 1
+                print(CLEAR_LINE + line[: room or None], end="", file=sys.stderr, flush=True)
         else:
             # A log gets a line ever more rarely, since the node may run for months.
-            self._line_at = now + min(max((now - self._started_at) / 10, FIRST_LINE_S), RAREST_LINE_S)
+            gap_s = (now - self._started_at) / 10
+            self._next_line_at = now + min(max(gap_s, SHORTEST_GAP_IN_LOG_S), LONGEST_GAP_IN_LOG_S)
             say(line)
 
     def has_had_enough(self) -> bool:
-        """The pipeline has ended at one side or the other. With --rounds, a node stays on as a relay."""
-        return has_lost_output() or bool(self._live and self._live.has_ended and not self._plan.run.rounds)
+        """Return whether the node should stop because its pipeline has ended, at one side or the other.
 
-    def judged(self, ending: Ending) -> Ending:
-        steady_db, data = self._tally.steady_levels()[0], fmean(self._target_powers or [0.0])
-        if ending.kind in ("finished", "stopped") and ends_unstable(self._plan, steady_db, data):
+        With --rounds, a node whose input has ended stays on as a relay.
+        """
+        return has_lost_output() or (self._has_input_ended() and not self._plan.run.rounds)
+
+    def _has_input_ended(self) -> bool:
+        return self._live is not None and self._live.has_ended
+
+    def diverged_if_unstable(self, ending: Ending) -> Ending:
+        """Return the ending, or a divergence in its place if the steady error shows that the member was unstable."""
+        steady_mse_db = self._sums.steady_levels()[0]
+        target_power = fmean(self._target_powers or [0.0])
+        if ending.kind in SOUND_ENDINGS and ends_unstable(self._plan, steady_mse_db, target_power):
             return Ending("diverged", ending.round, ENDED_UNSTABLE)
         return ending
 
-    def entry(self, ending: Ending, folder: Path) -> NodeSummary:
-        """This member's entry of a summary."""
-        is_sound = ending.kind in ("finished", "stopped")
-        model = files.last_model(folder) if is_sound and self._tally.rounds else None
-        counts = (files.last_counts(folder) if is_sound and self._tally.rounds else None) or {}
-        barred = counts.get("learner", {}).get("gate", {}).get("refused", {})
-        has_read_all = ending.kind == "stopped" and self._live and self._live.has_ended
-        setup, boots = self._standalone.setup, files.boots(folder)
-        sensor = setup.recording and setup.recording.names[setup.sensor]
+    def summary(self, ending: Ending, folder: Path) -> NodeSummary:
+        """Return this member's final figures, in the form that a run's summary has for each node."""
+        is_sound = ending.kind in SOUND_ENDINGS
+        model = None
+        counts = {}
+        if is_sound and self._sums.rounds:
+            model = files.last_model(folder)
+            counts = files.last_counts(folder) or {}
+        refused_by_sender = counts.get("learner", {}).get("gate", {}).get("refused", {})
+        levels = {name: level if is_sound else None for name, level in self._sums.figures().items()}
+        has_read_all = ending.kind == "stopped" and self._has_input_ended()
+        boots = files.boots(folder)
         return {
-            "name": "coordinator" if self._member == COORDINATOR else sensor or str(self._member),
+            "name": self._name(),
             "status": "finished" if has_read_all else ending.kind,
             "boots": int(boots[-1].name) if boots else 0,
-            "rounds": self._tally.rounds,
-            "missed": self._tally.missed,
+            "rounds": self._sums.rounds,
+            "missed": self._sums.missed,
             "refused_rows": self._refused_rows,
-            "refused_messages": sum(barred.values()),
-            "barred": barred,
-            "longest_stall_s": round(float(self._tally.longest_stall_s), 4),
-            **cast(Levels, {name: value if is_sound else None for name, value in self._tally.figures().items()}),
-            "left_out": self._standalone.coverage.notable_share,
-            "weights": model and model["weights"],
+            "refused_messages": sum(refused_by_sender.values()),
+            "barred": refused_by_sender,
+            "longest_stall_s": round(float(self._sums.longest_stall_s), 4),
+            **cast(Levels, levels),
+            "left_out": self._node.coverage.notable_share,
+            "weights": model["weights"] if model else None,
             "dropped": counts.get("dropped", {}),
-            "undelivered": self._standalone.outputs.undelivered,
+            "undelivered": self._node.outputs.undelivered,
         }
 
-    def farewell(self, entry: Mapping[str, Any], folder: Path) -> str:
-        levels = [
-            f", steady {m.upper()} {db:.2f} dB" for m in ("mse", "msd") if (db := entry[f"steady_{m}_db"]) is not None
-        ]
-        ending = f"{entry['status']} after {entry['rounds']:,} rounds"
-        if self._refused_rows:
-            ending += f", with {counted(self._refused_rows, 'row')} refused"
-        if entry["refused_messages"]:
-            senders = names_of(sorted(map(int, entry["barred"])))
-            ending += f", with {counted(entry['refused_messages'], 'message')} refused from {senders}"
-        if trend := self._tally.trend():
-            ending += f", {trend}"
-        ending += "".join(levels) + leaving_out(entry["left_out"])
-        return f"{label(self._member)} {ending}; its files are in {folder}"
+    def _name(self) -> str:
+        """Return the name of this member's sensor in the recording, or else its id."""
+        if self._member == COORDINATOR:
+            return "coordinator"
+        setup = self._node.setup
+        sensor = setup.recording.names[setup.sensor] if setup.recording else None
+        return sensor or str(self._member)
+
+    def describe_summary(self, summary: NodeSummary, folder: Path) -> str:
+        """Return the sentence that a member ends with if it has not failed."""
+        clauses = [f"{summary['status']} after {summary['rounds']:,} rounds"]
+        if summary["refused_rows"]:
+            clauses.append(f"with {counted(summary['refused_rows'], 'row')} refused")
+        if summary["refused_messages"]:
+            senders = names_of(sorted(map(int, summary["barred"])))
+            clauses.append(f"with {counted(summary['refused_messages'], 'message')} refused from {senders}")
+        if trend := self._sums.trend():
+            clauses.append(trend)
+        for metric, level in (("MSE", summary["steady_mse_db"]), ("MSD", summary["steady_msd_db"])):
+            if level is not None:
+                clauses.append(f"steady {metric} {level:.2f} dB")
+        outcome = ", ".join(clauses) + leaving_out(summary["left_out"])
+        return f"{label(self._member)} {outcome}; its files are in {folder}"

@@ -1,78 +1,127 @@
-"""Prints a result, and ends with the right exit status."""
+"""The commands that take a finished run."""
 
+import io
 import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from rich import box
-from rich.console import Console
-from rich.table import Table as RichTable
-from rich.text import Text
-
-from lmsnet.basics.text import printable
+from lmsnet.basics.text import leaving_out
+from lmsnet.cli import options
+from lmsnet.cli.options import option
 from lmsnet.cli.terminal import print_json, say
-from lmsnet.results import tables
-from lmsnet.results.findings import findings, theory_notes
-from lmsnet.results.node_history import NodeHistory
-from lmsnet.store.folder import REPORT
-from lmsnet.workflows.publishing import Result
+from lmsnet_node.errors import require
 
-EXIT_STATUS = {"refused": 2, "interrupted": 130}
-TONES = {"diverged": "red", "crashed": "red", "killed": "red", "paused": "yellow", "ok": "green", "running": "green"}
-TONES |= {"unreachable": "red", "alone": "yellow", "silent": "yellow", "refused": "yellow"}
-TONES |= {"blocked": "yellow", "unsaved": "yellow"}
-LEFT_ALIGNED = ("status", "state", "skipped", "neighbours", "host", "address", "finding", "check", "error")
-MOST_SENSORS = 30
+if TYPE_CHECKING:
+    from lmsnet.workflows.publishing import Result
 
 
-def render(table: tables.TextTable) -> RichTable:
-    shown = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    for index, title in enumerate(table.header):
-        is_left = index == 0 or title in LEFT_ALIGNED
-        longest = max(len(row[index]) for row in table.rows) if table.rows else 0
-        # Long titles wrap, so that the numbers decide the width.
-        width = max(longest, *map(len, title.split())) if not is_left else None
-        shown.add_column(Text(title), justify="left" if is_left else "right", overflow="fold", max_width=width)
-    for row in table.rows:
-        shown.add_row(*(Text(printable(cell), style=TONES.get(cell, "") if at else "") for at, cell in enumerate(row)))
-    return shown
+def report(
+    run: options.Run,
+    trust: options.Trust = False,
+    as_json: options.AsJson = False,
+    no_report: options.NoReport = False,
+) -> None:
+    """Build the summary and report of a run or a node from its logs, collecting any that are still on hosts."""
+    from lmsnet.cli.printing import present_and_exit, present_node
+    from lmsnet.store.folder import RunFolder
+    from lmsnet.store.node_folder import NodeFolder
+    from lmsnet.workflows import tasks
+    from lmsnet.workflows.publishing import publish, publish_node
+
+    with_report = not no_report
+    if NodeFolder.is_one(run):
+        history = publish_node(NodeFolder(run), with_report)
+        present_node(history, as_json, with_report)
+    else:
+        result = publish(tasks.gather(RunFolder(run), trust), with_report)
+        present_and_exit(result, as_json)
 
 
-def print_table(table: tables.TextTable) -> None:
-    Console(width=None if sys.stdout.isatty() else 200).print(render(table))
+def replay(
+    run: options.Run,
+    methods: options.Methods = None,
+    out: options.Out = None,
+    trust: options.Trust = False,
+    as_json: options.AsJson = False,
+    no_report: options.NoReport = False,
+) -> None:
+    """Repeat a real run in the simulator, faults and all, and report the largest difference."""
+    from lmsnet.cli.live import Terminal
+    from lmsnet.cli.printing import present_and_exit
+    from lmsnet.store.folder import RunFolder
+    from lmsnet.workflows import tasks
+
+    result = tasks.replay(RunFolder(run), methods or (), out, Terminal(), not no_report, trust)
+    present_and_exit(result, as_json)
 
 
-def present(result: Result, as_json: bool) -> None:
-    is_failure = any(method.run.status in ("diverged", "crashed") for method in result.values())
+def plot(
+    run: options.Run,
+    file: options.File,
+    figure: Annotated[str, option("--figure", "NAME", "Any in the run's figures/, such as sweep.")] = "learning-curves",
+    size: Annotated[str, option("--size", "NAME", "column (3.5 inches, the default), or page (7.16).")] = "column",
+    against: Annotated[str, option("--against", "AXIS", "rounds, bits, seconds or samples.")] = "rounds",
+    metric: Annotated[
+        str | None, option("--metric", "NAME", "mse, emse or msd. Default: msd where the truth is known.")
+    ] = None,
+    smooth: Annotated[int, option("--smooth", "ROUNDS", "Draw a moving mean over this many.")] = 1,
+    methods: options.Methods = None,
+) -> None:
+    """Draw one figure at the size and in the style of a paper."""
+    _load(run, methods).save_figure(file, figure, size=size, against=against, metric=metric, smooth=smooth)
+    print(file)
+
+
+def export(
+    run: options.Run,
+    file: options.File,
+    table: Annotated[str, option("--table", "NAME", "curves, nodes or summary. A .mat file has them all.")] = "curves",
+    methods: options.Methods = None,
+) -> None:
+    """Write a run's numbers at full resolution."""
+    from lmsnet.results.export import write
+
+    require(not file.exists(), f"{file} exists, and nothing is overwritten; choose another name")
+    write(_load(run, methods), file, table)
+    print(file)
+
+
+def _load(run: Path, methods: Sequence[str] | None) -> "Result":
+    """Return the result in a run folder, narrowed to these methods if any are named."""
+    from lmsnet.workflows.publishing import Result
+
+    result = Result.load(run)
+    return result.only(methods) if methods else result
+
+
+def apply(
+    run: options.Run,
+    file: options.File,
+    method: options.Method = None,
+    node: Annotated[str | None, option("--node", "ID", "Use this node's or sensor's model for all rows.")] = None,
+    settings: options.Settings = None,
+    out: Annotated[Path | None, option("--out", "FILE", "The CSV to write. Default: standard output.")] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Predict new data with the saved weights of a run or a node, with no network."""
+    from lmsnet.results.tables import level
+    from lmsnet.workflows.apply import Predictor, open_trained
+    from lmsnet_node.runtime.files import write_whole
+
+    require(not (out and out.exists()), f"{out} exists, and nothing is overwritten; choose another --out")
+    predictor = Predictor(open_trained(run, method), file, options.data_settings(settings or ()))
+    rows = io.StringIO()
+    wants_rows = out is not None or not as_json
+    summary = predictor.write(rows if wants_rows else None, node, say)
+
+    if out:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(out, rows.getvalue())
     if as_json:
-        print_json(result.summary)
-    else:
-        _print_tables(result)
-    on_theory = theory_notes(result) if result.run_folder.kind == "compare" else []
-    for line in dict.fromkeys([*findings(result), *on_theory, *result.warnings]):
-        say(line)
-    report = result.folder / REPORT
-    say(f"report: {report}" if report.exists() else f"results: {result.folder}")
-    if problem := result.problem:
-        say(problem["text"] if problem["kind"] == "interrupted" else f"error: {problem['text'].rstrip()}")
-        sys.exit(EXIT_STATUS.get(problem["kind"], 1))
-    sys.exit(int(is_failure))
-
-
-def present_node(history: NodeHistory, as_json: bool, has_report: bool) -> None:
-    if as_json:
-        print_json(history.summary)
-    else:
-        print_table(tables.node_table(history.summary))
-    for line in history.folder.damage + [f"report: {history.folder.path / REPORT}"] * has_report:
-        say(line)
-
-
-def _print_tables(result: Result) -> None:
-    if (data := tables.data_table(result)) and result.run_folder.kind != "predict":
-        print_table(data._replace(rows=data.rows[:MOST_SENSORS]))
-        print(f"and {len(data.rows) - MOST_SENSORS} more in the report\n" if len(data.rows) > MOST_SENSORS else "")
-    if result.run_folder.kind == "compare":
-        print(f"Steady {result.main_metric.upper()} in dB")
-        print_table(tables.comparison_table(result))
-    else:
-        print_table(tables.methods_table(result))
-    print(flush=True)
+        print_json(summary)
+    elif not out:
+        sys.stdout.write(rows.getvalue())
+    for sensor, entry in summary["sensors"].items():
+        error = f"MSE {level(entry['mse_db'])} dB{leaving_out(entry['left_out'])}"
+        say(f"{sensor}: {entry['predictions']:,} predictions by {summary['method']}, {error}")

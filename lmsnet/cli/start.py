@@ -1,161 +1,302 @@
-"""`node start` and `coordinator start`: one member, by hand, with no launcher."""
+"""`node start` and `coordinator start`, which run one member by hand, with no launcher."""
 
 import os
 import signal
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated
 
-import click
-from click import option
+from typer import Option
 
 from lmsnet.cli import options
+from lmsnet.cli.options import option
 from lmsnet.cli.terminal import messages_in_background, print_json, say, write_output
 from lmsnet_node.errors import BadInput, require, require_range
 from lmsnet_node.filters import FILTERS
+from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.protocols import COORDINATED, DEFAULT, PROTOCOLS
 
 if TYPE_CHECKING:
-    from lmsnet.sensor.options import NodeOptions
-    from lmsnet_node.runtime.addresses import Address
+    from lmsnet.experiment.definition import Experiment
+    from lmsnet.sensor.node import IoOptions, StandaloneNode
+    from lmsnet.sensor.options import NodeOptions, Setting
+    from lmsnet_node.runtime.loop import EventLoop
     from lmsnet_node.runtime.resuming import Resume
 
-of_plan = options.together(
-    option("--filter", metavar="NAME", help=f"{', '.join(FILTERS)} or module:Class."),
-    option("--weights", metavar="RULE", help="The combination rule."),
-    option("--schedule", metavar="NAME", help="lockstep, or async, in which no node waits. Default: async if live."),
-    option("--mu", type=float, help="The step size."),
-    option("--taps", type=int, help="Of the synthetic signal."),
-    option("--rounds", type=int, help="0 is no limit. Default: the experiment's or data's length, else no limit."),
+# The options that shape the plan.
+Protocol = Annotated[
+    str | None, option("--protocol", "NAME", f"{', '.join(PROTOCOLS)} or module:Class. Default: {DEFAULT}.")
+]
+Filter = Annotated[str | None, option("--filter", "NAME", f"{', '.join(FILTERS)} or module:Class.")]
+Weights = Annotated[str | None, option("--weights", "RULE", "The combination rule.")]
+Schedule = Annotated[
+    str | None, option("--schedule", "NAME", "lockstep, or async, in which no node waits. Default: async if live.")
+]
+Mu = Annotated[float | None, option("--mu", "FLOAT", "The step size.")]
+Taps = Annotated[int | None, option("--taps", "INTEGER", "Of the synthetic signal.")]
+Rounds = Annotated[
+    int | None,
+    option("--rounds", "INTEGER", "0 is no limit. Default: the experiment's or data's length, else no limit."),
+]
+RateHz = Annotated[
+    float | None,
     option(
-        "--rate-hz",
-        type=float,
-        help="Rounds per second; 0 is flat out. Default: one for each live reading, or 200 if endless.",
+        "--rate-hz", "FLOAT", "Rounds per second; 0 is flat out. Default: one for each live reading, or 200 if endless."
     ),
-    options.once("--experiment", metavar="FILE", help="Take settings and the graph from it."),
-    options.method,
-    options.settings,
-    options.target,
-    options.time,
-    options.inputs,
-)
-of_process = options.together(
-    options.once("--listen", metavar="HOST:PORT", help="Default: loopback, or everywhere with --key."),
-    options.key,
-    option("--out", type=options.PATH, metavar="DIR", help="Each start adds a boot folder. Default: runs/node-ID."),
-    options.flag("--resume", help="Load the last saved model. An endless live node does so by default."),
-    options.flag("--fresh", help="Start anew, and keep the saved model in a folder beside this one."),
-    option("--resume-if-it-fits", is_flag=True, hidden=True),  # for deployed nodes, which nobody watches
-    options.as_json,
-)
+]
+ExperimentFile = Annotated[str | None, option("--experiment", "FILE", "Take settings and the graph from it.")]
+
+# The options of the process.
+Listen = Annotated[str | None, option("--listen", "HOST:PORT", "Default: loopback, or everywhere with --key.")]
+Out = Annotated[Path | None, option("--out", "DIR", "Each start adds a boot folder. Default: runs/node-ID.")]
+ResumeFlag = Annotated[
+    bool, Option("--resume", help="Load the last saved model. An endless live node does so by default.")
+]
+Fresh = Annotated[bool, Option("--fresh", help="Start anew, and keep the saved model in a folder beside this one.")]
+ResumeIfItFits = Annotated[bool, Option("--resume-if-it-fits", hidden=True)]  # for deployed nodes, which nobody watches
 
 
-@click.command("start")
-@option("--id", "node", type=int, required=True, help="This node's id.")
-@options.peers
-@option("--protocol", metavar="NAME", help=f"{', '.join(PROTOCOLS)} or module:Class. Default: {DEFAULT}.")
-@options.once("--coordinator", metavar="HOST[:PORT]", help="For --protocol center. Default port: 5599.")
-@options.once("--data", metavar="FILE", help="A recording, or - for live lines on standard input.")
-@options.reader
-@of_plan
-@options.flag("--predictions", help="Print a JSON line for each time step, with a forecast and an anomaly flag.")
-@options.once("--output", type=options.PATH, metavar="FILE", help="Append those lines to this file.")
-@options.output_command
-@of_process
-def start_node(node: int, peers: str | None, protocol: str | None, coordinator: str | None, **typed: Any) -> None:
+def start_node(
+    node: Annotated[int, option("--id", "INTEGER", "This node's id.")],
+    peers: options.Peers = None,
+    protocol: Protocol = None,
+    coordinator: Annotated[
+        str | None, option("--coordinator", "HOST[:PORT]", "For --protocol center. Default port: 5599.")
+    ] = None,
+    data: Annotated[str | None, option("--data", "FILE", "A recording, or - for live lines on standard input.")] = None,
+    reader: options.Reader = None,
+    filter: Filter = None,
+    weights: Weights = None,
+    schedule: Schedule = None,
+    mu: Mu = None,
+    taps: Taps = None,
+    rounds: Rounds = None,
+    rate_hz: RateHz = None,
+    experiment: ExperimentFile = None,
+    method: options.Method = None,
+    settings: options.Settings = None,
+    target: options.Target = None,
+    time: options.Time = None,
+    inputs: options.Inputs = None,
+    predictions: Annotated[
+        bool, Option("--predictions", help="Print a JSON line for each time step, with a forecast and an anomaly flag.")
+    ] = False,
+    output: Annotated[Path | None, option("--output", "FILE", "Append those lines to this file.")] = None,
+    output_command: options.OutputCommand = None,
+    listen: Listen = None,
+    key: options.KeyFile = None,
+    out: Out = None,
+    resume: ResumeFlag = False,
+    fresh: Fresh = False,
+    resume_if_it_fits: ResumeIfItFits = False,
+    as_json: options.AsJson = False,
+) -> None:
     """Start one sensor. Start its peers in any order."""
-    from lmsnet.sensor.options import LARGEST_ID, LIVE, parse_peers, with_coordinator
+    from lmsnet.sensor.node import IoOptions
+    from lmsnet.sensor.options import LARGEST_ID, LIVE, NodeOptions, coordinator_address, parse_peers
 
     require_range("--id", node, 0, LARGEST_ID)
-    require(
-        not (typed["predictions"] and typed["as_json"]), "--predictions and --json both need standard output; keep one"
-    )
-    if typed["reader"]:
-        require(typed["data"] in (None, LIVE), "--reader and --data both give the readings; keep one")
-        typed["data"] = LIVE
+    require(not (predictions and as_json), "--predictions and --json both need standard output; keep one")
+    if reader:
+        require(data in (None, LIVE), "--reader and --data both give the readings; keep one")
+        data = LIVE
     addresses = parse_peers(peers, node)
-    _start(_node_options(node, addresses, with_coordinator(addresses, coordinator, protocol), typed), **typed)
+    if coordinator:
+        addresses[COORDINATOR] = coordinator_address(coordinator, protocol)
+        protocol = COORDINATED
+
+    node_options = NodeOptions(
+        node,
+        addresses,
+        experiment=_load(experiment, method, settings),
+        method=method,
+        data=data,
+        is_endless=rounds == 0,
+        settings=[
+            *_method_settings(protocol, filter, weights, schedule, mu),
+            *_sample_settings(taps, rounds, rate_hz, target, time, inputs),
+            *_parse_settings(settings),
+        ],
+    )
+    io_options = IoOptions(
+        listen=listen,
+        key=key,
+        out=out or _default_folder(node),
+        resume=_wish_to_resume(resume, fresh, resume_if_it_fits),
+        reader=reader,
+        output=output,
+        output_command=output_command,
+    )
+    _run(node_options, io_options, as_json, predictions)
 
 
-@click.command("start")
-@options.peers
-@options.once("--data", metavar="FILE", help="Any one sensor's recording, or - if they are live.")
-@of_plan
-@of_process
-def start_coordinator(peers: str | None, **typed: Any) -> None:
+def start_coordinator(
+    peers: options.Peers = None,
+    data: Annotated[str | None, option("--data", "FILE", "Any one sensor's recording, or - if they are live.")] = None,
+    filter: Filter = None,
+    weights: Weights = None,
+    schedule: Schedule = None,
+    mu: Mu = None,
+    taps: Taps = None,
+    rounds: Rounds = None,
+    rate_hz: RateHz = None,
+    experiment: ExperimentFile = None,
+    method: options.Method = None,
+    settings: options.Settings = None,
+    target: options.Target = None,
+    time: options.Time = None,
+    inputs: options.Inputs = None,
+    listen: Listen = None,
+    key: options.KeyFile = None,
+    out: Out = None,
+    resume: ResumeFlag = False,
+    fresh: Fresh = False,
+    resume_if_it_fits: ResumeIfItFits = False,
+    as_json: options.AsJson = False,
+) -> None:
     """Start the fusion center. Its peers are the sensors, which run --protocol center."""
-    from lmsnet.sensor.options import parse_peers
-    from lmsnet_node.graph import COORDINATOR
+    from lmsnet.sensor.node import IoOptions
+    from lmsnet.sensor.options import NodeOptions, parse_peers
 
-    _start(_node_options(COORDINATOR, parse_peers(peers, COORDINATOR), COORDINATED, typed), predictions=False, **typed)
+    node_options = NodeOptions(
+        COORDINATOR,
+        parse_peers(peers, COORDINATOR),
+        experiment=_load(experiment, method, settings),
+        method=method,
+        data=data,
+        is_endless=rounds == 0,
+        settings=[
+            *_method_settings(COORDINATED, filter, weights, schedule, mu),
+            *_sample_settings(taps, rounds, rate_hz, target, time, inputs),
+            *_parse_settings(settings),
+        ],
+    )
+    io_options = IoOptions(
+        listen=listen,
+        key=key,
+        out=out or _default_folder(COORDINATOR),
+        resume=_wish_to_resume(resume, fresh, resume_if_it_fits),
+    )
+    _run(node_options, io_options, as_json, predictions=False)
 
 
-def _node_options(
-    member: int, peers: dict[int, "Address"], protocol: str | None, typed: dict[str, Any]
-) -> "NodeOptions":
-    """Takes the options that shape the plan out of `typed`, and sorts them into the tables of an experiment."""
-    from lmsnet.sensor.options import NodeOptions, parse_lags
+def _load(file: str | None, method: str | None, settings: Sequence[str] | None) -> "Experiment | None":
+    """Return the experiment that --experiment names, if any. Refuse a --method that has nothing to pick from."""
+    from lmsnet.experiment.definition import Experiment
 
-    take = typed.pop
-    rounds, time, lags = take("rounds"), take("time"), parse_lags(take("inputs"))
-    tables = {
-        "method": {"protocol": protocol} | {key: take(key) for key in ("filter", "weights", "schedule", "mu")},
-        "signal": {"taps": take("taps")},
-        "run": {"rounds": rounds or None, "rate_hz": take("rate_hz")},
-        "data": {"target": take("target"), "time": time.split(",") if time else None, "inputs": lags or None},
+    if file:
+        return Experiment.load(file)
+    require(settings or not method, "--method picks a method of a file; add --experiment, or use --protocol")
+    return None
+
+
+def _method_settings(
+    protocol: str | None, filter: str | None, weights: str | None, schedule: str | None, mu: float | None
+) -> list["Setting"]:
+    """Return the keys of [[method]] that the user gave by options of their own."""
+    from lmsnet.sensor.options import PROTOCOL_KEY
+
+    by_key = {
+        PROTOCOL_KEY: protocol,
+        "method.filter": filter,
+        "method.weights": weights,
+        "method.schedule": schedule,
+        "method.mu": mu,
     }
-    found = NodeOptions(member, peers, tables, method=take("method"), data=take("data"), is_endless=rounds == 0)
-    file, settings = take("experiment"), take("settings")
-    if file or settings:
-        from lmsnet.experiment.definition import Experiment, parse_setting
-
-        found.experiment, found.settings = Experiment.load(file) if file else None, list(map(parse_setting, settings))
-    return found
+    return [(key, value) for key, value in by_key.items() if value is not None]
 
 
-def _wish_to_resume(typed: dict[str, Any]) -> "Resume":
-    """Take the options that concern the saved model out of `typed`."""
+def _sample_settings(
+    taps: int | None,
+    rounds: int | None,
+    rate_hz: float | None,
+    target: str | None,
+    time: str | None,
+    inputs: Sequence[str] | None,
+) -> list["Setting"]:
+    """Return the keys of [signal], [run] and [data] that the user gave by options of their own."""
+    from lmsnet.sensor.options import parse_lags
+
+    by_key = {
+        "signal.taps": taps,
+        "run.rounds": rounds or None,  # 0 is no value of the key, and sets `is_endless` instead
+        "run.rate_hz": rate_hz,
+        "data.target": target,
+        "data.time": time.split(",") if time else None,
+        "data.inputs": parse_lags(inputs) if inputs else None,
+    }
+    return [(key, value) for key, value in by_key.items() if value is not None]
+
+
+def _parse_settings(settings: Sequence[str] | None) -> list["Setting"]:
+    from lmsnet.experiment.definition import parse_setting
+
+    return [parse_setting(text) for text in settings or ()]
+
+
+def _default_folder(member: NodeId) -> Path:
+    from lmsnet_node.runtime.files import member_folder
+
+    return member_folder(Path("runs"), member)
+
+
+def _wish_to_resume(resume: bool, fresh: bool, resume_if_it_fits: bool) -> "Resume":
+    """Return what the three flags ask to be done with a saved model."""
     from lmsnet_node.runtime.resuming import Resume, wish_to_resume
 
-    wish = wish_to_resume(typed.pop("resume"), typed.pop("fresh"))
-    return Resume.IF_IT_FITS if typed.pop("resume_if_it_fits") else wish
+    wish = wish_to_resume(resume, fresh)
+    return Resume.IF_IT_FITS if resume_if_it_fits else wish
 
 
 @messages_in_background()
-def _start(typed: "NodeOptions", out: Path | None, as_json: bool, predictions: bool, **around: Any) -> None:
+def _run(node_options: "NodeOptions", io_options: "IoOptions", as_json: bool, predictions: bool) -> None:
+    """Run the member until it ends, tell the user how it has ended, and exit with the status for that."""
     from lmsnet.cli.progress_line import ProgressLine
-    from lmsnet.sensor.node import IoOptions, StandaloneNode
-    from lmsnet_node.runtime import files
-    from lmsnet_node.runtime.loop import EventLoop
+    from lmsnet.sensor.node import StandaloneNode
     from lmsnet_node.runtime.process import EXIT_STATUS
 
-    folder = out or files.member_folder(Path("runs"), typed.member)
-    resume = _wish_to_resume(around)
-    standalone = StandaloneNode(typed, IoOptions(out=folder, resume=resume, **around), say)
-    monitor = ProgressLine(standalone)
+    folder = io_options.out
+    assert folder is not None  # only a `Node` may keep no files
+    node = StandaloneNode(node_options, io_options, say)
+    progress = ProgressLine(node)
     if predictions:
-        standalone.outputs.add_stream("standard output", write_output, may_pause=True)
+        node.outputs.add_stream("standard output", write_output, may_pause=True)
 
-    def get_ready(event_loop: EventLoop) -> None:
-        def stop(*_: object) -> None:
-            standalone.outputs.hurry()
-            event_loop.stop()
+    def when_ready(event_loop: "EventLoop") -> None:
+        _stop_on_signals(node, event_loop)
+        if node.live and not io_options.reader:
+            # A file object of its own: the thread would hold sys.stdin's lock while Python exits, which aborts.
+            standard_input = os.fdopen(os.dup(0), "rb")
+            node.live.follow(node.new_readings("standard input").read(standard_input))
 
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, stop)
-        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
-            signal.signal(signal.SIGHUP, stop)
-        if standalone.live and not around.get("reader"):
-            # A file object of its own: the reader would hold sys.stdin's lock while Python exits, which aborts.
-            standalone.live.follow(standalone.new_readings("standard input").read(os.fdopen(os.dup(0), "rb")))
-
-    ending = monitor.judged(standalone.run(monitor, get_ready))
-    for loss in standalone.losses:
+    ending = node.run(progress, when_ready)
+    ending = progress.diverged_if_unstable(ending)
+    for loss in node.losses:
         say(f"error: {loss}")
     if ending.kind == "refused":
         raise BadInput(ending.reason)
-    entry = monitor.entry(ending, folder)
-    say(monitor.describe_failure(ending) if EXIT_STATUS[ending.kind] else monitor.farewell(entry, folder))
+
+    summary = progress.summary(ending, folder)
+    exit_status = EXIT_STATUS[ending.kind]
+    if exit_status == 0:
+        say(progress.describe_summary(summary, folder))
+    else:
+        say(progress.describe_failure(ending))
     if as_json:
-        print_json(entry)
-    sys.exit(1 if standalone.losses else EXIT_STATUS[ending.kind])
+        print_json(summary)
+    sys.exit(1 if node.losses else exit_status)
+
+
+def _stop_on_signals(node: "StandaloneNode", event_loop: "EventLoop") -> None:
+    """Have Ctrl-C, SIGTERM and a hang-up end the node in order."""
+
+    def stop(*_: object) -> None:
+        node.outputs.hurry()
+        event_loop.stop()
+
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGTERM, stop)
+    is_under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+    if not is_under_nohup:
+        signal.signal(signal.SIGHUP, stop)

@@ -1,4 +1,4 @@
-"""What a user gives a member that no launcher starts, on the command line or as keywords."""
+"""What a user gives a member that no launcher starts, on the command line or as the keywords of a `Node`."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -15,39 +15,57 @@ if TYPE_CHECKING:
     from lmsnet.experiment.definition import Experiment
 
 LARGEST_ID = 59_000  # so that the default port exists
-LIVE = "-"
-EMBEDDED_START_TIMEOUT_S = 2.0  # its program waits for the first answer
+LIVE = "-"  # in place of a data file
+PROTOCOL_KEY = "method.protocol"
+EMBEDDED_START_TIMEOUT_S = 2.0  # short, since the program around a `Node` waits for its first answer
+
+Setting = tuple[str, object]  # a key, spelt as for `Experiment.set`, and its value
+Place = str | int | None  # HOST[:PORT], a port on this machine, or None for a peer's default port on this machine
 
 
 @dataclass
 class NodeOptions:
-    """`options` holds the keys of each table that have an option of their own, and `settings` any others."""
+    """The options that decide what a member computes.
+
+    The member runs one method of the experiment, or the default method if there is no experiment. The `settings` then
+    change that in their order, so the last to name a key wins.
+    """
 
     member: NodeId
     peers: dict[NodeId, Address]
-    options: dict[str, dict[str, Any]]
+    unused: object = None  # workflows/unit_files.py still fills this place
     experiment: "Experiment | None" = None
-    method: str | None = None
-    settings: list[tuple[str, Any]] = field(default_factory=list)
+    method: str | None = None  # the name of one of the experiment's methods
+    settings: list[Setting] = field(default_factory=list)
     data: str | None = None  # a file, or LIVE
     is_endless: bool = False  # whatever the experiment says
 
 
-def address_of(peer: Any, place: str | int | None) -> Address:
-    """`place` is HOST[:PORT], a port on this machine, or None for its default there."""
-    require(isinstance(peer, Integral), f"a peer's id is {peer!r}; it must be a whole number")
-    require_range("a peer's id", peer, 0, LARGEST_ID)
-    return Address.parse(f":{place}" if isinstance(place, Integral) else str(place or ""), peer)
+def address_of(peer: NodeId, place: Place) -> Address:
+    """Check a peer's id, and return the address that its place stands for."""
+    _require_id("a peer's id", peer)
+    if isinstance(place, Integral):
+        return Address.parse(f":{place}", peer)
+    return Address.parse(str(place or ""), peer)
 
 
-def parse_peers(given: Mapping[int, Any] | Iterable[int] | str | None, own: NodeId | None) -> dict[NodeId, Address]:
-    pairs: Iterable[tuple[Any, Any]]
+def _require_id(name: str, value: NodeId) -> None:
+    require(isinstance(value, Integral), f"{name} is {value!r}; it must be a whole number")
+    require_range(name, value, 0, LARGEST_ID)
+
+
+def parse_peers(given: Mapping[int, Place] | Iterable[int] | str | None, own: NodeId | None) -> dict[NodeId, Address]:
+    """Return the peers' addresses. They are given as the text of --peers, as places by id, or as ids alone."""
+    places: Iterable[tuple[NodeId, Place]]
     if isinstance(given, str):
-        pairs = map(_peer_entry, given.replace(",", " ").split())
+        places = map(_parse_peer, given.replace(",", " ").split())
+    elif isinstance(given, Mapping):
+        places = given.items()
     else:
-        pairs = given.items() if isinstance(given, Mapping) else ((peer, None) for peer in given or ())
+        places = [(peer, None) for peer in given or ()]
+
     peers: dict[NodeId, Address] = {}
-    for peer, place in pairs:
+    for peer, place in places:
         address = address_of(peer, place)
         require(peer != own, f"--peers lists this node's own id, {own}; list only the others")
         require(peer not in peers, f"--peers lists node {peer} twice; list it once")
@@ -55,53 +73,89 @@ def parse_peers(given: Mapping[int, Any] | Iterable[int] | str | None, own: Node
     return peers
 
 
-def _peer_entry(entry: str) -> tuple[int, str]:
-    name, _, address = entry.partition("=")
+def _parse_peer(entry: str) -> tuple[NodeId, str]:
+    """Split one entry of --peers, ID[=HOST[:PORT]], into the id and the place."""
+    name, _, place = entry.partition("=")
     require(name.isdecimal(), f"--peers holds {entry!r}; write ID or ID=HOST[:PORT], as in --peers 2,4=pi4.local")
     require_range("an id in --peers", int(name), 0, LARGEST_ID)
-    return int(name), address
+    return int(name), place
 
 
 def parse_lags(texts: Iterable[str]) -> dict[str, list[int]]:
-    by_column = {}
+    """Return the lags by column that the values of --input give, each as COLUMN=LAG,..."""
+    lags_by_column = {}
     for text in texts:
-        column, _, lags = text.rpartition("=")
-        if not column or not all(lag.strip().isdecimal() for lag in lags.split(",")):
+        column, _, listed = text.rpartition("=")
+        lags = listed.split(",")
+        if not column or not all(lag.strip().isdecimal() for lag in lags):
             raise BadInput(f"--input is {text!r}; write COLUMN=LAG,..., as in --input temp=1,2")
-        by_column[column] = [int(lag) for lag in lags.split(",")]
-    return by_column
+        lags_by_column[column] = [int(lag) for lag in lags]
+    return lags_by_column
 
 
-def with_coordinator(peers: dict[NodeId, Address], coordinator: str | None, protocol: Any) -> Any:
-    """Adds any coordinator to the peers, and returns the protocol."""
-    if not coordinator:
-        return protocol
+def coordinator_address(place: str, protocol: object) -> Address:
+    """Return the address that --coordinator gives. Refuse it if the user has chosen a protocol that has none."""
     require(protocol in (None, COORDINATED), f"--coordinator goes with --protocol {COORDINATED}, not {protocol}")
-    peers[COORDINATOR] = Address.parse(coordinator, COORDINATOR)
-    return COORDINATED
+    return Address.parse(place, COORDINATOR)
 
 
-def keyword_options(member: Any, peers: Any, keywords: dict[str, Any]) -> NodeOptions:
-    """Those of a `Node`, which is live unless it is given a file, taps or a signal."""
+def keyword_options(
+    member: NodeId, peers: Mapping[int, Place] | Iterable[int] | str | None, keywords: Mapping[str, Any]
+) -> NodeOptions:
+    """Return the options of a `Node`. Its keywords are the options of `node start`, and any key of an experiment.
+
+    A `Node` is live unless it is given a file, taps or a signal.
+    """
     from lmsnet.experiment.definition import Experiment
 
-    require(isinstance(member, Integral), f"id is {member!r}; it must be a whole number")
-    require_range("id", member, 0, LARGEST_ID)
-    addresses, keys = parse_peers(peers, member), {k: value for k, value in keywords.items() if value is not None}
-    protocol = with_coordinator(addresses, keys.pop("coordinator", None), keys.pop("protocol", None))
-    source, method, data = keys.pop("experiment", None), keys.pop("method", None), keys.pop("data", None)
-    experiment = source if source is None or isinstance(source, Experiment) else Experiment.load(source)
+    _require_id("id", member)
+    addresses = parse_peers(peers, member)
+
+    # Take out the keywords that are no keys of an experiment.
+    keys = {key: value for key, value in keywords.items() if value is not None}
+    protocol = keys.pop("protocol", None)
+    if coordinator := keys.pop("coordinator", None):
+        addresses[COORDINATOR] = coordinator_address(coordinator, protocol)
+        protocol = COORDINATED
+    experiment = keys.pop("experiment", None)
+    if experiment is not None and not isinstance(experiment, Experiment):
+        experiment = Experiment.load(experiment)
+    method = keys.pop("method", None)
+    data = keys.pop("data", None)
     keys |= keys.pop("set", {})
     if lags := keys.pop("input", None):
-        keys["inputs"] = lags if isinstance(lags, Mapping) else parse_lags([lags] if isinstance(lags, str) else lags)
+        keys["inputs"] = _lags_by_column(lags)
+    is_endless = keys.get("rounds") == 0
+    if is_endless:
+        del keys["rounds"]
+
+    # Add the defaults in which a `Node` differs from `node start`.
     tables = experiment.raw if experiment else {}
-    if "target" not in keys and "data" not in tables and (data or not ("taps" in keys or "signal" in tables)):
-        keys["target"] = WIDE_COLUMN
+    is_synthetic = not data and ("taps" in keys or "signal" in tables)
+    if not is_synthetic and "data" not in tables:
+        keys.setdefault("target", WIDE_COLUMN)
     if data is None and ("target" in keys or "data" in tables):
         data = LIVE
+    settings: list[Setting] = []
+    if protocol is not None:
+        settings.append((PROTOCOL_KEY, protocol))
     if "start_timeout_s" not in tables.get("run", {}):
-        keys = {"start_timeout_s": EMBEDDED_START_TIMEOUT_S} | keys
-    is_endless = keys.get("rounds") == 0
-    settings = [(key, value) for key, value in keys.items() if not (key == "rounds" and is_endless)]
-    options = {"method": {"protocol": protocol}}
-    return NodeOptions(int(member), addresses, options, experiment, method, settings, data and str(data), is_endless)
+        settings.append(("start_timeout_s", EMBEDDED_START_TIMEOUT_S))
+    settings.extend(keys.items())
+
+    return NodeOptions(
+        int(member),
+        addresses,
+        experiment=experiment,
+        method=method,
+        settings=settings,
+        data=str(data) if data else None,
+        is_endless=is_endless,
+    )
+
+
+def _lags_by_column(given: Mapping[str, object] | Iterable[str] | str) -> Mapping[str, object]:
+    """Return the keyword `input` as a table. It may also be given as one or several values of --input."""
+    if isinstance(given, Mapping):
+        return given
+    return parse_lags([given] if isinstance(given, str) else given)

@@ -1,8 +1,11 @@
+"""Bad input is refused with a message that names the place, the value and the fix."""
+
 from pathlib import Path
 
 import pytest
 
 import lmsnet
+from lmsnet.cli.app import SECTIONS, app
 from lmsnet.experiment.resolved import resolve
 from support import cli, s8
 
@@ -68,6 +71,17 @@ def test_a_missing_argument_is_named():
     assert "EXPERIMENT" in cli("simulate", status=2).stderr
 
 
+def test_a_mistyped_option_is_quoted_as_plain_text():
+    assert "--[red]a[/b]" in cli("run", "--[red]a[/b]", status=2).stderr
+
+
+def test_the_help_lists_every_command_that_is_not_hidden():
+    commands = [command.name for command in app.registered_commands if not command.hidden]
+    groups = [group.name for group in app.registered_groups]
+    listed = [name for names in SECTIONS.values() for name in names]
+    assert sorted(listed) == sorted(commands + groups)
+
+
 def test_a_ring_says_which_extra_links_it_uses():
     (remark,) = resolve(
         lmsnet.Experiment(network={"topology": "star", "nodes": 4}, method=[{"protocol": "incremental"}])
@@ -85,6 +99,10 @@ def test_a_ring_says_which_extra_links_it_uses():
         (["simulate", "ring", "--sweep", "mu"], "KEY=V1,V2"),
         (["simulate", "weather", "--set", "target=tmp"], "did you mean 'temp'"),
         (["report", "."], "not a run folder"),
+        (["report", "[red]a[/b]"], "error: [red]a[/b] is not a run folder"),
+        (["apply", "a", "b", "--method=x", "--method", "y"], "--method is given as 'x' and 'y'"),
+        (["node", "start", "--id", 0, "--mu", -1], "error: mu is -1.0; it must be above 0"),
+        (["node", "start", "--id", 0, "--method", "atc"], "add --experiment, or use --protocol"),
     ],
 )
 def test_the_command_line_gives_one_line_and_status_2(words, message):

@@ -1,4 +1,4 @@
-"""lmsnet where the machine is not as it would like."""
+"""lmsnet on machines that lack something: a listener, disk space, memory, POSIX, or room for open files."""
 
 import json
 import os
@@ -24,16 +24,30 @@ for module, names in ((os, "fork sched_setaffinity getuid geteuid"), (signal, "S
 from lmsnet.cli import main
 main(sys.argv[1:])
 """
+FILTER_THAT_NOTES_MODULES = """
+import os, pathlib, sys
+
+class Probe:
+    def adapt(self, w, u, d):
+        pathlib.Path(os.environ["NOTES"], f"modules-{os.getpid()}").write_text(" ".join(sys.modules))
+        return w, d
+"""
 
 
 def shell(line):
     return subprocess.run(["bash", "-o", "pipefail", "-c", line], capture_output=True, text=True, timeout=60)
 
 
+def parent_of(pid):
+    fields_after_name = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return int(fields_after_name[1])
+
+
 @pytest.mark.parametrize("ending", ["2>&-", ">&-", "<&- >&- 2>&-", "| true", "2>&1 | true", "2>/dev/full"])
 def test_a_run_needs_no_listener(ending):
     done = shell(f"lmsnet run {QUICK} {ending}")
-    assert (done.returncode, "Traceback" in done.stderr + done.stdout) == (0, False)
+    assert done.returncode == 0
+    assert "Traceback" not in done.stderr + done.stdout
     assert json.loads(Path("out/summary.json").read_text())["methods"]["atc"]["status"] == "ok"
 
 
@@ -64,11 +78,29 @@ def test_a_live_node_loads_no_workstation_library(options):
     assert not imported & {"pandas", "pyarrow", "scipy", "networkx", "matplotlib", "bokeh", "rich"}
 
 
-def test_ctrl_c_ends_a_run_whose_keeper_is_frozen(spawn):
+def test_the_node_command_loads_nothing_heavy_on_its_way_to_node_js():
+    imported = imported_packages("python -c 'import lmsnet.cli.node_alias'")
+    assert "lmsnet" in imported
+    assert not imported & {"typer", "numpy"}
+
+
+def test_the_nodes_of_a_run_do_not_load_typer(monkeypatch):
+    monkeypatch.setenv("NOTES", str(Path.cwd()))
+    Path("probe.py").write_text(FILTER_THAT_NOTES_MODULES)
+    cli("run", *QUICK.split(), "--set", "filter=probe:Probe")
+    pids = [event["pid"] for event in events("out", "started")]
+    assert len(pids) == 2
+    for pid in pids:
+        modules = Path(f"modules-{pid}").read_text().split()
+        assert "zmq" in modules
+        assert "typer" not in modules
+
+
+def test_ctrl_c_ends_a_run_whose_supervisor_is_frozen(spawn):
     run = spawn("lmsnet", "run", "ring", "--set", "rate_hz=200", "--out", "out", "--no-report")
     until(lambda: last_round("out") > 10)
     pids = [event["pid"] for event in events("out", "started")]
-    os.kill(int(Path(f"/proc/{pids[0]}/stat").read_text().rpartition(")")[2].split()[1]), signal.SIGSTOP)
+    os.kill(parent_of(pids[0]), signal.SIGSTOP)
     for _ in range(2):
         run.send_signal(signal.SIGINT)
         time.sleep(0.05)
@@ -96,4 +128,5 @@ def test_more_peers_than_the_usual_limit_of_open_files_allows(limit, status, wor
     done = shell(
         f"ulimit {limit} 256; node start --id 0 --listen :{own} --peers {peers} --rounds 5 --set start_timeout_s=1"
     )
-    assert (done.returncode, words in done.stderr) == (status, True), done.stderr
+    assert done.returncode == status, done.stderr
+    assert words in done.stderr

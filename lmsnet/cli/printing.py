@@ -1,0 +1,98 @@
+"""Prints tables and results, and chooses the exit status that a result deserves."""
+
+import sys
+from typing import NoReturn
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from lmsnet.basics.text import printable
+from lmsnet.cli.terminal import print_json, say
+from lmsnet.results import tables
+from lmsnet.results.findings import findings, theory_notes
+from lmsnet.results.node_history import NodeHistory
+from lmsnet.store.folder import REPORT
+from lmsnet.workflows.publishing import Result
+
+EXIT_STATUS_BY_PROBLEM = {"refused": 2, "interrupted": 130}  # any other gives 1
+COLOUR_BY_STATE = {
+    **dict.fromkeys(["ok", "running"], "green"),
+    **dict.fromkeys(["paused", "alone", "silent", "refused", "blocked", "unsaved"], "yellow"),
+    **dict.fromkeys(["diverged", "crashed", "killed", "unreachable"], "red"),
+}
+LEFT_ALIGNED = ("status", "state", "skipped", "neighbours", "host", "address", "finding", "check", "error")
+MOST_SENSORS = 30
+WIDTH_IN_A_PIPE = 200
+
+
+def render(table: tables.TextTable) -> RichTable:
+    """Return the table as rich draws it. Every cell is a `Text`, so that nothing in it is taken for markup."""
+    rendered = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for index, title in enumerate(table.header):
+        if index == 0 or title in LEFT_ALIGNED:
+            rendered.add_column(Text(title), justify="left", overflow="fold")
+        else:
+            # Long titles wrap, so that the numbers decide the width.
+            cells = [row[index] for row in table.rows]
+            width = max(len(text) for text in [*cells, *title.split()])
+            rendered.add_column(Text(title), justify="right", overflow="fold", max_width=width)
+    for name, *cells in table.rows:
+        coloured = [Text(printable(cell), style=COLOUR_BY_STATE.get(cell, "")) for cell in cells]
+        rendered.add_row(Text(printable(name)), *coloured)
+    return rendered
+
+
+def print_table(table: tables.TextTable) -> None:
+    width = None if sys.stdout.isatty() else WIDTH_IN_A_PIPE
+    Console(width=width).print(render(table))
+
+
+def present_and_exit(result: Result, as_json: bool) -> NoReturn:
+    """Print a result and the remarks on it. Exit with 0 only if the job was completed and no method has failed."""
+    if as_json:
+        print_json(result.summary)
+    else:
+        _print_tables(result)
+    notes_on_theory = theory_notes(result) if result.run_folder.kind == "compare" else []
+    for line in dict.fromkeys([*findings(result), *notes_on_theory, *result.warnings]):
+        say(line)
+    report = result.folder / REPORT
+    say(f"report: {report}" if report.exists() else f"results: {result.folder}")
+
+    if problem := result.problem:
+        if problem["kind"] == "interrupted":
+            say(problem["text"])
+        else:
+            say(f"error: {problem['text'].rstrip()}")
+        sys.exit(EXIT_STATUS_BY_PROBLEM.get(problem["kind"], 1))
+    has_failed = any(method.run.status in ("diverged", "crashed") for method in result.values())
+    sys.exit(1 if has_failed else 0)
+
+
+def present_node(history: NodeHistory, as_json: bool, has_report: bool) -> None:
+    """Print the summary of a node that was started by hand, and any damage that its folder has suffered."""
+    if as_json:
+        print_json(history.summary)
+    else:
+        print_table(tables.node_table(history.summary))
+    for line in history.folder.damage:
+        say(line)
+    if has_report:
+        say(f"report: {history.folder.path / REPORT}")
+
+
+def _print_tables(result: Result) -> None:
+    sensors = tables.data_table(result)
+    if sensors and result.run_folder.kind != "predict":
+        print_table(sensors._replace(rows=sensors.rows[:MOST_SENSORS]))
+        if len(sensors.rows) > MOST_SENSORS:
+            print(f"and {len(sensors.rows) - MOST_SENSORS} more in the report")
+        print()
+    if result.run_folder.kind == "compare":
+        print(f"Steady {result.main_metric.upper()} in dB")
+        print_table(tables.comparison_table(result))
+    else:
+        print_table(tables.methods_table(result))
+    print(flush=True)
