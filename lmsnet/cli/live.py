@@ -2,9 +2,10 @@
 
 import time
 from collections import deque
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rich.console import Console, Group
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table as Grid
@@ -20,66 +21,101 @@ from lmsnet.store.folder import Entry
 from lmsnet.workflows.progress import Progress
 from lmsnet_deploy.overview import NetworkStatus
 from lmsnet_node.arrays import decibels
-from lmsnet_node.graph import COORDINATOR, as_written, label
+from lmsnet_node.graph import COORDINATOR, NodeId, as_written, label
 
 BARS = "\u2581\u2582\u2583\u2584\u2585\u2586\u2587\u2588"
 CURVE_POINTS = 24
-PLAIN_EVERY_S = 5.0
-Curves = dict[int, deque[tuple[int, float]]]  # per member: round and dB
+LEAST_SPAN_DB = 10.0  # of a sparkline, so that a flat floor looks flat
+MOST_NAMES_IN_CELL = 8
+LINE_IN_LOG_EVERY_S = 5.0
+REDRAW_BAR_EVERY_S = 0.1
+Curves = dict[NodeId, deque[tuple[int, float]]]  # each member's latest points: the round, and the MSE in dB
 
 
-def name_of(member: int) -> str:
+def name_of(member: NodeId) -> str:
+    """Return a member's id as users write it: a number, or "coordinator"."""
     return str(as_written(member))
 
 
 def overview_table(
     entry: Entry, overview: NetworkStatus, curves: Curves | None = None, most: int | None = None
 ) -> TextTable:
-    """With `curves` it is the live view; without, it gives process ids. Troubled members are cut last."""
-    members = sorted(overview.members, key=lambda member: member["state"] in ("running", "finished"))[:most]
-    columns: dict[str, Any] = {"node": lambda m: name_of(m["id"])}
+    """Return a table with a row for each member of a run.
+
+    With `curves` it is the live view, which has sparklines; without, it gives process ids. If there are more than
+    `most` members, the healthy ones are left out first.
+    """
+    troubled_first = sorted(overview.members, key=lambda member: member["state"] in ("running", "finished"))
+    members = sorted(troubled_first[:most], key=lambda member: member["id"])
+
+    columns = {"node": [name_of(member["id"]) for member in members]}
     if entry.samples:
-        columns["sensor"] = lambda m: entry.sensors[m["id"]][-18:] if m["id"] != COORDINATOR else ABSENT
+        columns["sensor"] = [_sensor(entry, member["id"]) for member in members]
     if len({member["host"] for member in overview.members}) > 1:
-        columns["host"] = lambda m: m["host"]
-    columns["state"] = lambda m: m["state"]
+        columns["host"] = [member["host"] for member in members]
+    columns["state"] = [member["state"] for member in members]
     if curves is None:
-        columns |= {"pid": lambda m: str(m["pid"] or ABSENT), "boots": lambda m: str(m["boots"])}
-    columns |= {"round": lambda m: count(m["round"]), "MSE dB": lambda m: level(decibels(m["mse"]))}
+        columns["pid"] = [str(member["pid"] or ABSENT) for member in members]
+        columns["boots"] = [str(member["boots"]) for member in members]
+    columns["round"] = [count(member["round"]) for member in members]
+    columns["MSE dB"] = [level(decibels(member["mse"])) for member in members]
     if curves is not None:
-        columns["error"] = lambda m: _sparkline([db for _, db in curves.get(m["id"], [])])
-    columns["neighbours"] = _neighbours
+        columns["error"] = [_sparkline(curves.get(member["id"], ())) for member in members]
+    columns["neighbours"] = [_neighbours(member) for member in members]
     if any(member["barred"] for member in members):
-        columns["barred"] = lambda m: " ".join(map(name_of, m["barred"][:8])) or ABSENT
+        columns["barred"] = [_names(member["barred"][:MOST_NAMES_IN_CELL]) for member in members]
     if any(overview.waits.values()):
-        columns["waits for"] = lambda m: waits(m["waiting_for"] if m["state"] == "running" else {})
-    return TextTable(
-        list(columns), [[cell(m) for cell in columns.values()] for m in sorted(members, key=lambda m: m["id"])]
-    )
+        columns["waits for"] = [waits(member["waiting_for"] if _is_running(member) else {}) for member in members]
+    rows = [list(row) for row in zip(*columns.values(), strict=True)]
+    return TextTable(list(columns), rows)
 
 
-def _neighbours(member: dict[str, Any]) -> str:
-    alive = member["neighbours"] if member["state"] == "running" else []
-    return " ".join(map(name_of, alive)) or ABSENT if len(alive) <= 8 else f"{len(alive)} alive"
+def _is_running(member: Mapping[str, Any]) -> bool:
+    return member["state"] == "running"
 
 
-def _sparkline(levels: list[float]) -> str:
+def _sensor(entry: Entry, member: NodeId) -> str:
+    """Return the end of the name of a member's sensor."""
+    return ABSENT if member == COORDINATOR else entry.sensors[member][-18:]
+
+
+def _names(members: Sequence[NodeId]) -> str:
+    return " ".join(map(name_of, members)) or ABSENT
+
+
+def _neighbours(member: Mapping[str, Any]) -> str:
+    """Return the names of a member's live neighbours, or their number if there are many."""
+    alive = member["neighbours"] if _is_running(member) else []
+    if len(alive) > MOST_NAMES_IN_CELL:
+        return f"{len(alive)} alive"
+    return _names(alive)
+
+
+def _sparkline(points: Sequence[tuple[int, float]]) -> str:
+    levels = [db for _, db in points]
     low = min(levels, default=0.0)
-    span = max(max(levels, default=0.0) - low, 10.0)  # so that a flat floor looks flat
-    return "".join(BARS[round((db - low) / span * (len(BARS) - 1))] for db in levels).ljust(CURVE_POINTS)
+    high = max(levels, default=0.0)
+    span = max(high - low, LEAST_SPAN_DB)
+    heights = [round((db - low) / span * (len(BARS) - 1)) for db in levels]
+    return "".join(BARS[height] for height in heights).ljust(CURVE_POINTS)
 
 
 class Terminal(Progress):
-    """On a terminal it redraws in place. Elsewhere it prints changes, and a line now and then."""
+    """Shows progress on standard error.
+
+    On a terminal it redraws one view in place. In a log it prints what has changed, and a line now and then.
+    """
 
     def __init__(self) -> None:
         self._console = Console(stderr=True)
         self._live: Live | None = None
+        self._shown_at = -LINE_IN_LOG_EVERY_S
         self._curves: Curves = {}
-        self._states: dict[int, str] = {}
+        self._share_done = 0.0
+        # What a log has been told already.
+        self._states: dict[NodeId, str] = {}
         self._unreachable: set[str] = set()
-        self._blamed: set[int] = set()
-        self._done, self._drawn_at = 0.0, -PLAIN_EVERY_S
+        self._blamed: set[NodeId] = set()
 
     def say(self, text: str) -> None:
         say(text)
@@ -87,72 +123,95 @@ class Terminal(Progress):
     def show(self, entry: Entry, overview: NetworkStatus) -> None:
         reached = max((member["round"] for member in overview.members), default=0)
         rounds = entry.plan.run.rounds or 1
-        running = sum(member["state"] == "running" for member in overview.members)
+        running = sum(map(_is_running, overview.members))
         title = f"{entry.name}: round {reached:,} of {rounds:,}, {running} of {len(entry.plan.members)} running"
-        if not self._console.is_terminal:
-            self._tell_changes(entry, overview, reached)
+        if self._console.is_terminal:
+            self._extend_curves(overview)
+            self._draw(Group(_bar(title, reached / rounds), *self._table_and_notes(entry, overview)))
+        else:
+            self._log_changes(entry, overview, reached)
             if overview.members:
-                self._now_and_then(title)
-            return
+                self._log_now_and_then(title)
+
+    def _extend_curves(self, overview: NetworkStatus) -> None:
+        """Add a point for each member that has moved on since the last look."""
         for member in overview.members:
             curve = self._curves.setdefault(member["id"], deque(maxlen=CURVE_POINTS))
+            last_round = curve[-1][0] if curve else None
             db = decibels(member["mse"])
-            if db is not None and (not curve or curve[-1][0] != member["round"]):
+            if db is not None and member["round"] != last_round:
                 curve.append((member["round"], db))
-        table = overview_table(entry, overview, self._curves, most=max(self._console.height - 6, 4))
-        lost = [Text(f"{printable(host)} is out of reach", style="red") for host in overview.unreachable]
-        more = [Text(f"and {hidden} more")] if (hidden := len(overview.members) - len(table.rows)) else []
-        holdup = [Text(text, style="yellow")] if (text := describe_holdup(overview.waits)) else []
-        self._draw(Group(_bar(title, reached / rounds), render(table), *more, *holdup, *lost))
 
-    def _tell_changes(self, entry: Entry, overview: NetworkStatus, reached: int) -> None:
+    def _table_and_notes(self, entry: Entry, overview: NetworkStatus) -> list[RenderableType]:
+        """Return as much of the members' table as fits the terminal, and the lines that go beneath it."""
+        room = max(self._console.height - 6, 4)
+        table = overview_table(entry, overview, self._curves, most=room)
+        parts: list[RenderableType] = [render(table)]
+        if hidden := len(overview.members) - len(table.rows):
+            parts.append(Text(f"and {hidden} more"))
+        if holdup := describe_holdup(overview.waits):
+            parts.append(Text(holdup, style="yellow"))
+        for host in overview.unreachable:
+            parts.append(Text(f"{printable(host)} is out of reach", style="red"))
+        return parts
+
+    def _log_changes(self, entry: Entry, overview: NetworkStatus, reached: int) -> None:
+        """Print a line for each member or host that has gone or come back, and for each new cause of waiting."""
         for member in overview.members:
-            before, state = self._states.get(member["id"], "running"), member["state"]
+            state = member["state"]
+            before = self._states.get(member["id"], "running")
             self._states[member["id"]] = state
             if state != before and state in ("killed", "paused", "running"):
-                word = "is back" if state == "running" else f"is {state}"
-                say(f"{entry.name}: {label(member['id'])} {word} (round {reached:,})")
-        for host in overview.unreachable.keys() ^ self._unreachable:
-            say(f"{host} is {'out of reach' if host in overview.unreachable else 'back'}")
+                news = "is back" if state == "running" else f"is {state}"
+                say(f"{entry.name}: {label(member['id'])} {news} (round {reached:,})")
+
+        for host in self._unreachable.symmetric_difference(overview.unreachable):
+            say(f"{host} is out of reach" if host in overview.unreachable else f"{host} is back")
         self._unreachable = set(overview.unreachable)
-        if not self._blamed.issuperset(culprits := holding_up(overview.waits)):
+
+        culprits = holding_up(overview.waits)
+        if not self._blamed.issuperset(culprits):
             self._blamed.update(culprits)
             say(f"{entry.name}: {describe_holdup(overview.waits, culprits)}")
 
     def show_network(self, nodes: health.Nodes, addresses: health.Addresses) -> None:
-        """Nodes that no launcher has started."""
+        """Show the nodes of a permanent network, which no launcher has started."""
         if self._console.is_terminal:
-            lines = [Text(printable(text), style="yellow") for text in health.troubles(nodes, addresses)]
-            self._draw(Group(render(health.health_table(nodes, addresses)), *lines))
+            troubles = [Text(printable(text), style="yellow") for text in health.troubles(nodes, addresses)]
+            self._draw(Group(render(health.health_table(nodes, addresses)), *troubles))
             return
-        for k, node in nodes.items():
-            if node.status != self._states.get(k):
-                say(f"{time.strftime('%F %T')} {label(k)} is {node.status}" + f": {node.reason}" * bool(node.reason))
-        self._states = {k: node.status for k, node in nodes.items()}
+        for member, node in nodes.items():
+            if node.status != self._states.get(member):
+                line = f"{time.strftime('%F %T')} {label(member)} is {node.status}"
+                say(f"{line}: {node.reason}" if node.reason else line)
+        self._states = {member: node.status for member, node in nodes.items()}
 
     def advance(self, share: float) -> None:
-        self._done = min(self._done + share, 1.0)
+        self._share_done = min(self._share_done + share, 1.0)
         if not self._console.is_terminal:
-            self._now_and_then(f"simulating: {self._done:.0%}")
-        elif time.monotonic() - self._drawn_at > 0.1:
-            self._draw(_bar(f"simulating {self._done:4.0%}", self._done))
+            self._log_now_and_then(f"simulating: {self._share_done:.0%}")
+        elif time.monotonic() - self._shown_at > REDRAW_BAR_EVERY_S:
+            self._draw(_bar(f"simulating {self._share_done:4.0%}", self._share_done))
 
-    def _now_and_then(self, text: str) -> None:
-        if time.monotonic() - self._drawn_at > PLAIN_EVERY_S:
-            self._drawn_at = time.monotonic()
+    def _log_now_and_then(self, text: str) -> None:
+        if time.monotonic() - self._shown_at > LINE_IN_LOG_EVERY_S:
+            self._shown_at = time.monotonic()
             say(text)
 
-    def _draw(self, view: Any) -> None:
+    def _draw(self, view: RenderableType) -> None:
         if self._live is None:
             self._live = Live(console=self._console, auto_refresh=False, transient=True)
             self._live.start()
-        self._drawn_at = time.monotonic()
+        self._shown_at = time.monotonic()
         self._live.update(view, refresh=True)
 
     def clear(self) -> None:
         if self._live:
             self._live.stop()
-        self._live, self._curves, self._states, self._drawn_at = None, {}, {}, -PLAIN_EVERY_S
+        self._live = None
+        self._shown_at = -LINE_IN_LOG_EVERY_S
+        self._curves = {}
+        self._states = {}
         self._blamed = set()
 
 
