@@ -1,4 +1,4 @@
-"""What long jobs report as they go. By default nothing is shown; the command line shows it all."""
+"""What long jobs report as they go."""
 
 from typing import TYPE_CHECKING
 
@@ -8,14 +8,16 @@ if TYPE_CHECKING:
 
 
 class Progress:
+    """Takes a job's reports, and shows none of them. The command line has a subclass that shows them all."""
+
     def say(self, text: str) -> None:
-        pass
+        """Pass a remark on to the user."""
 
     def show(self, entry: "Entry", overview: "NetworkStatus") -> None:
-        """The processes of the method that is running."""
+        """Show the state of the processes of the method that is running."""
 
     def advance(self, share: float) -> None:
-        """A further share of the simulation is done."""
+        """Note that a further share of the simulation is done. The shares add up to 1."""
 
     def clear(self) -> None:
-        """What was being shown has ended."""
+        """Take away what is being shown, since that step of the job has ended."""

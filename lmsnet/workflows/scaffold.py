@@ -3,9 +3,9 @@
 import os
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import tomli_w
 
@@ -18,6 +18,7 @@ from lmsnet_node.settings.data import DEFAULT_LAGS, WIDE_COLUMN, Data
 if TYPE_CHECKING:
     from lmsnet.data.recording import Recording
 
+MOST_NAMES_SHOWN = 6
 COMMENTS = {
     "files": "relative to this file",
     "wide": "every column but the time is a sensor",
@@ -33,7 +34,7 @@ COMMENTS = {
     "hold": "whether a reading stands until the next row",
     "missing": "besides empty, NA and NaN",
 }
-ENDING = """
+NETWORK_AND_METHODS = """
 [network]
 topology = "ring"  # or line, star, grid, complete, random, nearest
 
@@ -45,9 +46,53 @@ protocol = "atc"  # diffusion; its default filter needs no tuning
 """
 
 
+def from_example(name: str, out: Path | None) -> Path:
+    """Copy a bundled example, with its data file if it has one, and return the path of the copy."""
+    source = examples.path(name)
+    path = _destination(out, f"{name}.toml")
+    tables = tomllib.loads(source.read_text(encoding="utf-8"))
+    if data_name := tables.get("data", {}).get("files"):
+        content = source.with_name(data_name).read_bytes()
+        copy = path.with_name(data_name)
+        require(not copy.exists() or copy.read_bytes() == content, f"{copy} exists and differs; choose another --out")
+        _write(copy, content)
+    _write(path, source.read_bytes())
+    return path
+
+
+def from_files(
+    patterns: Sequence[str], target: str | None, given: dict[str, object], out: Path | None
+) -> tuple[Path, str]:
+    """Write an experiment that reads these files. Return its path, and what was found in the files, in words.
+
+    `given` holds the keys of [data] that the user has set; the others are guessed. Nothing is written unless the
+    files can be read.
+    """
+    from lmsnet.basics.validation import validate
+    from lmsnet.data.files import as_recording, find_files, open_sheets
+    from lmsnet.data.infer import survey
+
+    path = _destination(out, "experiment.toml")
+    files = [found.absolute() for found in find_files(patterns, Path())]
+    provisional = validate(Data, {"target": target or WIDE_COLUMN} | given | {"hold": None}, "--set", {})
+    sheets = open_sheets(files, [provisional.target_column, *provisional.time_columns], provisional)
+    surveyed, spare_columns, remarks = survey(sheets, target, given)
+    data = validate(Data, surveyed, "--set", {})
+    recording = as_recording(sheets, data)
+
+    table = {"files": _files_key(files, path.parent.absolute()), **surveyed}
+    _write(path, _data_table(table, data, recording, spare_columns) + NETWORK_AND_METHODS)
+    return path, "\n".join([_describe(data, recording), *recording.remarks, *remarks])
+
+
 def _destination(out: Path | None, name: str) -> Path:
-    """`out` is the file itself if it ends in .toml, and otherwise a folder."""
-    path = out if out and out.suffix == ".toml" else (out or Path()) / name
+    """Return the path of the new file. `out` is the file itself if it ends in .toml, and otherwise its folder."""
+    if out is None:
+        path = Path(name)
+    elif out.suffix == ".toml":
+        path = out
+    else:
+        path = out / name
     require(not path.exists(), f"{path} exists, and nothing is overwritten; name another with --out FILE.toml")
     return path
 
@@ -60,53 +105,29 @@ def _write(path: Path, content: str | bytes) -> None:
         raise BadInput(f"cannot write {path}: {error.strerror}; choose another --out") from None
 
 
-def from_example(name: str, out: Path | None) -> Path:
-    source, path = examples.path(name), _destination(out, f"{name}.toml")
-    if data_name := tomllib.loads(source.read_text(encoding="utf-8")).get("data", {}).get("files"):
-        content, copy = source.with_name(data_name).read_bytes(), path.with_name(data_name)
-        require(not copy.exists() or copy.read_bytes() == content, f"{copy} exists and differs; choose another --out")
-        _write(copy, content)
-    _write(path, source.read_bytes())
-    return path
-
-
-def from_files(
-    patterns: Sequence[str], target: str | None, given: dict[str, Any], out: Path | None
-) -> tuple[Path, str]:
-    """Also returns what was found, in words. Nothing is written unless the files can be read."""
-    from lmsnet.basics.validation import validate
-    from lmsnet.data.files import as_recording, find_files, open_sheets
-    from lmsnet.data.infer import survey
-
-    path = _destination(out, "experiment.toml")
-    paths = [found.absolute() for found in find_files(patterns, Path())]
-    data = validate(Data, {"target": target or WIDE_COLUMN} | given | {"hold": None}, "--set", {})
-    sheets = open_sheets(paths, [data.target_column, *data.time_columns], data)
-    table, spare, remarks = survey(sheets, target, given)
-    recording = as_recording(sheets, data := validate(Data, table, "--set", {}))
-
-    grid = recording.times
-    table = {"files": _pattern(paths, path.parent.absolute()), **table}
+def _data_table(table: Mapping[str, object], data: Data, recording: "Recording", spare_columns: Sequence[str]) -> str:
+    """Return the text of [data], with comments that explain its keys and suggest others."""
+    lines = ["[data]"]
+    lines += [_line(key, value) for key, value in table.items()]
     if data.time and "step" not in table:
-        # Written out, a step is taken on trust; left to be found, rows that do not fit it are caught.
-        table["# step"] = grid.step_text if grid.is_date else float(grid.step_text)
-    table.setdefault("inputs", {data.target_column: DEFAULT_LAGS})
-    lines = ["[data]"] + [_line(key, value) for key, value in table.items()]
-    if spare:
-        lines.append(f"# Other numeric columns that could be inputs: {', '.join(map(repr, spare))}")
+        # It is commented out, because a step that is given is taken on trust. If it is left to be found, rows that do
+        # not fit it are caught.
+        grid = recording.times
+        lines.append("# " + _line("step", grid.step_text if grid.is_date else float(grid.step_text)))
+    if "inputs" not in table:
+        lines.append(_line("inputs", {data.target_column: DEFAULT_LAGS}))
+    if spare_columns:
+        lines.append(f"# Other numeric columns that could be inputs: {', '.join(map(repr, spare_columns))}")
     lines.append("# " + _line("valid", {data.target_column: [0, 100]}) + "  # a reading outside counts as missing")
-    _write(path, "\n".join(lines) + "\n" + ENDING)
-    return path, "\n".join([_describe(data, recording), *recording.remarks, *remarks])
+    return "\n".join(lines) + "\n"
 
 
 def _describe(data: Data, recording: "Recording") -> str:
-    layout = "wide, a column per sensor" if data.wide else "a file per sensor"
-    if data.sensor:
-        layout = f"long, by {' and '.join(data.sensor_columns)}"
-    elif data.join in ("all", "dates"):
-        layout = "files joined"
-    names = recording.names if len(recording.names) <= 6 else [*recording.names[:6], "..."]
-    text = f"{counted(len(recording.names), 'sensor')} ({layout}): {', '.join(names)}"
+    """Return one line on the recording's sensors, its time grid and its markers of missing values."""
+    names = recording.names[:MOST_NAMES_SHOWN]
+    if len(recording.names) > MOST_NAMES_SHOWN:
+        names.append("...")
+    text = f"{counted(len(recording.names), 'sensor')} ({_describe_layout(data)}): {', '.join(names)}"
     text += f"; {recording.times.steps:,} steps, {recording.model.grid}"
     if data.time:
         text += f", from {' and '.join(data.time_columns)}"
@@ -116,24 +137,38 @@ def _describe(data: Data, recording: "Recording") -> str:
     return text
 
 
-def _pattern(paths: list[Path], folder: Path) -> str | list[str]:
-    """One glob if it matches these files and no other."""
-    relative = [os.path.relpath(path.parent.resolve() / path.name, folder.resolve()) for path in paths]
-    pattern, first = f"*{paths[0].suffix}", Path(relative[0])
-    is_plain = not re.search(r"[*?\[]", str(first.parent)) and paths[0].suffix
-    if len(paths) > 1 and is_plain and sorted(paths[0].parent.glob(pattern)) == sorted(paths):
-        return str(first.with_name(pattern))
-    return relative[0] if len(relative) == 1 else relative
+def _describe_layout(data: Data) -> str:
+    if data.sensor:
+        return f"long, by {' and '.join(data.sensor_columns)}"
+    if data.join in ("all", "dates"):
+        return "files joined"
+    return "wide, a column per sensor" if data.wide else "a file per sensor"
 
 
-def _inline(value: Any) -> str:
+def _files_key(files: list[Path], folder: Path) -> str | list[str]:
+    """Return the value of `files`, relative to `folder`. It is one glob if that matches these files and no other."""
+    relative = [os.path.relpath(file.parent.resolve() / file.name, folder.resolve()) for file in files]
+    if len(files) == 1:
+        return relative[0]
+    suffix = files[0].suffix
+    relative_folder = Path(relative[0]).parent
+    folder_looks_like_glob = re.search(r"[*?\[]", str(relative_folder))
+    if suffix and not folder_looks_like_glob and sorted(files[0].parent.glob(f"*{suffix}")) == sorted(files):
+        return str(relative_folder / f"*{suffix}")
+    return relative
+
+
+def _line(key: str, value: object) -> str:
+    """Return a key and its value as a line of TOML, with any comment that the key has."""
+    line = f"{key} = {_inline(value)}"
+    return f"{line}  # {COMMENTS[key]}" if key in COMMENTS else line
+
+
+def _inline(value: object) -> str:
+    """Return a value as TOML on one line. tomli_w would spread tables and lists over several."""
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_inline(key)} = {_inline(item)}" for key, item in value.items()) + " }"
+        pairs = [f"{_inline(key)} = {_inline(item)}" for key, item in value.items()]
+        return "{ " + ", ".join(pairs) + " }"
     if isinstance(value, list):
         return f"[{', '.join(map(_inline, value))}]"
     return tomli_w.dumps({"v": value}).removeprefix("v = ").rstrip("\n")
-
-
-def _line(key: str, value: Any) -> str:
-    comment = COMMENTS.get(key.removeprefix("# "))
-    return f"{key} = {_inline(value)}" + (f"  # {comment}" if comment else "")
