@@ -15,4 +15,5 @@ def path(name: str) -> Path:
 
 
 def title(name: str) -> str:
+    """Return the `title` that an example's file gives."""
     return tomllib.loads(path(name).read_text(encoding="utf-8"))["title"]

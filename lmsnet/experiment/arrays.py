@@ -1,6 +1,6 @@
 """Numpy arrays, Series and DataFrames in place of data files."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -20,40 +20,63 @@ from lmsnet_node.settings.data import WIDE_COLUMN
 
 FORMS = "give (u, d) with shapes (nodes, steps, taps) and (nodes, steps), or one series or dict of columns per sensor"
 TRUTHS = "its shape must be (taps,), (nodes, taps) or (nodes, steps, taps)"
-INDEX = "(index)"
+INDEX = "(index)"  # the name of the column that a pandas index of times becomes
 
 
-def from_arrays(experiment: Experiment, arrays: Any) -> tuple[Experiment, Recording]:
-    """Also returns the experiment with a [data] table that describes the arrays."""
-    if isinstance(arrays, tuple):
-        require(len(arrays) in (2, 3) and len(arrays[0]) == len(arrays[1]), f"data is a tuple of another form; {FORMS}")
-        u, d, *truths = arrays
-        truths = [[truth] * len(u) if np.ndim(truth[0]) == 0 else truth for truth in truths]
-        require(
-            all(len(truth) == len(u) for truth in truths),
-            f"the truth is not one for each of the {len(u)} nodes; {TRUTHS}",
-        )
-        arrays = list(zip(u, d, *truths, strict=True))
-    sensors = dict(arrays.items() if isinstance(arrays, Mapping | pd.DataFrame) else enumerate(arrays))
+def from_arrays(experiment: Experiment, arrays: object) -> tuple[Experiment, Recording]:
+    """Return a copy of the experiment whose [data] table describes the arrays, and the arrays as a recording."""
+    sensors = _by_sensor(arrays)
     require(sensors, f"data is empty; {FORMS}")
-    sheets = {str(name): _sheet(str(name), sensor) for name, sensor in sensors.items()}
-    first = next(iter(sheets.values())).header.names
-    defaults: dict[str, Any] = {"target": first[0]} | ({"time": INDEX} if INDEX in first else {})
-    if has_ready_regressors := isinstance(next(iter(sensors.values())), tuple):
-        defaults |= {"inputs": {name: [0] for name in first[1:]}, "intercept": False}
+    sheets = {name: _sheet(name, sensor) for name, sensor in sensors.items()}
+    first = next(iter(sensors))
+    has_ready_regressors = isinstance(sensors[first], tuple)
+    defaults = _default_keys(sheets[first].header.names, has_ready_regressors)
     experiment = deepcopy(experiment)
     experiment.raw["data"] = defaults | experiment.raw.get("data", {})
     data = experiment.tables().data
     assert data
     recording = replace(assemble(sheets, data).require_rows(), has_ready_regressors=has_ready_regressors)
-    return experiment, _with_truths(recording, {str(k): v for k, v in sensors.items()})
+    return experiment, _with_truths(recording, sensors)
 
 
-def _with_truths(recording: Recording, sensors: Mapping[str, Any]) -> Recording:
+def _by_sensor(arrays: Any) -> dict[str, object]:
+    """Return each sensor's part of the data, by its name. Sensors that have no names are numbered."""
+    if isinstance(arrays, tuple):
+        arrays = _split_by_node(arrays)
+    named = arrays.items() if isinstance(arrays, Mapping | pd.DataFrame) else enumerate(arrays)
+    return {str(name): sensor for name, sensor in named}
+
+
+def _split_by_node(arrays: tuple[Array, ...]) -> list[tuple[Array, ...]]:
+    """Turn (u, d) or (u, d, truth) of all nodes into one such tuple for each node."""
+    require(len(arrays) in (2, 3) and len(arrays[0]) == len(arrays[1]), f"data is a tuple of another form; {FORMS}")
+    if len(arrays) == 2:
+        return list(zip(*arrays, strict=True))
+    u, d, truth = arrays
+    is_common = np.ndim(truth[0]) == 0
+    truths = [truth] * len(u) if is_common else truth
+    require(len(truths) == len(u), f"the truth is not one for each of the {len(u)} nodes; {TRUTHS}")
+    return list(zip(u, d, truths, strict=True))
+
+
+def _default_keys(columns: Sequence[str], has_ready_regressors: bool) -> dict[str, object]:
+    """Return the keys of [data] that a sensor's columns imply. The first column is the target."""
+    keys: dict[str, object] = {"target": columns[0]}
+    if INDEX in columns:
+        keys["time"] = INDEX
+    if has_ready_regressors:
+        keys["inputs"] = {column: [0] for column in columns[1:]}
+        keys["intercept"] = False
+    return keys
+
+
+def _with_truths(recording: Recording, sensors: Mapping[str, object]) -> Recording:
+    """Return the recording with the true weights of its sensors, if they have any."""
     given = {name: sensor for name, sensor in sensors.items() if isinstance(sensor, tuple) and len(sensor) == 3}
     if not given:
         return recording
-    truths, model = [], recording.model
+    model = recording.model
+    truths = []
     for name in recording.names:
         require(name in given, f"sensor {name} has no truth; give one for every sensor, or for none")
         u, _, truth = map(np.asarray, given[name])
@@ -70,6 +93,7 @@ def _with_truths(recording: Recording, sensors: Mapping[str, Any]) -> Recording:
 
 
 def _sheet(name: str, sensor: Any) -> Sheet:
+    """Return one sensor's arrays as the sheet that a file of them would give."""
     if isinstance(sensor, tuple):
         require(len(sensor) in (2, 3), f"sensor {name} is a tuple of {len(sensor)}; {FORMS}")
         u, d = (np.asarray(part) for part in sensor[:2])
@@ -83,13 +107,13 @@ def _sheet(name: str, sensor: Any) -> Sheet:
         columns[INDEX] = sensor.index
     shapes = {np.shape(values) for values in columns.values()}
     require(len(shapes) == 1 and len(min(shapes)) == 1, f"sensor {name} is not made of equally long vectors; {FORMS}")
-    return Sheet(
-        f"sensor {name}", Header(columns), list(map(_cells, columns.values())), np.arange(1, min(shapes)[0] + 1)
-    )
+    (rows,) = min(shapes)
+    cells = [_cells(values) for values in columns.values()]
+    return Sheet(f"sensor {name}", Header(columns), cells, np.arange(1, rows + 1))
 
 
-def _cells(values: Any) -> Text | Array:
-    """Numbers, or else text as a file would have it."""
+def _cells(values: object) -> Text | Array:
+    """Return a column as numbers, or else as text as a file would have it."""
     array = np.asarray(values)
     if array.dtype.kind in "biufc":
         return array.astype(np.result_type(array, float))

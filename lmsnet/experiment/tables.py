@@ -7,6 +7,7 @@ from lmsnet_node.errors import require, require_choice, require_positive, requir
 from lmsnet_node.settings import Data, Fault, Method, Run, Signal
 from lmsnet_node.table import Table
 
+COMMON_KEYS = ("topology", "nodes", "edges", "link_weights", "positions")
 KEYS_BY_TOPOLOGY = {
     "ring": (),
     "line": (),
@@ -21,6 +22,8 @@ KEYS_BY_TOPOLOGY = {
 
 @dataclass(frozen=True)
 class Network(Table):
+    """The graph of an experiment, given by a named topology or by its edges."""
+
     topology: str | None = None
     nodes: int | None = None
     edges: list[list[int | str]] | None = None
@@ -36,26 +39,26 @@ class Network(Table):
         require(self.topology is None or self.edges is None, "edges take the place of topology; keep one")
         name = self.topology or "ring"
         require_choice("topology", name, KEYS_BY_TOPOLOGY)
-        self.allow_only(
-            ("topology", "nodes", "edges", "link_weights", "positions", *KEYS_BY_TOPOLOGY[name]), f"a {name}"
-        )
+        self.allow_only((*COMMON_KEYS, *KEYS_BY_TOPOLOGY[name]), f"a {name}")
         require_range("nodes", self.nodes, 1, limits.NODES)
         require_range("columns", self.columns, 1)
         require_range("probability", self.probability, 0, 1)
         require_range("neighbours", self.neighbours, 1)
         require_range("speed", self.speed, 0, 1)
         require_positive("radius", self.radius)
-        require_range("the number of edges", len(self.edges or []), 0, limits.LINKS)
-        require(
-            self.link_weights is None or list(map(len, self.link_weights)) == [2] * len(self.edges or []),
-            "link_weights must hold a pair for each of the edges",
-        )
-        for edge in self.edges or []:
+        edges = self.edges or []
+        require_range("the number of edges", len(edges), 0, limits.LINKS)
+        if self.link_weights is not None:
+            has_pairs = len(self.link_weights) == len(edges) and all(len(pair) == 2 for pair in self.link_weights)
+            require(has_pairs, "link_weights must hold a pair for each of the edges")
+        for edge in edges:
             require(len(edge) == 2, f"edges holds {edge}; write each as a pair, such as [0, 1]")
 
 
 @dataclass(frozen=True)
 class Tables(Table):
+    """A whole experiment file, each of whose tables has been checked."""
+
     title: str | None = None
     about: str | None = None
     run: Run = field(default_factory=Run)

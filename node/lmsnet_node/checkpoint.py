@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput
 
-StateDict = dict[str, Any]
+StateDict = dict[str, Any]  # by name: an array, or the StateDict of a part
 
 
 class Misfit(BadInput):
@@ -27,6 +28,7 @@ class Checkpointed:
     optional: tuple[str, ...] = ()
 
     def save(self) -> StateDict:
+        """Return a copy of the state."""
         memory: StateDict = {}
         for name in self.saved:
             value = getattr(self, name)
@@ -64,7 +66,8 @@ def require_names(memory: StateDict, names: Collection[str], optional: Collectio
             raise Misfit(f"it lacks {name!r}, which {type(owner).__name__} needs")
 
 
-def _set(owner: Checkpointed, name: str, value: Any) -> None:
+def _set(owner: Checkpointed, name: str, value: Array) -> None:
+    """Set an attribute to a saved array. An attribute that is a Python integer stays one."""
     is_counter = type(getattr(owner, name, None)) is int and value.ndim == 0 and value.dtype.kind == "i"
     setattr(owner, name, int(value) if is_counter else value)
 
@@ -93,7 +96,7 @@ def load_all_arrays(owner: Checkpointed, memory: StateDict) -> None:
 
 
 def to_json(value: Any) -> Any:
-    """Arrays become lists; complex ones {"real": ..., "imag": ...}."""
+    """Return an array, or a StateDict of them, as lists. A complex array becomes {"real": ..., "imag": ...}."""
     if isinstance(value, dict):
         return {name: to_json(part) for name, part in value.items()}
     if np.iscomplexobj(value):
@@ -101,7 +104,8 @@ def to_json(value: Any) -> Any:
     return value.tolist()
 
 
-def from_json(value: Any) -> Any:
+def from_json(value: object) -> Any:
+    """Return the array or the StateDict that `to_json` was given."""
     if not isinstance(value, dict):
         return np.array(value)
     if value.keys() == {"real", "imag"}:

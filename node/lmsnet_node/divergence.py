@@ -8,7 +8,10 @@ ENDED_UNSTABLE = f"its steady error is over {UNSTABLE_DB} dB above the data"
 
 
 def ends_unstable(plan: Plan, steady_mse_db: float | None, target_power: float) -> bool:
-    """A step just past the bound may not run away before the run ends. It is still no result."""
+    """Return whether a node's steady error lies far above the power of its synthetic data, with no fault to blame.
+
+    A step just past the bound may not run away before the run ends. It is still no result.
+    """
     data_db = decibels(target_power)
     if plan.signal is None or plan.has_distorting_faults or steady_mse_db is None or data_db is None:
         return False

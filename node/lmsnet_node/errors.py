@@ -11,6 +11,9 @@ from difflib import get_close_matches
 from lmsnet_node import limits
 
 OUR_PACKAGES = ("lmsnet", "lmsnet_node", "lmsnet_coordinator", "lmsnet_deploy")
+MOST_CHOICES_SHOWN = 40
+# Text that `--set` takes without quotes: a word that TOML would not read as a value, or a duration such as 10min.
+BARE_TEXT = r"(?!true$|false$|inf$|nan$)([^\W\d]|\d+(min|[shD]$))[\w.]*"
 
 
 class BadInput(ValueError):
@@ -40,6 +43,7 @@ class RareWarnings:
         if kind not in self._allowances and len(self._allowances) >= self.MOST_KINDS:
             kind = "any other"
         now = self._clock()
+        # A token bucket: the allowance grows by one in EVERY_S, up to BURST.
         left, since = self._allowances.get(kind, (self.BURST, now))
         left = min(left + (now - since) / self.EVERY_S, self.BURST)
         if left < 1:
@@ -51,6 +55,7 @@ class RareWarnings:
 
 
 def require(condition: object, message: str) -> None:
+    """Raise BadInput with this message unless the condition holds."""
     if not condition:
         raise BadInput(message)
 
@@ -63,7 +68,9 @@ def suggest(word: str, options: Iterable[str]) -> str:
     names = list(by_folded.values())
     if not names:
         return "there is nothing to choose from"
-    return "choose from " + ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
+    if len(names) > MOST_CHOICES_SHOWN:
+        names = [*names[:MOST_CHOICES_SHOWN], "..."]
+    return "choose from " + ", ".join(names)
 
 
 def require_choice(key: str, value: str, options: Iterable[str]) -> None:
@@ -82,7 +89,10 @@ def require_positive(key: str, value: float | None) -> None:
 
 
 def require_moderate(key: str, value: float | None, largest: float = limits.MAGNITUDE) -> None:
-    """Beyond this range, the squares and products that filters and theory take would overflow or vanish."""
+    """Check that a value is 0 or left out, or has a size from 1 / largest to largest.
+
+    Beyond this range, the squares and products that filters and theory take would overflow or vanish.
+    """
     require(
         not value or 1 / largest <= abs(value) <= largest,
         f"{key} is {value}; its size must be from {1 / largest:g} to {largest:g}, so change its unit",
@@ -90,19 +100,20 @@ def require_moderate(key: str, value: float | None, largest: float = limits.MAGN
 
 
 def traceback_of(error: BaseException, of_users_code: bool) -> str:
-    """Where the user's code is to blame, without the frames of ours that lead to it."""
+    """Return an error's traceback as text. Where a user's code is to blame, our frames around it are left out."""
     summary = traceback.TracebackException.from_exception(error)
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
-    theirs = [at for at, module in enumerate(modules) if module.partition(".")[0] not in OUR_PACKAGES]
-    if of_users_code and (theirs or type(error) is TypeError):  # as our checks of their code raise
-        summary.stack[:] = summary.stack[theirs[0] : theirs[-1] + 1] if theirs else []
+    if of_users_code:
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+        theirs = [at for at, module in enumerate(modules) if module.partition(".")[0] not in OUR_PACKAGES]
+        if theirs:
+            summary.stack[:] = summary.stack[theirs[0] : theirs[-1] + 1]
+        elif type(error) is TypeError:  # raised by one of our checks of their code, so the message says it all
+            summary.stack.clear()
     return "".join(summary.format())
 
 
 def setting(key: str, value: object) -> str:
-    """The option that sets a key of [data], as it would be typed in a shell."""
-    is_bare = isinstance(value, str) and re.fullmatch(
-        r"(?!true$|false$|inf$|nan$)([^\W\d]|\d+(min|[shD]$))[\w.]*", value
-    )
+    """Return the option that sets a key of [data], as it would be typed in a shell."""
+    is_bare = isinstance(value, str) and re.fullmatch(BARE_TEXT, value)
     text = value if is_bare else json.dumps(value, ensure_ascii=False)
     return f"--set {shlex.quote(f'data.{key}={text}')}"

@@ -27,12 +27,13 @@ class Layout:
 
     nodes: list[NodeId]
     edges: list[list[NodeId]]
-    whole: bool = True
-    diameter: int = 8
+    whole: bool = True  # false if it holds only one node's own links
+    diameter: int = 8  # in hops; the default stands where it is not known
     motion: Motion | None = None
 
     @cached_property
     def graph(self) -> dict[NodeId, list[NodeId]]:
+        """Each node's neighbours, in the order of their ids."""
         near: dict[NodeId, set[NodeId]] = {node: set() for node in self.nodes}
         for a, b in self.edges:
             near[a].add(b)
@@ -45,28 +46,36 @@ class Layout:
 
     @classmethod
     def around(cls, node: NodeId, peers: Collection[NodeId]) -> "Layout":
+        """Return the part of a network that one node knows: itself, and its links to its peers."""
         return cls(sorted([node, *peers]), [[node, peer] for peer in sorted(peers)], whole=False)
 
     def require_one_each(self, key: str, entries: int) -> None:
-        """A list by id may go on beyond the ids that a node started by hand knows of."""
+        """Refuse a list that has not one entry for each node.
+
+        A list by id may go on beyond the ids that a node started by hand knows of.
+        """
         count = max(self.nodes) + 1
-        require(
-            entries == count or (entries > count and not self.whole),
-            f"{key} has {entries} entries for {count} nodes; give one for each" + ", by id from 0" * (not self.whole),
-        )
+        problem = f"{key} has {entries} entries for {count} nodes; give one for each"
+        if self.whole:
+            require(entries == count, problem)
+        else:
+            require(entries >= count, f"{problem}, by id from 0")
 
 
 def label(node: NodeId) -> str:
+    """Return what a message calls this member."""
     return "the coordinator" if node == COORDINATOR else f"node {node}"
 
 
 def as_written(node: NodeId) -> int | str:
-    """In files and commands."""
+    """Return a member's id as files and commands spell it."""
     return "coordinator" if node == COORDINATOR else node
 
 
 def component(graph: Graph, start: NodeId) -> set[NodeId]:
-    reached, frontier = {start}, [start]
+    """Return the nodes that can be reached from `start`, including itself."""
+    reached = {start}
+    frontier = [start]
     while frontier:
         fresh = set(graph[frontier.pop()]) - reached
         reached |= fresh
@@ -75,23 +84,36 @@ def component(graph: Graph, start: NodeId) -> set[NodeId]:
 
 
 def diameter(graph: Graph) -> int:
-    """Of a connected graph. All searches spread at once, as bits, which on a long ring is twenty times faster."""
+    """Return the most hops that lie between any two nodes of a connected graph.
+
+    The searches from all nodes spread at once, which on a long ring is twenty times faster than one after another.
+    Each node has an integer, whose bits are the nodes that it has reached.
+    """
     near = {node: list(others) for node, others in graph.items()}
-    reached, hops = {node: 1 << at for at, node in enumerate(near)}, 0
-    while min(reached.values()) < (1 << len(near)) - 1:
+    reached = {node: 1 << bit for bit, node in enumerate(near)}
+    everyone = (1 << len(near)) - 1
+    hops = 0
+    while min(reached.values()) < everyone:
+        # In one more hop, a node reaches all that its neighbours have reached.
         reached = {node: reduce(or_, map(reached.__getitem__, others), reached[node]) for node, others in near.items()}
         hops += 1
     return hops
 
 
 def bridges_are_valid(graph: Graph, bridges: Collection[NodeId]) -> bool:
-    """True if the bridges' groups cover every node and overlap in one chain."""
-    used = {k: [n for n in near if k in bridges or n in bridges] for k, near in graph.items()}
-    return any(b in graph for b in bridges) and len(component(used, min(graph))) == len(graph)
+    """Return whether the bridges' groups cover every node and overlap in one chain."""
+    if not any(bridge in graph for bridge in bridges):
+        return False
+    bridged = {node: [other for other in near if node in bridges or other in bridges] for node, near in graph.items()}
+    return len(component(bridged, min(graph))) == len(graph)
 
 
 def choose_bridges(graph: Graph) -> list[NodeId]:
-    """Greedily, on a connected graph: add the overlapping group that covers most; ties to the lowest id."""
+    """Return valid bridges for a connected graph. A bridge's group is itself and its neighbours.
+
+    The choice is greedy: of the groups that overlap those chosen, add the one that covers most further nodes. A tie
+    goes to the lowest id.
+    """
     groups = {k: {k, *graph[k]} for k in sorted(graph)}
     bridges = [max(groups, key=lambda k: len(groups[k]))]
     covered = set(groups[bridges[0]])

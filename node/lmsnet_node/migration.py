@@ -7,7 +7,7 @@ import numpy as np
 from lmsnet_node.checkpoint import StateDict, from_json
 
 # Earlier releases saved every array that an object held, and so also these, which are worked out anew in each round.
-CACHES_OF_A_PARTICIPANT = ("_row",)
+CACHES_OF_A_RUNNER = ("_row",)
 CACHES_OF_A_LEARNER = ("_tolerated",)
 CACHES_OF_A_LEARNT_RULE = ("before", "_distances")
 
@@ -26,6 +26,7 @@ class Behaviour:
 
     @classmethod
     def of(cls, revision: int) -> "Behaviour":
+        """Return how the release that wrote plans of this revision computed."""
         return cls(
             trusts_few_rows=revision < 2,
             withholds_unsteady_figures=revision >= 2,
@@ -38,7 +39,7 @@ class Behaviour:
 def read_memory(stored: StateDict) -> StateDict:
     """Return the `memory` of a model or of an event, as any release wrote it, in the form that `load` takes."""
     memory = from_json(stored)
-    _drop(memory, CACHES_OF_A_PARTICIPANT)
+    _drop(memory, CACHES_OF_A_RUNNER)
     _drop(memory, CACHES_OF_A_LEARNER)  # a member of a ring saves its learner alone
     for name, part in memory.items():
         if name == "learner" or name.startswith("sensor_"):
@@ -51,21 +52,27 @@ def read_memory(stored: StateDict) -> StateDict:
 
 
 def _nested_source(source: StateDict) -> StateDict:
-    """A live source used to save its gate's numbers beside its own, and its gate knew neither range nor levels."""
+    """Return the state of a live source in today's nesting. It used to save its gate's numbers beside its own."""
     rows = {name: source.pop(name) for name in ("past", "has_learnt")}
     kept = {name: source.pop(name) for name in ("scale", "sensor", "timeline") if name in source}
-    if gate := source:
-        for name in ("seen", "changed_at", "target_changes"):  # which were empty under may_be_flat
-            gate[name] = gate[name] if gate[name].size else np.zeros(1)
-        gate["low"] = gate["centre"] - gate["reach"]
-        gate["high"] = gate["centre"] + gate["reach"]
-        gate["silent_steps"] = np.zeros(len(gate["centre"]))
-        gate["levels"] = {"table": np.empty(0)}
-        gate["last_change"] = np.array(0.0)
-        usual_change = gate["reach"][0] / 10 or 1.0  # a guess, which later readings outweigh
-        gate["log_changes"] = np.array(gate["target_changes"][0] * np.log(usual_change))
-        rows["gate"] = gate
+    if source:  # all that is left belongs to the gate
+        rows["gate"] = _completed_gate(source)
     return kept | {"rows": rows}
+
+
+def _completed_gate(gate: StateDict) -> StateDict:
+    """Add what the gate of a live source did not yet keep, such as its range and its levels, and return it."""
+    for name in ("seen", "changed_at", "target_changes"):
+        if not gate[name].size:  # as under may_be_flat
+            gate[name] = np.zeros(1)
+    gate["low"] = gate["centre"] - gate["reach"]
+    gate["high"] = gate["centre"] + gate["reach"]
+    gate["silent_steps"] = np.zeros(len(gate["centre"]))
+    gate["levels"] = {"table": np.empty(0)}
+    gate["last_change"] = np.array(0.0)
+    usual_change = gate["reach"][0] / 10 or 1.0  # a guess, which later readings outweigh
+    gate["log_changes"] = np.array(gate["target_changes"][0] * np.log(usual_change))
+    return gate
 
 
 def _drop(memory: StateDict, names: tuple[str, ...]) -> None:

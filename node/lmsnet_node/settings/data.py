@@ -9,15 +9,17 @@ from lmsnet_node.parsing.headers import column_key
 from lmsnet_node.parsing.numbers import PLAIN, as_label
 from lmsnet_node.parsing.tables import ALWAYS_MISSING
 from lmsnet_node.settings.plan import Model
-from lmsnet_node.table import Table
+from lmsnet_node.table import Table, each_of
 
-WIDE_COLUMN = "value"
+WIDE_COLUMN = "value"  # the name of a sensor's only column, where each column of a file is a sensor
 DEFAULT_LAGS = [1, 2, 3]
 LONGEST_LAG = 1_000_000
 
 
 @dataclass(frozen=True)
 class Data(Table):
+    """How readings are found in files or live lines, and which of them are the target and the inputs."""
+
     files: str | list[str] | None = None
     sensor: str | list[str] | None = None
     wide: bool = False
@@ -60,15 +62,19 @@ class Data(Table):
         require_positive("anomaly_above", self.anomaly_above)
         require(self.columns != [], "columns is an empty list; name every column, or remove the key")
         require(self.decimal in (None, ".", ","), f'decimal is {self.decimal!r}; it must be "." or ","')
+        self._check_inputs()
+        for column, span in self.valid.items():
+            require(len(span) == 2 and span[0] < span[1], f"valid.{column} is {span}; write [lowest, highest]")
+
+    def _check_inputs(self) -> None:
         for column, lag in self.lagged():
             require_range(f"the lag of {column}", lag, 0, LONGEST_LAG)
             require(
                 lag or column_key(column) != column_key(self.target_column),
                 f"inputs gives the target {column} at lag 0, which is the answer itself; start at lag 1",
             )
-        require_range("the number of inputs", len(self.lagged()), 1, limits.TAPS - self.intercept)
-        for column, span in self.valid.items():
-            require(len(span) == 2 and span[0] < span[1], f"valid.{column} is {span}; write [lowest, highest]")
+        most_inputs = limits.TAPS - 1 if self.intercept else limits.TAPS
+        require_range("the number of inputs", len(self.lagged()), 1, most_inputs)
 
     @property
     def target_column(self) -> str:
@@ -76,82 +82,105 @@ class Data(Table):
 
     @property
     def time_columns(self) -> list[str]:
-        return [self.time] if self.time and isinstance(self.time, str) else list(self.time or [])
+        return _as_columns(self.time)
 
     @property
     def sensor_columns(self) -> list[str]:
-        return [self.sensor] if self.sensor and isinstance(self.sensor, str) else list(self.sensor or [])
+        return _as_columns(self.sensor)
 
     @property
     def wanted_columns(self) -> list[str]:
         """The columns by which a header is known."""
-        return [*self.time_columns, *([] if self.wide else self.used_columns()), *self.sensor_columns, *self.where]
+        readings = [] if self.wide else self.used_columns()
+        return [*self.time_columns, *readings, *self.sensor_columns, *self.where]
 
     def require_used_ranges(self) -> None:
+        """Refuse a valid range for a column that is not read."""
         used = self.used_columns()
         for name in self.valid:
             is_used = column_key(name) in map(column_key, used)
             require(is_used, f"data.valid names {name!r}, which is not used; {suggest(name, used)}")
 
     def require_time_for_its_keys(self) -> None:
-        """Without `time` a file's rows count in order, while a stream finds a time by itself."""
+        """Refuse the keys about times if `time` is not set.
+
+        This is for files, whose rows then count in order. A stream finds a time by itself.
+        """
         for key in ("step", "time_zone", "time_format", "day_first"):
             require(self.time or key not in self.given(), f"data.{key} has no effect without data.time; remove it")
 
     def require_live(self) -> None:
         """Refuse the keys that would have no effect on a stream. Beside `files`, some merely describe those."""
         self.require_used_ranges()
-        lacking: dict[str, object] = {"hold": self.hold, "repeats": self.repeats not in (None, "first")}
-        lacking |= {} if self.files else {"join": self.join, "ignore": self.ignore, "wide": self.wide}
-        for key in filter(lacking.__getitem__, lacking):
-            raise BadInput(f"data.{key} works only on files, and these readings are live; remove it")
+        is_set: dict[str, object] = {"hold": self.hold, "repeats": self.repeats not in (None, "first")}
+        if not self.files:
+            is_set |= {"join": self.join, "ignore": self.ignore, "wide": self.wide}
+        for key, value in is_set.items():
+            require(not value, f"data.{key} works only on files, and these readings are live; remove it")
 
     def lagged(self) -> list[tuple[str, int]]:
-        """Each input as (column, lag), in the order of the weights."""
+        """Return each input as (column, lag), in the order of the weights."""
         inputs = {self.target_column: DEFAULT_LAGS} if self.inputs is None else self.inputs
-        return [(c, lag) for c, lags in inputs.items() for lag in ([lags] if isinstance(lags, int) else lags)]
+        return [(column, lag) for column, lags in inputs.items() for lag in each_of(lags)]
 
     @property
     def longest_lag(self) -> int:
         return max(lag for _, lag in self.lagged())
 
     def used_columns(self) -> list[str]:
-        """Those that are read, the target first."""
+        """Return the columns whose readings are used, each once, with the target first."""
         by_key: dict[str, str] = {}
         for column in (self.target_column, *(column for column, _ in self.lagged())):
             by_key.setdefault(column_key(column), column)
         return list(by_key.values())
 
     def lag_indices(self) -> list[tuple[int, int]]:
-        """Each input as (index into `used_columns`, lag)."""
+        """Return each input as (index into `used_columns`, lag)."""
         keys = [column_key(column) for column in self.used_columns()]
         return [(keys.index(column_key(column)), lag) for column, lag in self.lagged()]
 
     def valid_range(self, column: str) -> list[float]:
+        """Return [lowest, highest] of the readings that count in this column."""
         spans = {column_key(name): span for name, span in self.valid.items()}
         return spans.get(column_key(column), [float("-inf"), float("inf")])
 
     def markers(self, column: str) -> list[str | float]:
-        """What `missing` lists for this column."""
+        """Return what `missing` lists for this column."""
         if isinstance(self.missing, list):
             return self.missing
-        return {column_key(name): markers for name, markers in self.missing.items()}.get(column_key(column), [])
+        by_column = {column_key(name): markers for name, markers in self.missing.items()}
+        return by_column.get(column_key(column), [])
 
     def missing_words(self, column: str) -> set[str]:
+        """Return the case-folded texts that stand for a missing reading in this column."""
         return {*ALWAYS_MISSING, *(str(marker).strip().casefold() for marker in self.markers(column))}
 
     def missing_numbers(self, column: str) -> list[float]:
-        """So that a marker such as -999 also matches -999.0."""
+        """Return this column's markers that are numbers, so that a marker such as -999 also matches -999.0."""
         words = (str(marker).strip().replace(",", ".") for marker in self.markers(column))
         return [float(word) for word in words if PLAIN.fullmatch(word)]
 
     def wanted_labels(self) -> dict[str, set[str]]:
-        """`where`, with each column's values as `as_label` and `casefold` give them."""
+        """Return `where`, with each column's values as `as_label` and `casefold` give them."""
         listed = {name: values if isinstance(values, list) else [values] for name, values in self.where.items()}
         return {name: {as_label(value).casefold() for value in values} for name, values in listed.items()}
 
     def model(self) -> Model:
-        names = [f"{column}[n-{lag}]" if lag else f"{column}[n]" for column, lag in self.lagged()]
-        persistence = self.lag_indices().index((0, 1)) + self.intercept if (0, 1) in self.lag_indices() else None
-        inputs, lagged = ["intercept"] * self.intercept + names, [list(tap) for tap in self.lag_indices()]
+        """Return what the weights mean under this table."""
+        inputs = [f"{column}[n-{lag}]" if lag else f"{column}[n]" for column, lag in self.lagged()]
+        if self.intercept:
+            inputs.insert(0, "intercept")
+        lag_indices = self.lag_indices()
+        last_target = (0, 1)  # the first of the used columns, one step ago
+        persistence = None
+        if last_target in lag_indices:
+            persistence = lag_indices.index(last_target) + int(self.intercept)
+        lagged = [list(tap) for tap in lag_indices]
         return Model(inputs, self.target_column, self.intercept, persistence, lagged, may_be_flat=self.may_be_flat)
+
+
+def _as_columns(value: str | list[str] | None) -> list[str]:
+    """Return the columns of a key that names none, one or several."""
+    if not value:
+        return []
+    return [value] if isinstance(value, str) else list(value)

@@ -8,13 +8,18 @@ from lmsnet_node.table import Table
 
 DEFAULT_ROUNDS = 4000
 DEFAULT_RATE_HZ = 200.0
-TIMEOUT_S, LAN_TIMEOUT_S = 1.0, 3.0
+TIMEOUT_S = 1.0
+LAN_TIMEOUT_S = 3.0
 IDLE_TIMEOUT_S = 10.0  # of live nodes that wait for nobody, and so can spare their heartbeats
-OWN, NETWORK = "own", "network"
+# The values of score_against: each node's own true weights, or the optimum of the whole network.
+OWN = "own"
+NETWORK = "network"
 
 
 @dataclass(frozen=True)
 class Run(Table):
+    """How long and how fast an experiment runs, how long its nodes wait, and what of it is scored and kept."""
+
     rounds: int | None = None
     seed: int = 1
     trials: int = 100
@@ -38,7 +43,8 @@ class Run(Table):
         require_range("samples_per_round", self.samples_per_round, 1, limits.SAMPLES_PER_ROUND)
         last = self.rounds - 1 if self.rounds else float("inf")
         require_range("recall_from", self.recall_from, 1, last)
-        require_range("steady_from", self.steady_from, 0, self.recall_from - 1 if self.recall_from else last)
+        last_trained = self.recall_from - 1 if self.recall_from else last
+        require_range("steady_from", self.steady_from, 0, last_trained)
         require_range("timeout_s", self.timeout_s, 0.05, 3600)
         require_range("rate_hz", self.rate_hz, 0)  # 0 is flat out
         require(
@@ -59,4 +65,5 @@ class Run(Table):
 
     @property
     def training_rounds(self) -> int | None:
+        """The number of rounds in which nodes learn, or None if there is no end to them."""
         return self.recall_from or self.rounds

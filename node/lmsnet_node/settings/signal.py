@@ -17,26 +17,55 @@ VectorPerNode = list[float] | list[list[float]]
 COMMON_KEYS = {"kind", "taps", "noise_var", "impulse_rate", "impulse_var"}
 KEYS_BY_KIND = {
     "identification": {
-        *("truth", "input_var", "tap_var", "delay_line", "input_ar"),
-        *("drift_var", "flip_at", "tone", "complex"),
+        "truth",
+        "input_var",
+        "tap_var",
+        "delay_line",
+        "input_ar",
+        "drift_var",
+        "flip_at",
+        "tone",
+        "complex",
     },
     "equalisation": {"channel", "delay"},
     "prediction": {"channel", "ar", "input_var", "shared_source"},
     "beamforming": {"angles_deg", "powers", "phase_deg"},
 }
 USERS_KEYS = {"kind", "taps", "noise_var", "complex", "options"}
+# These hold a number, or a list with one for each node.
 NUMBER_KEYS = (
-    *("noise_var", "input_var", "phase_deg", "input_ar", "drift_var"),
-    *("flip_at", "impulse_rate", "impulse_var", "tone", "delay"),
+    "noise_var",
+    "input_var",
+    "phase_deg",
+    "input_ar",
+    "drift_var",
+    "flip_at",
+    "impulse_rate",
+    "impulse_var",
+    "tone",
+    "delay",
 )
+# These hold a vector, or a list with one for each node.
 VECTOR_KEYS = ("truth", "channel", "tap_var")
-RANGES = {"impulse_rate": (0, 1), "input_ar": (-0.999, 0.999), "tone": (0, 0.5)} | dict.fromkeys(
-    ("noise_var", "input_var", "tap_var", "powers", "drift_var", "flip_at", "delay"), (0, inf)
-)
+RANGES = {
+    "impulse_rate": (0, 1),
+    "input_ar": (-0.999, 0.999),
+    "tone": (0, 0.5),
+    "noise_var": (0, inf),
+    "input_var": (0, inf),
+    "tap_var": (0, inf),
+    "powers": (0, inf),
+    "drift_var": (0, inf),
+    "flip_at": (0, inf),
+    "delay": (0, inf),
+}
+DEFAULT_TAPS = 4
 
 
 @dataclass(frozen=True)
 class Signal(Table):
+    """The synthetic data of an experiment. Which keys apply depends on `kind`, as KEYS_BY_KIND says."""
+
     kind: str = "identification"
     taps: int | None = None
     truth: VectorPerNode | None = None
@@ -61,12 +90,21 @@ class Signal(Table):
     options: dict[str, Any] = field(default_factory=dict)  # for a user's class
 
     def __post_init__(self) -> None:
-        if not is_users(self.kind):
+        self._check_keys()
+        self._check_numbers()
+        self._check_consistency()
+
+    def _check_keys(self) -> None:
+        if is_users(self.kind):
+            keys = USERS_KEYS
+        else:
             require_choice("kind", self.kind, KEYS_BY_KIND)
-        keys = USERS_KEYS if is_users(self.kind) else COMMON_KEYS | KEYS_BY_KIND[self.kind]
+            keys = COMMON_KEYS | KEYS_BY_KIND[self.kind]
         self.allow_only(keys, f"a signal of kind {self.kind!r}")
         for key in (*NUMBER_KEYS, *VECTOR_KEYS, "ar", "powers"):
             require(getattr(self, key) != [], f"{key} is an empty list; give it values or remove it")
+
+    def _check_numbers(self) -> None:
         require_range("taps", self.length, 1, limits.TAPS)
         for key in ("truth", "tap_var"):
             for row in self._rows(key):
@@ -78,8 +116,11 @@ class Signal(Table):
             for value in set(np.ravel(getattr(self, key) or []).tolist()):
                 require_moderate(key, value)
         for key in ("truth", "channel"):
-            require_moderate(key, max((abs(value) for row in self._rows(key) for value in row), default=0))
+            largest = max((abs(value) for row in self._rows(key) for value in row), default=0)
+            require_moderate(key, largest)
         require_positive("impulse_var", self._extremes("impulse_var")[0])
+
+    def _check_consistency(self) -> None:
         require(all(self._rows("channel")), "channel holds an empty list; give each node at least one tap")
         require(
             self.delay_line or not self.input_ar,
@@ -90,21 +131,25 @@ class Signal(Table):
             len(self.angles_deg) == len(self.powers),
             f"angles_deg has {len(self.angles_deg)} entries and powers {len(self.powers)}; give one per source",
         )
+        poles = np.roots([1, *np.negative(self.ar)])
         require(
-            np.abs(np.roots([1, *np.negative(self.ar)])).max(initial=0) <= 0.999,
+            np.abs(poles).max(initial=0) <= 0.999,
             f"ar is {self.ar}, an unstable process; its poles must lie within a radius of 0.999",
         )
 
     def _rows(self, key: str) -> list[list[float]]:
+        """Return the vectors of one of VECTOR_KEYS: none, one for all nodes, or one for each."""
         value = getattr(self, key)
-        return [] if value is None else value if isinstance(value[0], list) else [value]
+        if value is None:
+            return []
+        return value if isinstance(value[0], list) else [value]
 
     @property
     def length(self) -> int:
         """The number of taps."""
         if self.taps is not None:
             return self.taps
-        return len(self._rows("truth")[0]) if self.truth else 4
+        return len(self._rows("truth")[0]) if self.truth else DEFAULT_TAPS
 
     @property
     def has_one_truth(self) -> bool:
@@ -114,17 +159,23 @@ class Signal(Table):
     def is_complex(self) -> bool:
         return self.complex or self.kind == "beamforming"
 
-    def _extremes(self, key: str) -> list[Any]:
+    def _extremes(self, key: str) -> list[float]:
+        """Return the smallest and the largest number that a key holds, or nothing if it is not set."""
         value = getattr(self, key)
         return [] if value is None else [np.min(value).item(), np.max(value).item()]
 
     def number(self, key: str, node: int) -> float:
-        """0 if the key is not set."""
+        """Return a node's value of one of NUMBER_KEYS, or 0 if the key is not set."""
         value = getattr(self, key)
-        return float(value[node] if isinstance(value, list) else value or 0)
+        if isinstance(value, list):
+            return float(value[node])
+        return float(value or 0)
 
     def vector(self, key: str, node: int) -> Array:
-        rows = self._rows(key) or [[1.0 if key == "tap_var" else self.length**-0.5] * self.length]
+        """Return a node's value of one of VECTOR_KEYS. By default all taps have variance 1, and the truth norm 1."""
+        rows = self._rows(key)
+        if not rows:
+            return np.full(self.length, 1.0 if key == "tap_var" else self.length**-0.5)
         return np.array(rows[node if len(rows) > 1 else 0], float)
 
     @property
@@ -135,10 +186,12 @@ class Signal(Table):
 
     @property
     def listed_nodes(self) -> int:
+        """The length of the longest list by node, or 1 if all nodes are alike."""
         return max(self.by_node.values(), default=1)
 
     @property
     def flips(self) -> list[int]:
+        """The distinct values of `flip_at`, in order."""
         return sorted(set(each_of(self.flip_at)))
 
     @property
@@ -147,18 +200,29 @@ class Signal(Table):
         return not (self.flips or np.any(self.drift_var))
 
     def correlation(self, node: int) -> Array:
-        """Of an identification's inputs: the first row of a delay line's Toeplitz matrix, or else the diagonal."""
-        shape = self.number("input_ar", node) ** np.arange(self.length)
-        return self.number("input_var", node) * (shape if self.delay_line else self.vector("tap_var", node))
+        """Return the correlation of a node's inputs in an identification, as a vector.
+
+        For a delay line it is the first row of the Toeplitz matrix, and otherwise the diagonal.
+        """
+        if self.delay_line:
+            shape = self.number("input_ar", node) ** np.arange(self.length)
+        else:
+            shape = self.vector("tap_var", node)
+        return self.number("input_var", node) * shape
 
     @cached_property
     def optimum(self) -> Array:
-        """The weights with the least squared error over all nodes of an identification."""
-        rows = [(self.correlation(k), self.vector("truth", k)) for k in range(self.listed_nodes)]
-        total = np.sum([row for row, _ in rows], axis=0)
+        """The weights with the least squared error over all nodes of an identification: (sum R_k)^-1 sum R_k w_k."""
+        nodes = range(self.listed_nodes)
+        correlations = [self.correlation(node) for node in nodes]
+        truths = [self.vector("truth", node) for node in nodes]
+        total = np.sum(correlations, axis=0)
         if self.has_one_truth or not total.any():
-            return rows[0][1]
+            return truths[0]
         if not self.delay_line:
-            return np.sum([row * w for row, w in rows], axis=0) / np.maximum(total, 1e-300)
+            cross = np.sum([correlations[node] * truths[node] for node in nodes], axis=0)
+            return cross / np.maximum(total, 1e-300)
+        # Indexing a first row by these lags gives its Toeplitz matrix.
         lags = abs(np.arange(self.length)[:, None] - np.arange(self.length))
-        return np.linalg.solve(total[lags], np.sum([row[lags] @ w for row, w in rows], axis=0))
+        cross = np.sum([correlations[node][lags] @ truths[node] for node in nodes], axis=0)
+        return np.linalg.solve(total[lags], cross)
