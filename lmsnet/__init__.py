@@ -1,7 +1,7 @@
 """Distributed adaptive filtering on real processes and sockets. docs/python.md describes this API."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lmsnet.api import RunFailed, load, predict, replay, run, simulate
@@ -65,24 +65,48 @@ __all__ = [
     "simulate",
 ]
 
-# Loaded on first use and lightest first, since sensors and the `node` command import this package too.
-_HOMES = (
-    "lmsnet_node.errors",
-    "lmsnet_node.filters",
-    "lmsnet_node.adaptive",
-    "lmsnet_node.protocols.base",
-    "lmsnet_node.plugins.adapters",
-    "lmsnet.api",
-    "lmsnet.results.result",
-)
+# The module of each name. It is imported on first use, since sensors and the `node` command import this package too.
+_HOMES = {
+    "RunFailed": "lmsnet.api",
+    "load": "lmsnet.api",
+    "predict": "lmsnet.api",
+    "replay": "lmsnet.api",
+    "run": "lmsnet.api",
+    "simulate": "lmsnet.api",
+    "Experiment": "lmsnet.experiment.definition",
+    "AsyncNode": "lmsnet.node",
+    "Node": "lmsnet.node",
+    "MethodResult": "lmsnet.results.result",
+    "Result": "lmsnet.workflows.publishing",
+    "Adaptive": "lmsnet_node.adaptive",
+    "BadInput": "lmsnet_node.errors",
+    "Diverged": "lmsnet_node.errors",
+    "CG": "lmsnet_node.filters",
+    "LMS": "lmsnet_node.filters",
+    "NLMS": "lmsnet_node.filters",
+    "RLS": "lmsnet_node.filters",
+    "Filter": "lmsnet_node.filters",
+    "Huber": "lmsnet_node.filters",
+    "MMax": "lmsnet_node.filters",
+    "MomentRLS": "lmsnet_node.filters",
+    "Periodic": "lmsnet_node.filters",
+    "Sequential": "lmsnet_node.filters",
+    "Stochastic": "lmsnet_node.filters",
+    "Step": "lmsnet_node.live.forecast",
+    "Rule": "lmsnet_node.plugins.adapters",
+    "Voice": "lmsnet_node.plugins.adapters",
+    "Protocol": "lmsnet_node.protocols.base",
+    "Heard": "lmsnet_node.protocols.exchange",
+    "Share": "lmsnet_node.protocols.exchange",
+    "NodeView": "lmsnet_node.protocols.node_view",
+}
 
 
-def __getattr__(name: str) -> Any:
-    for home in ["lmsnet.node"] if name in ("Node", "AsyncNode", "Step") else _HOMES if name in __all__ else ():
-        if hasattr(module := import_module(home), name):
-            return getattr(module, name)
-    if name[:1].isupper() and name in (filters := _filters()):
-        return filters[name]
+def __getattr__(name: str) -> object:
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    if name[:1].isupper() and name in _filters():
+        return _filters()[name]
     raise AttributeError(f"module 'lmsnet' has no attribute {name!r}")
 
 
@@ -91,4 +115,5 @@ def __dir__() -> list[str]:
 
 
 def _filters() -> dict[str, type]:
+    """Return every built-in filter by the name of its class, so that a new one needs no line in this file."""
     return {cls.__name__: cls for cls in import_module("lmsnet_node.filters").FILTERS.values()}
