@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from shutil import rmtree
-from typing import Any
 
 from lmsnet.experiment.definition import Experiment
 from lmsnet.experiment.sweep import Sweep
+from lmsnet.experiment.topology import network_keys_of
 from lmsnet.store.folder import RunFolder
 from lmsnet.workflows import tasks
 from lmsnet.workflows.progress import Progress
@@ -18,7 +18,7 @@ from lmsnet_node.errors import BadInput
 
 Source = Experiment | str | PathLike[str] | None
 Folder = str | PathLike[str] | None
-Swept = Mapping[str, Iterable[Any]] | tuple[str, Iterable[Any]] | None
+Swept = Mapping[str, Iterable[object]] | tuple[str, Iterable[object]] | None
 
 
 class RunFailed(RuntimeError):
@@ -32,8 +32,8 @@ class RunFailed(RuntimeError):
 def run(
     experiment: Source = None,
     *,
-    graph: Any = None,
-    data: Any = None,
+    graph: object = None,
+    data: object = None,
     out: Folder = None,
     hosts: Folder = None,
     report: bool = True,
@@ -44,15 +44,15 @@ def run(
     replaces its network. `data` replaces its files: either (u, d) or (u, d, truth), with shapes (nodes, steps, taps)
     and (nodes, steps), or a list or dict with one series, one dict of columns or one such tuple per sensor.
     """
-    job = tasks.Task(_complete(experiment, graph, data), data, Path(out) if out else None, report)
-    return _checked(job.run(hosts_file=Path(hosts) if hosts else None))
+    task = tasks.Task(_experiment_of(experiment, graph, data), data, Path(out) if out else None, report)
+    return _checked(task.run(hosts_file=Path(hosts) if hosts else None))
 
 
 def simulate(
     experiment: Source = None,
     *,
-    graph: Any = None,
-    data: Any = None,
+    graph: object = None,
+    data: object = None,
     trials: int | None = None,
     sweep: Swept = None,
     workers: int | None = None,
@@ -61,29 +61,35 @@ def simulate(
     report: bool = True,
 ) -> Result:
     """Simulate in virtual time. `sweep` is {key: values}. Files and a report are kept only if `out` is given."""
-    complete = _complete(experiment, graph, data)
-    complete = complete if trials is None else complete.set("run.trials", trials)
-    return _kept_if_asked(
-        out,
-        lambda path: tasks.Task(complete, data, path, report and bool(out)).simulate(Sweep(sweep), workers, scheduler),
-    )
+    complete = _experiment_of(experiment, graph, data)
+    if trials is not None:
+        complete = complete.set("run.trials", trials)
+
+    def work(folder: Path) -> Result:
+        task = tasks.Task(complete, data, folder, report and bool(out))
+        return task.simulate(Sweep(sweep), workers, scheduler)
+
+    return _kept_if_asked(out, work)
 
 
 def predict(
     experiment: Source = None,
     *,
-    graph: Any = None,
-    data: Any = None,
+    graph: object = None,
+    data: object = None,
     sweep: Swept = None,
     best_step: bool = False,
     out: Folder = None,
     report: bool = True,
 ) -> Result:
     """Predict from theory. Where none applies, a method's status is "no theory" and its figures are None."""
-    complete = _complete(experiment, graph, data)
-    return _kept_if_asked(
-        out, lambda path: tasks.Task(complete, data, path, report and bool(out)).predict(Sweep(sweep), best_step)
-    )
+    complete = _experiment_of(experiment, graph, data)
+
+    def work(folder: Path) -> Result:
+        task = tasks.Task(complete, data, folder, report and bool(out))
+        return task.predict(Sweep(sweep), best_step)
+
+    return _kept_if_asked(out, work)
 
 
 def replay(folder: str | PathLike[str], *, out: Folder = None, report: bool = True, trust: bool = False) -> Result:
@@ -97,16 +103,23 @@ def load(folder: str | PathLike[str]) -> Result:
     return Result.load(Path(folder))
 
 
-def _complete(source: Source, graph: Any, data: Any) -> Experiment:
-    experiment = source if isinstance(source, Experiment) else Experiment.load(source) if source else Experiment()
-    if graph is None:
-        return experiment
-    from lmsnet.experiment.graphs import with_graph  # networkx is slow to load
-
-    return with_graph(experiment, graph, data is not None or "data" in experiment.raw)
+def _experiment_of(source: Source, graph: object, data: object) -> Experiment:
+    """Return the experiment that `source` is or names, with `graph` as its network if one is given."""
+    if isinstance(source, Experiment):
+        experiment = source
+    elif source:
+        experiment = Experiment.load(source)
+    else:
+        experiment = Experiment()
+    if graph is not None:
+        has_data = data is not None or "data" in experiment.raw
+        for key, value in network_keys_of(graph, has_data).items():
+            experiment = experiment.set(f"network.{key}", value)
+    return experiment
 
 
 def _kept_if_asked(out: Folder, work: Callable[[Path], Result]) -> Result:
+    """Do the work in `out`, or else in a temporary folder that lasts as long as the result does."""
     if out:
         return _checked(work(Path(out)))
     scratch = tempfile.mkdtemp(prefix="lmsnet-")
@@ -120,6 +133,7 @@ def _kept_if_asked(out: Folder, work: Callable[[Path], Result]) -> Result:
 
 
 def _checked(result: Result) -> Result:
+    """Return the result, or raise the exception that stands for the problem which ended its run."""
     match result.problem:
         case {"kind": "interrupted"}:
             raise KeyboardInterrupt(f"the rounds so far are in {result.folder}")

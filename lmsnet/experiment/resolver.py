@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lmsnet.experiment.tables import Tables
-from lmsnet.experiment.weight_matrix import check_matrix
+from lmsnet.experiment.topology import check_matrix
 from lmsnet.theory.stability import require_stable_penalty
 from lmsnet_node import catalog, limits
 from lmsnet_node.build import Builder

@@ -1,4 +1,9 @@
-"""Builds the graph of a [network] table."""
+"""The graph of an experiment, and the weights of its links.
+
+It builds the layout that a [network] table describes, turns a networkx graph or an adjacency matrix into the keys of
+such a table, and checks a matrix of combination weights against a layout. networkx is slow to load, so only the
+functions that need it import it.
+"""
 
 from collections.abc import Iterable, Sequence
 from itertools import combinations, pairwise
@@ -11,47 +16,54 @@ from lmsnet.experiment.tables import Network
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, require, require_range, suggest
-from lmsnet_node.graph import component, diameter
+from lmsnet_node.graph import Graph, component, diameter
 from lmsnet_node.settings import Layout, Motion
 from lmsnet_node.streams import Seeds
 
-ATTEMPTS = 200
+ATTEMPTS = 200  # to draw a random graph that is connected
+TOLERANCE = 2e-3  # of a sum of weights, since people type 0.333
+GRAPH_FORMS = "give a networkx graph, or a square adjacency matrix"
 Pairs = Iterable[tuple[int, int]]
 
 
 def build_layout(network: Network, names: Sequence[str], seed: int, places: Array | None) -> Layout:
+    """Return the layout of a [network] table for nodes of these names. `places` is what `find_places` returned."""
     count = len(names)
+    _check_size(network, count)
+    pairs = _listed_pairs(network, names) if network.edges is not None else _generated(network, count, seed, places)
+    links = {(int(min(a, b)), int(max(a, b))) for a, b in pairs if a != b}
+    require_range("the number of links", len(links), 0, limits.LINKS)
+    nodes = list(range(count))
+    edges = [list(link) for link in sorted(links)]
+    graph = Layout(nodes, edges).graph
+    _require_connected(graph)
+    if network.topology == "mobile":
+        return Layout(nodes, edges, motion=Motion(network.speed, network.radius))
+    return Layout(nodes, edges, diameter=diameter(graph))
+
+
+def _check_size(network: Network, count: int) -> None:
+    """Refuse a dense graph that would be too large, before the time is spent to make it."""
     if network.topology == "mobile":
         require_range("the number of mobile nodes", count, 1, limits.MOBILE_NODES)
     if network.topology in ("complete", "random"):
-        links = int(count * (count - 1) / 2 * (1 if network.topology == "complete" else network.probability or 0))
+        probability = 1 if network.topology == "complete" else network.probability or 0
+        links = int(count * (count - 1) / 2 * probability)
         require(links <= limits.LINKS, f"this graph has {links:,} links, and the limit is {limits.LINKS:,}")
-    pairs = _pairs(network, names) if network.edges is not None else _generated(network, count, seed, places)
-    edges = sorted(map(list, {(int(min(pair)), int(max(pair))) for pair in pairs if pair[0] != pair[1]}))
-    require_range("the number of links", len(edges), 0, limits.LINKS)
-    graph = Layout(list(range(count)), edges).graph
-    if len(component(graph, 0)) < count:
+
+
+def _require_connected(graph: Graph) -> None:
+    if len(component(graph, 0)) < len(graph):
         cut_off = min((sorted(component(graph, node)) for node in graph), key=len)
         raise BadInput(
             f"the network is not connected: no link joins {'nodes' if len(cut_off) > 1 else 'node'} "
             f"{', '.join(map(str, cut_off[:12]))} to the rest; add one to network.edges"
         )
-    if network.topology == "mobile":
-        return Layout(list(range(count)), edges, motion=Motion(network.speed, network.radius))
-    return Layout(list(range(count)), edges, diameter=diameter(graph))
 
 
-def link_matrix(network: Network, names: Sequence[str]) -> list[list[float]] | None:
-    """`link_weights` as a matrix of combination weights."""
-    if not network.link_weights:
-        return None
-    matrix = np.zeros((len(names), len(names)))
-    for (a, b), pair in zip(_pairs(network, names), network.link_weights, strict=True):
-        matrix[a, b], matrix[b, a] = pair
-    return matrix.tolist()
+def _listed_pairs(network: Network, names: Sequence[str]) -> list[tuple[int, int]]:
+    """Return `network.edges` as pairs of ids. An end may be given as a sensor's name."""
 
-
-def _pairs(network: Network, names: Sequence[str]) -> list[tuple[int, int]]:
     def node(end: int | str) -> int:
         if isinstance(end, str):
             require(end in names, f"network.edges names the sensor {end!r}; {suggest(end, names)}")
@@ -63,7 +75,7 @@ def _pairs(network: Network, names: Sequence[str]) -> list[tuple[int, int]]:
 
 
 def _generated(network: Network, count: int, seed: int, places: Array | None) -> Pairs:
-    """Only the irregular ones need networkx, which is slow to load."""
+    """Return the links of a named topology. They may repeat, and may join a node to itself."""
     match network.topology:
         case "line":
             return pairwise(range(count))
@@ -74,27 +86,31 @@ def _generated(network: Network, count: int, seed: int, places: Array | None) ->
         case "grid":
             columns = min(network.columns or ceil(sqrt(count)), count)
             across = [(node - 1, node) for node in range(count) if node % columns]
-            return across + [(node - columns, node) for node in range(columns, count)]
+            down = [(node - columns, node) for node in range(columns, count)]
+            return across + down
         case "random":
             return _random(count, network.probability, seed)
         case "nearest":
             assert places is not None
             return _nearest(places, network.neighbours)
-    return pairwise([*range(count), 0])
+        case _:  # a ring
+            return pairwise([*range(count), 0])
 
 
 def _random(count: int, probability: float | None, seed: int) -> Pairs:
+    """Return the links of a connected graph in which any two nodes are linked with this probability."""
     import networkx as nx
 
     chance = min(1.0, 1.5 * log(count + 1) / count) if probability is None else probability
     for attempt in range(ATTEMPTS):
-        if nx.is_connected(graph := nx.fast_gnp_random_graph(count, chance, seed=seed * ATTEMPTS + attempt)):
+        graph = nx.fast_gnp_random_graph(count, chance, seed=seed * ATTEMPTS + attempt)
+        if nx.is_connected(graph):
             return graph.edges
     raise BadInput(f"network.probability is {chance}, which gave no connected graph in {ATTEMPTS} draws; raise it")
 
 
 def _nearest(places: Array, neighbours: int) -> Pairs:
-    """Each node's nearest few, and the shortest links that join any islands."""
+    """Return the links to each node's nearest few, and the shortest links that join any islands."""
     import networkx as nx
 
     distances = np.linalg.norm(places[:, None] - places, axis=-1) + 1e-12
@@ -108,7 +124,7 @@ def _nearest(places: Array, neighbours: int) -> Pairs:
 
 
 def find_places(network: Network, names: Sequence[str], seed: int, folder: Path, recorded: bool) -> Array | None:
-    """(nodes, 2), where positions are given or needed."""
+    """Return the nodes' positions, of shape (nodes, 2). Return None if they are neither given nor needed."""
     given = network.positions
     if given is None:
         if network.topology != "nearest":
@@ -128,3 +144,116 @@ def find_places(network: Network, names: Sequence[str], seed: int, folder: Path,
         f"network.positions must hold one [x, y] for each of the {len(names)} nodes; it has {len(given)} entries",
     )
     return np.array(given, float)
+
+
+# A graph that is given as an object.
+
+
+def network_keys_of(graph: object, has_data: bool) -> dict[str, object]:
+    """Return the keys of [network] that describe a networkx graph or an adjacency matrix.
+
+    Named nodes are sensors of the data. Other labels, such as a grid's pairs, count in sorted order.
+    """
+    import networkx as nx
+
+    if isinstance(graph, nx.Graph):
+        require(not graph.is_directed(), "the graph is directed, and links work both ways; use graph.to_undirected()")
+        require_range("the number of nodes", len(graph), 1, limits.NODES)
+        labels = sorted(graph)
+        is_linked = nx.to_numpy_array(graph, labels, weight=None) > 0
+        adjacency = _as_adjacency(nx.to_numpy_array(graph, labels, multigraph_weight=max))
+    else:
+        adjacency = _as_adjacency(graph.toarray() if hasattr(graph, "toarray") else graph)
+        labels = list(range(len(adjacency)))
+        is_linked = (adjacency != 0) | (adjacency.T != 0)
+        if np.isin(adjacency, (0, 1)).all():
+            _require_symmetric(adjacency)
+    ends = [label if has_data and isinstance(label, str) else at for at, label in enumerate(labels)]
+    pairs = np.argwhere(np.triu(is_linked, 1)).tolist()
+    keys: dict[str, object] = {"edges": [[ends[a], ends[b]] for a, b in pairs], "nodes": len(ends)}
+    weights = _combination_of(adjacency)
+    if weights is not None:
+        keys["link_weights"] = [[weights[a, b], weights[b, a]] for a, b in pairs]
+    return keys
+
+
+def _as_adjacency(matrix: object) -> Array:
+    """Return a square matrix of finite numbers that are not negative, or raise BadInput."""
+    try:
+        numbers = np.asarray(matrix, float)
+    except (TypeError, ValueError):
+        raise BadInput(f"graph is a {type(matrix).__name__} that holds no matrix of numbers; {GRAPH_FORMS}") from None
+    is_square = numbers.ndim == 2 and len(numbers) == numbers.shape[1] > 0
+    require(is_square, f"graph has the shape {numbers.shape}; {GRAPH_FORMS}")
+    is_valid = np.isfinite(numbers) & (numbers >= 0)
+    require(is_valid.all(), "graph holds a weight that is negative or not finite; correct it")
+    return numbers
+
+
+def _require_symmetric(adjacency: Array) -> None:
+    """Refuse a matrix of zeros and ones that has a link in only one direction."""
+    one_way = np.argwhere(adjacency < adjacency.T)
+    if len(one_way):
+        k, other = one_way[0]
+        raise BadInput(f"graph[{other}, {k}] is 1 and graph[{k}, {other}] is 0, but links work both ways; add graph.T")
+
+
+# Combination weights. Row k of their matrix holds what node k gives to each node.
+
+
+def _combination_of(adjacency: Array) -> Array | None:
+    """Return the combination weights that a weighted adjacency matrix stands for, or None if its links are all 1.
+
+    Weights that leave each node a rest are taken as they are. Larger ones are strengths, as in Metropolis' rule:
+    a link gets its strength over the larger total of its ends, counting the strongest link for the node itself.
+    """
+    links = adjacency * (1 - np.eye(len(adjacency)))
+    if np.isin(links, (0, 1)).all():
+        return None
+    is_transposed = _rows_sum_to_one(adjacency.T) and not _rows_sum_to_one(adjacency)
+    require(not is_transposed, "the columns of graph sum to 1, but row k must hold what node k gives; transpose it")
+    totals = links.sum(axis=1)
+    if totals.max() <= 1 + TOLERANCE:
+        return links
+    return links / (np.maximum.outer(totals, totals) + links.max())
+
+
+def _rows_sum_to_one(matrix: Array) -> bool:
+    return np.allclose(matrix.sum(axis=1), 1, atol=TOLERANCE)
+
+
+def link_matrix(network: Network, names: Sequence[str]) -> list[list[float]] | None:
+    """Return `network.link_weights` as a matrix of combination weights, or None if there are none."""
+    if not network.link_weights:
+        return None
+    matrix = np.zeros((len(names), len(names)))
+    for (a, b), pair in zip(_listed_pairs(network, names), network.link_weights, strict=True):
+        matrix[a, b], matrix[b, a] = pair
+    return matrix.tolist()
+
+
+def check_matrix(rows: list[list[float]], layout: Layout) -> None:
+    """Refuse combination weights that are negative, do not sum to 1, or use a link that the layout lacks.
+
+    A node's own entry may be left 0, and is then whatever remains.
+    """
+    count = len(rows)
+    require(all(len(row) == count for row in rows), f"weights has {count} rows; each must have {count} entries")
+    layout.require_one_each("weights", count)
+    matrix = np.array(rows)
+    negative = np.argwhere(matrix < 0)
+    if len(negative):
+        k, other = negative[0]
+        raise BadInput(f"weights[{k}][{other}] is {matrix[k, other]:g}; no weight may be negative")
+    for k, total in enumerate(matrix.sum(axis=1)):
+        if total > 1 + TOLERANCE or (matrix[k, k] > 0 and total < 1 - TOLERANCE):
+            is_transposed = _rows_sum_to_one(matrix.T)
+            fix = "its columns do, so transpose it" if is_transposed else "it holds what that node gives to each"
+            raise BadInput(f"row {k} of weights sums to {total:g}, and must sum to 1; {fix}")
+    if not layout.whole:
+        return
+    for k, other in np.argwhere(matrix).tolist():
+        require(
+            k == other or other in layout.graph[k],
+            f"weights[{k}][{other}] is {matrix[k, other]:g}, but no link joins these nodes; add it to network.edges",
+        )
