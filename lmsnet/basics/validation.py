@@ -2,7 +2,6 @@
 
 import tomllib
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import MISSING, fields
 from math import isfinite
 from pathlib import Path
@@ -13,12 +12,12 @@ import msgspec
 
 from lmsnet.basics.decoding import decode
 from lmsnet_node.errors import BadInput, require, suggest
-from lmsnet_node.settings.method import Method, further_keys
+from lmsnet_node.settings.method import Method, built_in_options
 from lmsnet_node.table import Table
 
 T = TypeVar("T", bound=Table)
 LARGEST_FILE = 4 * 2**20
-KIND_NAMES = {
+KIND_NAMES: dict[object, str] = {
     float: "a number",
     int: "a whole number",
     bool: "true or false",
@@ -29,6 +28,7 @@ KIND_NAMES = {
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Return what a TOML file holds. Raise BadInput if it cannot be read or parsed."""
     try:
         require(path.stat().st_size <= LARGEST_FILE, f"{path} is over 4 MB; is it data rather than settings?")
         text = decode(path.read_bytes())
@@ -42,8 +42,11 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise BadInput(f"{path} nests lists too deeply; settings need at most two levels") from None
 
 
-def validate(kind: type[T], raw: Mapping[str, Any], origin: str, tables: Mapping[str, type[Table]]) -> T:
-    """`tables` gives the type of each sub-table."""
+def validate(kind: type[T], raw: Mapping[str, object], origin: str, tables: Mapping[str, type[Table]]) -> T:
+    """Return a table of this kind, made from raw values. Raise BadInput if any is wrong, naming `origin` as the place.
+
+    `tables` gives the type of each sub-table.
+    """
     try:
         return _table(kind, raw, tables)
     except BadInput as error:
@@ -54,59 +57,92 @@ def keys_of(table: type[Table]) -> list[str]:
     return list(table.defaults())
 
 
-def _table(kind: type[T], raw: Mapping[str, Any], tables: Mapping[str, type[Table]]) -> T:
-    declared, values = {key.name: key for key in fields(kind)}, {}
-    # First, since a misspelt key also makes the right one missing.
-    for key in (key for key in raw if key not in declared):
-        homes = [name for name, table in tables.items() if key in keys_of(table)]
-        known = keys_of(kind) + sorted(further_keys()) * (kind is Method)
-        raise BadInput(f"unknown key {key!r}; {f'it belongs in [{homes[0]}]' if homes else suggest(str(key), known)}")
+def _table(kind: type[T], raw: Mapping[str, object], tables: Mapping[str, type[Table]]) -> T:
+    declared = {field.name: field for field in fields(kind)}
+    # Unknown keys come first, since a misspelt key also makes the right one missing.
+    for key in raw:
+        if key not in declared:
+            raise BadInput(f"unknown key {key!r}; {_advice_on_unknown(key, kind, tables)}")
+    is_top_level = kind not in tables.values()
+    values = {}
     for key, field in declared.items():
-        require(key in raw or (field.default, field.default_factory) != (MISSING, MISSING), f"the key {key} is missing")
-        if key in raw and key in tables and kind not in tables.values():
+        if key not in raw:
+            has_default = field.default is not MISSING or field.default_factory is not MISSING
+            require(has_default, f"the key {key} is missing")
+        elif is_top_level and key in tables:
             values[key] = _sub_tables(key, raw[key], get_origin(field.type) is list, tables)
-        elif key in raw:
+        else:
             values[key] = _value(key, raw[key], field.type)
     return kind(**values)
 
 
-def _sub_tables(key: str, given: Any, is_listed: bool, tables: Mapping[str, type[Table]]) -> Any:
-    require(isinstance(given, list) or not is_listed, f"write [[{key}]] with double brackets, once for each {key}")
-    made = []
-    for number, raw in enumerate(given if is_listed else [given], 1):
-        place = f"[[{key}]] {number}" if is_listed else f"[{key}]"
-        require(isinstance(raw, Mapping), f"{key} is {repr(raw)[:80]}; it must be a table, as under {place}")
+def _advice_on_unknown(key: str, kind: type[Table], tables: Mapping[str, type[Table]]) -> str:
+    """Name the table that has this key, or else the nearest key of this table."""
+    for name, table in tables.items():
+        if key in keys_of(table):
+            return f"it belongs in [{name}]"
+    known = keys_of(kind)
+    if kind is Method:
+        known += sorted(built_in_options())
+    return suggest(str(key), known)
+
+
+def _sub_tables(key: str, given: object, is_listed: bool, tables: Mapping[str, type[Table]]) -> object:
+    """Return the table under [key], or the list of those under [[key]] if `is_listed`."""
+    if not is_listed:
+        return _sub_table(key, given, f"[{key}]", tables)
+    if not isinstance(given, list):
+        raise BadInput(f"write [[{key}]] with double brackets, once for each {key}")
+    return [_sub_table(key, raw, f"[[{key}]] {number}", tables) for number, raw in enumerate(given, 1)]
+
+
+def _sub_table(key: str, raw: object, place: str, tables: Mapping[str, type[Table]]) -> Table:
+    if not isinstance(raw, Mapping):
+        raise BadInput(f"{key} is {_shown(raw)}; it must be a table, as under {place}")
+    try:
+        return _table(tables[key], raw, tables)
+    except BadInput as error:
+        raise BadInput(f"{place}: {error}") from None
+
+
+def _value(key: str, value: object, annotation: object) -> object:
+    """Return a value as the first of its key's types that it has.
+
+    If it has none of them, return it as the first that it can be read as, such as a whole number for 4.0.
+    """
+    kinds = get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)
+    kinds_but_none = [kind for kind in kinds if kind is not NoneType]
+    attempts = [(kind, True) for kind in kinds] + [(kind, False) for kind in kinds_but_none]
+    for kind, is_strict in attempts:
         try:
-            made.append(_table(tables[key], raw, tables))
-        except BadInput as error:
-            raise BadInput(f"{place}: {error}") from None
-    return made if is_listed else made[0]
+            converted = msgspec.convert(value, kind, strict=is_strict)
+        except msgspec.ValidationError:
+            continue
+        require(key == "options" or _is_finite(converted), f"{key} is {_shown(value)}; it must be a finite number")
+        return converted
+    wanted = dict.fromkeys(map(_kind_name, kinds_but_none))
+    raise BadInput(f"{key} is {_shown(value)}; it must be {', or '.join(wanted)}")
 
 
-def _value(key: str, value: Any, kind: Any) -> Any:
-    """As the first of its types that it has, or else that it can be read as, such as 4.0 for a whole number."""
-    choices = get_args(kind) if isinstance(kind, UnionType) else (kind,)
-    for is_strict, choice in ((is_strict, choice) for is_strict in (True, False) for choice in choices):
-        with suppress(msgspec.ValidationError):
-            if is_strict or choice is not NoneType:
-                converted = msgspec.convert(value, choice, strict=is_strict)
-                require(
-                    key == "options" or _is_finite(converted),
-                    f"{key} is {repr(value)[:80]}; it must be a finite number",
-                )
-                return converted
-    wanted = dict.fromkeys(_kind_name(choice) for choice in choices if choice is not NoneType)
-    raise BadInput(f"{key} is {repr(value)[:80]}; it must be {', or '.join(wanted)}")
+def _shown(value: object) -> str:
+    return repr(value)[:80]
 
 
-def _kind_name(kind: Any) -> str:
+def _kind_name(kind: object) -> str:
+    """Return a type in words, such as "a list in which each is a number"."""
     if isinstance(kind, UnionType):
         return " or ".join(map(_kind_name, get_args(kind)))
-    name, entry = KIND_NAMES.get(get_origin(kind) or kind, "anything"), get_args(kind)[-1:]
-    return f"{name} in which each is {_kind_name(entry[0])}" if entry and entry[0] is not Any else name
+    name = KIND_NAMES.get(get_origin(kind) or kind, "anything")
+    arguments = get_args(kind)
+    if not arguments or arguments[-1] is Any:
+        return name
+    return f"{name} in which each is {_kind_name(arguments[-1])}"
 
 
-def _is_finite(value: Any) -> bool:
-    if isinstance(value, list | dict):
-        return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
+def _is_finite(value: object) -> bool:
+    """Return whether a value holds no NaN or infinity, at any depth."""
+    if isinstance(value, dict):
+        return all(map(_is_finite, value.values()))
+    if isinstance(value, list):
+        return all(map(_is_finite, value))
     return not isinstance(value, float) or isfinite(value)

@@ -17,13 +17,15 @@ from lmsnet_node.catalog import settings_of, takes
 from lmsnet_node.errors import BadInput, require, suggest
 from lmsnet_node.plugins.loading import find_class
 from lmsnet_node.protocols import BASELINE, DEFAULT, PROTOCOLS
-from lmsnet_node.settings.method import further_keys
+from lmsnet_node.settings.method import built_in_options
 from lmsnet_node.table import is_users
 
 DEFAULT_METHODS = ({"protocol": BASELINE}, {"protocol": DEFAULT})
-LISTS = ("method", "fault")
+LISTS = ("method", "fault")  # the tables that may stand several times
 USUAL_HOMES = {"samples_per_round": "run", "options": "method"}  # of keys that two tables have
-BY_COLUMN = ("inputs", "valid", "where")  # keys of [data]
+BY_COLUMN = ("inputs", "valid", "where")  # the keys of [data] that hold a table by column
+
+RawTable = dict[str, Any]  # a table as it was typed, of which nothing has been checked
 
 
 class Experiment:
@@ -32,29 +34,34 @@ class Experiment:
     >>> Experiment(signal={"taps": 8}, method=[{"protocol": "atc", "mu": 0.02}])
     """
 
-    def __init__(self, folder: str | PathLike[str] = ".", **tables: Any) -> None:
+    def __init__(self, folder: str | PathLike[str] = ".", **tables: object) -> None:
         """Paths in the tables are relative to `folder`."""
-        self.folder, self.name, self.origin = Path(folder).absolute(), "experiment", "the experiment"
-        self.raw: dict[str, Any] = plain(tables)
+        self.folder = Path(folder).absolute()
+        self.name = "experiment"
+        self.origin = "the experiment"  # what a message calls it
+        self.raw: RawTable = plain(tables)
 
     @classmethod
     def load(cls, source: str | PathLike[str]) -> "Experiment":
-        """From a TOML file, or by the name of a bundled example."""
+        """Read an experiment from a TOML file, or take a bundled example by its name."""
         path = Path(source)
         if not path.is_file():
             names = examples.names()
             require(str(source) in names, f"{source} is neither a file nor an example; {suggest(str(source), names)}")
             path = examples.path(str(source))
         experiment = cls(path.parent)
-        experiment.raw, experiment.name, experiment.origin = read_toml(path), path.stem, str(source)
+        experiment.raw = read_toml(path)
+        experiment.name = path.stem
+        experiment.origin = str(source)
         return experiment
 
     @property
     def code_folder(self) -> Path:
-        """Where the user's classes are. A bundled example has none beside it."""
+        """The folder of the user's classes. A bundled example has none beside it, so takes the current one."""
         return Path.cwd() if self.folder == Path(examples.__file__).parent else self.folder
 
     def tables(self) -> Tables:
+        """Return the tables, checked and typed. Raise BadInput if anything in them is wrong."""
         raw = self.raw | {"method": self.raw.get("method") or list(DEFAULT_METHODS)}
         if isinstance(raw.get("method"), list):
             raw["method"] = [_with_options(_with_names(method)) for method in raw["method"]]
@@ -62,8 +69,11 @@ class Experiment:
             raw["signal"] = _with_names(raw["signal"])
         return validate(Tables, raw, self.origin, TABLES)
 
-    def set(self, key: str, value: Any) -> "Experiment":
-        """A copy with one key changed: "rounds", "run.rounds", "mu" (every method), "atc.mu" or "fault.0.rate"."""
+    def set(self, key: str, value: object) -> "Experiment":
+        """Return a copy with one key changed.
+
+        The key is as in "rounds", "run.rounds", "mu" (of every method), "atc.mu" or "fault.0.rate".
+        """
         changed = deepcopy(self)
         if key == "fault":
             changed.raw[key] = plain(value)
@@ -71,155 +81,210 @@ class Experiment:
         tables, name = changed._locate(_in_full(key, value))
         for table in tables:
             table[name] = plain(value)
-            if name in ("edges", "topology"):
+            if name in ("edges", "topology"):  # each of which replaces the other, and the old links' weights
                 table.pop("topology" if name == "edges" else "edges", None)
                 table.pop("link_weights", None)
         return changed
 
     def only(self, names: Sequence[str]) -> "Experiment":
-        """A copy with these methods. A protocol's name adds that protocol if no method has the name."""
+        """Return a copy with only these methods. A protocol's name adds that protocol if no method has the name."""
         changed = deepcopy(self)
         known = dict(zip(self.method_names(), changed._methods(), strict=True))
-        for name in names:
-            options = dict.fromkeys([*known, *PROTOCOLS])
-            require(
-                name in options or is_users(name), f"{self.origin} has no method {name!r}; {suggest(name, options)}"
-            )
-        added = {name: {"protocol": name} for name in names if name not in options}
-        changed.raw["method"] = [
-            added.get(name) or known.get(name, {}) | {"name": name} for name in dict.fromkeys(names)
-        ]
+        choices = [*known, *PROTOCOLS]
+        methods = []
+        for name in dict.fromkeys(names):
+            if name in choices:
+                methods.append(known.get(name, {}) | {"name": name})
+            else:
+                require(is_users(name), f"{self.origin} has no method {name!r}; {suggest(name, choices)}")
+                methods.append({"protocol": name})
+        changed.raw["method"] = methods
         return changed
 
     def method_names(self) -> list[str]:
-        """Unnamed methods take their protocol's name, with a number from the second on."""
-        names: list[str] = []
+        """Return the name of each method. An unnamed one takes its protocol's, with a number from the second on."""
         given = [method.get("name") for method in self._methods()]
+        names: list[str] = []
         for name, method in zip(given, self._methods(), strict=True):
-            base = title_of(method.get("protocol", DEFAULT))
-            numbered = (f"{base}-{n}" if n > 1 else base for n in range(1, len(given) + 2))
-            names.append(name or next(free for free in numbered if free not in given and free not in names))
+            title = title_of(method.get("protocol", DEFAULT))
+            names.append(name or _free_name(title, taken=[*given, *names]))
         return names
 
-    def _methods(self) -> list[dict[str, Any]]:
+    # The rest finds the raw tables that a key belongs to, and adds to `raw` any that are not there yet. A key's
+    # "scope" is what stands before its last dot, such as "run", "atc", "fault.0" or "atc.options".
+
+    def _methods(self) -> list[RawTable]:
+        """Return the raw table of each method, having put in the default methods if there were none."""
         self.raw["method"] = self.raw.get("method") or [dict(method) for method in DEFAULT_METHODS]
         return self._entries("method")
 
-    def _entries(self, table: str) -> list[dict[str, Any]]:
+    def _entries(self, table: str) -> list[RawTable]:
+        """Return the raw tables of this name. There is exactly one, unless it is among LISTS."""
         entries = self.raw.setdefault(table, []) if table in LISTS else [self.raw.setdefault(table, {})]
         if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
-            self.tables()  # which explains it
+            self._refuse_malformed()
         return entries
 
-    def _locate(self, key: str) -> tuple[list[dict[str, Any]], str]:
-        table, _, name = key.removeprefix("data.").partition(".")
-        if name and table in BY_COLUMN:  # whose name may hold a dot, as PM2.5 does
-            if not isinstance(by_column := self._entries("data")[0].setdefault(table, {}), dict):
-                self.tables()  # which explains it
-            return [by_column], name
+    def _refuse_malformed(self) -> None:
+        """Raise BadInput, having found something that should be a table and is not. Validation words the message."""
+        self.tables()
+
+    def _locate(self, key: str) -> tuple[list[RawTable], str]:
+        """Return the raw tables in which to set a key, and the name that it has in them."""
+        data_key, _, column = key.removeprefix("data.").partition(".")
+        if column and data_key in BY_COLUMN:  # a column's name may hold a dot, as PM2.5 does
+            by_column = self._entries("data")[0].setdefault(data_key, {})
+            if not isinstance(by_column, dict):
+                self._refuse_malformed()
+            return [by_column], column
         scope, _, name = key.rpartition(".")
-        if not scope:
-            scope = self._home(name)
+        scope = scope or self._scope_of(name)
         if scope.rpartition(".")[2] == "options":
-            return self._options(key, scope), name
+            return self._options_in(scope, key), name
+        return self._tables_in(scope, key), name
+
+    def _tables_in(self, scope: str, key: str) -> list[RawTable]:
+        """Return the raw tables of a scope: all that have a table's name, or one by its number or its own name."""
         table, _, which = scope.partition(".")
-        if table not in TABLES:
-            table, which = "method", scope
+        if table not in TABLES:  # then it is the name of a method
+            table = "method"
+            which = scope
         entries = self._methods() if table == "method" else self._entries(table)
         require(entries, f"cannot set {key}: {self.origin} has no [[{table}]]")
         if not which:
-            return entries, name
+            return entries
         by_name = {str(index): entry for index, entry in enumerate(entries)}
         if table == "method":
             by_name |= dict(zip(self.method_names(), entries, strict=True))
         require(
             which in by_name, f"cannot set {key}: nothing is called {which!r}; {suggest(which, [*TABLES, *by_name])}"
         )
-        return [by_name[which]], name
+        return [by_name[which]]
 
-    def _home(self, key: str) -> str:
-        """The scope of a key that is given without one."""
-        homes = [table for table, kind in TABLES.items() if key in keys_of(kind)]
+    def _options_in(self, scope: str, key: str) -> list[RawTable]:
+        """Return the options of the tables in a scope that have a class of the user's.
+
+        The scope is as in "options", "atc.options" or "signal.options".
+        """
+        tables, _ = self._locate(scope)
+        options = [table.setdefault("options", {}) for table in tables if _own_classes(table)]
+        require(options, f'cannot set {key}: options are for a class of your own, given as "module:Class"')
+        if not all(isinstance(each, dict) for each in options):
+            self._refuse_malformed()
+        return options
+
+    def _scope_of(self, key: str) -> str:
+        """Return the scope of a key that is given without one. Raise BadInput unless exactly one has it."""
         if key in USUAL_HOMES:
             return USUAL_HOMES[key]
-        if homes and key in further_keys():  # such as radius, which clips a message or limits a radio
-            protocols = (PROTOCOLS.get(str(method.get("protocol", method.get("name")))) for method in self._methods())
-            if any(protocol and takes(protocol, key) for protocol in protocols):
-                homes = ["method"] + homes * (self.raw.get("network", {}).get("topology") == "mobile")
-        elif key in further_keys():
-            homes = ["method"]
-        elif not homes:
-            homes = [scope for scope in ("options", "signal.options") if key in self._keys_of_own_classes(scope)]
-        every_key = [*(known for kind in TABLES.values() for known in keys_of(kind)), *further_keys()]
-        require(
-            homes,
-            f"there is no key {key!r} to set; {suggest(key, [*every_key, *self._keys_of_own_classes('options')])}",
-        )
-        require(len(homes) == 1, f"{key} could be {' or '.join(f'{h}.{key}' for h in homes)}; say which")
-        return homes[0]
+        scopes = self._scopes_with(key)
+        every_key = [*_keys_of_all_tables(), *built_in_options(), *self._keys_of_own_classes("options")]
+        require(scopes, f"there is no key {key!r} to set; {suggest(key, every_key)}")
+        require(len(scopes) == 1, f"{key} could be {' or '.join(f'{scope}.{key}' for scope in scopes)}; say which")
+        return scopes[0]
+
+    def _scopes_with(self, key: str) -> list[str]:
+        """Return every scope in which this key could be meant."""
+        tables = [table for table, kind in TABLES.items() if key in keys_of(kind)]
+        if key not in built_in_options():
+            if tables:
+                return tables
+            return [scope for scope in ("options", "signal.options") if key in self._keys_of_own_classes(scope)]
+        if not tables:
+            return ["method"]
+        # A table has it too, as with radius, which clips a message or limits a radio. So go by which is in use.
+        protocols = (PROTOCOLS.get(str(method.get("protocol", method.get("name")))) for method in self._methods())
+        if not any(protocol and takes(protocol, key) for protocol in protocols):
+            return tables
+        is_mobile = self.raw.get("network", {}).get("topology") == "mobile"
+        return ["method", *tables] if is_mobile else ["method"]
 
     def _keys_of_own_classes(self, scope: str) -> list[str]:
-        tables = deepcopy(self)._locate(scope)[0]
-        own = (table[key] for table in tables for key in CLASS_KEYS if is_own(table.get(key)))
-        return [key for cls in own for key in settings_of(find_class(cls, self.code_folder) if is_users(cls) else cls)]
-
-    def _options(self, key: str, scope: str) -> list[dict[str, Any]]:
-        """Of the tables in `scope` ("options", "atc.options" or "signal.options") that have a class of the user's."""
-        own = [table for table in self._locate(scope)[0] if any(is_own(table.get(k)) for k in CLASS_KEYS)]
-        require(own, f'cannot set {key}: options are for a class of your own, given as "module:Class"')
-        if not all(isinstance(method.setdefault("options", {}), dict) for method in own):
-            self.tables()  # which explains it
-        return [method["options"] for method in own]
+        """Return the arguments of the constructors of the user's classes in a scope."""
+        tables, _ = deepcopy(self)._locate(scope)  # on a copy, since a mere look must add no tables
+        keys: list[str] = []
+        for table in tables:
+            for own in _own_classes(table):
+                keys += settings_of(find_class(own, self.code_folder) if isinstance(own, str) else own)
+        return keys
 
 
-def _with_names(table: Any) -> Any:
-    """A table with a name in place of each class."""
+def _free_name(title: str, taken: Sequence[object]) -> str:
+    """Return the first of title, title-2, title-3 and so on that is not taken."""
+    name = title
+    number = 1
+    while name in taken:
+        number += 1
+        name = f"{title}-{number}"
+    return name
+
+
+def _keys_of_all_tables() -> list[str]:
+    return [key for table in TABLES.values() for key in keys_of(table)]
+
+
+def _own_classes(table: RawTable) -> list[str | type]:
+    """Return the user's own classes in a table, each as it is given there: by its name, or itself."""
+    return [table[key] for key in CLASS_KEYS if is_own(table.get(key))]
+
+
+def _with_names(table: object) -> object:
+    """Return a raw table with a name in place of each class."""
     if not isinstance(table, dict):
         return table
     return table | {key: name_of(key, table[key]) for key in CLASS_KEYS if key in table}
 
 
-def _with_options(method: Any) -> Any:
-    """A method's table, with the keys that only some class declares among its options."""
-    if not isinstance(method, dict) or not isinstance(options := method.get("options", {}), dict):
-        return method
-    known = {key for table in TABLES.values() for key in keys_of(table)}
-    has_own = any(is_own(method.get(key)) for key in CLASS_KEYS)
-    further = {key: value for key, value in method.items() if key in further_keys() or (has_own and key not in known)}
-    return {key: value for key, value in method.items() if key not in further} | {"options": options | further}
+def _with_options(method: object) -> object:
+    """Return a method's raw table, with the keys that only some class declares moved among its options."""
+    if not isinstance(method, dict) or not isinstance(method.get("options", {}), dict):
+        return method  # which validation refuses
+    common = {}
+    options = dict(method.get("options", {}))
+    table_keys = _keys_of_all_tables()
+    has_own_class = bool(_own_classes(method))
+    for key, value in method.items():
+        if key in built_in_options() or (has_own_class and key not in table_keys):
+            options[key] = value
+        else:
+            common[key] = value
+    return common | {"options": options}
 
 
-def _in_full(key: str, value: Any) -> str:
-    """Two tables have the key `columns`: a grid's is a number, and the data's a list."""
+def _in_full(key: str, value: object) -> str:
+    """Return a key with its table, if only its value tells which. A grid's `columns` is a number, and data's a list."""
     if key != "columns":
         return key
     return "data.columns" if isinstance(value, list | tuple) else "network.columns"
 
 
 def parse_setting(text: str) -> tuple[str, Any]:
-    """KEY=VALUE. The value is TOML, or else plain text."""
+    """Return the key and the value of KEY=VALUE. The value is TOML, or else plain text."""
     key, equals, value = text.partition("=")
     if not equals:
         raise BadInput(f"{text!r} is not a setting; write KEY=VALUE, such as mu=0.02")
     return key.strip(), _parse_value(value)
 
 
-def parse_sweep(text: str) -> tuple[str, list[Any]]:
+def parse_sweep(text: str) -> tuple[str, list[object]]:
+    """Return the key and the values of KEY=V1,V2,... Each value is TOML, or else plain text."""
     key, equals, values = text.partition("=")
     require(equals and values, f"{text!r} is not a sweep; write KEY=V1,V2,..., such as mu=0.01,0.02")
-    listed = _parse_value(f"[{values}]")
-    return key.strip(), listed if isinstance(listed, list) else [_parse_value(v) for v in values.split(",")]
+    as_list = _parse_value(f"[{values}]")  # tried first, since a value may itself be a list with commas
+    if isinstance(as_list, list):
+        return key.strip(), as_list
+    return key.strip(), [_parse_value(value) for value in values.split(",")]
 
 
-def _parse_value(text: str) -> Any:
+def _parse_value(text: str) -> object:
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except (tomllib.TOMLDecodeError, RecursionError):
         return text.strip()
 
 
-def plain(value: Any) -> Any:
-    """Python's own containers and numbers in place of numpy's, as a file would give."""
+def plain(value: object) -> Any:
+    """Return a value as a file would give it: in Python's own containers and numbers, and with no key that is None."""
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items() if item is not None}
     if isinstance(value, np.ndarray | np.generic):

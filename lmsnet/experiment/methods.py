@@ -1,7 +1,6 @@
 """Fills in a method's defaults, and decides which of its settings go together."""
 
 import traceback
-from collections.abc import Iterator
 from dataclasses import replace
 from inspect import Parameter
 from pathlib import Path
@@ -10,17 +9,14 @@ from typing import Any
 import msgspec
 
 from lmsnet_node.catalog import is_by_node, settings_of
-from lmsnet_node.errors import BadInput, require, require_range
+from lmsnet_node.errors import BadInput, require
 from lmsnet_node.plugins import loading
 from lmsnet_node.protocols.base import TRAITS, Protocol, Reach
 from lmsnet_node.settings import Method
-from lmsnet_node.settings.method import ASYNC, LOCKSTEP, NUMBER_KEYS, further_keys, protocols_that
+from lmsnet_node.settings.method import ASYNC, LOCKSTEP, NUMBER_KEYS, built_in_options, protocols_that
 from lmsnet_node.table import is_users
 
 SEVERAL_EXCHANGES = "its most_exchanges is over 1, and a round has time for only one"
-# Keys that mean something to some filter or protocol are let through for the others, so that one
-# `--set mu=0.02` serves a whole experiment. These few would hide a real mistake.
-STRICT_KEYS = ("partial", "updated_taps", "mix", "mix_gain", "bridges")
 
 
 def resolve_method(
@@ -32,62 +28,73 @@ def resolve_method(
     matrix: list[list[float]] | None = None,
     live: bool = False,
 ) -> Method:
-    """`folder` holds the user's classes, `nodes` is their number if known, and `matrix` the links' own weights."""
-    users = _load_protocol(given.protocol, folder) if is_users(given.protocol) else None
-    traits = {trait: getattr(users, trait) for trait in TRAITS} if users else {}
-    method = replace(given, name=given.title, protocol=given.protocol_name, traits=traits)
-    protocol = method.protocol_class
-    usual = matrix if matrix and protocol.reach is Reach.GRAPH else protocol.default_rule
-    method = _with_filter(replace(method, weights=protocol.default_rule and (given.weights or usual)), recorded)
-    blends = recorded and method.filter_class.is_scale_free and method.co_operates
-    require(blends or not given.blend, "blend needs recorded data, moment-rls and a co-operating protocol")
-    why = protocol.needs_lockstep or (protocol.most_exchanges > 1 and SEVERAL_EXCHANGES)
+    """Return the method with all its defaults filled in. Raise BadInput if its settings do not go together.
+
+    `folder` holds the user's classes, `nodes` is the number of nodes if it is known, and `matrix` holds the links' own
+    weights. `recorded` is true for files and for `live` readings, and false for a synthetic signal.
+    """
+    method = replace(given, name=given.title, protocol=given.protocol_name, traits={})
+    if is_users(method.protocol):
+        protocol = _load_protocol(method.protocol, folder)
+        method = replace(method, traits={trait: getattr(protocol, trait) for trait in TRAITS})
+    else:
+        protocol = method.protocol_class
+    method = _with_weights(method, matrix)
+    method = _with_filter(method, recorded)
+    can_be_async = not _why_lockstep(protocol)
     is_guarded = (recorded or by_hand) and not is_users(method.filter)
     method = replace(
         method,
         mu=method.effective_mu if method.has_step else None,
-        blend=(given.blend is not False) if blends else None,
+        blend=_blend_of(method, recorded),
         guard=is_guarded if given.guard is None else given.guard,
-        schedule=given.schedule or (ASYNC if live and not why else LOCKSTEP),
-        options=dict(_checked_options(method)),
+        schedule=given.schedule or (ASYNC if live and can_be_async else LOCKSTEP),
+        options=_checked_options(method),
     )
     method = replace(method, by_node=_keys_by_node(method, folder, nodes))
-    if method.is_async and why:
-        others = "set most_exchanges = 1 and needs_lockstep = None" if users else None
-        raise BadInput(
-            f"{method.protocol} cannot run under the schedule {ASYNC}: {why}; "
-            f"use {LOCKSTEP}, or {others or protocols_that(lambda p: not p.needs_lockstep)}"
-        )
-    used = [*settings_of(method.filter_class), *settings_of(users or protocol)]
-    used += ["updated_taps"] * ("partial" in used)
-    ignorable = [key for key in method.given() if key not in STRICT_KEYS]
-    method.allow_only([*used, *ignorable], f"{method.protocol} with {method.filter}")
+    _check_schedule(method)
+    taken = {*settings_of(method.filter_class), *settings_of(protocol)}
+    if "partial" in taken:
+        taken.add("updated_taps")
+    method.require_keys_apply(taken)
     _check_weights(method, recorded)
-    (users or protocol).check(method.protocol_choice())
+    protocol.check(method.protocol_choice())
     return method
 
 
 def _load_protocol(name: str, folder: Path) -> type[Protocol]:
+    """Load a user's protocol. No plan can be made without its traits, so any error in its file is bad input."""
     try:
-        cls = loading.load(name, Protocol, folder)
+        return loading.load(name, Protocol, folder)
     except BadInput:
         raise
     except Exception as error:
         raise BadInput(f"{name} cannot be loaded:\n{''.join(traceback.format_exception(error, limit=-1))}") from None
-    require(cls.round is not Protocol.round, f"{cls.__name__} is no protocol; it needs a method round(self, node)")
-    require(cls.reach is Reach.GRAPH, f"{cls.__name__} has the reach {cls.reach}; your own protocols run on the graph")
-    require_range(f"most_exchanges of {cls.__name__}", cls.most_exchanges, 0)
-    return cls
+
+
+def _with_weights(method: Method, matrix: list[list[float]] | None) -> Method:
+    """Return the method with its combination weights: those given, or the links' own, or the protocol's default."""
+    protocol = method.protocol_class
+    if not protocol.default_rule:  # it has no use for any
+        return replace(method, weights=None)
+    if method.weights:
+        return method
+    if matrix and protocol.reach is Reach.GRAPH:
+        return replace(method, weights=matrix)
+    return replace(method, weights=protocol.default_rule)
 
 
 def _with_filter(method: Method, recorded: bool) -> Method:
-    protocol, given = method.protocol_class, method.filter
+    """Return the method with its filter: that given, or the protocol's own, or the usual one for such data."""
+    protocol = method.protocol_class
+    given = method.filter
     carries_moments = protocol.carries_moments and not method.rule_class.needs_weights
     require(
         not protocol.own_filter or given in (None, protocol.own_filter),
         f"filter is {given!r}, and the protocol {method.protocol} is its own filter; remove the key, or use atc",
     )
-    usual = "lms" if not recorded else "moment-rls" if carries_moments else "nlms"
+    usual_for_recorded = "moment-rls" if carries_moments else "nlms"
+    usual = usual_for_recorded if recorded else "lms"
     method = replace(method, filter=given or protocol.own_filter or usual)
     require(
         method.has_step or given or protocol.own_filter or method.mu is None,
@@ -101,46 +108,87 @@ def _with_filter(method: Method, recorded: bool) -> Method:
     return method
 
 
-def _declared(method: Method) -> dict[str, Parameter]:
-    """The settings of its built-in classes."""
-    classes = method.rule_class, method.protocol_class, method.filter_class
-    return {key: parameter for cls in classes for key, parameter in settings_of(cls).items()}
+def _blend_of(method: Method, recorded: bool) -> bool | None:
+    """Return whether the method blends, as it does by default where it can. Return None where it cannot."""
+    if recorded and method.filter_class.is_scale_free and method.co_operates:
+        return method.blend is not False
+    require(not method.blend, "blend needs recorded data, moment-rls and a co-operating protocol")
+    return None
 
 
-def _checked_options(method: Method) -> Iterator[tuple[str, Any]]:
-    """Each of `further_keys` gets the type that its constructor declares. A number may be given per node."""
-    declared = _declared(method)
+def _why_lockstep(protocol: type[Protocol]) -> str | None:
+    """Return why a protocol cannot run asynchronously, or None if it can."""
+    if protocol.needs_lockstep:
+        return protocol.needs_lockstep
+    return SEVERAL_EXCHANGES if protocol.most_exchanges > 1 else None
+
+
+def _check_schedule(method: Method) -> None:
+    why = _why_lockstep(method.protocol_class)
+    if not (method.is_async and why):
+        return
+    if is_users(method.protocol):
+        fix = "set most_exchanges = 1 and needs_lockstep = None"
+    else:
+        fix = protocols_that(lambda protocol: not protocol.needs_lockstep)
+    raise BadInput(f"{method.protocol} cannot run under the schedule {ASYNC}: {why}; use {LOCKSTEP}, or {fix}")
+
+
+def _owners_of_options(method: Method) -> dict[str, type]:
+    """Return each option that one of the method's built-in classes declares, with that class."""
+    classes = (method.rule_class, method.protocol_class, method.filter_class)
+    return {key: cls for cls in classes for key in settings_of(cls) if key in built_in_options()}
+
+
+def _checked_options(method: Method) -> dict[str, object]:
+    """Return the options that the method has a use for. One that is meant for another built-in class is dropped."""
+    owners = _owners_of_options(method)
+    options = {}
     for key, value in method.options.items():
-        if key in further_keys() and key in declared:
-            kind: Any = Any if declared[key].annotation is Parameter.empty else declared[key].annotation
-            try:
-                yield key, msgspec.convert(value, list[kind] if is_by_node(declared[key], value) else kind)
-            except msgspec.ValidationError as error:
-                raise BadInput(f"{key} is {value!r}; {str(error).replace('Expected', 'it must be')}") from None
+        if key in owners:
+            options[key] = _as_declared(owners[key], key, value)
         elif method.users_classes:
-            yield key, value
+            options[key] = value
         else:
             what = f"{method.protocol} with {method.filter}"
-            require(key in further_keys(), f"options does not apply to {what}; remove it")
+            require(key in built_in_options(), f"options does not apply to {what}; remove it")
+    return options
+
+
+def _as_declared(cls: type, key: str, value: object) -> object:
+    """Return an option's value as the type that the constructor declares. A number may be given per node."""
+    annotation = settings_of(cls)[key].annotation
+    kind: Any = Any if annotation is Parameter.empty else annotation
+    try:
+        return msgspec.convert(value, list[kind] if is_by_node(cls, key, value) else kind)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"{key} is {value!r}; {str(error).replace('Expected', 'it must be')}") from None
 
 
 def _keys_by_node(method: Method, folder: Path, nodes: int | None) -> list[str]:
+    """Return the keys and options that hold one number for each node."""
     keys = [key for key in NUMBER_KEYS if isinstance(getattr(method, key), list)]
-    lists, declared = {key: v for key, v in method.options.items() if isinstance(v, list)}, _declared(method)
-    keys += [key for key, value in lists.items() if key in further_keys() and is_by_node(declared.get(key), value)]
-    for name in method.users_classes if lists else ():
+    lists = {key: value for key, value in method.options.items() if isinstance(value, list)}
+    if not lists:
+        return keys
+    owners = _owners_of_options(method)
+    keys += [key for key, value in lists.items() if key in owners and is_by_node(owners[key], key, value)]
+    for name in method.users_classes:
         try:
-            taken = settings_of(loading.find_class(name, folder))
+            cls = loading.find_class(name, folder)
+            by_node = [key for key, value in lists.items() if is_by_node(cls, key, value)]
         except Exception:
             continue  # the node that loads the class reports this, with its traceback
-        by_node = [key for key, value in lists.items() if is_by_node(taken.get(key), value)]
         # For a filter or a rule, a list of another length may be meant as it is, such as a gain for each tap.
         keys += [key for key in by_node if name == method.protocol or nodes in (None, len(lists[key]))]
     return list(dict.fromkeys(keys))
 
 
 def _check_weights(method: Method, recorded: bool) -> None:
-    protocol, rule, name = method.protocol_class, method.rule_class, method.rule_name
+    """Refuse a combination rule that does not suit the data or the protocol."""
+    protocol = method.protocol_class
+    rule = method.rule_class
+    name = method.rule_name
     require(
         not (recorded and rule.needs_variances),
         f"{name} weights need known noise variances, which recorded data lacks; "

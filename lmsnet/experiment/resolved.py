@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from lmsnet.data.recording import Recording
 from lmsnet.experiment.definition import Experiment
@@ -19,38 +18,47 @@ from lmsnet_node.faults.kinds import Delay, Slow
 from lmsnet_node.plugins import loading
 from lmsnet_node.protocols import BASELINE
 from lmsnet_node.settings import Layout, Method, Model, Plan, Run, Signal
-from lmsnet_node.settings.method import further_keys
+from lmsnet_node.settings.method import built_in_options
 from lmsnet_node.settings.run import DEFAULT_RATE_HZ, DEFAULT_ROUNDS, NETWORK
 from lmsnet_node.table import is_users
 
 DEFAULT_NODES = 8
-WATCHED_S, WATCHED_NODE_HZ = 90, 2000  # how long a watched method should last, and its most node-rounds a second
+WATCHED_S = 90  # how long a watched method should last
+WATCHED_NODE_HZ = 2000  # its most node-rounds a second
+SLOWEST_WATCHED_HZ = 2
+# Beyond these, a crowd on one machine needs a longer timeout, in proportion.
+UNCROWDED_NODES = 64
+UNCROWDED_LINKS = 400
 
 
 @dataclass
 class ResolvedExperiment:
+    """An experiment that is ready to run: its data are read, and each of its methods has a plan."""
+
     experiment: Experiment
     tables: Tables
     run: Run  # a method may have its own samples_per_round
     names: list[str]  # of the nodes
-    places: Array | None
+    places: Array | None  # their positions, of shape (nodes, 2)
     recording: Recording | None
     plans: list[Plan] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
 
 
-def resolve(experiment: Experiment, arrays: Any = None, on_lan: bool = False) -> ResolvedExperiment:
-    """`arrays` takes the place of data files."""
+def resolve(experiment: Experiment, arrays: object = None, on_lan: bool = False) -> ResolvedExperiment:
+    """Resolve an experiment, or raise BadInput. `arrays` takes the place of data files."""
+    recording = None
     if arrays is not None:
-        from lmsnet.experiment.arrays import from_arrays
+        from lmsnet.experiment.arrays import from_arrays  # pandas is slow to load
 
         experiment, recording = from_arrays(experiment, arrays)
     tables = experiment.tables()
     try:
         if arrays is None:
-            recording = _read(tables, experiment.folder)  # type: ignore[assignment]
+            recording = _read(tables, experiment.folder)
         resolved = _resolve(experiment, tables, recording, on_lan)
-        if (asked := tables.run.rounds) and asked != resolved.run.rounds:
+        asked = tables.run.rounds
+        if asked and asked != resolved.run.rounds:
             text = f"run.rounds is {asked:,}, and the data last for {resolved.run.rounds:,}"
             require(arrays is None, f"{text}; lower it, or leave it out")
             resolved.remarks.append(f"{text}, so the run ends there")
@@ -60,7 +68,7 @@ def resolve(experiment: Experiment, arrays: Any = None, on_lan: bool = False) ->
 
 
 def require_one_trial(resolved: ResolvedExperiment) -> None:
-    """Data are simulated once. Further trials would differ only in what is random, such as lost messages."""
+    """Refuse several trials of recorded data. They would differ only in what is random, such as lost messages."""
     trials = resolved.experiment.raw.get("run", {}).get("trials", 1)
     require(
         resolved.recording is None or trials == 1,
@@ -81,39 +89,47 @@ def _resolve(experiment: Experiment, tables: Tables, recording: Recording | None
     places = find_places(tables.network, names, tables.run.seed, experiment.folder, bool(recording))
     layout = build_layout(tables.network, names, tables.run.seed, places)
     run = _resolve_run(tables, layout, recording, on_lan)
-    signal = None if recording else tables.signal or Signal()
-    if signal:
-        signal = replace(signal, taps=signal.length)
-    if recording and recording.truths and run.score_against == NETWORK:
-        recording = recording.against_optimum()
     if recording:
+        if recording.truths and run.score_against == NETWORK:
+            recording = recording.against_optimum()
         recording = recording.with_faults(tables.fault, run, {node: node for node in layout.nodes})
-    resolved = ResolvedExperiment(
-        experiment, tables, run, names, places, recording, remarks=list(recording.remarks if recording else ())
-    )
-
-    model = recording.model if recording else Model.of(signal or Signal())
-    resolver = Resolver(tables, experiment.code_folder, run, layout, model, signal, recording)
-    matrix = link_matrix(tables.network, names)
-    for method in _methods(experiment, tables, recording):
-        try:
-            plan, remarks = resolver.plan(
-                resolve_method(method, experiment.code_folder, len(names), bool(recording), matrix=matrix)
-            )
-        except BadInput as error:
-            raise BadInput(f"method {method.title!r}: {error}") from None
-        resolved.plans.append(plan)
-        resolved.remarks += [f"{method.name}: {remark}" for remark in remarks]
-    if weighted := [plan.method.title for plan in resolved.plans if matrix and plan.method.weights == matrix]:
-        resolved.remarks.append(
-            f"{', '.join(weighted)}: the links' own weights are used; set weights for a rule instead"
-        )
-    loading.require_known_options(tables.method, experiment.code_folder)
-    resolved.remarks += resolver.check_faults(resolved.plans)
+        signal = None
+        model = recording.model
+        remarks = list(recording.remarks)
+    else:
+        signal = tables.signal or Signal()
+        signal = replace(signal, taps=signal.length)
+        model = Model.of(signal)
+        remarks = []
+    resolved = ResolvedExperiment(experiment, tables, run, names, places, recording, remarks=remarks)
+    _add_plans(resolved, Resolver(tables, experiment.code_folder, run, layout, model, signal, recording))
     return resolved
 
 
+def _add_plans(resolved: ResolvedExperiment, resolver: Resolver) -> None:
+    """Give the experiment a plan for each of its methods, with the remarks on them."""
+    tables = resolved.tables
+    matrix = link_matrix(tables.network, resolved.names)
+    is_recorded = resolved.recording is not None
+    for given in _methods(resolved.experiment, tables, resolved.recording):
+        try:
+            method = resolve_method(given, resolver.folder, len(resolved.names), is_recorded, matrix=matrix)
+            plan, remarks = resolver.plan(method)
+        except BadInput as error:
+            raise BadInput(f"method {given.title!r}: {error}") from None
+        resolved.plans.append(plan)
+        resolved.remarks += [f"{given.name}: {remark}" for remark in remarks]
+    weighted = [plan.method.title for plan in resolved.plans if matrix and plan.method.weights == matrix]
+    if weighted:
+        resolved.remarks.append(
+            f"{', '.join(weighted)}: the links' own weights are used; set weights for a rule instead"
+        )
+    loading.require_known_options(tables.method, resolver.folder)
+    resolved.remarks += resolver.check_faults(resolved.plans)
+
+
 def node_names(tables: Tables, sensors: list[str] | None) -> list[str]:
+    """Return the name of each node: that of its sensor if there are data, and otherwise its id."""
     network = tables.network
     if sensors is not None:
         require_range("the number of sensors", len(sensors), 1, limits.NODES)
@@ -123,15 +139,27 @@ def node_names(tables: Tables, sensors: list[str] | None) -> list[str]:
             "correct network.nodes or the graph",
         )
         return sensors
-    listed = [end + 1 for edge in network.edges or [] for end in edge if isinstance(end, int)]
-    by_node = tables.signal.by_node if tables.signal else {}
-    count = network.nodes or max(listed, default=next(iter(by_node.values()), DEFAULT_NODES))
+    count = _count_nodes(tables)
     require_range("the number of nodes", count, 1, limits.NODES)
     return [str(node) for node in range(count)]
 
 
+def _count_nodes(tables: Tables) -> int:
+    """Return the number of nodes that is set, or else that which the edges or the signal's lists imply."""
+    if tables.network.nodes:
+        return tables.network.nodes
+    ids = [end for edge in tables.network.edges or [] for end in edge if isinstance(end, int)]
+    if ids:
+        return max(ids) + 1
+    if tables.signal and tables.signal.by_node:
+        return next(iter(tables.signal.by_node.values()))
+    return DEFAULT_NODES
+
+
 def _resolve_run(tables: Tables, layout: Layout, recording: Recording | None, on_lan: bool) -> Run:
-    run, nodes = tables.run, len(layout.nodes)
+    """Return the [run] table with its length, its trials, its pace and its timeout filled in."""
+    run = tables.run
+    nodes = len(layout.nodes)
     rounds = run.rounds or DEFAULT_ROUNDS
     if recording:
         available = recording.rounds(run.samples_per_round)
@@ -141,36 +169,55 @@ def _resolve_run(tables: Tables, layout: Layout, recording: Recording | None, on
         f"{nodes} nodes for {rounds:,} rounds is over the limit of {limits.NODE_ROUNDS:,} node-rounds; "
         "lower run.rounds or raise run.samples_per_round",
     )
+    run = replace(run, rounds=rounds, trials=1 if recording else run.trials)
     is_timed = any(fault.plays_out_in_seconds for fault in tables.fault)
-    crowding = max(1.0, nodes / 64, len(layout.edges) / 400)  # a crowd on one machine needs more patience
-    return paced(replace(run, rounds=rounds, trials=1 if recording else run.trials), is_timed, on_lan, crowding)
+    crowding = max(1.0, nodes / UNCROWDED_NODES, len(layout.edges) / UNCROWDED_LINKS)
+    return paced(run, is_timed, on_lan, crowding)
 
 
 def slow_down(resolved: ResolvedExperiment, say: Callable[[str], None]) -> None:
-    """To a pace that a person can follow, unless one is set or a delay depends on it. A baseline does not wait."""
+    """Slow an experiment to a pace that a person can follow, unless a pace is set or a delay depends on it.
+
+    A baseline beside co-operating methods is not slowed.
+    """
     if resolved.tables.run.rate_hz is not None or any(fault.is_a(Delay, Slow) for fault in resolved.tables.fault):
         return
-    rate_hz = float(
-        max(min((resolved.run.rounds or 0) // WATCHED_S, DEFAULT_RATE_HZ, WATCHED_NODE_HZ // len(resolved.names)), 2)
-    )
+    lasting_hz = (resolved.run.rounds or 0) // WATCHED_S
+    fastest_hz = min(DEFAULT_RATE_HZ, WATCHED_NODE_HZ // len(resolved.names))
+    rate_hz = float(max(min(lasting_hz, fastest_hz), SLOWEST_WATCHED_HZ))
     watched = [plan for plan in resolved.plans if plan.method.co_operates] or resolved.plans
     resolved.run = replace(resolved.run, rate_hz=rate_hz)
-    resolved.plans = [replace(p, run=replace(p.run, rate_hz=rate_hz)) if p in watched else p for p in resolved.plans]
+    resolved.plans = [
+        replace(plan, run=replace(plan.run, rate_hz=rate_hz)) if plan in watched else plan for plan in resolved.plans
+    ]
     say(f"paced at {rate_hz:g} rounds a second; --set rate_hz=... changes that")
 
 
 def _methods(experiment: Experiment, tables: Tables, recording: Recording | None) -> list[Method]:
+    """Return the methods to run, each with its name. On recorded data a baseline is added, unless there is one."""
     names = experiment.method_names()
-    methods = [replace(m, name=name) for m, name in zip(tables.method, names, strict=True)]
-    if recording and recording.has_ready_regressors:
+    methods = [replace(method, name=name) for method, name in zip(tables.method, names, strict=True)]
+    if recording and recording.has_ready_regressors:  # which are guarded only on request
         methods = [replace(method, guard=bool(method.guard)) for method in methods]
     if not recording or not all(method.co_operates for method in methods):
         return methods
-    # Only the same filter, going alone, shows whether co-operation paid.
-    first = methods[0] if methods[0].filter else resolve_method(methods[0], experiment.code_folder, None, recorded=True)
-    keys = {"filter", "guard", "forgetting", *settings_of(first.filter_class)} & {*Method.defaults()}
+    first = methods[0]
+    if not first.filter:
+        first = resolve_method(first, experiment.code_folder, None, recorded=True)
+    name = "going alone" if BASELINE in names else BASELINE
+    return [_baseline_of(first, name), *methods]
+
+
+def _baseline_of(method: Method, name: str) -> Method:
+    """Return a method in which the same filter goes alone, since only that shows whether co-operation paid."""
+    keys = {"filter", "guard", "forgetting"}
+    keys |= settings_of(method.filter_class).keys() & Method.defaults().keys()
     if "partial" in keys:
         keys.add("updated_taps")
-    alike = {key: getattr(first, key) for key in keys | {"mu"} if key != "mu" or first.has_step}
-    options = {key: value for key, value in first.options.items() if is_users(first.filter) or key in further_keys()}
-    return [Method(BASELINE if BASELINE not in names else "going alone", BASELINE, **alike, options=options), *methods]
+    if method.has_step:
+        keys.add("mu")
+    alike = {key: getattr(method, key) for key in keys}
+    options = dict(method.options)
+    if not is_users(method.filter):
+        options = {key: value for key, value in options.items() if key in built_in_options()}
+    return Method(name, BASELINE, **alike, options=options)

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from lmsnet.experiment.tables import Tables
 from lmsnet.experiment.topology import check_matrix
@@ -15,6 +16,7 @@ from lmsnet_node.errors import BadInput, require, require_range
 from lmsnet_node.faults.kinds import Lie, Noise, SensorFault
 from lmsnet_node.graph import COORDINATOR, NodeId, label
 from lmsnet_node.plugins import loading
+from lmsnet_node.plugins.adapters import SampleMaker
 from lmsnet_node.protocols.base import NetworkFacts, Protocol, Reach
 from lmsnet_node.settings import Fault, Layout, Method, Model, Plan, Run, Signal
 from lmsnet_node.settings.method import protocols_that
@@ -25,17 +27,18 @@ from lmsnet_node.table import each_of, is_users
 if TYPE_CHECKING:
     from lmsnet.data.recording import Recording
 
+MOST_HOPS_SHOWN = 20
+
 
 def paced(run: Run, needs_pacer: bool, is_on_lan: bool, crowding: float = 1.0) -> Run:
-    """With the default pace and patience."""
-    return replace(
-        run,
-        rate_hz=DEFAULT_RATE_HZ if run.rate_hz is None and needs_pacer else run.rate_hz,
-        timeout_s=run.timeout_s or (LAN_TIMEOUT_S if is_on_lan else round(crowding * TIMEOUT_S, 1)),
-    )
+    """Return the run with the default pace and timeout, where it sets none. `crowding` stretches a local timeout."""
+    rate_hz = DEFAULT_RATE_HZ if run.rate_hz is None and needs_pacer else run.rate_hz
+    usual_timeout_s = LAN_TIMEOUT_S if is_on_lan else round(crowding * TIMEOUT_S, 1)
+    return replace(run, rate_hz=rate_hz, timeout_s=run.timeout_s or usual_timeout_s)
 
 
 def faults_of(method: Method, faults: Sequence[Fault]) -> list[Fault]:
+    """Return the faults that can strike this method. A coordinator's sensors send no estimates, so cannot lie."""
     if method.has_coordinator:
         return [fault for fault in faults if not _is_sensors_lie(fault)]
     return [fault for fault in faults if COORDINATOR not in fault.members()]
@@ -47,7 +50,7 @@ def _is_sensors_lie(fault: Fault) -> bool:
 
 @dataclass(frozen=True)
 class Resolver:
-    """What all methods of an experiment share."""
+    """Makes the plan of each method, from what all methods of an experiment share."""
 
     tables: Tables
     folder: Path  # of the user's classes
@@ -56,16 +59,19 @@ class Resolver:
     model: Model
     signal: Signal | None
     recording: "Recording | None"  # with its sensors' faults
-    has_all_data: bool = True
+    has_all_data: bool = True  # false for a node that has only its own sensor's
 
     def __post_init__(self) -> None:
-        for key, count in self.signal.by_node.items() if self.signal else ():
-            self.layout.require_one_each(f"signal.{key}", count)
+        if self.signal:
+            for key, count in self.signal.by_node.items():
+                self.layout.require_one_each(f"signal.{key}", count)
 
     def plan(self, method: Method) -> tuple[Plan, list[str]]:
-        """The plan of a resolved method, and what the user should know about it. Raises BadInput if it is unsound."""
-        recording, model, remarks = self.recording and self.recording.seen_by(method), self.model, []
+        """Return the plan of a resolved method, and remarks for the user. Raise BadInput if it is unsound."""
+        recording = self.recording.seen_by(method) if self.recording else None
         run = self._run_of(method)
+        model = self.model
+        remarks = []
         if self._is_scaled(method):
             if recording and self.has_all_data:
                 model = recording.standardized(run)
@@ -78,72 +84,108 @@ class Resolver:
         _check_scoring(plan)
         _check_sizes(plan)
         _check_combination(plan)
-        network = NetworkFacts(plan.layout, method.bridges, method.options.get("clusters"), plan.labels_by_truth)
-        plan = replace(plan, method=method.with_settings(method.protocol_class.defaults(network)))
+        plan = _with_protocol_defaults(plan)
         require_stable_penalty(plan, partial(recording.largest_input_power, model, run) if recording else None)
-        for node in {method.numbers_of(node): node for node in plan.layout.nodes}.values():
+        # Nodes that have the same numbers would pass the same checks, so one of them will do.
+        one_of_each = {method.numbers_of(node): node for node in plan.layout.nodes}
+        for node in one_of_each.values():
             choice = method.filter_choice(node, model.taps)
             require_range("updated_taps", choice.updated_taps, 1, model.taps)
             method.filter_class.check(choice)
             _check_classes(Builder(plan, self.folder), node)
             remarks += method.filter_class.remarks(choice)
-        return plan, [*dict.fromkeys(remarks), *_missing_hops(plan), *_other_optimum(plan)]
+        return plan, [*dict.fromkeys(remarks), *_remarks_on_missing_hops(plan), *_remarks_on_scoring(plan)]
 
     def _is_scaled(self, method: Method) -> bool:
-        """A user's own filter need not be linear, so its weights could not be mapped back to raw units."""
+        """Return whether this method's filter works on standardised data."""
         if self.signal or not self.tables.data or method.filter_class.is_scale_free:
             return False
         if self.tables.data.standardize is not None:
             return self.tables.data.standardize
-        return not (is_users(method.filter) or (self.recording and self.recording.has_ready_regressors))
+        if self.recording and self.recording.has_ready_regressors:
+            return False
+        # A user's own filter need not be linear, so its weights could not be mapped back to raw units.
+        return not is_users(method.filter)
 
     def _run_of(self, method: Method) -> Run:
-        """With its own samples_per_round, a method has as many rounds of a signal, but the same rows of a recording."""
-        run, own = self.run, method.samples_per_round or self.run.samples_per_round
-        if self.recording is None or own == run.samples_per_round:
-            return replace(run, samples_per_round=own)
-        keys = ("rounds", "steady_from", "recall_from")
-        rounds: dict[str, Any] = {
-            key: (at := getattr(run, key)) and -(-at * run.samples_per_round // own) for key in keys
-        }
-        rounds["rounds"] = rounds["rounds"] and min(rounds["rounds"], self.recording.rounds(own))
-        return replace(run, samples_per_round=own, **rounds)
+        """Return the run with the method's own samples_per_round, if it has one.
+
+        It then has as many rounds of a signal as the other methods have, but the same rows of a recording.
+        """
+        run = self.run
+        per_round = method.samples_per_round or run.samples_per_round
+        if self.recording is None or per_round == run.samples_per_round:
+            return replace(run, samples_per_round=per_round)
+
+        def in_own_rounds(rounds: int | None) -> int | None:
+            return None if rounds is None else _divide_up(rounds * run.samples_per_round, per_round)
+
+        rounds = in_own_rounds(run.rounds)
+        if rounds:
+            rounds = min(rounds, self.recording.rounds(per_round))
+        return replace(
+            run,
+            samples_per_round=per_round,
+            rounds=rounds,
+            steady_from=in_own_rounds(run.steady_from),
+            recall_from=in_own_rounds(run.recall_from),
+        )
 
     def check_faults(self, plans: Sequence[Plan], has_all_methods: bool = True) -> list[str]:
-        """Returns remarks on those that have no effect."""
+        """Refuse a fault that names a node or a link which is not there. Return remarks on any that has no effect."""
         remarks = []
+        has_coordinator = any(plan.method.has_coordinator for plan in plans)
         for number, fault in enumerate(self.tables.fault, 1):
-            place, members = f"[[fault]] {number}", fault.members()
-            for member in sorted(members - {COORDINATOR}) if self.layout.whole else ():
-                require_range(f"{place}: node", member, 0, len(self.layout.nodes) - 1)
+            place = f"[[fault]] {number}"
+            members = fault.members()
+            if self.layout.whole:
+                for node in sorted(members - {COORDINATOR}):
+                    require_range(f"{place}: node", node, 0, len(self.layout.nodes) - 1)
             if COORDINATOR in members:
                 require(not fault.is_a(SensorFault), f"{place}: the coordinator has no sensor; name a node")
-                if not any(plan.method.has_coordinator for plan in plans):
+                if not has_coordinator:
                     remarks.append(f"{place} has no effect: no method here has a coordinator")
                 continue
-            for a, b in fault.pairs() if has_all_methods else ():  # another method's ring may have the link
-                require(
-                    b in self.layout.graph[a] or any(b in plan.peers(a) for plan in plans),
-                    f"{place}: there is no link between {label(a)} and {label(b)}; name two neighbours",
-                )
-            if _is_sensors_lie(fault) and any(plan.method.has_coordinator for plan in plans):
+            if has_all_methods:  # or else another method's ring may have the link
+                self._require_links(fault, place, plans)
+            if _is_sensors_lie(fault) and has_coordinator:
                 remarks.append(f"{place} has no effect on a fusion center, whose sensors send no estimates")
             if self.run.rounds and fault.round >= self.run.rounds:
                 remarks.append(f"{place} has no effect: the run ends before round {fault.round}")
         return remarks
 
+    def _require_links(self, fault: Fault, place: str, plans: Sequence[Plan]) -> None:
+        for a, b in fault.pairs():
+            is_linked = b in self.layout.graph[a] or any(b in plan.peers(a) for plan in plans)
+            require(is_linked, f"{place}: there is no link between {label(a)} and {label(b)}; name two neighbours")
+
+
+def _divide_up(dividend: int, divisor: int) -> int:
+    """Return the quotient of two whole numbers, rounded up."""
+    return (dividend + divisor - 1) // divisor
+
+
+def _with_protocol_defaults(plan: Plan) -> Plan:
+    """Return the plan with the settings that its protocol works out from the network, such as D-LMS's bridges."""
+    method = plan.method
+    network = NetworkFacts(plan.layout, method.bridges, method.options.get("clusters"), plan.labels_by_truth)
+    return replace(plan, method=method.with_settings(method.protocol_class.defaults(network)))
+
 
 def _check_lists(plan: Plan) -> None:
+    """Refuse a list by node, or a matrix of weights, that does not fit the network."""
     method = plan.method
     for key in method.by_node:
-        plan.layout.require_one_each(key, len((vars(method) | method.options)[key]))
+        plan.layout.require_one_each(key, len(method.value_of(key)))
     if isinstance(method.weights, list):
         check_matrix(method.weights, plan.layout)
 
 
 def _check_scoring(plan: Plan) -> None:
-    for node in plan.run.score_nodes or () if plan.layout.whole else ():
-        require_range("an entry of score_nodes", node, 0, len(plan.layout.nodes) - 1)
+    """Refuse to score a node that is not there, or to score against an optimum that is not known."""
+    if plan.layout.whole:
+        for node in plan.run.score_nodes or ():
+            require_range("an entry of score_nodes", node, 0, len(plan.layout.nodes) - 1)
     if plan.run.score_against != NETWORK or plan.model.has_truth:
         return
     signal = plan.signal
@@ -159,19 +201,16 @@ def _check_scoring(plan: Plan) -> None:
         )
 
 
-def _other_optimum(plan: Plan) -> list[str]:
-    is_misjudged = plan.method.protocol_class.seeks_network_optimum and plan.run.score_against is None
-    text = "it seeks the network's optimum, but is scored against each node's own; see score_against = \"network\""
-    return [text] if is_misjudged and plan.signal and not plan.signal.has_one_truth else []
-
-
 def _check_sizes(plan: Plan) -> None:
-    nodes, rounds = len(plan.layout.nodes), plan.run.rounds or 0
+    """Refuse a plan that is beyond one of the limits."""
+    nodes = len(plan.layout.nodes)
+    rounds = plan.run.rounds or 0
     require(
         nodes * rounds <= limits.NODE_ROUNDS or not plan.layout.whole or not plan.method.samples_per_round,
         f"samples_per_round is {plan.run.samples_per_round}, making over {limits.NODE_ROUNDS:,} node-rounds; raise it",
     )
-    least = -(-rounds * nodes * (nodes + plan.model.taps) // limits.HISTORY_NUMBERS)
+    numbers_per_round = nodes * (nodes + plan.model.taps)  # of a history: the combination, and the estimates
+    least = _divide_up(rounds * numbers_per_round, limits.HISTORY_NUMBERS)
     require(
         not plan.run.history or plan.run.history >= least,
         f"history is {plan.run.history}, which keeps over {limits.HISTORY_NUMBERS:,} numbers; give {least} or more",
@@ -190,6 +229,7 @@ def _check_sizes(plan: Plan) -> None:
 
 
 def _check_combination(plan: Plan) -> None:
+    """Refuse a method that cannot work with this network, these faults or this signal."""
     method = plan.method
     if plan.layout.motion and _needs_fixed_links(method.protocol_class):
         suited = protocols_that(lambda cls: cls.reach is Reach.GRAPH and not _needs_fixed_links(cls))
@@ -209,26 +249,48 @@ def _needs_fixed_links(protocol: type[Protocol]) -> bool:
 
 
 def _check_classes(builder: Builder, node: NodeId) -> None:
-    """A wrong name or setting is bad input. A mistake in a user's class is left for a node to report in full."""
+    """Build a node's protocol, filter and rule once, so that a wrong name or setting is refused as bad input.
+
+    A mistake in a user's class is left for a node to report in full.
+    """
     plan = builder.plan
     try:
         builder.protocol(node)
-        builder.rule(node, builder.filter(Draws(builder.seeds, [node], ())))
+        filter_ = builder.filter(Draws(builder.seeds, [node], ()))
+        builder.rule(node, filter_)
         if plan.signal and plan.has_users_signal:
-            cls = loading.find_class(plan.signal.kind, builder.code)
-            require(hasattr(cls, "samples"), f"{cls.__name__} is no signal; it needs a method samples(self, t)")
-            loading.require_taken(plan.signal.options, [cls])
-            for key, value in plan.signal.options.items():
-                if catalog.is_by_node(catalog.settings_of(cls).get(key), value):
-                    plan.layout.require_one_each(key, len(value))
+            _check_signal_options(plan.signal, plan.layout, builder.code)
     except Exception as error:
         if isinstance(error, BadInput) or not plan.users_classes:
             raise
 
 
-def _missing_hops(plan: Plan) -> list[str]:
+def _check_signal_options(signal: Signal, layout: Layout, folder: Path | None) -> None:
+    """Refuse an option that a user's signal does not take, or whose list by node does not fit the network."""
+    cls = loading.load(signal.kind, SampleMaker, folder)
+    loading.require_taken(signal.options, [cls])
+    for key, value in signal.options.items():
+        if catalog.is_by_node(cls, key, value):
+            layout.require_one_each(key, len(value))
+
+
+def _remarks_on_missing_hops(plan: Plan) -> list[str]:
+    if plan.reach is not Reach.RING or not plan.layout.whole:
+        return []
     nodes = plan.layout.nodes
-    hops = zip(nodes, nodes[1:] + nodes[:1], strict=True) if plan.reach is Reach.RING and plan.layout.whole else ()
-    absent = [f"{a}-{b}" for a, b in hops if a != b and b not in plan.layout.graph[a]]
-    listed = ", ".join(absent[:20]) + (f" and {len(absent) - 20} more" if len(absent) > 20 else "")
-    return [f"the ring visits the nodes by id, so it also uses links that the graph lacks: {listed}"] * bool(absent)
+    absent = [f"{a}-{b}" for a, b in pairwise([*nodes, nodes[0]]) if a != b and b not in plan.layout.graph[a]]
+    if not absent:
+        return []
+    listed = ", ".join(absent[:MOST_HOPS_SHOWN])
+    if len(absent) > MOST_HOPS_SHOWN:
+        listed += f" and {len(absent) - MOST_HOPS_SHOWN} more"
+    return [f"the ring visits the nodes by id, so it also uses links that the graph lacks: {listed}"]
+
+
+def _remarks_on_scoring(plan: Plan) -> list[str]:
+    truths_differ = plan.signal and not plan.signal.has_one_truth
+    if truths_differ and plan.method.protocol_class.seeks_network_optimum and plan.run.score_against is None:
+        return [
+            "it seeks the network's optimum, but is scored against each node's own; see score_against = \"network\""
+        ]
+    return []

@@ -1,4 +1,16 @@
-"""Holds users' filters, protocols, rules and signals to their interfaces, so that a slip is an error."""
+"""The interfaces that only users' classes have, and the adapters that make such a class work as a built-in one.
+
+| The user writes | Its adapter   | Which is a  |
+|-----------------|---------------|-------------|
+| Filter          | UsersFilter   | Filter      |
+| Protocol        | UsersProtocol | Protocol    |
+| Rule            | UsersRule     | Weighting   |
+| SampleMaker     | UsersSignal   | SignalModel |
+
+Every adapter does the same two things. It hands the user's code copies or read-only views, since the originals may be
+in a message or a log. And it checks what comes back, so that a slip is a TypeError that names the fix, and not a wrong
+result.
+"""
 
 from collections.abc import Callable, Generator, Mapping
 from math import prod
@@ -23,11 +35,45 @@ from lmsnet_node.sources.samples import Samples
 from lmsnet_node.sources.signals import Chunk, SignalModel
 from lmsnet_node.streams import Seeds, Stream
 
-CHECKED_PACKINGS = 32
-SAMPLES_PER_CALL = 256
+CHECKED_PACKINGS = 32  # so many of a protocol's first messages are unpacked again, to check its `pack`
+SAMPLES_PER_CALL = 256  # of a signal's `samples`
+
+
+class Voice(NamedTuple):
+    """A node as a rule sees it in one round."""
+
+    estimate: Array  # (..., taps)
+    degree: int
+    noise_var: float  # as declared; 1 for recorded data
+    side: Any = None  # what that node's rule returned from `observe`
+
+
+class Rule(Checkpointed):
+    """A combination rule that is asked in every round. A new rule overrides `weights`."""
+
+    def weights(self, own: Voice, heard: dict[NodeId, Voice]) -> dict[NodeId, Any]:
+        """Return a weight for each neighbour heard in this round: a number, or an array with one per trial."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method weights(self, own, heard)")
+
+    def observe(self, before: Array, samples: Samples, errors: Array) -> Any:
+        """ATC calls this after the local step. It may return one number per trial to send along."""
+        return None
+
+    def restart(self) -> None:
+        """Forget whatever is tied to the neighbours' past."""
+
+
+class SampleMaker:
+    """A synthetic signal, as one node sees it in one trial. A new signal overrides `samples`."""
+
+    def samples(self, t: Array) -> tuple[Array, ...]:
+        """Return (u, d) or (u, d, truth) for the sample numbers `t`, which come in order from 0."""
+        raise NotImplementedError
 
 
 class UsersFilter(Wrapper):
+    """Adapts a user's filter. All arrays among its attributes are saved with the model."""
+
     def __init__(self, inner: Filter) -> None:
         super().__init__(inner)
         self.steps_by_error = False
@@ -40,26 +86,31 @@ class UsersFilter(Wrapper):
         load_all_arrays(self.inner, memory["inner"])
 
     def adapt(self, w: Array, u: Array, d: Any) -> tuple[Array, Any]:
-        result = self.inner.adapt(w.copy(), u.copy(), d)  # the originals may be in a message or a log
+        result = self.inner.adapt(w.copy(), u.copy(), d)
         shapes = [np.shape(part) for part in result] if isinstance(result, tuple) else np.shape(result)
         if shapes != [w.shape, np.shape(d)]:
             raise TypeError(
                 f"{type(self.inner).__name__}.adapt must return (weights, error) with the shapes "
                 f"{[w.shape, np.shape(d)]}, not {shapes}; leading axes are trials"
             )
-        return np.array(result[0], w.dtype), result[1]
+        weights, error = result
+        return np.array(weights, w.dtype), error
 
 
 class UsersProtocol(Protocol):
-    """It works on copies, since the originals may be in a message or a log. So arrays may be changed in place."""
+    """Adapts a user's protocol, which may change its arrays in place. `make` returns a new instance of it."""
 
     def __init__(self, make: Callable[[], Protocol]) -> None:
-        self._make, self._inner, self._packed = make, make(), 0
-        vars(self).update({trait: getattr(self._inner, trait) for trait in TRAITS})
+        self._make = make
+        self._inner = make()
+        self._checked_packings = 0
+        for trait in TRAITS:
+            setattr(self, trait, getattr(self._inner, trait))
 
     def start(self, node: NodeView) -> None:
-        """With a new instance, so that replay needs nothing of the old one."""
-        self._inner, w = self._make(), node.w
+        """Start a new instance of the protocol, so that replay needs nothing of the old one."""
+        self._inner = self._make()
+        w = node.w
         node.w = w.copy()
         self._inner.start(node)
         if not np.array_equal(node.w, w):
@@ -71,9 +122,12 @@ class UsersProtocol(Protocol):
         node.w = w.copy(order="K")
         try:
             state: Any = self._inner.round(node)
-            rounds, heard = state, None
-            while isinstance(rounds, Generator):  # one that never shares needs no yield
-                heard = yield self._copied(rounds.send(heard), node)
+            # A protocol that never shares needs no yield, and has then returned its new state already.
+            if isinstance(state, Generator):
+                heard = None
+                while True:
+                    share = state.send(heard)
+                    heard = yield self._checked_copy(share, node)
         except StopIteration as end:
             state = end.value
         except (AttributeError, ValueError) as error:
@@ -84,28 +138,33 @@ class UsersProtocol(Protocol):
             raise
         node.w = w
         if not isinstance(state, np.ndarray):
-            return state
+            return state  # which the runner refuses
         if not np.can_cast(state.dtype, w.dtype, "same_kind"):
             raise TypeError(f"{self.name}.round returns {state.dtype}, and node.w is {w.dtype}")
         return state.astype(w.dtype)
 
-    def _copied(self, share: Any, node: NodeView) -> Share:
+    def _checked_copy(self, share: object, node: NodeView) -> Share:
         if not isinstance(share, Share):
             raise TypeError(f"{self.name}.round yields {type(share).__name__}; yield lmsnet.Share(...)")
         if share.value is None and share.per_link is None:
             raise TypeError(f"{self.name} shares nothing; give Share a value or per_link, and stay silent by `when`")
         if isinstance(share.value, tuple | dict) or isinstance(share.per_link, tuple | dict):
             raise TypeError(f"{self.name} shares several arrays; join them with np.concatenate(arrays, axis=-1)")
-        parts = {key: np.array(part) for key in ("value", "per_link") if (part := getattr(share, key)) is not None}
-        share = replace(share, **parts, when=True if share.when is True else np.array(share.when, bool))
+        share = replace(
+            share,
+            value=None if share.value is None else np.array(share.value),
+            per_link=None if share.per_link is None else np.array(share.per_link),
+            when=True if share.when is True else np.array(share.when, bool),
+        )
         check_share(self.name, share, node)
         return share
 
     def pack(self, numbers: Array) -> bytes:
         data = bytes(self._inner.pack(numbers))
-        if self._packed < CHECKED_PACKINGS:
-            self._packed += 1
-            if not np.array_equal(again := np.asarray(self.unpack(data)), numbers) or again.dtype != numbers.dtype:
+        if self._checked_packings < CHECKED_PACKINGS:
+            self._checked_packings += 1
+            unpacked = np.asarray(self.unpack(data))
+            if not np.array_equal(unpacked, numbers) or unpacked.dtype != numbers.dtype:
                 raise TypeError(f"{self.name}.unpack must give back exactly what was packed, dtype and all")
         return data
 
@@ -124,35 +183,16 @@ class UsersProtocol(Protocol):
         return self._inner.joins_with(node, own, offers)
 
 
-class Voice(NamedTuple):
-    """A node as a rule sees it in one round."""
-
-    estimate: Array  # (..., taps)
-    degree: int
-    noise_var: float  # as declared; 1 for recorded data
-    side: Any = None  # what that node's rule returned from `observe`
-
-
-class Rule(Checkpointed):
-    """A rule that is asked in every round. A new rule overrides `weights`."""
-
-    def weights(self, own: Voice, heard: dict[NodeId, Voice]) -> dict[NodeId, Any]:
-        """A weight for each neighbour heard in this round: a number, or an array with one per trial."""
-        raise NotImplementedError(f"{type(self).__name__} needs a method weights(self, own, heard)")
-
-    def observe(self, before: Array, samples: Samples, errors: Array) -> Any:
-        """ATC calls this after the local step. It may return one number per trial to send along."""
-        return None
-
-    def restart(self) -> None:
-        """Forget whatever is tied to the neighbours' past."""
-
-
 class UsersRule(Weighting):
-    """It serves one node, all of whose trials must have heard the same neighbours."""
+    """Adapts a user's rule. It serves one node, all of whose trials must have heard the same neighbours.
+
+    `as_estimate` turns a shared state into the weight vector that the rule is shown.
+    """
 
     def __init__(self, rule: Rule, as_estimate: Callable[[Array], Array]) -> None:
-        self._rule, self._as_estimate, self._side = rule, as_estimate, None
+        self._rule = rule
+        self._as_estimate = as_estimate
+        self._side = None
 
     def save(self) -> StateDict:
         return save_all_arrays(self._rule)
@@ -168,62 +208,77 @@ class UsersRule(Weighting):
         return self._side
 
     def weigh(self, heard: Heard) -> Array:
-        links, sides, ids = self.links, sides_of(heard)[..., 0], self.links.neighbours.ravel().tolist()
-        voices = {
-            k: self._voice(heard.received[at], NodeInfo(*(part[at] for part in links.others)), sides[at])
-            for at, k in enumerate(ids)
-            if heard.arrived[at].all()
-        }
+        links = self.links
+        sides = sides_of(heard)[..., 0]
+        neighbours = links.neighbours.ravel().tolist()
+        voices = {}
+        for link, neighbour in enumerate(neighbours):
+            if heard.arrived[link].all():
+                info = NodeInfo(*(part[link] for part in links.others))
+                voices[neighbour] = self._voice(heard.received[link], info, sides[link])
         weights = self._rule.weights(self._voice(heard.own, links.own, self._side), voices)
         if not isinstance(weights, dict):
             raise TypeError(
                 f"a rule's weights() must return a dict of neighbour to weight, not {type(weights).__name__}"
             )
-        by_link = np.zeros((len(ids), *heard.own.shape[:-1], 1))
-        for at, k in enumerate(ids):
-            if np.shape(weight := weights.get(k, 0.0) if k in voices else 0.0) not in ((), by_link.shape[1:-1]):
+        trials = heard.own.shape[:-1]
+        by_link = np.zeros((len(neighbours), *trials, 1))
+        for link, neighbour in enumerate(neighbours):
+            weight = weights.get(neighbour, 0.0) if neighbour in voices else 0.0
+            if np.shape(weight) not in ((), trials):
                 raise TypeError(
                     f"{type(self._rule).__name__}.weights gives a weight of the shape {np.shape(weight)}; it must be "
                     "one number for each trial. For a weight per tap, write a protocol and call heard.mix(factor)"
                 )
-            by_link[at, ..., 0] = weight
+            by_link[link, ..., 0] = weight
         return by_link
 
-    def _voice(self, state: Array, facts: NodeInfo, side: Any) -> Voice:
+    def _voice(self, state: Array, info: NodeInfo, side: object) -> Voice:
         estimate = self._as_estimate(state).view()
         estimate.flags.writeable = False  # in the simulator it is the sender's own array
-        return Voice(estimate, int(facts.degree.item()), facts.noise_var.item(), side)
+        return Voice(estimate, int(info.degree.item()), info.noise_var.item(), side)
 
 
 class UsersSignal(SignalModel):
-    """Each trial has an instance of its own, which may keep state. So seeking back starts it anew."""
+    """Adapts a user's signal. Each trial has an instance of its own, which may keep state.
 
-    def __init__(self, cls: type, signal: Signal, node: int, seeds: Seeds, length: int, per_round: int) -> None:
+    So seeking back starts every instance anew.
+    """
+
+    def __init__(
+        self, cls: type[SampleMaker], signal: Signal, node: int, seeds: Seeds, length: int, per_round: int
+    ) -> None:
         self._cls = cls
         super().__init__(signal, node, seeds, length, per_round)
 
     def prepare(self) -> None:
         self.has_impulses = True  # for all we know
         self._rows = Stream(SAMPLES_PER_CALL, self._block)
-        self._instances: list[Callable[[Array], Any]] = []
+        self._instances: list[SampleMaker] = []
         self._next_block = 0
 
     def make(self, start: int) -> Chunk:
         rows = self._rows.read(start, start + self.length)
-        u, d, truth = rows[..., : self.taps], rows[..., self.taps], rows[..., self.taps + 1 :]
-        return (u, d, d - dot(u, truth), truth) if truth.size else (u, d, None, None)
+        u = rows[..., : self.taps]
+        d = rows[..., self.taps]
+        truth = rows[..., self.taps + 1 :]
+        if not truth.size:
+            return u, d, None, None
+        return u, d, d - dot(u, truth), truth
 
     def _block(self, index: int) -> Array:
-        """(samples, ..., numbers): u, d, and the truth if there is one."""
+        """Return a block of shape (samples, ..., numbers). The numbers are u, d, and the truth if there is one."""
         if index < self._next_block or not self._instances:
-            self._instances, self._next_block = [self._instance(trial) for trial in range(prod(self.seeds.shape))], 0
+            self._instances = [self._instance(trial) for trial in range(prod(self.seeds.shape))]
+            self._next_block = 0
+        # The instances may keep state, so they must also make the blocks that are skipped.
         for block in range(self._next_block, index + 1):
             time = np.arange(block * SAMPLES_PER_CALL, (block + 1) * SAMPLES_PER_CALL)
-            by_trial = [self._checked(samples(time.copy())) for samples in self._instances]
+            by_trial = [self._checked_rows(instance.samples(time.copy())) for instance in self._instances]
         self._next_block = index + 1
         return np.stack(by_trial, axis=1) if self.seeds.shape else by_trial[0]
 
-    def _instance(self, trial: int) -> Callable[[Array], Any]:
+    def _instance(self, trial: int) -> SampleMaker:
         offered = {
             "node": self.node,
             "taps": self.taps,
@@ -232,20 +287,26 @@ class UsersSignal(SignalModel):
             "common_rng": self.seeds.generator("signal", "common", trial),
         }
         for key, value in self.signal.options.items():
-            is_by_node = catalog.is_by_node(catalog.settings_of(self._cls).get(key), value)
-            offered[key] = value[self.node] if is_by_node else value
-        return catalog.build(self._cls, offered).samples
+            offered[key] = value[self.node] if catalog.is_by_node(self._cls, key, value) else value
+        return catalog.build(self._cls, offered)
 
-    def _checked(self, returned: Any) -> Array:
-        name, rows = f"{self._cls.__name__}.samples", (SAMPLES_PER_CALL, self.taps)
+    def _checked_rows(self, returned: tuple[Array, ...]) -> Array:
+        """Return what one call of `samples` gave, as an array of shape (samples, numbers)."""
+        name = f"{self._cls.__name__}.samples"
+        u_shape = (SAMPLES_PER_CALL, self.taps)
+        d_shape = (SAMPLES_PER_CALL,)
+        w_shape = (self.taps,)
         shapes = [np.shape(part) for part in returned] if isinstance(returned, tuple) else type(returned).__name__
-        if shapes not in ([rows, rows[:1]], [rows, rows[:1], rows], [rows, rows[:1], rows[1:]]):
+        if shapes not in ([u_shape, d_shape], [u_shape, d_shape, u_shape], [u_shape, d_shape, w_shape]):
             raise TypeError(
-                f"{name} must return (u, d) or (u, d, truth) with the shapes {rows}, {rows[:1]} and {rows[1:]} or "
-                f"{rows}, as len(t) is {rows[0]} and signal.taps is {self.taps}, not {shapes}"
+                f"{name} must return (u, d) or (u, d, truth) with the shapes {u_shape}, {d_shape} and {w_shape} or "
+                f"{u_shape}, as len(t) is {SAMPLES_PER_CALL} and signal.taps is {self.taps}, not {shapes}"
             )
         u, d, *truth = returned
-        numbers = np.column_stack([u, d, *(np.broadcast_to(each, rows) for each in truth)])
+        columns = [u, d]
+        if truth:
+            columns.append(np.broadcast_to(truth[0], u_shape))
+        numbers = np.column_stack(columns)
         if np.iscomplexobj(numbers) and not self.signal.complex:
             raise TypeError(f"{name} returns complex numbers; set signal.complex = true")
         if not np.isfinite(numbers).all():

@@ -8,14 +8,13 @@ from zlib import crc32
 
 from lmsnet_node import limits
 from lmsnet_node.arrays import Shape
-from lmsnet_node.catalog import settings_of
 from lmsnet_node.faults.kinds import Fault, Kind, LinkFault, Loss
 from lmsnet_node.filters.base import FilterPrior
 from lmsnet_node.graph import COORDINATOR, Layout, Motion, NodeId
 from lmsnet_node.migration import REVISION, Behaviour
 from lmsnet_node.protocols.base import Reach
 from lmsnet_node.round.neighbourhood import Neighbourhood
-from lmsnet_node.settings.method import LOCKSTEP, Method, further_keys
+from lmsnet_node.settings.method import LOCKSTEP, Method
 from lmsnet_node.settings.run import DEFAULT_RATE_HZ, Run
 from lmsnet_node.settings.signal import Signal
 from lmsnet_node.table import is_users
@@ -52,11 +51,14 @@ class Model:
 
     @classmethod
     def of(cls, signal: Signal) -> "Model":
+        """Return the model of a synthetic signal, whose weights are simply numbered."""
         return cls([f"w{tap}" for tap in range(signal.length)], complex=signal.is_complex)
 
 
 @dataclass(frozen=True)
 class Plan:
+    """A method, with the run, the network, the data and the faults that it is to meet. It is stored as plan.json."""
+
     method: Method
     run: Run
     layout: Layout
@@ -68,6 +70,7 @@ class Plan:
 
     @property
     def behaviour(self) -> Behaviour:
+        """How the release that wrote this plan computed."""
         return Behaviour.of(self.revision)
 
     @property
@@ -76,14 +79,17 @@ class Plan:
 
     @property
     def users_classes(self) -> list[str]:
-        return [name for name in (*self.method.users_classes, self.signal and self.signal.kind) if is_users(name)]
+        """The user's own classes that the method and the signal name, each as "module:Class"."""
+        if self.signal and is_users(self.signal.kind):
+            return [*self.method.users_classes, self.signal.kind]
+        return self.method.users_classes
 
     @property
     def has_users_signal(self) -> bool:
         return self.signal is not None and is_users(self.signal.kind)
 
     def at(self, node: NodeId) -> "Plan":
-        """With this node's own numbers in its method."""
+        """Return the plan of one node, whose method has that node's number in place of each list by node."""
         return replace(self, method=self.method.at(node)) if self.method.by_node else self
 
     @property
@@ -101,24 +107,30 @@ class Plan:
 
     @property
     def steps_per_round(self) -> int:
-        """Messages are numbered round * steps_per_round + exchange."""
+        """The stride by which messages are numbered, as round * steps_per_round + exchange."""
         return max(self.method.protocol_class.most_exchanges, 2)
 
     @property
     def members(self) -> list[NodeId]:
         """Every process: the nodes, and the coordinator if there is one."""
-        return self.layout.nodes + [COORDINATOR] * self.method.has_coordinator
+        if self.method.has_coordinator:
+            return [*self.layout.nodes, COORDINATOR]
+        return list(self.layout.nodes)
 
     def peers(self, member: NodeId) -> list[NodeId]:
-        """Whom this member may talk to."""
+        """Return the members that this one may talk to."""
         if self.reach is Reach.RING or member == COORDINATOR:
             return [node for node in self.layout.nodes if node != member]
-        return self.layout.graph[member] if self.follows_graph else [COORDINATOR] * self.method.has_coordinator
+        if self.follows_graph:
+            return self.layout.graph[member]
+        return [COORDINATOR] if self.method.has_coordinator else []
 
     def senders(self, member: NodeId) -> list[NodeId]:
-        """Whom it hears while nothing fails. One that is alone on a ring follows itself."""
-        nodes = self.layout.nodes
-        return [nodes[nodes.index(member) - 1]] if self.reach is Reach.RING else self.peers(member)
+        """Return the members that this one hears while nothing fails. One that is alone on a ring follows itself."""
+        if self.reach is Reach.RING:
+            nodes = self.layout.nodes
+            return [nodes[nodes.index(member) - 1]]
+        return self.peers(member)
 
     def neighbourhood(self, nodes: Sequence[NodeId], shape: Shape) -> Neighbourhood:
         """Return the links of some nodes that have equally many. `shape` is that of the leading axes."""
@@ -138,8 +150,9 @@ class Plan:
         if self.signal is None or self.signal.kind != "identification":
             return None
         count = max(max(self.layout.nodes) + 1, self.signal.listed_nodes)
-        labels: dict[bytes, int] = {}
-        return [labels.setdefault(self.signal.vector("truth", node).tobytes(), len(labels)) for node in range(count)]
+        truths = [self.signal.vector("truth", node).tobytes() for node in range(count)]
+        labels = {truth: label for label, truth in enumerate(dict.fromkeys(truths))}
+        return [labels[truth] for truth in truths]
 
     def step_share(self, node: NodeId) -> float:
         """Return the part of the method's step that a node's filter takes."""
@@ -154,26 +167,33 @@ class Plan:
         return {node: each / total for node, each in trust.items()}
 
     def noise_var(self, member: NodeId) -> float:
+        """Return the noise variance that the signal declares for a member, or 1 where there is none."""
         return self.signal.number("noise_var", member) if self.signal and member != COORDINATOR else 1.0
 
     @property
     def most_samples(self) -> int:
+        """The most samples that a node takes in one round."""
         return LIVE_SAMPLES_PER_ROUND if self.model.live else self.run.samples_per_round
 
     @property
     def largest_message_bytes(self) -> int:
-        """An upper bound on one message."""
+        """An upper bound on the size of one message."""
         if is_users(self.method.protocol):
             return limits.MESSAGE_BYTES
         width = self.model.taps + 2
         state = width**2 + 2 if self.method.filter_class.shares_moments else 3 * width
         samples = self.most_samples * width if self.method.has_coordinator else 0
         gossip = 3 * (len(self.layout.nodes) + 2 * len(self.layout.edges))
+        # Room for the framing, 16 bytes for each number since it may be complex, and 8 for each integer of gossip.
         return 8192 + 16 * max(state, samples) + 8 * gossip
 
     def agreement(self) -> dict[str, str]:
-        """The settings that neighbours must share, in the order in which to report a mismatch."""
-        method, model = self.method, self.model
+        """Return the settings that neighbours must share, as text, in the order in which to report a mismatch."""
+        method = self.method
+        model = self.model
+        scaling = None
+        if model.offsets is not None:
+            scaling = [f"{number:.6g}" for number in (*model.offsets, *(model.spreads or []))]
         settings: dict[str, object] = {
             "protocol": method.protocol,
             "schedule": method.schedule or LOCKSTEP,
@@ -181,54 +201,61 @@ class Plan:
             "taps": model.taps,
             "weights": method.weights,
             "samples_per_round": self.run.samples_per_round,
-            "data": "synthetic" if self.signal else "live" if model.live else "recorded",
+            "data": self._kind_of_data,
             "numbers": "complex" if model.complex else "real",
             "target": model.target.casefold(),
             "inputs": ", ".join(model.inputs).casefold(),
             "time grid": model.grid,
-            "scaling": model.offsets and [f"{x:.6g}" for x in (*model.offsets, *(model.spreads or []))],
+            "scaling": scaling,
             "penalty": method.penalty and f"{method.penalty} at mu {method.mu}",
             "mu": method.mu if method.has_coordinator else None,  # only the coordinator's would count
             "guard": method.guard if method.has_coordinator else None,  # it takes the sensors' rows as they come
             "bridges": method.bridges,
             "ring": self.layout.nodes if self.reach is Reach.RING else None,
         }
-        settings |= {
-            key: method.options.get(key) for key in settings_of(method.protocol_class) if key in further_keys()
-        }
+        settings |= method.protocol_options
         if is_users(method.protocol):
             settings["options"] = dict(sorted(method.options.items()))
         return {key: _brief(str(value)) for key, value in settings.items()}
 
     @property
+    def _kind_of_data(self) -> str:
+        if self.signal:
+            return "synthetic"
+        return "live" if self.model.live else "recorded"
+
+    @property
     def rate_hz(self) -> float | None:
-        """Nodes that wait for nobody keep together only by a timetable."""
+        """The rounds a second. Asynchronous nodes wait for nobody, so by default a set pace keeps them together."""
         needs_one = self.run.rate_hz is None and self.method.is_async and not self.goes_by_readings
         return DEFAULT_RATE_HZ if needs_one else self.run.rate_hz
 
     @property
     def goes_by_readings(self) -> bool:
-        """A live node that runs free has a round for each reading, unless it is given a timetable or an end."""
+        """Whether each reading makes a round, as on a live asynchronous node that is given no pace and no end."""
         return self.model.live and self.method.is_async and self.run.rate_hz is None and self.run.rounds is None
 
     @property
     def takes_newcomers(self) -> bool:
-        """Whether its neighbours can change while it runs."""
+        """Whether a node's neighbours can change while it runs."""
         return self.method.is_async and self.follows_graph and not (self.layout.whole or self.faults_of(LinkFault))
 
     def has_room_for(self, node: NodeId) -> bool:
-        """Whether the lists that are looked up by a neighbour's id reach that far."""
+        """Return whether the lists that are looked up by a neighbour's id have an entry for this one."""
         lists = self.method.weights, self.method.options.get("clusters")
         return all(node < len(by_id) for by_id in lists if isinstance(by_id, list))
 
     def faults_of(self, kind: type[Kind], *nodes: NodeId) -> list[Fault]:
-        """Those of a kind; if nodes are given, only those that strike one of them."""
+        """Return the faults of a kind. If nodes are given, return only the faults that strike one of them."""
         return [fault for fault in self.faults if fault.is_a(kind) and (not nodes or fault.target in nodes)]
 
     @property
     def steady_from(self) -> int | None:
+        """The first round that counts as steady. By default it is the middle of the training."""
         training = self.run.training_rounds
-        return training // 2 if training and self.run.steady_from is None else self.run.steady_from
+        if self.run.steady_from is None and training:
+            return training // 2
+        return self.run.steady_from
 
     @property
     def save_every_s(self) -> float:
@@ -240,35 +267,41 @@ class Plan:
 
     @property
     def depends_on_timing(self) -> bool:
-        """Nodes that run free on perfect links keep in step. Lost messages make the others' echoes lag."""
-        return self.has_timed_faults or (
-            self.method.is_async and self.method.co_operates and bool(self.faults_of(Loss))
-        )
+        """Whether the results depend on when messages arrive.
+
+        Asynchronous nodes on perfect links keep in step. Lost messages make the others' echoes lag.
+        """
+        if self.has_timed_faults:
+            return True
+        return self.method.is_async and self.method.co_operates and bool(self.faults_of(Loss))
 
     @property
     def has_distorting_faults(self) -> bool:
         return any(fault.distorts for fault in self.faults)
 
     def for_restart(self) -> "Plan":
-        """Whoever is still running answers a restarted node at once, so it need not wait long."""
+        """Return the plan of a restarted node. Whoever is still running answers at once, so it need not wait long."""
         return replace(self, run=replace(self.run, start_timeout_s=2 * self.run.silence_s))
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return asdict(self)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Plan":
-        motion = fields["layout"]["motion"]
+        """Return the plan that `to_json` described, in this release or an earlier one."""
+        motion = Motion(**fields["layout"]["motion"]) if fields["layout"]["motion"] else None
+        signal = Signal(**fields["signal"]) if fields["signal"] else None
         return cls(
             Method(**fields["method"]),
             Run(**fields["run"]),
-            Layout(**fields["layout"] | {"motion": motion and Motion(**motion)}),
+            Layout(**fields["layout"] | {"motion": motion}),
             Model(**fields["model"]),
-            fields["signal"] and Signal(**fields["signal"]),
+            signal,
             [Fault(**fault) for fault in fields["faults"]],
             revision=fields.get("revision", 1),
         )
 
 
 def _brief(text: str) -> str:
+    """Return a long text as its start and a checksum, so that texts which differ still do."""
     return text if len(text) <= 100 else f"{text[:80]}... ({crc32(text.encode()):08x})"
