@@ -1,1 +1,1 @@
-"""What a method did, whether measured, simulated or predicted, and the run folder that keeps it."""
+"""What a method did, whether measured, simulated or predicted, as curves, summaries, tables and sentences."""

@@ -3,177 +3,253 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
 from lmsnet_node.runtime import binned_sums
+from lmsnet_node.runtime.binned_sums import BITS, MISSED, MSE, ROUND, SAMPLES, WAIT, weighted_errors, weighted_means
 from lmsnet_node.settings import Plan
 
 METRICS = ("mse", "emse", "msd")
-WINDOWS = WHOLE, STEADY, RECALL = range(3)
-SUMS, WEIGHTS = range(2)
+WINDOWS = range(3)  # the stretches of a run that have figures of their own
+WHOLE, STEADY, RECALL = WINDOWS
+SUMS, WEIGHTS = range(2)  # a mean is kept as these two
+
 MOST_CELLS = 2_000_000  # beyond this many node-rounds, neighbouring rounds share a point of the curve
-FINEST_POINTS, PLOTTED_POINTS = 1_000_000, 250
+FINEST_POINTS = 1_000_000
+PLOTTED_POINTS = 250
+
+
+class RoundBins(NamedTuple):
+    """A curve that is kept as sums, in points of `width` rounds each. It adds to the array that it is given."""
+
+    width: int
+    totals: Array  # (SUMS and WEIGHTS, points, ...)
+
+    def add(self, rounds: Array, sums: Array, weights: Array) -> None:
+        """Add the weighted values and the weights of some rounds, which must be in order."""
+        for part, values in ((SUMS, sums), (WEIGHTS, weights)):
+            points, by_point = _sum_by_point(rounds // self.width, values, axis=0)
+            self.totals[part, points] += by_point
+
+    def means(self) -> Array:
+        """Return the mean at each point, or NaN where nothing was added."""
+        return weighted_means(self.totals[SUMS], self.totals[WEIGHTS])
+
+    def curve(self, rounds_per_point: int = 1) -> tuple[Array, Array]:
+        """Return the middle round and the mean of each point, after joining as many as fit in `rounds_per_point`."""
+        points = self.totals.shape[1]
+        starts = np.arange(0, points, max(rounds_per_point // self.width, 1))
+        stops = np.append(starts[1:], points)
+        sums, weights = np.add.reduceat(self.totals, starts, axis=1)
+        return ((starts + stops) * self.width - 1) / 2, weighted_means(sums, weights)
 
 
 @dataclass
 class ErrorSums:
-    """The last row of each array is the coordinator's, so that its id of -1 indexes it."""
+    """The errors and the traffic of all members of a run. The fields' names are the keys of the stored .npz.
 
-    bounds: Array  # rounds per point, and the rounds at which steady state and recall begin; see `bits`
+    The last member in each array is the coordinator, so that its id of -1 indexes it.
+    """
+
+    bounds: Array  # rounds per point of `curves`; the first steady round; the first of recall; rounds per finest point
     curves: Array  # (SUMS and WEIGHTS, members, points, metrics)
     windows: Array  # (members, windows, SUMS and WEIGHTS, metrics)
     counts: Array  # (members, 5): rounds, missed, messages, bytes, bits
-    stalls: Array  # (members,)
-    # These have a point for each round, or for as few as FINEST_POINTS allows.
+    stalls: Array  # (members,): the longest wait, in seconds
+    # The next two have the finest points: one for each round, or for as few as FINEST_POINTS allows.
     bits: Array = field(default_factory=lambda: np.zeros(0))  # sent by all members
     overall: Array = field(default_factory=lambda: np.zeros(0))  # the scored nodes' `curves`, if those are coarser
     scored: Array = field(default_factory=lambda: np.zeros(0, int))  # their ids
 
     @classmethod
     def of(cls, plan: Plan, reached: int | None = None) -> "ErrorSums":
-        """If the run ended early, the default start of the steady state is half-way to the round it `reached`."""
+        """Return empty sums for a plan.
+
+        If the run ended early, the default start of the steady state is half-way to the round that it `reached`.
+        """
         steady_from = plan.steady_from or 0
         if reached and plan.run.steady_from is None:
             steady_from = min(steady_from, reached // 2)
-        rounds, members = plan.run.rounds or 1, len(plan.layout.nodes) + 1
-        width, finest = _sums_width(plan), -(-rounds // FINEST_POINTS)
-        points = -(-rounds // finest)
+        members = len(plan.layout.nodes) + 1
+        width = _stored_width(plan)
+        finest_width = _divide_up(plan.run.rounds or 1, FINEST_POINTS)
+        finest_points = point_count(plan, finest_width)
         return cls(
-            np.array([width, steady_from, plan.run.training_rounds, finest]),
-            np.zeros((2, members, -(-rounds // width), len(METRICS))),
-            np.zeros((members, len(WINDOWS), 2, len(METRICS))),
-            np.zeros((members, 5)),
-            np.zeros(members),
-            np.zeros(points),
-            np.zeros((2, points * (finest < width), len(METRICS))),
-            np.unique(plan.run.score_nodes or plan.layout.nodes),
+            bounds=np.array([width, steady_from, plan.run.training_rounds, finest_width]),
+            curves=np.zeros((2, members, point_count(plan, width), len(METRICS))),
+            windows=np.zeros((members, len(WINDOWS), 2, len(METRICS))),
+            counts=np.zeros((members, 5)),
+            stalls=np.zeros(members),
+            bits=np.zeros(finest_points),
+            overall=np.zeros((2, finest_points if finest_width < width else 0, len(METRICS))),
+            scored=np.unique(plan.run.score_nodes or plan.layout.nodes),
         )
 
     @property
     def width(self) -> int:
+        """The number of rounds in a point of `curves`."""
         return int(self.bounds[0])
 
     @property
     def steady_from(self) -> int:
         return int(self.bounds[1])
 
+    @property
+    def _recall_from(self) -> int:
+        return int(self.bounds[2])
+
+    @property
+    def _finest_width(self) -> int:
+        return int(self.bounds[3])
+
     def add(self, members: NodeId | list[NodeId], rows: Array) -> None:
-        """`rows` are as in rounds.csv. Those of several members are stacked, and cover the same rounds."""
-        ids, rows = np.atleast_1d(members), rows if rows.ndim == 3 else rows[None]
+        """Add rows of rounds.csv. Those of several members are stacked, and cover the same rounds."""
         if not rows.size:
             return
-        if (np.diff(rows[0, :, binned_sums.ROUND]) < 0).any():
-            rows = rows[:, rows[0, :, binned_sums.ROUND].argsort()]
-        width, steady_from, recall_from, finest = self.bounds
-        rounds, errors = rows[0, :, binned_sums.ROUND].astype(np.int64), rows[..., binned_sums.MSE :]
-        if (rows[..., binned_sums.SAMPLES] == 1).all() and np.isfinite(errors.sum()):  # as is usual in a simulation
-            totals = errors, np.ones((1, *errors.shape[1:]))
-        else:
-            weights = binned_sums.weights(rows)
-            totals = np.where(weights > 0, errors, 0) * weights, weights
-        steady, recall = rounds.searchsorted([steady_from, recall_from])
-        is_scored = np.isin(ids, self.scored) * 1.0 if self.overall.size else None
-        for part, total in zip((SUMS, WEIGHTS), totals, strict=True):
-            points, by_point = _by_point(rounds // width, total, axis=1)
+        ids = np.atleast_1d(members)
+        if rows.ndim == 2:
+            rows = rows[None]
+        if (np.diff(rows[0, :, ROUND]) < 0).any():
+            rows = rows[:, rows[0, :, ROUND].argsort()]
+        rounds = rows[0, :, ROUND].astype(np.int64)
+
+        sums, weights = _error_totals(rows)
+        for part, values in ((SUMS, sums), (WEIGHTS, weights)):
+            points, by_point = _sum_by_point(rounds // self.width, values, axis=1)
             self.curves[part, ids[:, None], points] += by_point
-            if is_scored is not None:
-                pooled = is_scored.sum() * total[0] if len(total) == 1 else np.einsum("k,krm->rm", is_scored, total)
-                points, by_point = _by_point(rounds // finest, pooled, axis=0)
-                self.overall[part, points] += by_point
-            early, middle, late = (each.sum(axis=1) for each in np.split(total, [steady, max(recall, steady)], axis=1))
-            for window, added in zip(WINDOWS, (early + middle + late, middle, late), strict=True):
-                self.windows[ids, window, part] += added
-        points, by_point = _by_point(rounds // finest, rows[..., binned_sums.BITS].sum(0), axis=0)
-        self.bits[points] += by_point
+            self._add_to_windows(ids, rounds, part, values)
+        if self.overall.size:
+            is_scored = np.isin(ids, self.scored).astype(float)
+            overall = RoundBins(self._finest_width, self.overall)
+            overall.add(rounds, _pool(sums, is_scored), _pool(weights, is_scored))
+
+        points, bits = _sum_by_point(rounds // self._finest_width, rows[..., BITS].sum(axis=0), axis=0)
+        self.bits[points] += bits
         self.counts[ids, 0] += len(rounds)
-        self.counts[ids, 1:] += rows[..., binned_sums.MISSED : binned_sums.SAMPLES].sum(axis=1)
-        self.stalls[ids] = np.maximum(self.stalls[ids], rows[..., binned_sums.WAIT].max(axis=1))
+        self.counts[ids, 1:] += rows[..., MISSED:SAMPLES].sum(axis=1)
+        self.stalls[ids] = np.maximum(self.stalls[ids], rows[..., WAIT].max(axis=1))
+
+    def _add_to_windows(self, ids: Array, rounds: Array, part: int, values: Array) -> None:
+        steady_at, recall_at = rounds.searchsorted([self.steady_from, self._recall_from])
+        phases = np.split(values, [steady_at, max(recall_at, steady_at)], axis=1)
+        early, steady, recall = (phase.sum(axis=1) for phase in phases)
+        self.windows[ids, WHOLE, part] += early + steady + recall
+        self.windows[ids, STEADY, part] += steady
+        self.windows[ids, RECALL, part] += recall
 
     def merge(self, other: "ErrorSums", share: float) -> None:
         """Average with another batch, which makes up `share` of all trials so far."""
         self.bits += share * (other.bits - self.bits)
         for name in ("curves", "windows", "counts", "overall"):
-            ours, theirs = getattr(self, name), getattr(other, name)
+            ours = getattr(self, name)
             ours *= 1 - share
-            for row, more in zip(ours, theirs, strict=True):  # a piece at a time, to save memory
-                row += share * more
+            for our_row, their_row in zip(ours, getattr(other, name), strict=True):  # in pieces, to save memory
+                our_row += share * their_row
         self.stalls = np.maximum(self.stalls, other.stalls)
 
     def levels(self, nodes: list[NodeId], window: int) -> list[float | None]:
-        """MSE, EMSE and MSD in dB, pooled over these nodes."""
+        """Return the MSE, EMSE and MSD in dB, pooled over these nodes."""
         return binned_sums.levels(self.windows[nodes, window].sum(axis=0))
 
     def curve(self, metric: str, nodes: list[NodeId], rounds_per_point: int = 1) -> tuple[Array, Array]:
-        """Rounds and mean values; NaN where no node has one. Each point is placed at its middle."""
-        width = self.width
+        """Return the middle round of each point, and the mean over these nodes there. NaN where none has a value."""
         totals = self.curves[..., METRICS.index(metric)][:, nodes].sum(axis=1)
-        starts = np.arange(0, totals.shape[1], max(rounds_per_point // width, 1))
-        sums, weights = np.add.reduceat(totals, starts, axis=1)
-        stops = np.append(starts[1:], totals.shape[1])
-        return ((starts + stops) * width - 1) / 2, sums / np.where(weights > 0, weights, np.nan)
+        return RoundBins(self.width, totals).curve(rounds_per_point)
 
     def finest(self, nodes: list[NodeId]) -> tuple[Array, Array]:
-        """The same for all metrics, as (points, metrics), with the fewest rounds in a point that have been kept."""
-        is_finer = self.overall.size and self.scored.tolist() == sorted(nodes)
-        (sums, weights), width = (
-            (self.overall, self.bounds[3]) if is_finer else (self.curves[:, nodes].sum(1), self.width)
-        )
-        return np.arange(len(sums)) * width + (width - 1) / 2, sums / np.where(weights > 0, weights, np.nan)
+        """Return what `curve` does for all metrics, as (points, metrics), in the finest points that were kept."""
+        if self.overall.size and self.scored.tolist() == sorted(nodes):
+            return RoundBins(self._finest_width, self.overall).curve()
+        return RoundBins(self.width, self.curves[:, nodes].sum(axis=1)).curve()
 
     def bits_until(self, rounds: Array) -> Array:
-        """Sent up to the end of each of these rounds. A simulation of format 1 may not have kept that."""
+        """Return the bits sent up to the end of each of these rounds. A simulation of format 1 may have only NaN."""
         if not len(self.bits):
             return np.full(len(rounds), np.nan)
-        return np.interp(rounds + 1, np.arange(len(self.bits) + 1) * self.bounds[3], np.append(0, self.bits.cumsum()))
+        rounds_done = np.arange(len(self.bits) + 1) * self._finest_width
+        return np.interp(rounds + 1, rounds_done, np.append(0, self.bits.cumsum()))
 
     def steady_totals(self, nodes: list[NodeId]) -> Array:
-        """(points, SUMS and WEIGHTS, metrics) of these nodes together, over the steady rounds."""
-        width, steady_from, recall_from = self.bounds[:3]
-        return self.curves[:, nodes, steady_from // width : recall_from // width].sum(axis=1).swapaxes(0, 1)
+        """Return these nodes' totals together over the steady rounds, as (points, SUMS and WEIGHTS, metrics)."""
+        steady_points = slice(self.steady_from // self.width, self._recall_from // self.width)
+        return self.curves[:, nodes, steady_points].sum(axis=1).swapaxes(0, 1)
 
     def arrays(self) -> dict[str, Array]:
+        """Return the fields by name, to be stored."""
         return {key.name: getattr(self, key.name) for key in fields(self)}
 
 
-def _by_point(points: Array, totals: Array, axis: int) -> tuple[Array, Array]:
-    """The distinct ones of some sorted points, and the sum of `totals` at each."""
-    starts = np.flatnonzero(np.diff(points, prepend=-1))
-    return points[starts], totals if len(starts) == len(points) else np.add.reduceat(totals, starts, axis=axis)
-
-
-def _sums_width(plan: Plan) -> int:
-    """Rounds per point of the stored curves."""
-    return -(-(plan.run.rounds or 1) * (len(plan.layout.nodes) + 1) // MOST_CELLS)
-
-
-def plotted_width(plan: Plan) -> int:
-    """Rounds per point of a figure: a multiple of the stored curves' own."""
-    rounds = plan.run.rounds or 1
-    width = _sums_width(plan)
-    return width * -(-rounds // (PLOTTED_POINTS * width))
-
-
 class Spread:
-    """Each trial's network-wide curve, at the resolution of a figure."""
+    """Each trial's network-wide curve, at the resolution of a figure. It shows how far the trials scatter."""
 
     def __init__(self, plan: Plan, trials: int) -> None:
         self._width = plotted_width(plan)
-        points = -(-(plan.run.rounds or 1) // self._width)
-        self._sums, self._counts = np.zeros((points, len(METRICS), trials)), np.zeros(points)
+        points = point_count(plan, self._width)
+        self._sums = np.zeros((points, len(METRICS), trials))
+        self._counts = np.zeros(points)
 
     def add(self, rounds: Array, errors: Sequence[Array]) -> None:
-        """For each metric, (rounds, nodes, trials)."""
+        """Add some rounds. `errors` has an array (rounds, nodes, trials) for each metric."""
         points = rounds.astype(int) // self._width
         starts = np.flatnonzero(np.diff(points, prepend=-1)).tolist()
         for start, stop in pairwise([*starts, len(points)]):
-            self._counts[points[start]] += (count := (stop - start) * errors[0].shape[1])
-            for sums, each in zip(self._sums[points[start]], errors, strict=True):
-                sums += np.ones(count).dot(each[start:stop].reshape(count, len(sums)))
+            node_rounds = (stop - start) * errors[0].shape[1]
+            self._counts[points[start]] += node_rounds
+            for by_trial, of_metric in zip(self._sums[points[start]], errors, strict=True):
+                by_trial += np.ones(node_rounds).dot(of_metric[start:stop].reshape(node_rounds, len(by_trial)))
 
     def moments(self) -> Array:
-        """(2, points, metrics): the mean over trials of the curve and of its square."""
-        curves = self._sums / np.where(self._counts > 0, self._counts, np.nan)[:, None, None]
+        """Return the mean over trials of the curve and of its square, as (2, points, metrics)."""
+        curves = weighted_means(self._sums, self._counts[:, None, None])
         return np.array([curves.mean(axis=2), (curves**2).mean(axis=2)])
+
+
+def plotted_width(plan: Plan) -> int:
+    """Return the rounds per point of a figure, which is a multiple of the stored curves' own."""
+    width = _stored_width(plan)
+    return width * _divide_up(plan.run.rounds or 1, PLOTTED_POINTS * width)
+
+
+def point_count(plan: Plan, width: int) -> int:
+    """Return how many points of `width` rounds cover the run."""
+    return _divide_up(plan.run.rounds or 1, width)
+
+
+def _stored_width(plan: Plan) -> int:
+    """Return the rounds per point of the stored curves."""
+    members = len(plan.layout.nodes) + 1
+    return _divide_up((plan.run.rounds or 1) * members, MOST_CELLS)
+
+
+def _divide_up(dividend: int, divisor: int) -> int:
+    return (dividend + divisor - 1) // divisor
+
+
+def _error_totals(rows: Array) -> tuple[Array, Array]:
+    """Return the weighted errors and the weights of stacked rows, as (members, rounds, metrics).
+
+    In a simulation all weights are usually 1. Then they are given only once, for all members.
+    """
+    errors = rows[..., MSE:]
+    if (rows[..., SAMPLES] == 1).all() and np.isfinite(errors.sum()):
+        return errors, np.ones((1, *errors.shape[1:]))
+    return weighted_errors(rows)
+
+
+def _pool(values: Array, is_scored: Array) -> Array:
+    """Return the sum over the scored members of one of the arrays that `_error_totals` returns."""
+    if len(values) == 1:
+        return is_scored.sum() * values[0]
+    return np.einsum("k,krm->rm", is_scored, values)
+
+
+def _sum_by_point(points: Array, values: Array, axis: int) -> tuple[Array, Array]:
+    """Return the distinct ones of some sorted points, and the sum of the values at each."""
+    starts = np.flatnonzero(np.diff(points, prepend=-1))
+    if len(starts) == len(points):
+        return points, values
+    return points[starts], np.add.reduceat(values, starts, axis=axis)

@@ -13,7 +13,7 @@ from lmsnet_node.settings import Plan
 
 @dataclass
 class History:
-    """As each kept round ended; of several trials, the mean. NaN where a node did not do that round."""
+    """The estimates as each kept round ended, in the mean over trials. NaN where a node did not do that round."""
 
     rounds: Array
     estimates: Array  # (rounds, nodes, taps), in raw units
@@ -21,23 +21,35 @@ class History:
 
     @classmethod
     def of(cls, plan: Plan) -> "History | None":
+        """Return an empty history, if the plan asks for one."""
         if not plan.run.history:
             return None
-        rounds, nodes = np.arange(0, plan.run.rounds or 0, plan.run.history), len(plan.layout.nodes)
+        rounds = np.arange(0, plan.run.rounds or 0, plan.run.history)
+        nodes = len(plan.layout.nodes)
         estimates: Array = np.full((len(rounds), nodes, plan.model.taps), np.nan, plan.model.dtype)
         has_rule = plan.reach is Reach.GRAPH and plan.method.weights
-        return cls(rounds, estimates, np.full((len(rounds), nodes, nodes), np.nan) if has_rule else None)
+        combination = np.full((len(rounds), nodes, nodes), np.nan) if has_rule else None
+        return cls(rounds, estimates, combination)
 
     def add(self, round_: int, node: NodeId, weights: Array, peers: Sequence[NodeId], given: Array | None) -> None:
-        """`given` is what the node gave to each of `peers`. If it did a round twice, the first time counts."""
+        """Keep a node's weights after a round, and the combination weight that it has `given` to each of `peers`.
+
+        If it did a round twice, the first time counts. The coordinator has no history.
+        """
         at = int(self.rounds.searchsorted(round_))
-        if node < 0 or round_ not in self.rounds[at : at + 1] or not np.isnan(self.estimates[at, node, 0]):
+        is_kept_round = at < len(self.rounds) and self.rounds[at] == round_
+        if node < 0 or not is_kept_round or not np.isnan(self.estimates[at, node, 0]):
             return
         self.estimates[at, node] = weights
         if self.combination is not None and given is not None:
             row = self.combination[at, node]
             row[:] = 0
-            row[list(peers)], row[node] = given, 1 - given.sum()
+            row[list(peers)] = given
+            row[node] = 1 - given.sum()
+
+    def arrays(self) -> dict[str, Array]:
+        """Return the fields that are not None, by name."""
+        return {name: array for name, array in vars(self).items() if array is not None}
 
     def merge(self, other: "History", share: float) -> None:
         """Average with another batch, which makes up `share` of all trials so far."""

@@ -1,6 +1,7 @@
 """Reads the measured run of a method from its nodes' logs, however they ended."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -10,115 +11,166 @@ from lmsnet.basics.text import counted
 from lmsnet.results.error_sums import ErrorSums
 from lmsnet.results.history import History
 from lmsnet.results.method_run import FAILURES, MethodRun, NodeResult
-from lmsnet.results.timing import Timing
+from lmsnet.results.timing import Pace, Timing, median_rounds_per_s
 from lmsnet_deploy.folder import FAULTS, Job
 from lmsnet_node.arrays import Array
 from lmsnet_node.checkpoint import from_json
 from lmsnet_node.faults.kinds import member_id
+from lmsnet_node.graph import NodeId
 from lmsnet_node.member.events import Waited
-from lmsnet_node.runtime import binned_sums, files
+from lmsnet_node.runtime import files
+from lmsnet_node.runtime.binned_sums import ROUND, TIME
+from lmsnet_node.runtime.counters import learner_in, read_counters
 from lmsnet_node.settings import Plan
 
-BYTES_AT_ONCE, ROWS_AT_ONCE = 2**21, 2**15
+BYTES_AT_ONCE = 2**21
+ROWS_AT_ONCE = 2**15
+LAST_EVENT_BYTES = 2**18  # how much of the end of a log is searched for its last event
+MOST_DAMAGE_NAMED = 5
+
 Tell = Callable[[str], None]
 
 
 def read_measured(job: Job, plan: Plan, states: dict[int, str]) -> MethodRun:
-    """`states` says which members are "running" or "unreachable" now, which their logs cannot."""
-    boots = {k: files.boots(job.member(k)) for k in plan.members}
-    faults = [fault for fault in files.read_records(job.root / FAULTS) if fault["method"] == plan.method.name]
-    reached = max((files.logged_rounds(boot) for of_member in boots.values() for boot in of_member), default=0)
-    sums, node_results, paces = ErrorSums.of(plan, reached), {}, []
-    damage: list[str] = []
-    timing, history = Timing(plan), History.of(plan)
-    for member, of_member in boots.items():
-        restarts = (fault for fault in faults if fault["kind"] == "restart" and member_id(fault["node"]) == member)
-        done = 0
-        for boot in of_member:
-            restart, pace = next(restarts, None) if boot != of_member[0] else None, Pace(plan)
-            for rows in filter(len, read_rows(boot, damage.append)):
-                if restart:  # the keeper could only go by the others' logs, which lag
-                    restart["round"], restart = int(max(restart["round"], rows[0, binned_sums.ROUND])), None
-                sums.add(member, rows[rows[:, binned_sums.ROUND] >= done])  # after a resume, some rounds come twice
-                done = max(done, int(rows[-1, binned_sums.ROUND]) + 1)
-                pace.add(rows)
-                if boot == of_member[0]:
-                    timing.add_rounds(member, rows[:, binned_sums.ROUND], rows[:, binned_sums.TIME])
-            for path in (files.older_part(boot / files.WAITS), boot / files.WAITS):
-                for event in files.read_records(path):
-                    timing.add_wait(member, msgspec.convert(event, Waited, str_keys=True))
-            if history:
-                _read_history(history, boot, member, plan.peers(member))
-            paces.append(pace)
-        node_results[member] = _node_result(job.member(member), done, states.get(member), damage.append)
-    longest = max((pace.rounds for pace in paces), default=0)
-    rates = [pace.rounds / pace.seconds for pace in paces if pace.seconds > 0 and pace.rounds > longest / 2]
-    remark = "; ".join(damage[:5]).replace(f"{job.root}/", "") + ("." if damage else "")
-    run = MethodRun(sums, node_results, faults, rounds_per_s=float(np.median(rates)) if rates else None, remark=remark)
-    run.take_timing(timing)
-    run.history = history
+    """Return a method's run as its logs show it.
+
+    `states` says which members are "running" or "unreachable" now, which their logs cannot.
+    """
+    reader = _LogReader(job, plan)
+    node_results = {}
+    for member in plan.members:
+        rounds_done = reader.read_member(member)
+        node_results[member] = _node_result(job.member(member), rounds_done, states.get(member), reader.damage.append)
+    run = MethodRun(reader.sums, node_results, reader.faults, history=reader.history)
+    run.rounds_per_s = reader.rounds_per_s()
+    run.take_timing(reader.timing)
+    if reader.damage:
+        run.remark = "; ".join(reader.damage[:MOST_DAMAGE_NAMED]).replace(f"{job.root}/", "") + "."
     return run
 
 
-def _read_history(history: History, boot: Path, member: int, peers: list[int]) -> None:
-    for path in (files.older_part(boot / files.HISTORY), boot / files.HISTORY):
-        for kept in files.read_records(path):
-            given = None if kept["combination"] is None else from_json(kept["combination"])
-            history.add(kept["round"], member, from_json(kept["weights"]), peers, given)
+class _LogReader:
+    """Adds up the logs of a method's members, one member at a time."""
+
+    def __init__(self, job: Job, plan: Plan) -> None:
+        self._plan = plan
+        self._boots = {member: files.boots(job.member(member)) for member in plan.members}
+        self._paces: list[Pace] = []  # one for each boot
+        reached = max((files.logged_rounds(boot) for boots in self._boots.values() for boot in boots), default=0)
+        self.sums = ErrorSums.of(plan, reached)
+        self.timing = Timing(plan)
+        self.history = History.of(plan)
+        self.faults = [fault for fault in files.read_records(job.root / FAULTS) if fault["method"] == plan.method.name]
+        self.damage: list[str] = []
+
+    def read_member(self, member: NodeId) -> int:
+        """Read all boots of a member. Return the round after the last one that it has logged."""
+        restarts = (fault for fault in self.faults if fault["kind"] == "restart" and member_id(fault["node"]) == member)
+        rounds_done = 0
+        for number, boot in enumerate(self._boots[member]):
+            is_first_boot = number == 0
+            restart = None if is_first_boot else next(restarts, None)
+            pace = Pace()
+            for rows in read_rows(boot, self.damage.append):
+                if restart:
+                    # The supervisor could only go by the others' logs, which lag.
+                    restart["round"] = int(max(restart["round"], rows[0, ROUND]))
+                    restart = None
+                self.sums.add(member, rows[rows[:, ROUND] >= rounds_done])  # after a resume, some rounds come twice
+                rounds_done = max(rounds_done, int(rows[-1, ROUND]) + 1)
+                self._add_to_pace(pace, rows)
+                if is_first_boot:  # a later boot has another clock
+                    self.timing.add_rounds(member, rows[:, ROUND], rows[:, TIME])
+            self._paces.append(pace)
+            self._read_waits(member, boot)
+            self._read_history(member, boot)
+        return rounds_done
+
+    def _add_to_pace(self, pace: Pace, rows: Array) -> None:
+        """Count these rows towards a boot's pace, but for its start-up, the recall phase and rows with no time."""
+        is_training = rows[:, ROUND] < (self._plan.run.training_rounds or 0)
+        times = rows[is_training & (rows[:, TIME] >= 0), TIME]
+        if pace.began_s is None and len(times):
+            start_up_rounds = min(self._plan.layout.diameter + 1, len(times) // 2)
+            times = times[start_up_rounds:]
+        pace.add(times)
+
+    def _read_waits(self, member: NodeId, boot: Path) -> None:
+        for event in _records_of_both_parts(boot / files.WAITS):
+            self.timing.add_wait(member, msgspec.convert(event, Waited, str_keys=True))
+
+    def _read_history(self, member: NodeId, boot: Path) -> None:
+        if not self.history:
+            return
+        peers = self._plan.peers(member)
+        for record in _records_of_both_parts(boot / files.HISTORY):
+            combination = None if record["combination"] is None else from_json(record["combination"])
+            self.history.add(record["round"], member, from_json(record["weights"]), peers, combination)
+
+    def rounds_per_s(self) -> float | None:
+        """Return the median pace of the boots that did over half as many rounds as the longest."""
+        longest = max((pace.rounds for pace in self._paces), default=0)
+        return median_rounds_per_s(pace for pace in self._paces if pace.rounds > longest / 2)
 
 
-class Pace:
-    """The rounds and seconds of one boot, leaving out the start-up and the recall phase."""
-
-    def __init__(self, plan: Plan) -> None:
-        self._plan, self._began_s = plan, 0.0
-        self.rounds, self.seconds = -1, 0.0
-
-    def add(self, rows: Array) -> None:
-        rows = rows[
-            (rows[:, binned_sums.ROUND] < (self._plan.run.training_rounds or 0)) & (rows[:, binned_sums.TIME] >= 0)
-        ]
-        if self.rounds < 0 and len(rows):
-            rows = rows[min(self._plan.layout.diameter + 1, len(rows) // 2) :]
-            self._began_s = rows[0, binned_sums.TIME]
-        if len(rows):
-            self.rounds, self.seconds = self.rounds + len(rows), rows[-1, binned_sums.TIME] - self._began_s
+def _records_of_both_parts(log: Path) -> list[files.Record]:
+    return files.read_records(files.older_part(log)) + files.read_records(log)
 
 
 def read_rows(boot: Path, tell_damage: Tell) -> Iterator[Array]:
-    """In pieces of bounded size. A round that the log limit has removed gets the means of its stretch, and no time."""
-    digest = boot / files.DIGEST
+    """Yield the rows of all rounds of a boot, in pieces of bounded size, none of which is empty."""
+    log = boot / files.ROUNDS
+    return chain(
+        _rows_of_digest(boot / files.DIGEST),
+        _rows_of_log(files.older_part(log), tell_damage),
+        _rows_of_log(log, tell_damage),
+    )
+
+
+def _rows_of_digest(digest: Path) -> Iterator[Array]:
+    """Yield a row for each round that the log limit has removed. It has the means of its bin, and no time."""
     for *means, length in files.read_rounds(files.whole_lines(digest), files.header_of(digest)):
         for start in range(0, int(length), ROWS_AT_ONCE):
-            rows = np.tile(means, (min(int(length) - start, ROWS_AT_ONCE), 1))
-            rows[:, binned_sums.ROUND] += start + np.arange(len(rows))
-            rows[:, binned_sums.TIME] = np.nan
+            count = min(int(length) - start, ROWS_AT_ONCE)
+            rows = np.tile(means, (count, 1))
+            rows[:, ROUND] += start + np.arange(count)
+            rows[:, TIME] = np.nan
             yield rows
-    for path in filter(Path.exists, (files.older_part(boot / files.ROUNDS), boot / files.ROUNDS)):
-        damaged = 0
-        header = files.header_of(path)
-        with path.open("rb") as file:
-            file.readline()
-            while text := file.read(BYTES_AT_ONCE) + file.readline():
-                rows = files.read_rounds(text, header)
-                damaged += text.count(b"\n") - len(rows)
+
+
+def _rows_of_log(path: Path, tell_damage: Tell) -> Iterator[Array]:
+    if not path.exists():
+        return
+    damaged = 0
+    header = files.header_of(path)
+    with path.open("rb") as file:
+        file.readline()
+        while text := file.read(BYTES_AT_ONCE) + file.readline():
+            rows = files.read_rounds(text, header)
+            damaged += text.count(b"\n") - len(rows)
+            if len(rows):
                 yield rows
-        if damaged:
-            tell_damage(f"{path} has {counted(damaged, 'damaged line')}, left out of the figures")
+    if damaged:
+        tell_damage(f"{path} has {counted(damaged, 'damaged line')}, left out of the figures")
 
 
 def _node_result(folder: Path, rounds_done: int, state: str | None, tell_damage: Tell) -> NodeResult:
+    """Return how a member has ended. Unless it has failed, add its counters and its last model."""
     boots = files.boots(folder)
     if not boots:
         return NodeResult(state or "not run", boots=0)
-    last = (files.read_records(boots[-1] / files.EVENTS, 2**18) or [{"event": ""}])[-1]
-    if last["event"] in files.ENDINGS:
-        node_result = NodeResult(last["event"], len(boots), last["round"], last.get("reason", ""))
+    events = files.read_records(boots[-1] / files.EVENTS, LAST_EVENT_BYTES)
+    if events and events[-1]["event"] in files.ENDINGS:
+        ending = events[-1]
+        result = NodeResult(ending["event"], len(boots), ending["round"], ending.get("reason", ""))
     else:
-        node_result = NodeResult(state or "killed", len(boots), rounds_done)
-    if node_result.status not in FAILURES and (model := files.last_model(folder, tell_damage)):
-        node_result.weights = model["weights"] and from_json(model["weights"])
-    if node_result.status not in FAILURES and (counts := files.last_counts(folder)):
-        node_result.dropped = counts["dropped"]
-        node_result.read_learner(from_json(counts["learner"]))
-    return node_result
+        result = NodeResult(state or "killed", len(boots), rounds_done)
+    if result.status in FAILURES:
+        return result
+    model = files.last_model(folder, tell_damage)
+    result.take_counters(read_counters(folder, model))
+    if model and model["weights"]:
+        result.weights = from_json(model["weights"])
+    if model and not (boots[-1] / files.COUNTS).exists():
+        result.read_blend(from_json(learner_in(model["memory"])))
+    return result

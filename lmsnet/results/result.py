@@ -1,31 +1,33 @@
 """A run folder as numbers: what the Python API returns, and what the summary and the report are made from."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
 from lmsnet.basics.text import listed, percent
 from lmsnet.results import baselines
-from lmsnet.results.error_sums import METRICS, WEIGHTS, WHOLE, ErrorSums
+from lmsnet.results.error_sums import METRICS, STEADY, WEIGHTS, WHOLE, ErrorSums
 from lmsnet.results.history import History
-from lmsnet.results.instability import mark_unstable
 from lmsnet.results.logs import read_measured
-from lmsnet.results.method_run import MethodRun
-from lmsnet.results.summary import summarise_method, summarise_run
+from lmsnet.results.method_run import MEASURED, PREDICTED, REPLAYED, SIMULATED, MethodRun
+from lmsnet.results.summary import MethodSummariser, summarise_run
+from lmsnet.results.summary_types import MethodSummary, Summary
 from lmsnet.store.folder import Entry, RunFolder
 from lmsnet.store.trust import reading
 from lmsnet_node.arrays import Array
+from lmsnet_node.divergence import ENDED_UNSTABLE, ends_unstable
 from lmsnet_node.errors import require, require_choice
 from lmsnet_node.metrics import trend_of
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.samples import Coverage
 
-MEASURED, SIMULATED, PREDICTED, REPLAYED = "measured", "simulated", "predicted", "replayed"
+# The source of the figures that each command gives.
 MAIN_SOURCE = {"run": MEASURED, "compare": MEASURED, "simulate": SIMULATED, "predict": PREDICTED, "replay": REPLAYED}
 AXES = ("rounds", "bits", "seconds", "samples")
 MOST_NAMED = 5  # in one sentence
@@ -33,11 +35,11 @@ MOST_NAMED = 5  # in one sentence
 
 @dataclass
 class MethodResult:
-    """Curves are in linear units, one point per round, with NaN where there is no value."""
+    """The result of one method. Curves are in linear units, one point per round, with NaN where there is no value."""
 
     entry: Entry
-    runs: dict[str, MethodRun]
-    main: str
+    runs: dict[str, MethodRun]  # by source
+    main: str  # the source that its figures come from
     persistence: ErrorSums | None
     fit: baselines.BatchFit | None
     swept: dict[str, Any]  # each swept key's value
@@ -49,8 +51,8 @@ class MethodResult:
 
     @property
     def own_name(self) -> str:
-        """Without the values of a sweep."""
-        return self.entry.swept[0] if self.entry.swept else self.name
+        """The method's name without the values of a sweep."""
+        return self.entry.own_name
 
     @property
     def plan(self) -> Plan:
@@ -62,7 +64,7 @@ class MethodResult:
 
     @property
     def rounds(self) -> Array:
-        """Beyond two million node-rounds, a point is the mean of several rounds."""
+        """The round of each point. Beyond two million node-rounds, a point is the mean of several rounds."""
         return self.run.sums.curve("mse", [])[0]
 
     @property
@@ -84,51 +86,56 @@ class MethodResult:
 
     @property
     def seconds(self) -> Array:
+        """The time at which each round was done, or NaN if the run had no clock."""
         return self.axis("seconds", self.rounds, self.main)
 
     @property
     def history(self) -> History | None:
-        """If `[run] history` asked for one."""
+        """The estimates of every so many rounds, if `[run] history` asked for them."""
         return self.run.history
 
     def curve(self, metric: str, node: int | str | None = None) -> Array:
-        """Of one node, by its id or its sensor's name, or else the mean over all. -1 is the last."""
+        """Return the curve of one node, by its id or its sensor's name, or else the mean over all. -1 is the last."""
         require_choice("metric", metric, METRICS)
         names = self.entry.sensors
         if isinstance(node, str):
             require_choice("node", node, names)
             node = names.index(node)
         require(node is None or -len(names) <= node < len(names), f"node is {node}; the ids are 0 to {len(names) - 1}")
-        return self.run.sums.curve(metric, self.run.counted if node is None else [node % len(names)])[1]
+        nodes = self.run.counted if node is None else [node % len(names)]
+        return self.run.sums.curve(metric, nodes)[1]
 
     def axis(self, against: str, rounds: Array, source: str) -> Array:
-        """These rounds in one of AXES, or NaN. A source that lacks that axis takes the main one's."""
-        if against in ("rounds", "samples"):
-            return rounds if against == "rounds" else (rounds + 1) * self.plan.run.samples_per_round
+        """Return these rounds in one of AXES, or NaN. A source that lacks that axis takes the main one's."""
+        if against == "rounds":
+            return rounds
+        if against == "samples":
+            return (rounds + 1) * self.plan.run.samples_per_round
         for run in (self.runs[each] for each in (source, self.main) if each != PREDICTED):
             if against == "bits":
                 return run.sums.bits_until(rounds)
             if run.seconds is not None:
-                return _interpolated(rounds, self.plotted(self.main, "mse")[0], run.seconds)
-        is_paced = against == "seconds" and self.plan.rate_hz and self.main != REPLAYED
-        return rounds / (self.plan.rate_hz if is_paced and self.plan.rate_hz else np.nan)
+                plotted_rounds, _ = self.plotted(self.main, "mse")
+                return _interpolate_times(rounds, plotted_rounds, run.seconds)
+        if against == "seconds" and self.plan.rate_hz and self.main != REPLAYED:
+            return rounds / self.plan.rate_hz
+        return np.full(np.shape(rounds), np.nan)
 
     @property
     def sources(self) -> list[str]:
-        """Those of `runs` that have figures."""
+        """The sources whose runs have figures."""
         return [source for source, run in self.runs.items() if run.sums.windows[run.counted].any()]
 
     @property
     def weights(self) -> Array:
-        """(nodes, taps): each node's last, in raw units; NaN for a node that has none."""
+        """Each node's last weights in raw units, as (nodes, taps). They are NaN for a node that has none."""
         lacking = np.full(self.plan.model.taps, np.nan)
-        node_results = (self.run.node_results[node] for node in self.plan.layout.nodes)
-        return np.array(
-            [lacking if node_result.weights is None else node_result.weights for node_result in node_results]
-        )
+        by_node = [self.run.node_results[node].weights for node in self.plan.layout.nodes]
+        return np.array([lacking if weights is None else weights for weights in by_node])
 
     @property
     def has_truth(self) -> bool:
+        """Whether the true weights are known, so that there is an MSD."""
         plan = self.plan
         if plan.has_users_signal:  # only its figures can tell
             return bool(self.run.sums.windows[:, WHOLE, WEIGHTS, METRICS.index("msd")].any())
@@ -136,94 +143,80 @@ class MethodResult:
 
     @cached_property
     def trend(self) -> str | None:
-        """How its steady rounds are not steady, if so, by any run in which nothing is meant to change there."""
-        plan = self.plan
-        changes = [
-            *(plan.signal.flips if plan.signal else ()),
-            *(at for f in plan.faults for at in (f.round, f.until)),
-        ]
-        trends = (
-            trend_of(run.sums.steady_totals(run.counted), inf if source == PREDICTED else run.trials)
-            for source, run in self.runs.items()
-            if max(filter(None, [*changes, *(f["round"] for f in run.faults)]), default=-1) < run.sums.steady_from
-        )
-        return next(filter(None, trends), None)
+        """How the error still moves in the steady rounds, or None if it has settled.
+
+        Any run may show that, unless a fault or a flip comes within its steady rounds.
+        """
+        for source, run in self.runs.items():
+            if _last_change(self.plan, run) < run.sums.steady_from:
+                trials = inf if source == PREDICTED else run.trials
+                if trend := trend_of(run.sums.steady_totals(run.counted), trials):
+                    return trend
+        return None
 
     def plotted(self, source: str, metric: str) -> tuple[Array, Array]:
-        """A run's network-wide curve at the resolution of a figure."""
+        """Return a run's network-wide curve at the resolution of a figure."""
         return self.runs[source].plotted(self.plan, metric)
 
     def band(self, metric: str) -> Array | None:
-        """(2, points): the 95% confidence interval of the simulated mean."""
+        """Return the 95% confidence interval of the simulated mean, as (2, points). It takes three trials."""
         run = self.runs.get(SIMULATED)
         if run is None or run.moments is None or run.trials < 3 or run.status != "ok":
             return None
-        mean, square = run.moments[..., METRICS.index(metric)]
+        mean, mean_square = run.moments[..., METRICS.index(metric)]
         freedom = run.trials - 1
+        standard_error = np.sqrt(np.maximum(mean_square - mean**2, 0) / freedom)
         student = 1.96 + 2.372 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3  # the series for t at 97.5%
-        half = student * np.sqrt(np.maximum(square - mean**2, 0) / freedom)
-        return np.array([np.maximum(mean - half, mean / 10), mean + half])
+        half_width = student * standard_error
+        lower = np.maximum(mean - half_width, mean / 10)  # it must stay positive, to be drawn in dB
+        return np.array([lower, mean + half_width])
 
     @cached_property
-    def summary(self) -> dict[str, Any]:
-        """A MethodSummary."""
-        return dict(summarise_method(self, self.main))
+    def summary(self) -> Summary:
+        """The method's entry of summary.json, which has the shape of `MethodSummary`."""
+        summariser = MethodSummariser(
+            self.entry, self.runs, self.persistence, self.fit, self.coverage, has_settled=self.trend is None
+        )
+        return dict(summariser.summarise(self.main))
 
 
 class Analysis(Mapping[str, MethodResult]):
     """The results of a run folder's methods, by name."""
 
-    _whole: "Analysis"
+    _whole: "Analysis"  # what `only` has chosen from; it is kept alive, since its files may last only as long as it
 
     def __init__(self, folder: RunFolder, states: Mapping[str, dict[int, str]] | None = None) -> None:
-        """`states` tells, per method, which members are running or out of reach just now."""
-        self.run_folder, self.folder = folder, folder.path
+        """Read a run folder. `states` tells, per method, which members are running or out of reach just now."""
+        self.run_folder = folder
+        self.folder = folder.path
         self.problem: dict[str, str] | None = None  # what ended the run early
-        self.warnings: list[str] = []
         self._methods: dict[str, MethodResult] = {}
-        main, references = MAIN_SOURCE[folder.kind], {}
+        main = MAIN_SOURCE[folder.kind]
+        references_by_data: dict[str, _References] = {}  # methods that take the same samples share them
         for entry in folder.entries:
-            plan, runs = entry.plan, {}
-            for source in (PREDICTED, SIMULATED, REPLAYED):
-                if (path := run_file(entry, source)).exists():
-                    with reading(path):
-                        runs[source] = MethodRun.read(path)
-            if main not in runs:  # also a simulation that was interrupted: it has no logs, so "not run"
-                with reading(entry.job.path):
-                    runs[main] = read_measured(entry.job, plan, (states or {}).get(entry.name, {}))
-            same_data = repr((entry.samples, plan.signal, plan.run, plan.faults, plan.method.guard, len(entry.sensors)))
-            if same_data not in references:
-                recording = entry.recording()
-                naive = baselines.persistence(plan, recording) if recording else None
-                steps = (plan.run.rounds or 0) * plan.run.samples_per_round
-                coverage = [source.coverage(steps) for source in recording if main != PREDICTED]
-                references[same_data] = naive, baselines.batch_fit(plan, recording), coverage
-            naive, fit, coverage = references[same_data]
-            method = MethodResult(entry, runs, main, naive, fit, folder.swept_values(entry), coverage)
-            self._methods[entry.name] = method
+            runs = _read_runs(entry, main, (states or {}).get(entry.name, {}))
+            data_key = _data_key(entry)
+            if data_key not in references_by_data:
+                references_by_data[data_key] = _references_of(entry, main)
+            persistence, fit, coverage = references_by_data[data_key]
             for run in runs.values():
-                run.scored = plan.run.score_nodes
-                mark_unstable(plan, run, method.fit)
-        self.warnings += self.left_out_notes()
+                run.scored = entry.plan.run.score_nodes
+                _mark_unstable(entry.plan, run, fit)
+            swept = folder.swept_values(entry)
+            self._methods[entry.name] = MethodResult(entry, runs, main, persistence, fit, swept, coverage)
+        self.warnings = self.left_out_notes()
 
     def left_out_notes(self) -> list[str]:
-        """Return a sentence on the sensors of which the error figures leave out a notable share of rows."""
-        methods_by_note: dict[str, list[str]] = {}
+        """Return sentences on the sensors of which the error figures leave out a notable share of rows."""
+        methods_by_rows: dict[str, list[str]] = {}
         for name, method in self.items():
-            sensors = zip(method.entry.sensors, method.coverage, strict=False)
-            notable = sorted(
-                ((share, sensor) for sensor, each in sensors if (share := each.notable_share)), reverse=True
-            )
-            named = [f"{percent(share)} of the rows of sensor {sensor}" for share, sensor in notable[:MOST_NAMED]]
-            if len(notable) > MOST_NAMED:
-                named.append(f"over 1% of those of {len(notable) - MOST_NAMED} more")
-            if named:
-                methods_by_note.setdefault(listed(named), []).append(name)
-        return [
-            f"The error figures{'' if len(names) == len(self) else ' of ' + listed(names)} leave out {note}, "
-            "where an input is missing or a reading is impossible."
-            for note, names in methods_by_note.items()
-        ]
+            if rows := _describe_left_out(method):
+                methods_by_rows.setdefault(rows, []).append(name)
+        notes = []
+        for rows, names in methods_by_rows.items():
+            figures = "The error figures" if len(names) == len(self) else f"The error figures of {listed(names)}"
+            notes.append(f"{figures} leave out {rows}, where an input is missing or a reading is impossible.")
+        return notes
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
@@ -242,46 +235,124 @@ class Analysis(Mapping[str, MethodResult]):
         return f"<lmsnet {self.run_folder.kind} of {', '.join(self)}>"
 
     @cached_property
-    def summary(self) -> dict[str, Any]:
-        """A RunSummary, as in summary.json."""
-        return dict(summarise_run(self))
+    def summary(self) -> Summary:
+        """The content of summary.json, which has the shape of `RunSummary`."""
+        methods = {name: cast(MethodSummary, method.summary) for name, method in self.items()}
+        return dict(summarise_run(self.run_folder, methods))
 
     @cached_property
     def by_method(self) -> dict[str, list[MethodResult]]:
-        """Each method's points of a sweep, or else itself."""
+        """The results by the methods' own names: all points of a sweep, or else a list of one."""
         points: dict[str, list[MethodResult]] = {}
         for method in self.values():
             points.setdefault(method.own_name, []).append(method)
         return points
 
     def only(self, names: Iterable[str]) -> Self:
-        """With just these methods, or points of a sweep."""
-        chosen = object.__new__(type(self))
-        vars(chosen).update({key: value for key, value in vars(self).items() if key not in ("summary", "by_method")})
-        chosen._methods, chosen._whole = {}, self  # whose files last as long as it does
+        """Return a result that has just these methods, or these points of a sweep."""
+        chosen = copy(self)
+        for cached in ("summary", "by_method"):
+            vars(chosen).pop(cached, None)
+        chosen._whole = self
+        chosen._methods = {}
         for name in names:
             require_choice("method", name, dict.fromkeys([*self.by_method, *self]))
-            chosen._methods |= {method.name: method for method in self.by_method.get(name) or [self[name]]}
+            methods = self.by_method[name] if name in self.by_method else [self[name]]
+            chosen._methods |= {method.name: method for method in methods}
         return chosen
 
     @property
     def first(self) -> MethodResult:
-        """Stands for all methods in what they share: the data, the signal and the run's settings."""
+        """The first method, which stands for all in what they share: the data, the signal and the run's settings."""
         return next(iter(self._methods.values()))
 
     @property
     def main_metric(self) -> str:
-        """MSD where the true weights are known, else MSE."""
+        """The metric to judge by, which is the MSD where the true weights are known, and otherwise the MSE."""
         return "msd" if all(method.has_truth for method in self.values()) else "mse"
 
 
-def _interpolated(rounds: Array, known_rounds: Array, seconds: Array) -> Array:
-    """Times are kept for the points of a figure alone. Round 0 is at 0, and the last pace goes on."""
+def run_file(entry: Entry, source: str) -> Path:
+    """Return where a method's simulated, predicted or replayed run is stored."""
+    return entry.job.path / f"{source}.npz"
+
+
+def _read_runs(entry: Entry, main: str, states: dict[int, str]) -> dict[str, MethodRun]:
+    """Return all runs of a method, by source."""
+    runs = {}
+    for source in (PREDICTED, SIMULATED, REPLAYED):
+        path = run_file(entry, source)
+        if path.exists():
+            with reading(path):
+                runs[source] = MethodRun.read(path)
+    if main not in runs:  # also a simulation that was interrupted: it has no logs, so "not run"
+        with reading(entry.job.path):
+            runs[main] = read_measured(entry.job, entry.plan, states)
+    return runs
+
+
+class _References(NamedTuple):
+    """What the errors on some samples are judged against, and how many of the rows they cover."""
+
+    persistence: ErrorSums | None
+    fit: baselines.BatchFit | None
+    coverage: list[Coverage]
+
+
+def _data_key(entry: Entry) -> str:
+    """Return a text that is the same for all methods that take the same samples."""
+    plan = entry.plan
+    return repr((entry.samples, plan.signal, plan.run, plan.faults, plan.method.guard, len(entry.sensors)))
+
+
+def _references_of(entry: Entry, main: str) -> _References:
+    plan = entry.plan
+    recording = entry.recording()
+    persistence = baselines.persistence(plan, recording) if recording else None
+    steps = (plan.run.rounds or 0) * plan.run.samples_per_round
+    coverage = [] if main == PREDICTED else [source.coverage(steps) for source in recording]
+    return _References(persistence, baselines.batch_fit(plan, recording), coverage)
+
+
+def _mark_unstable(plan: Plan, run: MethodRun, fit: baselines.BatchFit | None) -> None:
+    """Mark as diverged the nodes that were running away too slowly to stop themselves."""
+    if fit is None:
+        return
+    for node in run.sound:
+        steady_mse_db = run.sums.levels([node], STEADY)[0]
+        if ends_unstable(plan, steady_mse_db, fit.target_power.max()):
+            without_model = run.node_results[node].with_weights(None)
+            run.node_results[node] = replace(without_model, status="diverged", reason=ENDED_UNSTABLE)
+
+
+def _last_change(plan: Plan, run: MethodRun) -> int:
+    """Return the last round after round 0 in which a flip comes or a fault begins or ends, or else -1."""
+    rounds = [fault["round"] for fault in run.faults]
+    for fault in plan.faults:
+        rounds += [fault.round, fault.until]
+    if plan.signal:
+        rounds += plan.signal.flips
+    return max(filter(None, rounds), default=-1)
+
+
+def _describe_left_out(method: MethodResult) -> str:
+    """Return in words the notable shares of rows that a method's errors leave out, largest first."""
+    notable = []
+    for sensor, coverage in zip(method.entry.sensors, method.coverage, strict=False):
+        if coverage.notable_share:
+            notable.append((coverage.notable_share, sensor))
+    notable.sort(reverse=True)
+    named = [f"{percent(share)} of the rows of sensor {sensor}" for share, sensor in notable[:MOST_NAMED]]
+    if len(notable) > MOST_NAMED:
+        named.append(f"over 1% of those of {len(notable) - MOST_NAMED} more")
+    return listed(named)
+
+
+def _interpolate_times(rounds: Array, known_rounds: Array, seconds: Array) -> Array:
+    """Return the times of any rounds, from those of a figure's points. Round 0 is at 0, and the last pace goes on."""
     if len(seconds) < 2:
         return np.full(len(rounds), np.nan)
-    end, pace = 2 * known_rounds[-1] - known_rounds[-2], seconds[-1] - seconds[-2]
-    return np.interp(rounds, [min(0, known_rounds[0] - 0.5), *known_rounds, end], [0, *seconds, seconds[-1] + pace])
-
-
-def run_file(entry: Entry, source: str) -> Path:
-    return entry.job.path / f"{source}.npz"
+    first_round = min(0, known_rounds[0] - 0.5)
+    next_round = 2 * known_rounds[-1] - known_rounds[-2]
+    next_time = seconds[-1] + (seconds[-1] - seconds[-2])
+    return np.interp(rounds, [first_round, *known_rounds, next_round], [0, *seconds, next_time])

@@ -2,10 +2,15 @@
 
 from typing import Any, NotRequired, TypedDict
 
+from lmsnet_node.runtime.binned_sums import ErrorLevels
+from lmsnet_node.runtime.files import JsonWeights, Record
+
 Summary = dict[str, Any]  # any of these, for a reader that picks its keys as it goes
 
 
 class Levels(TypedDict, total=False):
+    """The errors of a method or of a node."""
+
     mse_db: float | None
     left_out: float | None  # the largest share of a sensor's rows that the figures leave out, if that is over 1%
     persistence_mse_db: float | None
@@ -20,7 +25,7 @@ class Levels(TypedDict, total=False):
 
 
 class NodeSummary(Levels):
-    """Of a run's node, and of one that was started by hand."""
+    """The entry of one member, in a run or after `node start`."""
 
     name: str
     status: str
@@ -29,7 +34,7 @@ class NodeSummary(Levels):
     missed: int
     refused_rows: int
     refused_messages: int
-    weights: Any
+    weights: JsonWeights | None
     longest_stall_s: NotRequired[float]
     undelivered: NotRequired[int]
     heard_nobody: NotRequired[bool]
@@ -39,12 +44,35 @@ class NodeSummary(Levels):
     waited_for: NotRequired[dict[str, float]]
     dropped: NotRequired[dict[str, int]]
     blend: NotRequired[dict[str, float]]
-    application: NotRequired[dict[str, Any]]
-    data: NotRequired[dict[str, Any]]
+    application: NotRequired[dict[str, float | None]]
+    data: NotRequired[Record]  # the sensor's notes from the manifest
+
+
+class NodeFolderFigures(ErrorLevels):
+    """The figures of a node's own folder."""
+
+    boots: int
+    rounds: int
+    missed: int
+    refused_rows: int
+    refused_messages: int
+    barred: dict[str, int]
+    longest_stall_s: float
+    left_out: float | None
+    weights: JsonWeights | None
+    dropped: dict[str, int]
+
+
+class BatchSummary(TypedDict):
+    """The fit of least squares with hindsight."""
+
+    mse_db: float | None
+    per_node_mse_db: float | None
+    weights: JsonWeights
 
 
 class Beside(Levels):
-    """The same method by another way: simulated, or predicted."""
+    """The levels of a method from a further source, simulated or predicted, beside the main one."""
 
     status: str
     note: str | None
@@ -52,6 +80,8 @@ class Beside(Levels):
 
 
 class MethodSummary(Levels):
+    """The entry of one method, or of one point of a sweep."""
+
     status: str
     protocol: str | None
     schedule: str
@@ -64,8 +94,8 @@ class MethodSummary(Levels):
     bytes: int | None
     bits: int | None
     multiplications_per_sample: float | None
-    application: dict[str, Any] | None
-    batch: dict[str, Any] | None
+    application: dict[str, float | None] | None
+    batch: BatchSummary | None
     inputs: list[str]
     note: str | None
     nodes: dict[str, NodeSummary]
@@ -75,14 +105,33 @@ class MethodSummary(Levels):
     predicted: NotRequired[Beside]
     largest_difference: NotRequired[float | None]  # of a replay
     stability: NotRequired[dict[str, float | None]]  # this and the rest, of a prediction
-    two_nodes: NotRequired[dict[str, Any]]
-    best_step: NotRequired[dict[str, Any]]
+    two_nodes: NotRequired[dict[str, object]]
+    best_step: NotRequired[dict[str, object]]
+
+
+class SweepPoint(TypedDict):
+    """One method at one point of a sweep."""
+
+    name: str  # its key under `methods`
+    method: str  # its name without the values
+    values: dict[str, object]
+    value: NotRequired[object]  # if only one key is swept
+
+
+class SweepSummary(TypedDict):
+    """The keys that were swept, and the points."""
+
+    keys: list[str]
+    points: list[SweepPoint]
+    key: NotRequired[str]  # if there is only one
 
 
 class RunSummary(TypedDict):
+    """The whole of summary.json."""
+
     format: int
     kind: str
     folder: str
     methods: dict[str, MethodSummary]
-    sweep: NotRequired[dict[str, Any]]
+    sweep: NotRequired[SweepSummary]
     largest_difference: NotRequired[float | None]

@@ -1,116 +1,176 @@
 """When a run's rounds were done, and who held them up."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from lmsnet.basics.text import listed
-from lmsnet.results.error_sums import plotted_width
+from lmsnet.results.error_sums import WEIGHTS, RoundBins, plotted_width, point_count
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId, label
 from lmsnet_node.member.events import Waited
 from lmsnet_node.settings import Plan
 
 Waits = Mapping[NodeId, Mapping[NodeId, float]]  # the share of its time that each member waits for each peer
-NOTABLE_SHARE = 0.1
+
+NOTABLE_SHARE = 0.1  # of the time; less waiting is not mentioned
 MOST_NAMED = 3
 MOMENTS = 40  # of a run, at which the waits are traced
+SHARE_OF_MOMENTS = 0.2  # at which a member must be to blame, to be named for the whole run
+SHARE_OF_WORST = 0.6  # a member is named if it has this much of the blame of the worst one
+SHARE_OF_ALL_BLAME = 0.45  # that the named members must have together
+
+
+class Pace:
+    """The rounds that one member did after its first one, and the seconds that they took by its own clock."""
+
+    def __init__(self) -> None:
+        self.rounds = 0
+        self.seconds = 0.0
+        self.began_s: float | None = None
+
+    def add(self, times: Array) -> None:
+        """Count further rounds, given the time at which each was done."""
+        if not len(times):
+            return
+        if self.began_s is None:
+            self.began_s = float(times[0])
+            self.rounds -= 1  # the first round only starts the clock
+        self.rounds += len(times)
+        self.seconds = float(times[-1]) - self.began_s
+
+
+def median_rounds_per_s(paces: Iterable[Pace]) -> float | None:
+    rates = [pace.rounds / pace.seconds for pace in paces if pace.seconds > 0]
+    return float(np.median(rates)) if rates else None
 
 
 class Timing:
-    """Clocks are never compared: each member's time counts from its own round 0."""
+    """The times of a run's rounds, and its members' waits for each other.
+
+    Clocks are never compared: each member's time counts from its own round 0.
+    """
 
     def __init__(self, plan: Plan) -> None:
-        self._width = plotted_width(plan)
-        self._totals = np.zeros((2, -(-(plan.run.rounds or 1) // self._width)))  # of times, and how many
-        self._origins: dict[NodeId, float] = {}
-        self._paces: dict[NodeId, tuple[int, float]] = {}  # each member's rounds, and the time of its last
+        width = plotted_width(plan)
+        self._times = RoundBins(width, np.zeros((2, point_count(plan, width))))
+        self._origins: dict[NodeId, float] = {}  # the time of each member's round 0, or NaN if that is not known
+        self._paces: dict[NodeId, Pace] = defaultdict(Pace)
         self._waits: dict[NodeId, list[Waited]] = defaultdict(list)
 
     def add_rounds(self, member: NodeId, rounds: Array, times: Array) -> None:
-        """By one clock for each member."""
-        times = times - self._origins.setdefault(member, times[0] if rounds[0] == 0 else np.nan)
-        is_known = np.isfinite(times)
-        points = rounds[is_known].astype(int) // self._width
-        np.add.at(self._totals[0], points, times[is_known])
-        np.add.at(self._totals[1], points, 1)
-        if is_known[-1]:
-            self._paces[member] = self._paces.get(member, (-1, 0))[0] + len(rounds), float(times[-1])
+        """Add the times at which a member did some rounds. All of a member's times must be by one clock."""
+        if member not in self._origins:
+            self._origins[member] = times[0] if rounds[0] == 0 else np.nan
+        elapsed = times - self._origins[member]
+        is_known = np.isfinite(elapsed)
+        rounds = rounds[is_known].astype(int)
+        elapsed = elapsed[is_known]
+        in_order = rounds.argsort()
+        self._times.add(rounds[in_order], elapsed[in_order], np.ones(len(rounds)))
+        self._paces[member].add(elapsed)
 
     def add_wait(self, member: NodeId, waited: Waited) -> None:
         self._waits[member].append(waited)
 
     def seconds(self) -> Array | None:
-        """The time of each point of a figure; NaN where it is not known."""
-        sums, counts = self._totals
-        return sums / np.where(counts > 0, counts, np.nan) if counts.any() else None
+        """Return the time of each point of a figure, with NaN where it is not known. None if none is known."""
+        return self._times.means() if self._times.totals[WEIGHTS].any() else None
 
     def rounds_per_s(self) -> float | None:
-        """The median member's."""
-        rates = [rounds / seconds for rounds, seconds in self._paces.values() if seconds > 0]
-        return float(np.median(rates)) if rates else None
+        """Return the median member's pace over all its rounds."""
+        return median_rounds_per_s(self._paces.values())
 
     def waited_for(self, member: NodeId) -> dict[str, float]:
-        """The share of the run's time, by peer."""
-        span_s = max((seconds for _, seconds in self._paces.values()), default=0)
+        """Return the share of the run's time that a member waited for each peer."""
+        span_s = max((pace.seconds for pace in self._paces.values()), default=0)
+        if span_s <= 0:
+            return {}
         totals: dict[NodeId, float] = defaultdict(float)
         for waited in self._waits.get(member, ()):
             for peer, seconds in waited.seconds.items():
                 totals[peer] += seconds
-        return {str(k): round(min(each / span_s, 1.0), 3) for k, each in totals.items() if span_s > 0}
+        return {str(peer): round(min(seconds / span_s, 1.0), 3) for peer, seconds in totals.items()}
 
     def culprits(self) -> list[NodeId]:
-        """Those that held the others up for a good part of the waiting. Each moment is judged by itself."""
-        # Some members end before they log the last second, and would seem not to have waited in it.
-        whole = (each for waits in self._waits.values() for each in waits[:-1] or waits)
-        middles = sorted((each.first_round + each.round) // 2 for each in whole)
-        moments = middles[:: len(middles) // MOMENTS + 1]
+        """Return the members that held the others up for much of the waiting. Each moment is judged by itself."""
+        middle_rounds: list[int] = []
+        for waits in self._waits.values():
+            # Some members end before they log the last second, and would seem not to have waited in it.
+            but_last = waits[:-1] if len(waits) > 1 else waits
+            middle_rounds += [(waited.first_round + waited.round) // 2 for waited in but_last]
+        moments = sorted(middle_rounds)[:: len(middle_rounds) // MOMENTS + 1]
         named = Counter(member for round_ in moments for member in holding_up(self._waits_in(round_)))
-        return sorted(member for member, times in named.most_common(MOST_NAMED) if times >= 0.2 * len(moments))
+        often = SHARE_OF_MOMENTS * len(moments)
+        return sorted(member for member, times in named.most_common(MOST_NAMED) if times >= often)
 
     def _waits_in(self, round_: int) -> Waits:
         return {
-            member: {peer: seconds / each.span_s for peer, seconds in each.seconds.items()}
+            member: {peer: seconds / waited.span_s for peer, seconds in waited.seconds.items()}
             for member, waits in self._waits.items()
-            for each in waits
-            if each.first_round <= round_ <= each.round
+            for waited in waits
+            if waited.first_round <= round_ <= waited.round
         }
 
 
 def holding_up(waits: Waits) -> list[NodeId]:
-    """The few members, if any, at which the waiting ends.
+    """Return the few members, if any, at which the waiting ends.
 
     Most wait for one that is itself waiting. So the blame is passed on along the waits, and gathers at a slow node,
     or at both ends of a slow link.
     """
-    place = {member: at for at, member in enumerate(sorted({*waits, *(k for row in waits.values() for k in row)}))}
-    shares = np.zeros((len(place), len(place)))
-    for member, row in waits.items():
-        shares[place[member], [place[k] for k in row]] = list(row.values())
-    blame = waiting = shares.sum(axis=1)
+    members = sorted({*waits, *(peer for by_peer in waits.values() for peer in by_peer)})
+    index = {member: at for at, member in enumerate(members)}
+    shares = np.zeros((len(members), len(members)))
+    for member, by_peer in waits.items():
+        shares[index[member], [index[peer] for peer in by_peer]] = list(by_peer.values())
+    waiting = shares.sum(axis=1)
     if not waiting.any() or waiting.mean() < NOTABLE_SHARE:
         return []
-    passing = shares / (2 * waiting.max())  # half stays, or it would swing to and fro on a link
+    blame = _pass_blame_on(shares)
+    is_named = blame >= SHARE_OF_WORST * blame.max()
+    are_few = is_named.sum() <= min(MOST_NAMED, max(len(members) - 1, 2))
+    if are_few and blame[is_named].sum() >= SHARE_OF_ALL_BLAME * blame.sum():
+        return [member for member in members if is_named[index[member]]]
+    return []
+
+
+def _pass_blame_on(shares: Array) -> Array:
+    """Return each member's blame, where shares[k, l] is the share of its time that k waits for l.
+
+    Each starts with as much as it waits itself, and in every step passes a part on to those that it waits for.
+    """
+    count = len(shares)
+    blame = shares.sum(axis=1)
+    passing = shares / (2 * blame.max())  # half stays, or it would swing to and fro on a link
     staying = 1 - passing.sum(axis=1)
     waiters, awaited = passing.nonzero()
-    along = passing[waiters, awaited]
-    for _ in range(4 * len(place)):
-        blame = np.bincount(awaited, blame[waiters] * along, len(place)) + blame * staying
-    named = blame >= 0.6 * blame.max()
-    is_clear = named.sum() <= min(MOST_NAMED, max(len(place) - 1, 2)) and blame[named].sum() >= 0.45 * blame.sum()
-    return [member for member, at in place.items() if named[at]] if is_clear else []
+    along_links = passing[waiters, awaited]
+    for _ in range(4 * count):
+        received = np.bincount(awaited, weights=blame[waiters] * along_links, minlength=count)
+        blame = received + blame * staying
+    return blame
 
 
 def describe_holdup(waits: Waits, members: list[NodeId] | None = None) -> str | None:
-    """By default, of those at which these waits end."""
-    if not (members := holding_up(waits) if members is None else members):
+    """Return a sentence on the members that hold the others up. By default they are those at which the waits end."""
+    if members is None:
+        members = holding_up(waits)
+    if not members:
         return None
-    names = list(map(label, members))
-    if len(members) == 2 and all(waits.get(a, {}).get(b, 0) > NOTABLE_SHARE for a, b in (members, members[::-1])):
+    names = [label(member) for member in members]
+    if len(members) == 1:
+        who = f"{names[0]} holds"
+    elif len(members) == 2 and _wait_for_each_other(waits, members[0], members[1]):
         who = f"{', '.join(names)} or the link between them holds"  # without a common clock, these look alike
     else:
-        who = listed(names) + (" holds" if len(names) == 1 else " hold")
-    totals = {k: sum(row.values()) for k, row in waits.items()}
-    share = np.mean([total for k, total in totals.items() if k not in members] or list(totals.values()))
+        who = f"{listed(names)} hold"
+    totals = {member: sum(by_peer.values()) for member, by_peer in waits.items()}
+    of_others = [total for member, total in totals.items() if member not in members]
+    share = np.mean(of_others or list(totals.values()))
     return f"{who} the others up: they wait {min(share, 1):.0%} of the time"
+
+
+def _wait_for_each_other(waits: Waits, one: NodeId, other: NodeId) -> bool:
+    return min(waits.get(one, {}).get(other, 0), waits.get(other, {}).get(one, 0)) > NOTABLE_SHARE

@@ -1,1 +1,1 @@
-"""The run folder."""
+"""Makes and opens the folders in which runs and single nodes keep their files."""

@@ -11,21 +11,26 @@ from lmsnet_node.runtime import files
 from lmsnet_node.runtime.resuming import saved_step
 from lmsnet_node.settings import Data, Signal
 
-LAGGED_INPUT = re.compile(r"(.*)\[n(?:-(\d+))?\]", re.S)
+LAGGED_INPUT = re.compile(r"(?P<column>.*)\[n(?:-(?P<lag>\d+))?\]", re.S)  # such as temp[n] or temp[n-2]
 
 
 class NodeFolder:
+    """A node's own folder, opened for reading. `damage` collects a sentence on each damaged file that is met."""
+
     def __init__(self, path: Path) -> None:
-        self.path, self.boots = path, files.boots(path)
-        require_self_contained(path, [FIGURES, REPORT, files.PREDICTIONS, *(boot.name for boot in self.boots)])
+        self.path = path
+        self.boots = files.boots(path)
         self.damage: list[str] = []
+        require_self_contained(path, [FIGURES, REPORT, files.PREDICTIONS, *(boot.name for boot in self.boots)])
 
     @staticmethod
     def is_one(path: Path) -> bool:
+        """Return whether a path is a node's own folder, and not a run folder."""
         return not (path / MANIFEST).exists() and any((boot / files.EVENTS).exists() for boot in files.boots(path))
 
     @cached_property
-    def model(self) -> files.Record | None:
+    def model(self) -> files.SavedModel | None:
+        """The latest model that is not damaged."""
         model = files.last_model(self.path, self.damage.append)
         found = model.get("format", files.FORMAT) if model else files.FORMAT
         require(found == files.FORMAT, f"{self.path} has format {found}, and this lmsnet reads {files.FORMAT}; upgrade")
@@ -36,22 +41,26 @@ class NodeFolder:
         return self.path.absolute().name
 
     def source(self) -> Data | Signal:
-        """What its model was trained on."""
-        model = self.model or {}
+        """Return the settings of the data or the signal that the model was trained on. There must be a model."""
+        model = self.model
+        assert model
         with reading(self.path):
             if model["settings"]["data"] == "synthetic":
-                return Signal(**model.get("signal") or {"taps": len(model["inputs"])})
-            inputs: dict[str, list[int] | int] = {}
-            for found in filter(None, map(LAGGED_INPUT.fullmatch, model["inputs"])):
-                inputs.setdefault(found[1], []).append(int(found[2] or 0))  # type: ignore[union-attr]
-            named = {
-                "target": model["settings"]["target"],
-                "inputs": inputs,
-                "intercept": "intercept" in model["inputs"],
-            }
-            return Data(**model.get("data") or named)
+                signal = model.get("signal")
+                return Signal(**signal) if signal else Signal(taps=len(model["inputs"]))
+            data = model.get("data")
+            return Data(**data) if data else _data_from_inputs(model)
 
     def step(self) -> float | None:
-        """The time between two of the readings that it learnt, where that is known."""
+        """Return the time between two of the readings that the model has learnt, if that is known."""
         with reading(self.path):
-            return saved_step(self.model or {})
+            return saved_step(self.model) if self.model else None
+
+
+def _data_from_inputs(model: files.SavedModel) -> Data:
+    """Return the [data] table of a model that did not save one, from the names of its inputs."""
+    lags: dict[str, list[int]] = {}
+    for name in model["inputs"]:
+        if match := LAGGED_INPUT.fullmatch(name):
+            lags.setdefault(match["column"], []).append(int(match["lag"] or 0))
+    return Data(target=model["settings"]["target"], inputs=dict(lags), intercept="intercept" in model["inputs"])

@@ -19,6 +19,7 @@ from lmsnet_node.errors import BadInput, require
 from lmsnet_node.runtime.files import write_whole
 
 SEAL = "seal"
+# What reading a damaged file may raise.
 DAMAGE = (
     ValidationError,
     ValueError,
@@ -37,15 +38,17 @@ def _key_file() -> Path:
 
 
 def _digest(folder: Path, paths: Iterable[Path]) -> bytes:
+    """Return a keyed digest of these files' names within the folder, and of their contents."""
     digest = hmac.new(_key_file().read_bytes(), digestmod="sha256")
     for path in sorted(paths):
         content = path.read_bytes()
-        digest.update(os.fsencode(f"{path.relative_to(folder).as_posix()}\0{len(content)}\0") + content)
+        name = path.relative_to(folder).as_posix()
+        digest.update(os.fsencode(f"{name}\0{len(content)}\0") + content)
     return digest.hexdigest().encode()
 
 
 def seal(folder: Path, paths: Iterable[Path]) -> None:
-    """A user with no home to keep a key in gets no seal, and has to pass --trust."""
+    """Seal these files of a folder. A user with no home to keep a key in gets no seal, and has to pass --trust."""
     with suppress(OSError):
         _key_file().parent.mkdir(parents=True, exist_ok=True)
         _key_file().parent.chmod(0o700)
@@ -55,13 +58,17 @@ def seal(folder: Path, paths: Iterable[Path]) -> None:
 
 
 def is_sealed(folder: Path, paths: Iterable[Path]) -> bool:
+    """Return whether this user has sealed exactly these files, as they are now."""
     with suppress(OSError):
         return hmac.compare_digest((folder / SEAL).read_bytes(), _digest(folder, paths))
     return False
 
 
 def require_self_contained(folder: Path, names: Iterable[str]) -> None:
-    """These entries, and all below them, must be plain files and folders: a link could lead anywhere."""
+    """Raise BadInput unless these entries, and all below them, are plain files and folders.
+
+    A link could lead anywhere.
+    """
     wanted = set(names)
     with os.scandir(folder) as listing:
         entries = [entry for entry in listing if entry.name in wanted]
@@ -80,7 +87,10 @@ def require_self_contained(folder: Path, names: Iterable[str]) -> None:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """For files that anyone may have written, or a power cut spoilt."""
+    """Turn an error in reading a file into BadInput that names it.
+
+    This is for files that anyone may have written, or that a power cut may have spoilt.
+    """
     try:
         yield
     except BadInput as error:

@@ -10,22 +10,29 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypedDict, TypeGuard
 
 import numpy as np
 
 from lmsnet_node.arrays import Array
+from lmsnet_node.checkpoint import StateDict
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.round.send import payload_bits
-from lmsnet_node.runtime import files
 
 FORMAT = 1  # of run folders, summaries and models
-ROUNDS, EVENTS, MODEL, STDERR = "rounds.csv", "events.jsonl", "model.json", "stderr.log"
+
+ROUNDS = "rounds.csv"
+EVENTS = "events.jsonl"
+MODEL = "model.json"
+STDERR = "stderr.log"
 COUNTS = "counts.json"  # of a boot whose last model was not saved
-MAIL, WAITS, HISTORY = "mail.jsonl", "waits.jsonl", "history.jsonl"
+MAIL = "mail.jsonl"
+WAITS = "waits.jsonl"
+HISTORY = "history.jsonl"
 PREDICTIONS = "predictions.jsonl"  # where a deployed node keeps its output, beside its boots
 ENDLESS = "endless"  # marks a boot that may be removed to make room for later ones
 DIGEST = "rounds.digest.csv"  # stands for the rounds that a log limit has removed
+
 COLUMNS = ("round", "time_s", "wait_s", "missed", "messages", "bytes", "bits", "samples", "mse", "emse", "msd")
 # In the file, `bits` comes last, so that the others are where they were in the logs of release 0.1.0, which lack it.
 WRITTEN_COLUMNS = (*(name for name in COLUMNS if name != "bits"), "bits")
@@ -35,10 +42,30 @@ DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 DISK_TROUBLES = (*DISK_FULL, errno.EROFS, errno.EIO)  # a worn memory card turns read-only
 
 MODEL_KEYS = {"round", "weights", "dropped", "settings", "memory"}
-CELL = rb",(?:-?\d+(?:\.\d*)?(?:e[+-]?\d+)?)?"
+CELL = rb",(?:-?\d+(?:\.\d*)?(?:e[+-]?\d+)?)?"  # a comma, and then a number or nothing
+MOST_BOOTS = 20  # that an endless node keeps
 
-Record = dict[str, Any]
-MOST_BOOTS = 20
+Record = dict[str, Any]  # a stored JSON object whose keys depend on its kind, such as a line of a log
+JsonWeights = list[float] | dict[str, list[float]]  # complex ones are {"real": [...], "imag": [...]}
+
+
+class SavedModel(TypedDict, total=False):
+    """The content of model.json. One that has been read is sure to have only the MODEL_KEYS."""
+
+    format: int
+    round: int  # the next one
+    weights: JsonWeights | None  # in raw units; None if nothing was learnt or heard
+    dropped: dict[str, int]
+    inputs: list[str]
+    method: Record  # the fields of its `Method`
+    settings: Record  # what it had to agree on with its peers
+    memory: StateDict
+    # Only a node that was started by hand saves these.
+    id: NodeId
+    step: float | None
+    data: Record
+    signal: Record | None
+    coverage: dict[str, int]
 
 
 def member_folder(parent: Path, member: NodeId) -> Path:
@@ -46,26 +73,35 @@ def member_folder(parent: Path, member: NodeId) -> Path:
 
 
 def boots(folder: Path) -> list[Path]:
-    """Oldest first."""
-    return sorted((path for path in folder.glob("*/") if path.name.isdecimal()), key=lambda p: int(p.name))
+    """Return the folders of a member's boots, oldest first."""
+    numbered = [path for path in folder.glob("*/") if path.name.isdecimal()]
+    return sorted(numbered, key=lambda path: int(path.name))
 
 
 def new_boot(folder: Path) -> Path:
+    """Make the folder of a member's next boot, and return it."""
     earlier = boots(folder)
-    path = folder / f"{int(earlier[-1].name) + 1 if earlier else 1:03}"
+    number = int(earlier[-1].name) + 1 if earlier else 1
+    path = folder / f"{number:03}"
     path.mkdir(parents=True)
     _sync_folder(folder)
     return path
 
 
-def read_model(boot: Path) -> Record | None:
-    """None if the boot saved none, or it is damaged."""
-    model = _record((boot / MODEL).read_bytes()) if (boot / MODEL).exists() else None
-    return model if model and model.keys() >= MODEL_KEYS else None
+def read_model(boot: Path) -> SavedModel | None:
+    """Return the model that a boot has saved, or None if there is none or it is damaged."""
+    if not (boot / MODEL).exists():
+        return None
+    record = _parse_record((boot / MODEL).read_bytes())
+    return record if _is_model(record) else None
 
 
-def last_model(folder: Path, tell_damage: Callable[[str], None] = lambda text: None) -> Record | None:
-    """The last one that is whole."""
+def _is_model(record: object) -> TypeGuard[SavedModel]:
+    return isinstance(record, dict) and record.keys() >= MODEL_KEYS
+
+
+def last_model(folder: Path, tell_damage: Callable[[str], None] = lambda text: None) -> SavedModel | None:
+    """Return the latest model in a member's folder that is not damaged."""
     for boot in reversed(boots(folder)):
         if model := read_model(boot):
             return model
@@ -77,7 +113,10 @@ def last_model(folder: Path, tell_damage: Callable[[str], None] = lambda text: N
 def write_whole(
     path: Path, content: str | bytes | Callable[[BinaryIO], None], sync: bool = True, mode: int = 0o666
 ) -> None:
-    """Readers see the old file or the new one, never a part. `content` may be a function that writes it."""
+    """Write a file so that readers see the old one or the new one, and never a part.
+
+    `content` may be a function that writes it. With `sync`, the file also survives a power cut.
+    """
     temporary = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         temporary.unlink(missing_ok=True)  # a link of that name must not be followed
@@ -97,7 +136,7 @@ def write_whole(
 
 
 def _sync_folder(folder: Path) -> None:
-    """A new name survives a power cut only once its folder is on the disk too."""
+    """Write a folder to the disk, since a new name in it survives a power cut only then."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with suppress(OSError):  # which some network file systems cannot do
@@ -107,7 +146,7 @@ def _sync_folder(folder: Path) -> None:
 
 
 def whole_lines(path: Path, last_bytes: int | None = None) -> bytes:
-    """A log without its torn last line; optionally only its end."""
+    """Return a log without its torn last line, or with `last_bytes` only the whole lines within its end."""
     try:
         with path.open("rb") as file:
             start = max(0, path.stat().st_size - last_bytes) if last_bytes else 0
@@ -115,21 +154,27 @@ def whole_lines(path: Path, last_bytes: int | None = None) -> bytes:
             content = file.read()
     except FileNotFoundError:
         return b""
-    return content[content.find(b"\n") + 1 if start else 0 : content.rfind(b"\n") + 1]
+    first = content.find(b"\n") + 1 if start else 0
+    return content[first : content.rfind(b"\n") + 1]
 
 
 def read_records(path: Path, last_bytes: int | None = None) -> list[Record]:
-    return list(filter(None, map(_record, whole_lines(path, last_bytes).splitlines())))
+    """Return the records of a .jsonl log, or of its end. Damaged lines are passed over."""
+    records = map(_parse_record, whole_lines(path, last_bytes).splitlines())
+    return [record for record in records if record]
 
 
-def _record(text: bytes) -> Record | None:
-    """None for what is damaged."""
-    with suppress(ValueError, RecursionError):
-        return record if isinstance(record := json.loads(text.strip(b"\0").decode()), dict) else None
-    return None
+def _parse_record(text: bytes) -> Record | None:
+    """Return the JSON object in a text, or None if it is damaged."""
+    try:
+        record = json.loads(text.strip(b"\0").decode())
+    except (ValueError, RecursionError):
+        return None
+    return record if isinstance(record, dict) else None
 
 
 def older_part(path: Path) -> Path:
+    """Return where a log is moved to when it reaches its limit."""
     return path.with_stem(f"{path.stem}.old")
 
 
@@ -137,11 +182,14 @@ class Log:
     """An append-only file. With a limit, it is moved to NAME.old at half that size."""
 
     def __init__(self, path: Path, header: str = "", limit_bytes: float | None = None) -> None:
-        self._path, self._header, self._limit_bytes = path, header, limit_bytes
+        self._path = path
+        self._header = header
+        self._limit_bytes = limit_bytes
         self._open()
 
     def _open(self) -> None:
-        file = self._file = self._path.open("ab", buffering=0)
+        file = self._path.open("ab", buffering=0)
+        self._file = file
         try:
             self._write(self._header)
         except OSError:
@@ -153,6 +201,7 @@ class Log:
         return os.fstat(self._file.fileno()).st_size
 
     def append(self, lines: str, before_moving: Callable[[], None] = lambda: None) -> None:
+        """Add whole lines. If the file must first be moved to make room, call `before_moving` before that."""
         if self._limit_bytes and not self._file.closed and self.size + len(lines) > self._limit_bytes / 2:
             before_moving()
             self._path.replace(older_part(self._path))
@@ -162,7 +211,8 @@ class Log:
         self._write(lines)
 
     def _write(self, text: str) -> None:
-        content, written = text.encode(), 0
+        content = text.encode()
+        written = 0
         try:
             while written < len(content):
                 written += self._file.write(content[written:])
@@ -198,7 +248,8 @@ def header_of(path: Path) -> list[str]:
     names: list[str] = []
     with suppress(FileNotFoundError), path.open("rb") as file:
         names = file.readline(200).decode(errors="replace").rstrip().split(",")
-    return names if set(names) >= set(COLUMNS) - {"bits"} else list(WRITTEN_COLUMNS)
+    required = set(COLUMNS) - {"bits"}
+    return names if set(names) >= required else list(WRITTEN_COLUMNS)
 
 
 def read_rounds(text: bytes, header: list[str]) -> Array:
@@ -206,7 +257,9 @@ def read_rounds(text: bytes, header: list[str]) -> Array:
 
     A power cut can leave other lines, such as a run of NULs, and those are passed over.
     """
-    lines = b"".join(re.findall(rb"^\d+(?:%s){%d}\n" % (CELL, len(header) - 1), text, re.M))
+    sound_line = rb"^\d+(?:%s){%d}\n" % (CELL, len(header) - 1)
+    lines = b"".join(re.findall(sound_line, text, re.M))
+    # Neighbouring empty cells share a comma, so one pass fills only every other one.
     filled = lines.replace(b",\n", b",nan\n").replace(b",,", b",nan,").replace(b",,", b",nan,")
     cells = np.loadtxt(io.BytesIO(filled), delimiter=",", ndmin=2) if lines else np.empty((0, len(header)))
     columns = dict(zip(header, cells.T, strict=True))
@@ -216,11 +269,12 @@ def read_rounds(text: bytes, header: list[str]) -> Array:
 
 
 def last_rows(boot: Path, last_bytes: int) -> Array:
+    """Return the rows at the end of a boot's log of rounds."""
     return read_rounds(whole_lines(boot / ROUNDS, last_bytes), header_of(boot / ROUNDS))
 
 
 def logged_rounds(boot: Path) -> int:
-    """The round after the last one in its log."""
+    """Return the round after the last one in a boot's log."""
     rows = last_rows(boot, 2**14)
     return int(rows[-1, 0]) + 1 if len(rows) else 0
 
@@ -230,13 +284,13 @@ def prune_boots(folder: Path, limit_bytes: float) -> None:
 
     It spares the present boot, the last good model, and boots that had a set end.
     """
-    boots = files.boots(folder)
-    with_model = next((boot for boot in reversed(boots) if files.read_model(boot)), None)
-    endless = [boot for boot in boots if (boot / files.ENDLESS).exists()]
-    endless.sort(key=lambda boot: files.logged_rounds(boot) > 0)
-    sizes = [sum(path.stat().st_size for path in boot.iterdir()) for boot in endless]
-    total, count = sum(sizes), len(sizes)
-    for boot, size in zip(endless, sizes, strict=True):
-        if (total > limit_bytes or count > MOST_BOOTS) and boot not in (with_model, boots[-1]):
+    all_boots = boots(folder)
+    with_model = next((boot for boot in reversed(all_boots) if read_model(boot)), None)
+    endless = [boot for boot in all_boots if (boot / ENDLESS).exists()]
+    endless.sort(key=lambda boot: logged_rounds(boot) > 0)
+    sizes = {boot: sum(path.stat().st_size for path in boot.iterdir()) for boot in endless}
+    for boot in endless:
+        is_too_much = sum(sizes.values()) > limit_bytes or len(sizes) > MOST_BOOTS
+        if is_too_much and boot not in (with_model, all_boots[-1]):
             shutil.rmtree(boot)
-            total, count = total - size, count - 1
+            del sizes[boot]

@@ -4,10 +4,9 @@ import json
 import shutil
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -19,14 +18,18 @@ from lmsnet_node.member.events import Event, Snapshot
 from lmsnet_node.metrics import as_rows, measure
 from lmsnet_node.round.runner import RoundDone
 from lmsnet_node.runtime import files
-from lmsnet_node.runtime.binned_sums import BITS, MISSED, MSE, ROUND, STRETCHES, TIME, BinnedSums
-from lmsnet_node.runtime.files import prune_boots
+from lmsnet_node.runtime.binned_sums import BITS, MISSED, MOST_BINS, MSE, ROUND, TIME, BinnedSums
+from lmsnet_node.runtime.counters import write_counters
 from lmsnet_node.settings import Plan
 
-FLUSH_S, IDLE_FLUSH_S, IDLE_AFTER_S = 0.25, 5.0, 5.0
+FLUSH_S = 0.25
+IDLE_FLUSH_S = 5.0  # of a node whose rounds follow its readings
+IDLE_AFTER_S = 5.0  # since its start
 RAREST_SAVE_S = 240.0
 RETRY_S = 5.0  # of saving, after the disk has refused something
 MOST_UNWRITTEN = 256  # rows
+LIMIT_BYTES_PER_BIN = 4000  # the digest gets one line for so much of the log limit
+FEWEST_BINS = 4
 
 
 class Unrecorded:
@@ -36,37 +39,39 @@ class Unrecorded:
     trouble = ""  # why its files cannot be written
 
     def __init__(self, plan: Plan, now: float) -> None:
-        self._plan, self._started_at = plan, now
+        self._plan = plan
+        self._started_at = now
 
     def flush_every_s(self, now: float) -> float:
-        return IDLE_FLUSH_S if self._plan.goes_by_readings and now - self._started_at > IDLE_AFTER_S else FLUSH_S
+        is_idle = self._plan.goes_by_readings and now - self._started_at > IDLE_AFTER_S
+        return IDLE_FLUSH_S if is_idle else FLUSH_S
 
     def save_every_s(self, now: float) -> float:
-        """An endless node spares the disk more and more."""
+        """Return the time between two saves. It grows with the age of an endless node, to spare the disk."""
         age_s = now - self._started_at if self._plan.run.rounds is None else 0
         return max(self._plan.save_every_s, min(3 * age_s, RAREST_SAVE_S))
 
     def rounds(self, rounds: Sequence[RoundDone], filter_: Filter) -> Array:
-        """Returns the rows, in the order of `files.COLUMNS`."""
+        """Measure and log these rounds. Return their rows, in the order of `files.COLUMNS`."""
         rows = as_rows(rounds, measure(rounds, filter_))
         rows[:, TIME] -= self._started_at
         self.log_rounds(rounds, rows)
         return rows
 
     def log_rounds(self, rounds: Sequence[RoundDone], rows: Array) -> None:
-        pass
+        """Log rounds that have been measured, and any history that is kept of them."""
 
     def event(self, event: Event) -> None:
-        pass
+        """Add an event to its log."""
 
     def ending(self, kind: str, round_: int, reason: str) -> None:
-        pass
+        """Log how the boot has ended. `kind` is one of `files.ENDINGS`."""
 
     def model(self, snapshot: Snapshot, dropped: Counter[str]) -> None:
-        pass
+        """Save the model, in place of the one that this boot saved before."""
 
     def counts(self, snapshot: Snapshot, dropped: Counter[str]) -> None:
-        """What it refused and dropped, which otherwise goes with the model."""
+        """Save the counts of what was refused and dropped, which otherwise go with the model."""
 
     def close(self) -> None:
         pass
@@ -79,57 +84,64 @@ class Unrecorded:
 
 
 class Recorder(Unrecorded):
-    def __init__(self, folder: Path, plan: Plan, now: float, about: dict[str, Any]) -> None:
+    """Writes a boot's logs and its model, within the plan's log limit. Raises OSError if the disk refuses."""
+
+    def __init__(self, folder: Path, plan: Plan, now: float, about: Mapping[str, object]) -> None:
         """Add a boot to a member's folder. `about` is saved with the model."""
         super().__init__(plan, now)
+        self._about = {
+            **about,
+            "inputs": plan.model.inputs,
+            "method": asdict(plan.method),
+            "settings": plan.agreement(),
+        }
         self._logs: dict[str, files.Log] = {}
-        self.boot_folder = files.new_boot(folder)
+        self._unwritten: list[Array] = []  # an idle node's rows wait for its model, since each write costs a page
+        self._digest = ""  # the lines that will stand for the older part of the log of rounds, once that is removed
+        self._boot = files.new_boot(folder)
+        self.boot_folder = self._boot
+
+        limit_bytes = (plan.run.log_limit_mb or 0) * 1e6  # 0 is no limit
         try:
-            self._open(self.boot_folder, plan, about)
-            if plan.run.rounds is None and plan.run.log_limit_mb:
-                prune_boots(folder, plan.run.log_limit_mb * 1e6 / 2)
+            if limit_bytes and plan.run.rounds is None:
+                # An endless node has half of its limit for this boot, and half for the earlier ones.
+                (self._boot / files.ENDLESS).touch()
+                self._open_logs(limit_bytes / 2)
+                files.prune_boots(folder, limit_bytes / 2)
+            else:
+                self._open_logs(limit_bytes)
         except OSError:
             self.discard()
             raise
 
-    def _open(self, boot_folder: Path, plan: Plan, about: dict[str, Any]) -> None:
-        self._model_path = boot_folder / files.MODEL
-        self._about = about | {"inputs": plan.model.inputs, "method": asdict(plan.method), "settings": plan.agreement()}
-        limit = plan.run.log_limit_mb and plan.run.log_limit_mb * 1e6
-        if limit and plan.run.rounds is None:
-            limit /= 2  # the other half is for its earlier boots
-            (boot_folder / files.ENDLESS).touch()
-        self._unwritten: list[Array] = []  # an idle node's rows wait for its model, since each write costs a page
-        # Shares of the limit. Mail is logged for replay, and only by a node that runs free, which never waits.
-        shares = (
-            {"events": 0.1, "mail": 0.4}
-            if plan.method.is_async and not plan.model.live
-            else {"events": 0.08, "waits": 0.02}
-        )
-        shares |= {"history": 0.2} if plan.run.history else {}
-        self._history_every = plan.run.history
-        self._limits = {name: limit and share * limit for name, share in shares.items()}
+    def _open_logs(self, limit_bytes: float) -> None:
+        """Share the limit among the logs, and open those that every boot has."""
+        shares = _shares_of_limit(self._plan)
+        self._limits = {name: share * limit_bytes for name, share in shares.items()}
         header = ",".join(files.WRITTEN_COLUMNS) + "\n"
-        share = 0.95 - sum(shares.values())
-        self._rounds = self._logs["rounds"] = files.Log(boot_folder / files.ROUNDS, header, limit and share * limit)
-        self._folder = boot_folder
+        share_of_rounds = 0.95 - sum(shares.values())
+        self._logs["rounds"] = files.Log(self._boot / files.ROUNDS, header, share_of_rounds * limit_bytes)
         self._log(Event.log)
-        self._tally = BinnedSums(plan, most=min(max(int(limit / 4000), 4), STRETCHES)) if limit else None
-        self._digest_path, self._digest = boot_folder / files.DIGEST, ""
+        bins = min(max(int(limit_bytes / LIMIT_BYTES_PER_BIN), FEWEST_BINS), MOST_BINS)
+        self._sums = BinnedSums(self._plan, most=bins) if limit_bytes else None
 
     def event(self, event: Event) -> None:
-        self._note(event.log, event.name, **vars(event))
+        self._write_event(event.log, event.name, vars(event))
 
     def ending(self, kind: str, round_: int, reason: str) -> None:
         self._write_rows()
-        self._note(Event.log, kind, round=round_, **{"reason": reason} if reason else {})
+        fields: dict[str, object] = {"round": round_}
+        if reason:
+            fields["reason"] = reason
+        self._write_event(Event.log, kind, fields)
 
     def _log(self, name: str) -> files.Log:
+        """Return the .jsonl log of this name, which is made when it is first needed."""
         if name not in self._logs:
-            self._logs[name] = files.Log(self._folder / f"{name}.jsonl", "", self._limits[name])
+            self._logs[name] = files.Log(self._boot / f"{name}.jsonl", "", self._limits[name])
         return self._logs[name]
 
-    def _note(self, log: str, name: str, **fields: Any) -> None:
+    def _write_event(self, log: str, name: str, fields: Mapping[str, object]) -> None:
         record = {"event": name, "round": fields["round"], "time": round(time.time(), 3), **fields}
         if record.get("memory"):
             record["memory"] = to_json(record["memory"])
@@ -139,23 +151,30 @@ class Recorder(Unrecorded):
         self._unwritten.append(rows)
         if not self._plan.goes_by_readings or sum(map(len, self._unwritten)) >= MOST_UNWRITTEN:
             self._write_rows()
-        if every := self._history_every:
-            kept = (done for done in rounds if done.weights is not None and not done.round % every)
+        if every := self._plan.run.history:
+            kept = (done for done in rounds if done.weights is not None and done.round % every == 0)
             self._log("history").append("".join(map(_as_history, kept)))
 
     def _write_rows(self) -> None:
-        if self._unwritten:
-            rows, self._unwritten = np.concatenate(self._unwritten), []
-            self._rounds.append(_as_csv(rows), before_moving=self._write_digest)
-            if self._tally:
-                self._tally.add(rows)
+        if not self._unwritten:
+            return
+        rows = np.concatenate(self._unwritten)
+        self._unwritten = []
+        self._logs["rounds"].append(_as_csv(rows), before_moving=self._write_digest)
+        if self._sums:
+            self._sums.add(rows)
 
     def _write_digest(self) -> None:
-        """The older part of the log is about to go. What stands for it was made when that part was closed."""
-        assert self._tally
+        """Write the digest for the older part of the log, which is about to go, and make the next one.
+
+        Each digest is made when its part is closed, since the sums then cover exactly the rounds up to there.
+        """
+        assert self._sums
         if self._digest:
-            files.write_whole(self._digest_path, ",".join((*files.COLUMNS, "rounds")) + "\n" + self._digest)
-        self._digest = _as_lines([(int(row[0]), *row[1:-1], int(row[-1])) for row in self._tally.as_means().tolist()])
+            header = ",".join((*files.COLUMNS, "rounds")) + "\n"
+            files.write_whole(self._boot / files.DIGEST, header + self._digest)
+        bins = self._sums.as_means().tolist()
+        self._digest = _as_lines([(int(first_round), *means, int(length)) for first_round, *means, length in bins])
 
     def model(self, snapshot: Snapshot, dropped: Counter[str]) -> None:
         self._write_rows()
@@ -167,14 +186,10 @@ class Recorder(Unrecorded):
             **self._about,
             "memory": to_json(snapshot.memory),
         }
-        files.write_whole(self._model_path, json.dumps(model))
+        files.write_whole(self._boot / files.MODEL, json.dumps(model))
 
     def counts(self, snapshot: Snapshot, dropped: Counter[str]) -> None:
-        learner = snapshot.memory.get("learner", snapshot.memory)
-        kept = {name: learner[name] for name in ("refused_rows", "skipped_rounds") if name in learner}
-        kept["gate"] = {"refused": learner.get("gate", {}).get("refused", {})}
-        line = json.dumps({"dropped": dropped, "learner": to_json(kept)})
-        files.write_whole(self._model_path.with_name(files.COUNTS), line + "\n")
+        write_counters(self._boot, snapshot.memory, dropped)
 
     def close(self) -> None:
         for log in self._logs.values():
@@ -185,19 +200,20 @@ class LastingRecorder(Unrecorded):
     """Records while the disk lets it. A sensor's forecasts and alerts matter more than its logs."""
 
     def __init__(
-        self, folder: Path, plan: Plan, now: float, about: dict[str, Any], warn: Callable[[str], None]
+        self, folder: Path, plan: Plan, now: float, about: Mapping[str, object], warn: Callable[[str], None]
     ) -> None:
         super().__init__(plan, now)
         self._folder = folder
         self._about = about
         self._warn = warn
         self._recorder: Recorder | None = None
-        self._try(lambda recorder: None)
+        self._try(lambda recorder: None)  # which makes the boot's folder
 
     def _try(self, write: Callable[[Recorder], None]) -> bool:
         """Return whether the disk has taken what `write` writes."""
         try:
-            self._recorder = self._recorder or Recorder(self._folder, self._plan, self._started_at, self._about)
+            if self._recorder is None:
+                self._recorder = Recorder(self._folder, self._plan, self._started_at, self._about)
             self.boot_folder = self._recorder.boot_folder
             write(self._recorder)
         except OSError as error:
@@ -233,14 +249,28 @@ class LastingRecorder(Unrecorded):
             self._recorder.close()
 
 
+def _shares_of_limit(plan: Plan) -> dict[str, float]:
+    """Return the share of the log limit that each .jsonl log gets."""
+    # Mail is logged for replay, and only by an asynchronous node, which never waits.
+    logs_mail = plan.method.is_async and not plan.model.live
+    shares = {"events": 0.1, "mail": 0.4} if logs_mail else {"events": 0.08, "waits": 0.02}
+    if plan.run.history:
+        shares["history"] = 0.2
+    return shares
+
+
 def _as_history(done: RoundDone) -> str:
-    given = None if done.combination is None else to_json(done.combination)
-    return json.dumps({"round": done.round, "weights": to_json(done.weights), "combination": given}) + "\n"
+    """Return a round's line of history.jsonl."""
+    combination = None if done.combination is None else to_json(done.combination)
+    return json.dumps({"round": done.round, "weights": to_json(done.weights), "combination": combination}) + "\n"
 
 
 def _as_csv(rows: Array) -> str:
-    counts, times = rows[:, :MSE].T.astype(int), rows[:, TIME:MISSED].T.round(4)
-    columns = [counts[ROUND].tolist(), *times.tolist(), *counts[MISSED:].tolist(), *rows[:, MSE:].T.tolist()]
+    """Return rows of `files.COLUMNS` as lines of rounds.csv, which has `files.WRITTEN_COLUMNS`."""
+    counts = rows[:, :MSE].T.astype(int)
+    times = rows[:, TIME:MISSED].T.round(4)
+    errors = rows[:, MSE:].T
+    columns = [counts[ROUND].tolist(), *times.tolist(), *counts[MISSED:].tolist(), *errors.tolist()]
     if (counts[BITS] != rows[:, BITS]).any():  # a protocol may declare a fraction
         columns[BITS] = rows[:, BITS].tolist()
     columns.append(columns.pop(BITS))
@@ -248,6 +278,11 @@ def _as_csv(rows: Array) -> str:
 
 
 def _as_lines(rows: list[tuple[float, ...]]) -> str:
-    """By way of JSON, which is several times faster than formatting each number. NaN becomes an empty cell."""
+    """Return rows of numbers as lines of CSV, in which NaN is an empty cell.
+
+    They go by way of JSON, which is several times faster than formatting each number.
+    """
+    if not rows:
+        return ""
     table = msgspec.json.encode(rows).decode()
-    return table[2:-2].replace("],[", "\n").replace("null", "") + "\n" if rows else ""
+    return table[2:-2].replace("],[", "\n").replace("null", "") + "\n"

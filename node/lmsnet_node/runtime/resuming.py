@@ -6,7 +6,6 @@ from enum import Enum, auto
 from itertools import count
 from pathlib import Path
 from statistics import median_low
-from typing import Any
 
 from lmsnet_node.catalog import defaults_of
 from lmsnet_node.checkpoint import Misfit, from_json
@@ -15,6 +14,7 @@ from lmsnet_node.member.member import Member
 from lmsnet_node.migration import read_memory
 from lmsnet_node.parsing.steps import is_same_step, step_seconds
 from lmsnet_node.runtime import files
+from lmsnet_node.runtime.counters import learner_in
 from lmsnet_node.runtime.peers import PEERS
 from lmsnet_node.settings import Method, Plan
 from lmsnet_node.settings.method import NUMBER_KEYS
@@ -35,6 +35,7 @@ class Resume(Enum):
 
 
 def wish_to_resume(resume: bool | None, fresh: bool) -> Resume:
+    """Return what the options --resume and --fresh ask for."""
     require(not (resume and fresh), "--resume and --fresh contradict each other; keep one")
     if resume:
         return Resume.ALWAYS
@@ -43,25 +44,25 @@ def wish_to_resume(resume: bool | None, fresh: bool) -> Resume:
 
 @dataclass
 class Inheritance:
-    """What a member that is about to start makes of its folder."""
+    """What a member that is about to start does with the earlier boots in its folder."""
 
     folder: Path | None
-    saved: files.Record | None = None  # the model to go on from
+    saved: files.SavedModel | None = None  # the model to go on from
     reason_to_set_aside: str = ""
     warnings: list[str] = field(default_factory=list)
     goes_on: bool = False  # from the earlier boots, even if they have saved no model
-    _aside: Path | None = None
+    _aside: Path | None = None  # where `set_aside` has moved them
 
     def set_aside(self) -> None:
         """Move the earlier boots to a folder beside this one, if the member is not to go on from them."""
-        if self.folder and self.reason_to_set_aside:
-            folder = self.folder if self.folder.name not in ("", "..") else self.folder.resolve()
-            names = (folder.with_name(f"{folder.name}.{number}") for number in count(1))
-            self._aside = next(path for path in names if not path.exists())
-            _move_boots(self.folder, self._aside)
-            self.warnings.append(
-                f"{self.reason_to_set_aside}; it starts afresh, and that model is now in {self._aside}"
-            )
+        if not (self.folder and self.reason_to_set_aside):
+            return
+        is_nameless = self.folder.name in ("", "..")
+        folder = self.folder.resolve() if is_nameless else self.folder
+        candidates = (folder.with_name(f"{folder.name}.{number}") for number in count(1))
+        self._aside = next(path for path in candidates if not path.exists())
+        _move_boots(self.folder, self._aside)
+        self.warnings.append(f"{self.reason_to_set_aside}; it starts afresh, and that model is now in {self._aside}")
 
     def bring_back(self) -> str | None:
         """Undo `set_aside`, after a start that has learnt nothing. Return what to tell the user."""
@@ -72,6 +73,7 @@ class Inheritance:
         return f"this node has learnt nothing, so the earlier model is back in {self.folder}"
 
     def pass_to(self, member: Member, plan: Plan) -> None:
+        """Load the saved model, if there is one to go on from, into a member that has just been built."""
         if self.saved:
             try:
                 _resume(member, self.saved, plan)
@@ -105,12 +107,13 @@ def inheritance_of(folder: Path | None, plan: Plan, wish: Resume, step: float | 
     return found
 
 
-def saved_step(model: files.Record) -> float | None:
+def saved_step(model: files.SavedModel) -> float | None:
     """Return the time between two of the readings that a model has learnt, if that is known."""
-    if model.get("step"):
-        return float(model["step"])
+    if step := model.get("step"):
+        return float(step)
     if given := model.get("data", {}).get("step"):
         return step_seconds(given)
+    # A live node that was given no step has measured it.
     gaps = model["memory"].get("source", {}).get("timeline", {}).get("gaps")
     return float(f"{median_low(gaps):.3g}") if gaps else None
 
@@ -119,7 +122,7 @@ def _difference(key: str, theirs: object, ours: object) -> str:
     return f"{key} = {theirs}, and this node has {ours}"
 
 
-def _misfit(saved: files.Record, plan: Plan, step: float | None) -> str | None:
+def _misfit(saved: files.SavedModel, plan: Plan, step: float | None) -> str | None:
     """Return the first difference that makes a saved model useless under this plan."""
     agreement = plan.agreement()
     for key in MODEL_SETTINGS:
@@ -131,12 +134,13 @@ def _misfit(saved: files.Record, plan: Plan, step: float | None) -> str | None:
     for key in SHAPING_KEYS:
         if (theirs.get(key) or None) != (ours.get(key) or None):
             return _difference(key, theirs.get(key), ours.get(key))
-    if step and (their_step := saved_step(saved)) and not is_same_step(step, their_step):
+    their_step = saved_step(saved) if step else None
+    if step and their_step and not is_same_step(step, their_step):
         return _difference("step", f"{their_step:g} s", f"{step:g} s")
     return None
 
 
-def _changes(saved: files.Record, plan: Plan) -> list[str]:
+def _changes(saved: files.SavedModel, plan: Plan) -> list[str]:
     """Return the differences that a saved model can adapt to."""
     earlier = Method(**saved["method"])
     theirs = _keys_of(earlier)
@@ -145,11 +149,13 @@ def _changes(saved: files.Record, plan: Plan) -> list[str]:
     return [_difference(key, theirs.get(key), ours.get(key)) for key in keys if theirs.get(key) != ours.get(key)]
 
 
-def _keys_of(method: Method) -> dict[str, Any]:
+def _keys_of(method: Method) -> dict[str, object]:
+    """Return all the keys of a method, with its filter's defaults for those that it does not give."""
     return defaults_of(method.filter_class) | method.settings() | method.options
 
 
-def _resume(member: Member, saved: files.Record, plan: Plan) -> None:
+def _resume(member: Member, saved: files.SavedModel, plan: Plan) -> None:
+    """Load a saved model into a member, but for the parts that its changed settings have made useless."""
     memory = read_memory(saved["memory"])
     weights = None
     theirs = saved["settings"]
@@ -162,12 +168,12 @@ def _resume(member: Member, saved: files.Record, plan: Plan) -> None:
         if weights.shape != member.learner.state.shape:
             raise Misfit("it has another scaling")
         if str(None) in (theirs["scaling"], ours["scaling"]):  # what the filter remembers is in other units
-            memory.get("learner", memory)["filter"] = member.learner.filter.save()
+            learner_in(memory)["filter"] = member.learner.filter.save()
     member.resume(saved["round"], memory, weights)
 
 
 def _move_boots(source: Path, destination: Path) -> None:
-    """Other files stay where they are, since they may be the user's."""
+    """Move a member's boots and its list of peers. Other files stay, since they may be the user's."""
     destination.mkdir(exist_ok=True)
     for path in (*files.boots(source), *source.glob(PEERS)):
         shutil.move(path, destination / path.name)
