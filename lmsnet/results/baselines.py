@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,8 @@ from lmsnet.results.error_sums import METRICS, WEIGHTS, ErrorSums
 from lmsnet_node.arrays import Array, decibels, power
 from lmsnet_node.build import Builder
 from lmsnet_node.faults.kinds import SensorFault
-from lmsnet_node.runtime import binned_sums, files
+from lmsnet_node.runtime import files
+from lmsnet_node.runtime.binned_sums import MSE, ROUND, SAMPLES
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.recorded import Recorded
 
@@ -20,29 +20,30 @@ MOST_TAPS = 512
 
 
 def persistence(plan: Plan, recording: list[Recorded]) -> ErrorSums:
-    """The error of repeating the last reading, on the rows that methods are scored on."""
-    sums, per_round = ErrorSums.of(plan), plan.run.samples_per_round
+    """Return the errors of repeating the last reading, on the rows that methods are scored on."""
+    sums = ErrorSums.of(plan)
+    per_round = plan.run.samples_per_round
     for node, source in enumerate(recording):
-        possible = np.flatnonzero(source.possible[: (plan.run.rounds or 0) * per_round])
-        places = np.flatnonzero(source.scored[possible])
-        steps, readings = possible[places], source.columns[:, 0]
-        before = possible[places - 1] if plan.model.persistence is None else steps - 1
-        errors = power(readings[steps + source.lead] - readings[before + source.lead])
-        rows = np.full((len(errors), len(files.COLUMNS)), np.nan)
-        rows[:, : binned_sums.MSE] = 0
-        rows[:, binned_sums.ROUND], rows[:, binned_sums.SAMPLES], rows[:, binned_sums.MSE] = (
-            steps // per_round,
-            1,
-            errors,
-        )
+        possible_steps = np.flatnonzero(source.possible[: (plan.run.rounds or 0) * per_round])
+        scored_places = np.flatnonzero(source.scored[possible_steps])
+        steps = possible_steps[scored_places]
+        # If the last reading is one of the inputs, it is known to be there. Otherwise take the last usable row's.
+        steps_before = possible_steps[scored_places - 1] if plan.model.persistence is None else steps - 1
+        readings = source.columns[:, 0]
+        rows = np.full((len(steps), len(files.COLUMNS)), np.nan)
+        rows[:, :MSE] = 0
+        rows[:, ROUND] = steps // per_round
+        rows[:, SAMPLES] = 1
+        rows[:, MSE] = power(readings[steps + source.lead] - readings[steps_before + source.lead])
         sums.add(node, rows)
     return sums
 
 
 def persistence_level(baseline: ErrorSums, measured: ErrorSums, nodes: list[int]) -> float | None:
-    """Over the rounds that these nodes really scored."""
+    """Return the baseline's MSE in dB, over only the rounds in which these nodes were really scored."""
     mse = METRICS.index("mse")
-    sums, weights = baseline.curves[..., mse][:, nodes] * (measured.curves[WEIGHTS, nodes, :, mse] > 0)
+    was_scored = measured.curves[WEIGHTS, nodes, :, mse] > 0
+    sums, weights = baseline.curves[..., mse][:, nodes] * was_scored
     return decibels(sums.sum() / weights.sum()) if weights.sum() else None
 
 
@@ -58,26 +59,37 @@ class BatchFit:
 
 
 def batch_fit(plan: Plan, recording: list[Recorded]) -> BatchFit | None:
+    """Fit the recording, or else the plan's signal.
+
+    Return None if there are too many taps, or if the signal is a user's: opening a run folder must not run its code.
+    """
     taps = plan.model.taps
-    if taps > MOST_TAPS or plan.has_users_signal:  # opening a run folder must not run the code in it
+    if taps > MOST_TAPS or plan.has_users_signal:
         return None
-    stop = (plan.run.training_rounds or 0) * plan.run.samples_per_round
-    streams: list[Iterable[Array]] = [map(np.column_stack, s.chunks(s.possible[:stop])) for s in recording]
-    factors, counts = zip(*(_factor(rows, taps) for rows in streams or _synthetic_rows(plan)), strict=True)
-    pooled, pooled_residual = _solve(np.concatenate(factors))
-    own, residuals = zip(*map(_solve, factors), strict=True)
-    total = max(sum(counts), 1)
-    powers = np.array(
-        [power(factor[:, -1]).sum() / max(count, 1) for factor, count in zip(factors, counts, strict=True)]
-    )
-    if not recording and _synthetic_rounds(plan) != plan.run.training_rounds and _changes_over_time(plan):
-        return BatchFit(pooled, None, list(own), None, powers)  # its start says nothing of the rest
-    return BatchFit(pooled, decibels(pooled_residual / total), list(own), decibels(sum(residuals) / total), powers)
+    if recording:
+        by_node = [_recorded_rows(plan, source) for source in recording]
+    else:
+        by_node = [_synthetic_rows(plan, node) for node in plan.layout.nodes]
+    factors, counts = zip(*(_factor(chunks, taps) for chunks in by_node), strict=True)
+    pooled_weights, pooled_residual = _solve(np.concatenate(factors))
+    own_weights, own_residuals = zip(*map(_solve, factors), strict=True)
+    target_energy = np.array([power(factor[:, -1]).sum() for factor in factors])
+    target_power = target_energy / np.maximum(counts, 1)
+
+    fit = BatchFit(pooled_weights, None, list(own_weights), None, target_power)
+    is_cut_short = not recording and _synthetic_rounds(plan) != plan.run.training_rounds
+    if not (is_cut_short and _changes_over_time(plan)):  # the start of such a signal says nothing of the rest
+        total_rows = max(sum(counts), 1)
+        fit.mse_db = decibels(pooled_residual / total_rows)
+        fit.own_mse_db = decibels(sum(own_residuals) / total_rows)
+    return fit
 
 
 def _synthetic_rounds(plan: Plan) -> int:
+    """Return how many of a synthetic signal's training rounds are fitted, which is all unless that takes too long."""
     affordable = min(LARGEST_FIT / (plan.model.taps + 8) ** 2 / plan.run.samples_per_round, MOST_SYNTHETIC_ROUNDS)
-    return min(plan.run.training_rounds or 0, max(int(affordable / len(plan.layout.nodes)), 1))
+    per_node = max(int(affordable / len(plan.layout.nodes)), 1)
+    return min(plan.run.training_rounds or 0, per_node)
 
 
 def _changes_over_time(plan: Plan) -> bool:
@@ -85,29 +97,39 @@ def _changes_over_time(plan: Plan) -> bool:
     return not is_fixed or any(fault.is_a(SensorFault) and (fault.round or fault.until) for fault in plan.faults)
 
 
-def _synthetic_rows(plan: Plan) -> list[Iterable[Array]]:
-    """As the sensors read them, faults and all."""
+def _recorded_rows(plan: Plan, source: Recorded) -> Iterator[Array]:
+    """Yield a sensor's training rows [U d] in chunks."""
+    stop = (plan.run.training_rounds or 0) * plan.run.samples_per_round
+    for u_and_d in source.chunks(source.possible[:stop]):
+        yield np.column_stack(u_and_d)
+
+
+def _synthetic_rows(plan: Plan, node: int) -> Iterator[Array]:
+    """Yield a node's training rows [U d] in chunks, as its sensor reads them, faults and all."""
     count = _synthetic_rounds(plan) * plan.run.samples_per_round
-
-    def rows(node: int) -> Iterator[Array]:
-        source = Builder(plan).synthetic(node)
-        for index, start in enumerate(range(0, count, source.signal_model.length)):
-            yield np.column_stack(source.sensed(index)[:2])[: count - start]
-
-    return [rows(node) for node in plan.layout.nodes]
+    source = Builder(plan).synthetic(node)
+    for index, start in enumerate(range(0, count, source.signal_model.length)):
+        u_and_d = source.sensed(index)[:2]
+        yield np.column_stack(u_and_d)[: count - start]
 
 
 def _factor(chunks: Iterable[Array], taps: int) -> tuple[Array, int]:
-    """R of the QR factors of [U d], which has the same least-squares problem in taps + 1 rows."""
-    factor: Any = np.zeros((1, taps + 1))
+    """Return R of the QR factors of [U d], and the number of rows.
+
+    R poses the same least-squares problem in only taps + 1 rows.
+    """
+    factor: Array = np.zeros((1, taps + 1))
     count = 0
     for rows in chunks:
-        factor, count = np.linalg.qr(np.concatenate([factor, rows]), mode="r"), count + len(rows)
+        factor = np.asarray(np.linalg.qr(np.concatenate([factor, rows]), mode="r"))
+        count += len(rows)
     return factor, count
 
 
 def _solve(factor: Array) -> tuple[Array, float]:
-    u, d = factor[:, :-1], factor[:, -1]
-    size = np.maximum(np.linalg.norm(u, axis=0), 1e-300)
-    weights = np.linalg.lstsq(u / size, d, rcond=1e-10)[0] / size
+    """Return the least-squares weights for [U d], and the sum of their squared errors."""
+    u = factor[:, :-1]
+    d = factor[:, -1]
+    column_sizes = np.maximum(np.linalg.norm(u, axis=0), 1e-300)  # so that the cut-off does not depend on units
+    weights = np.linalg.lstsq(u / column_sizes, d, rcond=1e-10)[0] / column_sizes
     return weights, float(power(d - u @ weights).sum())

@@ -5,7 +5,7 @@ from collections import Counter
 
 from lmsnet.basics.text import counted, listed
 from lmsnet.data.recording import REFUSED, describe_refusals
-from lmsnet.results.method_run import FAILURES
+from lmsnet.results.method_run import FAILURES, PREDICTED
 from lmsnet.results.result import MOST_NAMED, Analysis, MethodResult
 from lmsnet.results.summary_types import Summary
 from lmsnet.results.tables import level
@@ -15,89 +15,143 @@ from lmsnet_node.graph import label
 from lmsnet_node.metrics import FALLING, RISING
 from lmsnet_node.settings.run import DEFAULT_RATE_HZ
 
+MOST_CUT_OFF_NAMED = 20
+NOTABLE_SKIPPED_SHARE = 0.005
+
 
 def findings(result: Analysis) -> list[str]:
+    """Return the sentences on each method, and then those on the run as a whole."""
     lines = []
     for name, method in result.items():
         if method.run.status == "diverged":
             lines.append(_divergence(method))
         if method.run.remark:
             lines.append(f"{name}: {method.run.remark}")
-        lines += _cut_off(method) + _barring(method) + _pace(method) + _theory_findings(name, method.summary)
-    for trend, fix in ((FALLING, "raise run.rounds or the step size"), (RISING, "it may be unstable")):
-        if unsettled := [name for name, method in result.items() if method.trend == trend]:
-            lines.append(f"{', '.join(unsettled)}: {trend}, so not steady; {fix}.")
-    if scored := result.first.plan.run.score_nodes:
-        left_out = [str(k) for k in result.first.plan.layout.nodes if k not in scored]
-        few = f"leave out {'node' if len(left_out) == 1 else 'nodes'} {', '.join(left_out)}"
-        cover = few if len(left_out) <= MOST_NAMED else f"cover {counted(len(set(scored)), 'node')}"
-        lines += [f"The methods' figures {cover}, by score_nodes."] * bool(left_out)
-    lines += result.left_out_notes() + _sensor_findings(result)
-    fit = result.first.fit
-    has_samples = result.first.main != "predicted" and not result.run_folder.manifest["sweep"]
-    if fit and fit.mse_db is not None and has_samples:
-        lines.append(
-            f"Batch least squares, with hindsight: MSE {level(fit.mse_db)} dB with one model for all nodes, "
-            f"{level(fit.own_mse_db)} dB with one each."
-        )
+        lines += _cut_off(method)
+        lines += _barring(method)
+        lines += _holdup(method) or _skipped_rounds(method)
+        lines += _theory_findings(name, method.summary)
+    lines += _unsettled(result)
+    lines += _unscored_nodes(result)
+    lines += result.left_out_notes()
+    lines += _sensor_findings(result)
+    lines += _batch_fit(result)
     return lines
 
 
+def _nodes(names: list[str], most: int) -> str:
+    """Return words such as "node 3" or "nodes 1, 2, ..."."""
+    noun = "node" if len(names) == 1 else "nodes"
+    return f"{noun} {_first_few(names, most)}"
+
+
+def _first_few(names: list[str], most: int) -> str:
+    shown = names if len(names) <= most else [*names[:most], "..."]
+    return ", ".join(shown)
+
+
+def _unsettled(result: Analysis) -> list[str]:
+    lines = []
+    for trend, advice in ((FALLING, "raise run.rounds or the step size"), (RISING, "it may be unstable")):
+        if names := [name for name, method in result.items() if method.trend == trend]:
+            lines.append(f"{', '.join(names)}: {trend}, so not steady; {advice}.")
+    return lines
+
+
+def _unscored_nodes(result: Analysis) -> list[str]:
+    plan = result.first.plan
+    scored = plan.run.score_nodes or plan.layout.nodes
+    left_out = [str(node) for node in plan.layout.nodes if node not in scored]
+    if not left_out:
+        return []
+    if len(left_out) <= MOST_NAMED:
+        return [f"The methods' figures leave out {_nodes(left_out, MOST_NAMED)}, by score_nodes."]
+    return [f"The methods' figures cover {counted(len(set(scored)), 'node')}, by score_nodes."]
+
+
+def _batch_fit(result: Analysis) -> list[str]:
+    fit = result.first.fit
+    has_one_set_of_samples = result.first.main != PREDICTED and not result.run_folder.swept_keys
+    if fit is None or fit.mse_db is None or not has_one_set_of_samples:
+        return []
+    return [
+        f"Batch least squares, with hindsight: MSE {level(fit.mse_db)} dB with one model for all nodes, "
+        f"{level(fit.own_mse_db)} dB with one each."
+    ]
+
+
 def _cut_off(method: MethodResult) -> list[str]:
-    nodes = [k for k, node in method.summary["nodes"].items() if node.get("heard_nobody")]
-    named = [k if method.entry.sensors[int(k)] == k else f"{k} ({method.entry.sensors[int(k)]})" for k in nodes]
-    who = f"{'node' if len(named) == 1 else 'nodes'} {', '.join(named[:20])}{', ...' * (len(named) > 20)}"
-    return [f"{method.name}: {who} heard nobody, and so learnt alone; check the links."] if named else []
+    names = [
+        node if summary["name"] == node else f"{node} ({summary['name']})"
+        for node, summary in method.summary["nodes"].items()
+        if summary.get("heard_nobody")
+    ]
+    if not names:
+        return []
+    return [f"{method.name}: {_nodes(names, MOST_CUT_OFF_NAMED)} heard nobody, and so learnt alone; check the links."]
 
 
 def _barring(method: MethodResult) -> list[str]:
     refused: Counter[int] = Counter()
     for result in method.run.node_results.values():
         refused.update({int(sender): math.ceil(count) for sender, count in result.barred.items()})
-    named = [f"{count:,} from {label(sender)}" for sender, count in refused.most_common(MOST_NAMED)]
-    rest = [f"fewer from {counted(len(refused) - MOST_NAMED, 'other')}"] * (len(refused) > MOST_NAMED)
+    if not refused:
+        return []
+    senders = [f"{count:,} from {label(sender)}" for sender, count in refused.most_common(MOST_NAMED)]
+    if len(refused) > MOST_NAMED:
+        senders.append(f"fewer from {counted(len(refused) - MOST_NAMED, 'other')}")
     per_trial = " in the mean trial" if method.run.trials > 1 else ""
-    return [f"{method.name}: the guard refused messages{per_trial}: {', '.join(named + rest)}."] if named else []
+    return [f"{method.name}: the guard refused messages{per_trial}: {', '.join(senders)}."]
 
 
-def _pace(method: MethodResult) -> list[str]:
-    plan, run = method.plan, method.run
-    if holdup := describe_holdup(run.waits, run.held_up_by):
-        would_gain = (run.rounds_per_s or 0) < 0.9 * (plan.rate_hz or DEFAULT_RATE_HZ)
-        has_remedy = would_gain and not plan.method.protocol_class.needs_lockstep
-        return [f"{method.name}: {holdup}" + ('; with schedule = "async" they would not.' if has_remedy else ".")]
-    skipped = {k: run.node_results[k].skipped_rounds / (plan.run.training_rounds or 1) for k in run.sound}
-    named = [f"node {k} {share:.0%}" for k, share in skipped.items() if share > 0.005]
-    shares = ", ".join(named[:MOST_NAMED]) + ", ..." * (len(named) > MOST_NAMED)
-    fate = "skipped, with their samples" if plan.signal else "skipped, so their rows were predicted but not learnt"
-    return [f"{method.name}: rounds that came too fast were {fate}: {shares}."] if named else []
+def _holdup(method: MethodResult) -> list[str]:
+    plan = method.plan
+    run = method.run
+    holdup = describe_holdup(run.waits, run.held_up_by)
+    if not holdup:
+        return []
+    would_gain = (run.rounds_per_s or 0) < 0.9 * (plan.rate_hz or DEFAULT_RATE_HZ)
+    if would_gain and not plan.method.protocol_class.needs_lockstep:
+        return [f'{method.name}: {holdup}; with schedule = "async" they would not.']
+    return [f"{method.name}: {holdup}."]
+
+
+def _skipped_rounds(method: MethodResult) -> list[str]:
+    rounds = method.plan.run.training_rounds or 1
+    shares = {node: method.run.node_results[node].skipped_rounds / rounds for node in method.run.sound}
+    named = [f"node {node} {share:.0%}" for node, share in shares.items() if share > NOTABLE_SKIPPED_SHARE]
+    if not named:
+        return []
+    effect = "with their samples" if method.plan.signal else "so their rows were predicted but not learnt"
+    return [f"{method.name}: rounds that came too fast were skipped, {effect}: {_first_few(named, MOST_NAMED)}."]
 
 
 def _divergence(method: MethodResult) -> str:
-    node_results, mu = method.run.node_results, method.plan.method.mu
-    failed = sorted(
-        (node_result.round, node) for node, node_result in node_results.items() if node_result.status in FAILURES
-    )
-    round_, node = failed[0]
-    what = node_results[node].reason
-    if node_results[node].boots:
-        what += f" ({len(failed)} of {len(node_results)} stopped, first {label(node)} in round {round_})"
-    fix = f"lower mu (now {mu})" if mu else "raise forgetting, or lower the penalty"
-    liars = {k for fault in method.plan.faults_of(Lie) if fault.round <= round_ for k in fault.members()}
-    if liars and not method.plan.method.guard:
+    """Return a sentence on where a method first diverged, and on what may prevent it."""
+    plan = method.plan
+    results = method.run.node_results
+    failures = [(result.round, node) for node, result in results.items() if result.status in FAILURES]
+    first_round, first_node = min(failures)
+    what = results[first_node].reason
+    if results[first_node].boots:  # a prediction has none
+        what += f" ({len(failures)} of {len(results)} stopped, first {label(first_node)} in round {first_round})"
+    liars = {node for fault in plan.faults_of(Lie) if fault.round <= first_round for node in fault.members()}
+    if liars and not plan.method.guard:
         who = listed([label(liar) for liar in sorted(liars)])
         return f"{method.name} diverged after {who} began to lie: {what}; guard = true keeps such lies out."
-    if method.plan.has_distorting_faults:
+    fix = f"lower mu (now {plan.method.mu})" if plan.method.mu else "raise forgetting, or lower the penalty"
+    if plan.has_distorting_faults:
         fix += ", or weaken the faults"
     return f"{method.name} diverged: {what}; {fix}."
 
 
 def _sensor_findings(result: Analysis) -> list[str]:
-    """What the gate refused, or where no method has it, what it would have been wise to."""
+    """Return sentences on the readings that the guard refused, or would have if any method had it."""
     method = next((method for method in result.values() if method.plan.method.guard), result.first)
     lines = []
     for node in method.summary["nodes"].values():
-        sensor, notes = node["name"], node.get("data", {})
+        sensor = node["name"]
+        notes = node.get("data", {})
         if refused := notes.get("refused"):
             rows = f"{counted(node['refused_rows'], 'row')} not learnt, for " if node["refused_rows"] else ""
             is_stuck = any(note["why"] == "stuck" for note in refused)
@@ -113,26 +167,29 @@ def _sensor_findings(result: Analysis) -> list[str]:
 
 
 def theory_notes(result: Analysis) -> list[str]:
-    """Each once, with the methods that it is about."""
-    about: dict[str, list[str]] = {}
+    """Return each remark of the theory once, with the methods that it is about unless those are all."""
+    methods_by_note: dict[str, list[str]] = {}
     for name, method in result.items():
-        theory = method.summary.get("predicted", {})
+        theory = method.summary.get(PREDICTED, {})
         note = "Theory finds it unstable." if theory.get("status") == "diverged" else theory.get("note")
         if note and method.plan.signal:
-            about.setdefault(note, []).append(name)
-    return [note if len(names) == len(result) else f"{', '.join(names)}: {note}" for note, names in about.items()]
+            methods_by_note.setdefault(note, []).append(name)
+    return [
+        note if len(names) == len(result) else f"{', '.join(names)}: {note}" for note, names in methods_by_note.items()
+    ]
 
 
 def _theory_findings(name: str, summary: Summary) -> list[str]:
     lines = []
     if note := summary.get("best_step", {}).get("note"):
         lines.append(f"{name}: {note}.")
-    if (bounds := summary.get("stability")) and "penalty" in bounds:
+    bounds = summary.get("stability")
+    if bounds and "penalty" in bounds:
         lines.append(f"{name}: at this mu, the mean converges for a penalty below {bounds['penalty']:g}.")
-    if two := summary.get("two_nodes"):
-        a, b = two["optimal_own_weights"]
+    if two_nodes := summary.get("two_nodes"):
+        a, b = two_nodes["optimal_own_weights"]
         lines.append(
-            f"{name}: the two-node closed form gives EMSE {level(two['emse_db'])} dB; the optimum is "
-            f"{level(two['optimal_emse_db'])} dB, with the nodes keeping {a:.4f} and {b:.4f} for themselves."
+            f"{name}: the two-node closed form gives EMSE {level(two_nodes['emse_db'])} dB; the optimum is "
+            f"{level(two_nodes['optimal_emse_db'])} dB, with the nodes keeping {a:.4f} and {b:.4f} for themselves."
         )
     return lines

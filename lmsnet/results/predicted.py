@@ -1,4 +1,4 @@
-"""A prediction in the shape of a measured run."""
+"""Gives the theory's prediction the shape of a measured run."""
 
 import numpy as np
 
@@ -7,18 +7,23 @@ from lmsnet.results.method_run import MethodRun, NodeResult
 from lmsnet.theory import matrices, stability
 from lmsnet.theory.prediction import NoTheory, Stretch, predict
 from lmsnet_node.faults.kinds import ProcessFault
-from lmsnet_node.runtime import binned_sums, files
+from lmsnet_node.runtime import files
+from lmsnet_node.runtime.binned_sums import EMSE, MSE, ROUND, SAMPLES
 from lmsnet_node.settings import Plan
 
 THEORY_BESIDE_UP_TO = 128  # nodes; beyond that it takes long enough to be asked for
 
 
 def predicted_run(plan: Plan, with_bounds: bool = False, with_best_step: bool = False) -> MethodRun:
-    sums, nodes = ErrorSums.of(plan), plan.layout.nodes
+    """Return what theory predicts, optionally with the bounds of stability and the best step among its extras."""
+    sums = ErrorSums.of(plan)
+    nodes = plan.layout.nodes
     try:
         prediction = predict(plan)
     except NoTheory as reason:
-        return MethodRun(sums, {k: NodeResult("no theory", 0) for k in nodes}, remark=f"No theory applies: {reason}.")
+        results = {node: NodeResult("no theory", boots=0) for node in nodes}
+        return MethodRun(sums, results, remark=f"No theory applies: {reason}.")
+
     extras = prediction.extras
     if with_bounds and stability.has_step_theory(plan):
         extras["stability"] = stability.stability(plan)
@@ -26,26 +31,30 @@ def predicted_run(plan: Plan, with_bounds: bool = False, with_best_step: bool = 
         lacking = {"mu": None, "note": "only lms outside the convex ring has a theory of the best step"}
         extras["best_step"] = stability.best_step(plan) if stability.has_step_theory(plan) else lacking
     if not prediction.is_stable:
-        node_results = {
-            k: NodeResult("diverged", 0, reason="theory finds it unstable in the mean square") for k in nodes
-        }
-        return MethodRun(sums, node_results, extras=extras)
+        why = "theory finds it unstable in the mean square"
+        return MethodRun(sums, {node: NodeResult("diverged", boots=0, reason=why) for node in nodes}, extras=extras)
+
     for stretch in prediction.stretches:
-        _enter(sums, plan, stretch)
+        _add_stretch(sums, plan, stretch)
     gone = prediction.stretches[-1].absent if prediction.stretches else nodes
-    node_results = {
-        k: NodeResult("killed" if k in gone else "finished", 0, plan.run.training_rounds or 0) for k in nodes
-    }
-    faults = [{"kind": f.kind, "node": f.node, "round": f.round} for f in plan.faults if f.is_a(ProcessFault)]
-    return MethodRun(sums, node_results, faults, remark=" ".join(dict.fromkeys(prediction.notes)), extras=extras)
+    last_round = plan.run.training_rounds or 0
+    results = {node: NodeResult("killed" if node in gone else "finished", boots=0, round=last_round) for node in nodes}
+    faults = [
+        {"kind": fault.kind, "node": fault.node, "round": fault.round}
+        for fault in plan.faults
+        if fault.is_a(ProcessFault)
+    ]
+    return MethodRun(sums, results, faults, remark=" ".join(dict.fromkeys(prediction.notes)), extras=extras)
 
 
-def _enter(sums: ErrorSums, plan: Plan, stretch: Stretch) -> None:
+def _add_stretch(sums: ErrorSums, plan: Plan, stretch: Stretch) -> None:
+    """Add a stretch's levels as rows of rounds.csv. If they end before the stretch does, the last one holds."""
     rows = np.zeros((stretch.stop - stretch.start, len(files.COLUMNS)))
-    rows[:, binned_sums.ROUND], rows[:, binned_sums.SAMPLES] = np.arange(stretch.start, stretch.stop), 1
-    held = np.minimum(np.arange(len(rows)), len(stretch.levels) - 1)
+    rows[:, ROUND] = np.arange(stretch.start, stretch.stop)
+    rows[:, SAMPLES] = 1
+    level_of_row = np.minimum(np.arange(len(rows)), len(stretch.levels) - 1)
     for node, noise_var in enumerate(matrices.noise_variances(plan)):
         if node not in stretch.absent:
-            rows[:, binned_sums.EMSE :] = stretch.levels[held, :, node]
-            rows[:, binned_sums.MSE] = rows[:, binned_sums.EMSE] + noise_var
+            rows[:, EMSE:] = stretch.levels[level_of_row, :, node]
+            rows[:, MSE] = rows[:, EMSE] + noise_var
             sums.add(node, rows)

@@ -1,184 +1,245 @@
 """A result as rows of text, for the terminal and the report alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 from lmsnet.basics.text import percent
 from lmsnet.results.applications import TITLES
+from lmsnet.results.method_run import BLEND_PARTS, PREDICTED
 from lmsnet.results.result import Analysis, MethodResult
 from lmsnet.results.summary_types import Summary
 from lmsnet_node.graph import as_written
 
-ABSENT = "-"
+ABSENT = "-"  # in a cell to which nothing applies
+PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
 
 
 class TextTable(NamedTuple):
+    """The titles of some columns, and rows of finished cells."""
+
     header: list[str]
     rows: list[list[str]]
 
 
 def level(value: float | None) -> str:
+    """Format a level in dB."""
     return ABSENT if value is None else f"{value:.2f}"
 
 
 def gap(value: float | None) -> str:
+    """Format a difference in dB, with its sign."""
     return ABSENT if value is None else f"{value:+.2f}"
 
 
 def count(value: float | None) -> str:
+    """Format a whole number."""
     return ABSENT if value is None else f"{value:,.0f}"
 
 
 def size(value: float | None, unit: str = "B") -> str:
+    """Format an amount to three digits, with a decimal prefix."""
     if value is None:
         return ABSENT
-    value = float(f"{value:.3g}")
-    factor, prefix = next(((f, p) for f, p in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")) if value >= f), (1, ""))
-    return f"{value / factor:.3g} {prefix}{unit}"
+    rounded = float(f"{value:.3g}")  # first, so that 999,999 becomes 1 M
+    for factor, prefix in PREFIXES:
+        if rounded >= factor:
+            return f"{rounded / factor:.3g} {prefix}{unit}"
+    return f"{rounded:.3g} {unit}"
 
 
-def number(value: Any) -> str:
+def number(value: complex | None) -> str:
+    """Format any number to four digits."""
     return ABSENT if value is None else f"{value:.4g}"
 
 
-def _name(member: str) -> str:
+def waits(shares: dict[str, float]) -> str:
+    """Name the peer that a member waits for most, with that share of its time."""
+    if not shares:
+        return ABSENT
+    peer = max(shares, key=lambda peer: shares[peer])
+    return f"{_member_name(peer)} ({shares[peer]:.0%})"
+
+
+def _member_name(member: str) -> str:
     return str(as_written(int(member)))
 
 
-def waits(shares: dict[str, float]) -> str:
-    """The peer that a member waits for most."""
-    peer = max(shares, key=lambda k: shares[k], default=None)
-    return ABSENT if peer is None else f"{_name(peer)} ({shares[peer]:.0%})"
+def _count_if_any(value: float) -> str:
+    return count(value) if value else ABSENT
 
 
-Column = tuple[str, tuple[str, ...], Callable[[Any], str]]  # title, path in the summary, format
-LEFT_OUT: Column = ("rows left out", ("left_out",), percent)
+def _whole_percent(share: float) -> str:
+    return f"{share:.0%}"
 
 
-def _tabulate(first: str, summaries: dict[str, Summary], columns: list[Column]) -> TextTable:
-    """Columns in which nothing applies are left out."""
-
-    def cell(summary: Any, column: Column) -> str:
-        for key in column[1]:
-            summary = (summary or {}).get(key)
-        return ABSENT if summary is None else column[2](summary)
-
-    shown = [column for column in columns if any(cell(s, column) != ABSENT for s in summaries.values())]
-    rows = [[name, *(cell(summary, column) for column in shown)] for name, summary in summaries.items()]
-    return TextTable([first, *(column[0] for column in shown)], rows)
+def _by_sender(counts: dict[str, int]) -> str:
+    return ", ".join(f"{messages:,} from {_member_name(sender)}" for sender, messages in counts.items())
 
 
-def _error_columns(result: Analysis) -> list[Column]:
+def _dropped_frames(counts: dict[str, int]) -> str:
+    return ", ".join(f"{frames} {reason}" for reason, frames in counts.items())
+
+
+def _skipped_rows(counts: dict[str, int]) -> str:
+    return ", ".join(f"{reason}: {rows:,}" for reason, rows in counts.items()) or ABSENT
+
+
+class SummaryColumn(NamedTuple):
+    """A column that shows one value of each summary."""
+
+    title: str
+    path: str  # the keys that lead to the value, joined by dots
+    show: Callable[[Any], str]  # formats a value that is not None
+
+    def cell(self, summary: Summary) -> str:
+        *parents, key = self.path.split(".")
+        for parent in parents:
+            summary = summary.get(parent) or {}
+        value = summary.get(key)
+        return ABSENT if value is None else self.show(value)
+
+
+STATUS = SummaryColumn("status", "status", str)
+LEFT_OUT = SummaryColumn("rows left out", "left_out", percent)
+REFUSED_ROWS = SummaryColumn("refused", "refused_rows", _count_if_any)
+THEORY_COLUMNS = (
+    SummaryColumn("stable to mu", "stability.mu_mean_square", number),
+    SummaryColumn("best mu", "best_step.mu", number),
+    SummaryColumn("EMSE there dB", "best_step.steady_emse_db", level),
+)
+COST_COLUMNS = (
+    SummaryColumn("messages", "messages", count),
+    SummaryColumn("sent", "bytes", size),
+    SummaryColumn("payload", "bits", partial(size, unit="bit")),
+    SummaryColumn("mult./ sample", "multiplications_per_sample", count),
+    SummaryColumn("rounds/s", "rounds_per_s", count),
+)
+
+
+def _tabulate(first_title: str, summaries: Mapping[str, Summary], columns: list[SummaryColumn]) -> TextTable:
+    """Return a row for each summary, which begins with its name. Columns in which nothing applies are left out."""
+    shown = [column for column in columns if any(column.cell(summary) != ABSENT for summary in summaries.values())]
+    rows = [[name, *(column.cell(summary) for column in shown)] for name, summary in summaries.items()]
+    return TextTable([first_title, *(column.title for column in shown)], rows)
+
+
+def _error_columns(result: Analysis) -> list[SummaryColumn]:
+    """Return the columns of errors that suit this result, for methods and nodes alike."""
     is_recorded = any(method.persistence for method in result.values())
-    steady: list[Column] = [(f"steady {m.upper()} dB", (f"steady_{m}_db",), level) for m in ("mse", "msd")]
-    if result.run_folder.kind == "predict":
-        steady.insert(1, ("steady EMSE dB", ("steady_emse_db",), level))
-    lacks_steady = any(m.summary["steady_mse_db"] is None and m.summary["mse_db"] is not None for m in result.values())
-    whole: list[Column] = [("MSE dB", ("mse_db",), level)] if is_recorded or lacks_steady else []
-    own: list[Column] = [(t, ("application", k), level if k.endswith("_db") else number) for k, t in TITLES.items()]
-    unsteady: Column = (
-        f"{result.main_metric.upper()} dB, not steady",
-        (f"unsteady_{result.main_metric}_db",),
-        level,
-    )
-    return [*whole, LEFT_OUT, *steady, unsteady, ("recall MSE dB", ("recall_mse_db",), level), *own]
+    summaries = [method.summary for method in result.values()]
+    lacks_steady = any(summary["steady_mse_db"] is None and summary["mse_db"] is not None for summary in summaries)
+    steady_metrics = ("mse", "emse", "msd") if result.run_folder.kind == "predict" else ("mse", "msd")
+    main_metric = result.main_metric
+
+    columns = []
+    if is_recorded or lacks_steady:
+        columns.append(SummaryColumn("MSE dB", "mse_db", level))
+    columns.append(LEFT_OUT)
+    for metric in steady_metrics:
+        columns.append(SummaryColumn(f"steady {metric.upper()} dB", f"steady_{metric}_db", level))
+    columns.append(SummaryColumn(f"{main_metric.upper()} dB, not steady", f"unsteady_{main_metric}_db", level))
+    columns.append(SummaryColumn("recall MSE dB", "recall_mse_db", level))
+    for key, title in TITLES.items():
+        columns.append(SummaryColumn(title, f"application.{key}", level if key.endswith("_db") else number))
+    return columns
 
 
 def methods_table(result: Analysis) -> TextTable:
+    """Return the main table of a result, with a row for each method, and on a recording one for persistence."""
+    first = result.first
     summaries = {name: method.summary for name, method in result.items()}
-    columns: list[Column] = [("status", ("status",), str), *_error_columns(result)]
-    if result.first.plan.is_recorded and len({summary["filter"] for summary in summaries.values()}) > 1:
-        columns.insert(0, ("filter", ("filter",), str))  # the default depends on the protocol
+    columns = [STATUS, *_error_columns(result)]
+    if first.plan.is_recorded and len({summary["filter"] for summary in summaries.values()}) > 1:
+        columns.insert(0, SummaryColumn("filter", "filter", str))  # the default depends on the protocol
     match result.run_folder.kind:
         case "predict":
-            columns += [
-                ("stable to mu", ("stability", "mu_mean_square"), number),
-                ("best mu", ("best_step", "mu"), number),
-                ("EMSE there dB", ("best_step", "steady_emse_db"), level),
-            ]
+            columns += THEORY_COLUMNS
         case "replay":
-            columns.append(("largest difference", ("largest_difference",), lambda value: f"{value:.1e}"))
+            columns.append(SummaryColumn("largest difference", "largest_difference", lambda value: f"{value:.1e}"))
         case _:
-            columns += [
-                ("messages", ("messages",), count),
-                ("sent", ("bytes",), size),
-                ("payload", ("bits",), partial(size, unit="bit")),
-                ("mult./ sample", ("multiplications_per_sample",), count),
-                ("rounds/s", ("rounds_per_s",), count),
-            ]
-    first = result.first
-    if first.persistence and not result.run_folder.manifest["sweep"] and first.main != "predicted":
-        fullest = max(result.values(), key=lambda method: method.run.sums.counts[method.run.counted, 0].sum())
-        summaries["(persistence)"] = {
-            "status": "baseline",
-            "mse_db": fullest.summary["persistence_mse_db"],
-            "left_out": fullest.summary.get("left_out"),
-        }
+            columns += COST_COLUMNS
+    if first.persistence and not result.run_folder.swept_keys and first.main != PREDICTED:
+        summaries["(persistence)"] = _persistence_summary(result)
     return _tabulate("method", summaries, columns)
 
 
+def _persistence_summary(result: Analysis) -> Summary:
+    """Return the baseline's figures, over the rows of the method that did the most rounds."""
+
+    def rounds_done(method: MethodResult) -> float:
+        return method.run.sums.counts[method.run.counted, 0].sum()
+
+    summary = max(result.values(), key=rounds_done).summary
+    return {"status": "baseline", "mse_db": summary["persistence_mse_db"], "left_out": summary.get("left_out")}
+
+
 def comparison_table(result: Analysis) -> TextTable:
-    """Steady figures of the main metric, and how far the measurement lies from the other two."""
-    key = f"steady_{result.main_metric}_db"
-    columns: list[Column] = [
-        ("status", ("status",), str),
-        ("theory", ("predicted", key), level),
-        ("simulated", ("simulated", key), level),
-        ("measured", (key,), level),
+    """Return the steady figures of the main metric, and how far the measurement lies from theory and simulation."""
+    steady = f"steady_{result.main_metric}_db"
+    unsteady = f"unsteady_{result.main_metric}_db"
+    columns = [
+        STATUS,
+        SummaryColumn("theory", f"predicted.{steady}", level),
+        SummaryColumn("simulated", f"simulated.{steady}", level),
+        SummaryColumn("measured", steady, level),
         LEFT_OUT,
-        ("gap to theory", ("predicted", "gap_db", key), gap),
-        ("gap to simulation", ("simulated", "gap_db", key), gap),
-        ("not steady: theory", ("predicted", f"un{key}"), level),
-        ("not steady: simulated", ("simulated", f"un{key}"), level),
-        ("not steady: measured", (f"un{key}",), level),
-        ("longest stall s", ("longest_stall_s",), level),
+        SummaryColumn("gap to theory", f"predicted.gap_db.{steady}", gap),
+        SummaryColumn("gap to simulation", f"simulated.gap_db.{steady}", gap),
+        SummaryColumn("not steady: theory", f"predicted.{unsteady}", level),
+        SummaryColumn("not steady: simulated", f"simulated.{unsteady}", level),
+        SummaryColumn("not steady: measured", unsteady, level),
+        SummaryColumn("longest stall s", "longest_stall_s", level),
     ]
     return _tabulate("method", {name: method.summary for name, method in result.items()}, columns)
 
 
 def nodes_table(result: Analysis, method: MethodResult) -> TextTable:
-    columns: list[Column] = [("sensor", ("name",), str)] if method.entry.samples else []
-    columns += [
-        ("status", ("status",), str),
-        ("boots", ("boots",), lambda boots: str(boots or ABSENT)),
-        ("rounds", ("rounds",), count),
-        ("missed", ("missed",), count),
-        ("refused", ("refused_rows",), lambda rows: count(rows or None)),
-        ("barred", ("barred",), lambda counts: ", ".join(f"{n:,} from {_name(k)}" for k, n in counts.items())),
-        ("waited for", ("waited_for",), waits),
+    """Return a row for each member of one method."""
+    columns = [
+        STATUS,
+        SummaryColumn("boots", "boots", lambda boots: str(boots or ABSENT)),
+        SummaryColumn("rounds", "rounds", count),
+        SummaryColumn("missed", "missed", count),
+        REFUSED_ROWS,
+        SummaryColumn("barred", "barred", _by_sender),
+        SummaryColumn("waited for", "waited_for", waits),
         *_error_columns(result),
-        ("persistence dB", ("persistence_mse_db",), level),
-        *(
-            (f"leans on {part}", ("blend", part), lambda share: f"{share:.0%}")
-            for part in ("shared", "own", "persistence")
-        ),
-        ("dropped", ("dropped",), lambda why: ", ".join(f"{n} {reason}" for reason, n in why.items())),
+        SummaryColumn("persistence dB", "persistence_mse_db", level),
+        *(SummaryColumn(f"leans on {part}", f"blend.{part}", _whole_percent) for part in BLEND_PARTS),
+        SummaryColumn("dropped", "dropped", _dropped_frames),
     ]
-    coordinator = {"coordinator": method.summary["coordinator"]} if "coordinator" in method.summary else {}
-    return _tabulate("node", method.summary["nodes"] | coordinator, columns)
+    if method.entry.samples:
+        columns.insert(0, SummaryColumn("sensor", "name", str))
+    members = dict(method.summary["nodes"])
+    if "coordinator" in method.summary:
+        members["coordinator"] = method.summary["coordinator"]
+    return _tabulate("node", members, columns)
 
 
 def data_table(result: Analysis) -> TextTable | None:
-    """The rows used and skipped, and how far each node leans on the shared model in the end."""
+    """Return each sensor's rows, used and skipped, and how far it leans on the shared model in the end.
+
+    A synthetic signal has no such table.
+    """
     blended = next((method for method in result.values() if method.plan.method.blend), result.first)
     if not blended.entry.sensor_notes:
         return None
-    columns: list[Column] = [
-        ("rows", ("data", "rows"), count),
-        ("used", ("data", "used"), count),
-        ("skipped", ("data", "skipped"), lambda why: ", ".join(f"{r}: {n:,}" for r, n in why.items()) or ABSENT),
-        ("refused", ("refused_rows",), lambda rows: count(rows or None)),
-        ("leans on shared", ("blend", "shared"), lambda share: f"{share:.0%}"),
+    columns = [
+        SummaryColumn("rows", "data.rows", count),
+        SummaryColumn("used", "data.used", count),
+        SummaryColumn("skipped", "data.skipped", _skipped_rows),
+        REFUSED_ROWS,
+        SummaryColumn("leans on shared", "blend.shared", _whole_percent),
     ]
     return _tabulate("sensor", {node["name"]: node for node in blended.summary["nodes"].values()}, columns)
 
 
-def node_table(summary: dict[str, Any]) -> TextTable:
-    """Of a node's own folder."""
+def node_table(summary: Summary) -> TextTable:
+    """Return the summary of a node's own folder as a table of one row."""
     cells = {key: str(summary[key] or ABSENT) for key in ("name", "method", "status")}
     cells |= {key: count(summary[key]) for key in ("boots", "rounds", "samples", "missed")}
     cells |= {"MSE dB": level(summary["mse_db"]), "later half": level(summary["steady_mse_db"])}
     if summary["left_out"]:
-        cells[LEFT_OUT[0]] = percent(summary["left_out"])
+        cells[LEFT_OUT.title] = percent(summary["left_out"])
     return TextTable(list(cells), [list(cells.values())])
