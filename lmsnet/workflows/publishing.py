@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 
 
 class Result(Analysis):
-    """Each method's `MethodResult`, by name."""
+    """The result of a run, a simulation or a prediction: each method's `MethodResult`, by name."""
 
-    # matplotlib and pandas are slow to load.
+    # Each method imports what it needs, since matplotlib and pandas are slow to load.
 
     def plot(self, ax: "Axes | None" = None, metric: str | None = None, against: str = "rounds") -> "Axes":
         """Draw the learning curves. Calls on one axis overlay theory, simulation and measurement."""
@@ -47,27 +47,29 @@ class Result(Analysis):
         save_figure(self, Path(path), figure, size, metric=metric, against=against, smooth=smooth)
 
     def to_frame(self, table: str = "curves") -> "pandas.DataFrame":
-        """A long table: the methods' "curves", those of the "nodes", or the "summary"."""
+        """Return a long table: the methods' "curves", those of the "nodes", or the "summary"."""
         from lmsnet.results.export import to_frame
 
         return to_frame(self, table)
 
     def to_mat(self, path: str | PathLike[str]) -> None:
-        """Write all of those, the weights and any history for MATLAB or Octave."""
+        """Write the curves, the summaries, the weights and any history for MATLAB or Octave."""
         from lmsnet.results.export import write_mat
 
         write_mat(self, Path(path))
 
     def _repr_html_(self) -> str:
-        """A notebook shows the table that the command line prints."""
+        """Return for a notebook the table and the sentences that the command line prints."""
         import pandas
 
         header, rows = methods_table(self)
-        notes = "".join(f"<p>{escape(note)}</p>" for note in (*self.run_folder.manifest["remarks"], *findings(self)))
-        return pandas.DataFrame(rows, columns=header).to_html(index=False) + notes
+        table = pandas.DataFrame(rows, columns=header).to_html(index=False)
+        notes = [*self.run_folder.manifest["remarks"], *findings(self)]
+        return table + "".join(f"<p>{escape(note)}</p>" for note in notes)
 
 
 def publish(result: Result, with_report: bool) -> Result:
+    """Write a result's summary, and optionally its report, into its folder. Return the result."""
     write_whole(result.folder / SUMMARY, json.dumps(result.summary, indent=1, allow_nan=False))
     if with_report:
         from lmsnet.report.page import write_report  # matplotlib is slow to load
@@ -77,6 +79,7 @@ def publish(result: Result, with_report: bool) -> Result:
 
 
 def publish_node(folder: NodeFolder, with_report: bool) -> NodeHistory:
+    """Read a node's own folder, and optionally write its report there."""
     history = NodeHistory(folder)
     if with_report:
         from lmsnet.report.node_page import write_node_report

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from lmsnet.engines.monte_carlo import require_bounded_time, simulate_all
 from lmsnet.engines.replay.asynchronous import FreeReplay
@@ -18,8 +17,9 @@ from lmsnet.engines.replay.undisturbed import UndisturbedReplay, is_undisturbed
 from lmsnet.experiment.definition import Experiment
 from lmsnet.experiment.resolved import ResolvedExperiment, require_one_trial, resolve, slow_down
 from lmsnet.experiment.sweep import Sweep
+from lmsnet.results.method_run import PREDICTED, REPLAYED, SIMULATED, MethodRun
 from lmsnet.results.predicted import THEORY_BESIDE_UP_TO, predicted_run
-from lmsnet.results.result import PREDICTED, REPLAYED, SIMULATED, run_file
+from lmsnet.results.result import MethodResult, run_file
 from lmsnet.store.folder import NOT_OWN, Entry, RunFolder
 from lmsnet.store.trust import reading
 from lmsnet.workflows.progress import Progress
@@ -32,29 +32,33 @@ from lmsnet_node.graph import label
 from lmsnet_node.plugins.loading import CODE, require_portable
 from lmsnet_node.settings.method import protocols_that
 
+Problem = dict[str, str]  # what ended a run early: its "kind", and a "text" for the user
+
 
 @dataclass
 class Task:
     """An experiment, and where its results and its progress go."""
 
     experiment: Experiment
-    arrays: Any = None
+    arrays: object = None  # what the Python API was given in place of data files
     out: Path | None = None
     with_report: bool = True
     progress: Progress = field(default_factory=Progress)
 
-    def _studies(self, sweep: Sweep, on_lan: bool = False) -> list[ResolvedExperiment]:
-        studies = [resolve(variant, self.arrays, on_lan) for variant in sweep.variants(self.experiment)]
-        for remark in dict.fromkeys(remark for resolved in studies for remark in resolved.remarks):
+    def _resolve(self, sweep: Sweep, on_lan: bool = False) -> list[ResolvedExperiment]:
+        """Return the experiment at each point of a sweep, and say each of their remarks once."""
+        experiments = [resolve(variant, self.arrays, on_lan) for variant in sweep.variants(self.experiment)]
+        for remark in dict.fromkeys(remark for resolved in experiments for remark in resolved.remarks):
             self.progress.say(remark)
-        return studies
+        return experiments
 
     def prepare_run(self, kind: str = "run", hosts_file: Path | None = None, is_watched: bool = False) -> RunFolder:
+        """Check that the experiment can run on real processes, and make its folder. `kind` is "run" or "compare"."""
         require(sys.platform == "linux", f"{kind} needs Linux; on this machine, use simulate or predict")
         from lmsnet.workflows.hosts_file import load_hosts, require_ready
 
-        hosts = hosts_file and load_hosts(hosts_file)
-        (resolved,) = self._studies(Sweep(), on_lan=bool(hosts))
+        hosts = load_hosts(hosts_file) if hosts_file else None
+        (resolved,) = self._resolve(Sweep(), on_lan=bool(hosts))
         if is_watched:
             slow_down(resolved, self.progress.say)
         require_portable(name for plan in resolved.plans for name in plan.users_classes)
@@ -62,7 +66,7 @@ class Task:
             _require_simulable(resolved)
         if hosts:
             for plan in resolved.plans:
-                hosts.place(plan.members)
+                hosts.place(plan.members)  # which raises BadInput if they do not fit
             require_ready(hosts)
         else:
             require(
@@ -73,14 +77,16 @@ class Task:
         return RunFolder.create(self.out, kind, [resolved], hosts=hosts)
 
     def run(self, kind: str = "run", hosts_file: Path | None = None) -> Result:
+        """Run the experiment on real processes, and wait for its end."""
         return attend(self.prepare_run(kind, hosts_file), self.progress, self.with_report)
 
     def simulate(self, sweep: Sweep, workers: int | None = None, scheduler: str | None = None) -> Result:
+        """Simulate each point of a sweep. A report also gets the theory's curves."""
         require_range("workers", workers, 1)
-        studies = self._studies(sweep)
-        for resolved in studies:
+        experiments = self._resolve(sweep)
+        for resolved in experiments:
             _require_simulable(resolved)
-        folder = RunFolder.create(self.out, "simulate", studies, sweep.points)
+        folder = RunFolder.create(self.out, "simulate", experiments, sweep.points)
         problem = _simulate(folder, self.progress, workers, scheduler)
         if self.with_report:
             _predict_beside(folder)
@@ -89,9 +95,11 @@ class Task:
         return publish(result, self.with_report)
 
     def predict(self, sweep: Sweep, best_step: bool = False) -> Result:
-        folder = RunFolder.create(self.out, "predict", self._studies(sweep), sweep.points)
+        """Work out the theory for each point of a sweep, with the bounds of stability."""
+        folder = RunFolder.create(self.out, "predict", self._resolve(sweep), sweep.points)
         for entry in folder.entries:
-            predicted_run(entry.plan, True, best_step).write(run_file(entry, PREDICTED))
+            run = predicted_run(entry.plan, with_bounds=True, with_best_step=best_step)
+            run.write(run_file(entry, PREDICTED))
         return publish(Result(folder), self.with_report)
 
 
@@ -102,6 +110,7 @@ def _require_simulable(resolved: ResolvedExperiment) -> None:
 
 
 def attend(folder: RunFolder, progress: Progress, with_report: bool) -> Result:
+    """Run the methods of a prepared folder one after another, and publish the result."""
     from lmsnet.workflows.launch import Launch
 
     launch = Launch(folder, trust=True)
@@ -110,35 +119,34 @@ def attend(folder: RunFolder, progress: Progress, with_report: bool) -> Result:
         if folder.kind == "compare" and not problem:
             problem = _simulate(folder, progress)  # afterwards, so as not to disturb the measurement
         try:
-            if folder.kind == "compare" or (with_report and not problem):
-                _predict_beside(folder, most_nodes=limits.NODES if folder.kind == "compare" else THEORY_BESIDE_UP_TO)
+            if folder.kind == "compare":
+                _predict_beside(folder, most_nodes=limits.NODES)
+            elif with_report and not problem:
+                _predict_beside(folder)
             result = launch.gather()
             result.problem = problem
             return publish(result, with_report)
         except OSError as error:
-            if problem and problem["kind"] == "disk":
+            if problem and problem["kind"] == "disk":  # the same disk has already stopped the run
                 error.strerror = problem["text"]
             raise
 
 
 def _simulate(
     folder: RunFolder, progress: Progress, workers: int | None = None, scheduler: str | None = None
-) -> dict[str, str] | None:
-    """Returns what ended it early, if anything did."""
+) -> Problem | None:
+    """Simulate the folder's methods, and store their runs. Return what ended that early, or else the first crash."""
     code = folder.path.absolute() / CODE
-    alike: dict[str, list[Entry]] = {}  # a sweep may leave some methods as they are
-    for entry in folder.entries:
-        alike.setdefault(repr((entry.plan, entry.samples)), []).append(entry)
-    tasks = [(entry.plan, code, entry.recording()) for entry, *_ in alike.values()]
+    groups = _identical_methods(folder)
+    tasks = [(group[0].plan, code, group[0].recording()) for group in groups]
     problem = None
     try:
-        for entries, run in zip(alike.values(), simulate_all(tasks, progress.advance, workers, scheduler), strict=True):
-            for entry in entries:
+        runs = simulate_all(tasks, progress.advance, workers, scheduler)
+        for group, run in zip(groups, runs, strict=True):
+            for entry in group:
                 run.write(run_file(entry, SIMULATED))
-            for node, node_result in run.node_results.items():
-                if node_result.status == "crashed" and not problem:
-                    text = f"{entry.name}: {label(node)} crashed in round {node_result.round}:\n{node_result.reason}"
-                    problem = {"kind": "crashed", "text": text}
+            if problem is None:
+                problem = _first_crash(group[-1].name, run)
     except KeyboardInterrupt:
         return {"kind": "interrupted", "text": "stopped by Ctrl-C; methods that were complete are kept"}
     finally:
@@ -146,14 +154,31 @@ def _simulate(
     return problem
 
 
+def _identical_methods(folder: RunFolder) -> list[list[Entry]]:
+    """Return the entries in groups that need only one simulation. A sweep may leave some methods as they are."""
+    groups: dict[str, list[Entry]] = {}
+    for entry in folder.entries:
+        groups.setdefault(repr((entry.plan, entry.samples)), []).append(entry)
+    return list(groups.values())
+
+
+def _first_crash(name: str, run: MethodRun) -> Problem | None:
+    for node, result in run.node_results.items():
+        if result.status == "crashed":
+            text = f"{name}: {label(node)} crashed in round {result.round}:\n{result.reason}"
+            return {"kind": "crashed", "text": text}
+    return None
+
+
 def _predict_beside(folder: RunFolder, most_nodes: int = THEORY_BESIDE_UP_TO) -> None:
+    """Store the theory's prediction beside each method that has no more than so many nodes."""
     for entry in folder.entries:
         if len(entry.sensors) <= most_nodes:
             predicted_run(entry.plan).write(run_file(entry, PREDICTED))
 
 
 def gather(folder: RunFolder, trust: bool) -> Result:
-    """The result as it stands, with any logs that are still on hosts."""
+    """Return the result as it stands, with any logs that are still on hosts."""
     if not (folder.path / CONTROL).exists():
         return Result(folder)
     from lmsnet.workflows.launch import Launch
@@ -164,6 +189,7 @@ def gather(folder: RunFolder, trust: bool) -> Result:
 def replay(
     source: RunFolder, names: Sequence[str], out: Path | None, progress: Progress, with_report: bool, trust: bool
 ) -> Result:
+    """Compute a real run again from its logs, into a new folder. With no `names`, take all its methods."""
     require(source.kind in ("run", "compare"), f"{source.path} comes from {source.kind}; replay needs a real run")
     measured = gather(source, trust)
     for warning in measured.warnings:
@@ -172,11 +198,8 @@ def replay(
         require_choice("method", name, measured)
     chosen = []
     for name in names or measured:
-        protocol, status = measured[name].plan.method.protocol_class, measured[name].run.status
-        if not protocol.is_replayable or status in ("not run", "running"):
-            others = protocols_that(lambda each: not each.is_replayable)
-            why = f"it is {status}" if protocol.is_replayable else f"no run of {others} can be replayed"
-            progress.say(f"{name} is left out: {why}")
+        if obstacle := _obstacle_to_replay(measured[name]):
+            progress.say(f"{name} is left out: {obstacle}")
         else:
             chosen.append(measured[name])
     require(chosen, f"{source.path} holds no method that can be replayed")
@@ -186,20 +209,33 @@ def replay(
         f"replaying {source.path} would run {', '.join(classes)}, and {NOT_OWN}. Read its {CODE}/ folder and "
         "its plans; if you trust them, add --trust",
     )
-    runs = []
-    for method in chosen:
-        entry, plan = method.entry, method.plan
-        with reading(entry.job.path):
-            sessions = [
-                session for node in plan.layout.nodes for session in read_sessions(node, entry.job.member(node))
-            ]
-        if plan.method.is_async:
-            kind: type[Replay] = FreeReplay
-        else:
-            kind = UndisturbedReplay if is_undisturbed(plan, sessions) else LockStepReplay
-        again = kind(NetworkAssembly(plan, source.path / CODE), sessions, dict(enumerate(entry.recording())))
-        runs.append(again.run(method.run))
+    runs = [_replay_method(method, source.path / CODE) for method in chosen]
     folder = source.derive(out, "replay", [method.name for method in chosen])
     for entry, run in zip(folder.entries, runs, strict=True):
         run.write(run_file(entry, REPLAYED))
     return publish(Result(folder), with_report)
+
+
+def _obstacle_to_replay(method: MethodResult) -> str | None:
+    """Return why a method cannot be replayed, or None if it can."""
+    if not method.plan.method.protocol_class.is_replayable:
+        return f"no run of {protocols_that(lambda protocol: not protocol.is_replayable)} can be replayed"
+    if method.run.status in ("not run", "running"):
+        return f"it is {method.run.status}"
+    return None
+
+
+def _replay_method(method: MethodResult, code: Path) -> MethodRun:
+    """Replay one method. `code` is the folder of any classes of the user's."""
+    entry = method.entry
+    plan = method.plan
+    with reading(entry.job.path):
+        sessions = [session for node in plan.layout.nodes for session in read_sessions(node, entry.job.member(node))]
+    player: type[Replay]
+    if plan.method.is_async:
+        player = FreeReplay
+    elif is_undisturbed(plan, sessions):
+        player = UndisturbedReplay
+    else:
+        player = LockStepReplay
+    return player(NetworkAssembly(plan, code), sessions, dict(enumerate(entry.recording()))).run(method.run)
