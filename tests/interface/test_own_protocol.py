@@ -297,9 +297,10 @@ def test_a_class_in_a_script():
     assert "hides" not in kept.read_text()
 
 
-def test_a_class_that_cannot_be_written_down_is_simulated_but_not_run():
-    dice = np.random.default_rng(0)
+dice = np.random.default_rng(0)
 
+
+def test_a_class_that_cannot_be_written_down_is_simulated_but_not_run():
     class Noisy:
         def round(self, node):
             return node.adapt(node.w) + 1e-6 * dice.standard_normal(node.w.shape)
@@ -310,6 +311,29 @@ def test_a_class_that_cannot_be_written_down_is_simulated_but_not_run():
         lmsnet.run(experiment)
     with pytest.raises(lmsnet.BadInput, match="pass the class itself"):
         lmsnet.simulate(s8({"protocol": Noisy()}))
+
+
+def test_a_class_that_uses_a_local_variable_is_simulated_but_not_run():
+    KILL = 0.5  # the global of this name must not be taken for it
+    calls = 0
+
+    class Shrinking:
+        def round(self, node):
+            return KILL * node.adapt(node.w)
+
+    class Counting:
+        def round(self, node):
+            nonlocal calls
+            calls += 1
+            return node.adapt(node.w)
+
+    for protocol, variable in ((Shrinking, "KILL"), (Counting, "calls")):
+        experiment = s8({"protocol": protocol}, rounds=30)
+        assert lmsnet.simulate(experiment, trials=1, workers=2)[protocol.__name__].summary["status"] == "ok"
+        with pytest.raises(
+            lmsnet.BadInput, match=f"uses {variable}, a variable of the function .* top level of a file"
+        ):
+            lmsnet.run(experiment)
 
 
 def test_a_class_in_a_notebooks_cell():
