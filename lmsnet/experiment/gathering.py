@@ -134,6 +134,10 @@ def _syntax_tree(value: Definition) -> ast.AST:
         code = function.__code__
         whole = ast.parse("".join(linecache.getlines(code.co_filename, function.__globals__)))
         around = [tree for tree in ast.walk(whole) if _may_define(tree, value, code.co_firstlineno)]
+        if len(around) > 1 and value.__name__ == LAMBDA:
+            raise Unwritable(
+                "it uses one of several lambdas on a line; write that with def, or put the class in a file"
+            )
         if around:
             return around[-1]  # the innermost
     try:
@@ -219,13 +223,18 @@ def _expression(name: str, value: Any) -> str:
 def _fingerprint(value: Definition) -> list[str]:
     """Return those parts of a definition in which it may differ from its source when that is run again.
 
-    A later statement may have changed an attribute, and a default may have come from a name that has since changed.
+    A later statement may have changed an attribute or replaced a method, and a default may have come from a name that
+    has since changed.
     """
-    parts: list[object] = [function.__defaults__ for function in _functions(value)]
+    functions = _functions(value)
+    parts: list[object] = [function.__defaults__ for function in functions]
+    parts += [function.__kwdefaults__ for function in functions]
     if isinstance(value, type):
+        parts += [_name_as_written(function) for function in functions]
         for key, attribute in vars(value).items():
             is_method = hasattr(attribute, "__get__")
-            if not key.startswith("_") and not is_method:
+            is_cache = key.startswith("_") and isinstance(attribute, dict | list | set)  # which a simulation may fill
+            if not (key.startswith("__") or is_method or is_cache):
                 parts.append((key, attribute))
     fingerprint = []
     for part in parts:
@@ -234,3 +243,9 @@ def _fingerprint(value: Definition) -> list[str]:
         except Unwritable:
             fingerprint.append("?")
     return fingerprint
+
+
+def _name_as_written(function: FunctionType) -> list[str]:
+    """Return [class, function] for a function that was written in a class, and [function] for any other."""
+    within_scope = function.__qualname__.rpartition("<locals>.")[2]
+    return within_scope.split(".")[-2:]

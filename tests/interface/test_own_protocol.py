@@ -1,6 +1,7 @@
 """A user's protocol or signal: in a file, in a script and in a notebook."""
 
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -334,6 +335,48 @@ def test_a_class_that_uses_a_local_variable_is_simulated_but_not_run():
             lmsnet.BadInput, match=f"uses {variable}, a variable of the function .* top level of a file"
         ):
             lmsnet.run(experiment)
+
+
+SCALED = """
+import lmsnet
+
+GAIN = 1.0
+once, twice = lambda x: x, lambda x: 2 * x
+
+class Scaled:
+    _gain = 1.0
+
+    def round(self, node, *, gain=GAIN):
+        return gain * self._gain * self.step(node)
+
+    def step(self, node):
+        return node.adapt(node.w)
+
+class Once(Scaled):
+    def step(self, node):
+        return once(node.adapt(node.w))
+
+def step(self, node):
+    return node.w
+
+protocol = Scaled
+"""
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ("Scaled.step = step", "Scaled is no longer what its source says"),
+        ("Scaled._gain = 0.5", "Scaled is no longer what its source says"),
+        ("GAIN = 0.5", "Scaled is no longer what its source says"),
+        ("protocol = Once", "one of several lambdas on a line"),
+    ],
+)
+def test_a_class_whose_source_would_compute_something_else_is_not_run(change, words):
+    Path("script.py").write_text(SCALED + change)
+    protocol = runpy.run_path("script.py")["protocol"]
+    with pytest.raises(lmsnet.BadInput, match=words):
+        lmsnet.run(s8({"protocol": protocol}, rounds=30))
 
 
 def test_a_class_in_a_notebooks_cell():
