@@ -29,7 +29,8 @@ class Onlooker:
 
 @pytest.mark.parametrize("is_asked", [False, True])
 def test_a_users_filter_gets_raw_readings_unless_asked(is_asked):
-    readings, Onlooker.seen = np.append(RNG.integers(0, 2, 200), 65535), []
+    readings = np.append(RNG.integers(0, 2, 200), 65535)
+    Onlooker.seen = []
     asked = {"standardize": True} if is_asked else {}
     experiment = lmsnet.Experiment(data=asked, method=[{"filter": Onlooker} | ({"guard": True} if is_asked else {})])
     lmsnet.simulate(experiment, data=[readings, readings], workers=1)

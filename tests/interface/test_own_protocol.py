@@ -148,7 +148,8 @@ def test_a_copy_of_atc_gives_its_numbers_under_faults():
 
 def test_sockets_and_both_simulators_agree_and_a_run_with_a_kill_replays():
     experiment = s8({"protocol": "mine:Busy", "options": {"chance": np.linspace(0.3, 1, 8)}}, rounds=150, rate_hz=150)
-    measured, simulated = lmsnet.run(experiment, report=False)["Busy"], lmsnet.simulate(experiment, trials=1)["Busy"]
+    measured = lmsnet.run(experiment, report=False)["Busy"]
+    simulated = lmsnet.simulate(experiment, trials=1)["Busy"]
     assert measured.weights == pytest.approx(simulated.weights, abs=1e-12)
     assert measured.summary["bits"] == simulated.summary["bits"]
     in_arrays, by_events = (
@@ -166,7 +167,7 @@ def test_sockets_and_both_simulators_agree_and_a_run_with_a_kill_replays():
     assert summary("replay", struck.folder)["largest_difference"] < 1e-9
 
 
-def test_by_hand_and_opening_a_folder_runs_none_of_its_code(spawn):
+def test_a_protocol_of_ones_own_runs_by_hand(spawn):
     ports = free_ports(2)
     words = "lmsnet node start --protocol mine:Busy --set chance=0.9 --rounds 300 --mu 0.05 --json --id"
     nodes = [
@@ -176,6 +177,8 @@ def test_by_hand_and_opening_a_folder_runs_none_of_its_code(spawn):
         entry = json.loads(node.communicate(timeout=60)[0])
         assert (entry["missed"], entry["weights"]) == (0, pytest.approx([0.5] * 4, abs=0.1))
 
+
+def test_opening_a_folder_runs_none_of_its_code():
     lmsnet.simulate(
         s8({"protocol": "mine:Plain"}, signal={"kind": "mine:Walk"}, rounds=20), trials=2, out="out", report=False
     )
@@ -241,6 +244,14 @@ def test_a_signal_of_ones_own():
 
     struck = lmsnet.run(s8({}, signal=signal, fault=[KILL | {"round": 300}], rounds=600, rate_hz=500), report=False)
     assert lmsnet.replay(struck.folder).summary["largest_difference"] < 1e-9
+
+
+def test_a_class_or_an_option_that_does_not_fit_is_refused():
+    signal = {"kind": "mine:Walk"}
+    with pytest.raises(lmsnet.BadInput, match="Plain is no signal"):
+        lmsnet.simulate(s8({}, signal={"kind": "mine:Plain"}))
+    with pytest.raises(lmsnet.BadInput, match="Walk is no protocol"):
+        lmsnet.simulate(s8({"protocol": "mine:Walk"}))
     with pytest.raises(lmsnet.BadInput, match="size has 4 entries"):
         lmsnet.simulate(s8({}, signal=signal).set("size", [1, 2, 3, 4]))
     with pytest.raises(lmsnet.BadInput, match="chance has 4 entries"):
@@ -276,8 +287,10 @@ experiment = lmsnet.Experiment(network={"edges": EDGES}, data={"standardize": Fa
 
 
 def lazy_case():
+    """Return the code that sets up Lazy on some rows, and the weights that a plain recursion gives on them."""
     u = np.random.default_rng(3).standard_normal((8, 30, 2))
-    d, w = u.sum(axis=-1), np.zeros((8, 2))
+    d = u.sum(axis=-1)
+    w = np.zeros((8, 2))
     for t in range(30):
         psi = w + 0.01 * (d[:, t] - np.vecdot(u[:, t], w))[:, None] * u[:, t]
         w = (psi + network.weights(s8_adjacency(), "metropolis") @ psi) / 2

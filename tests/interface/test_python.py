@@ -55,8 +55,14 @@ class Forgetful(SignError):
 """
 
 
+def test_every_public_name_can_be_imported():
+    for name in {*lmsnet.__all__, "Kalman"}:
+        assert getattr(lmsnet, name).__name__ == name
+
+
 def test_graph_and_arrays_inside_a_running_event_loop():
-    rng, graph = np.random.default_rng(10), nx.grid_2d_graph(2, 2)
+    rng = np.random.default_rng(10)
+    graph = nx.grid_2d_graph(2, 2)
     u = rng.standard_normal((4, 60, 3))
     d = u @ [1, 2, 3]
     experiment = lmsnet.Experiment(data={"standardize": False}, method=[{"filter": "lms", "mu": np.float64(0.1)}])
@@ -87,7 +93,8 @@ def test_a_filter_that_mixes_trials_is_caught():
 
 
 def test_results_overlay_on_one_axis():
-    ax, experiment = Figure().subplots(), s8({"name": "_$a$"}, rounds=200, trials=3)
+    ax = Figure().subplots()
+    experiment = s8({"name": "_$a$"}, rounds=200, trials=3)
     theory = lmsnet.predict(experiment)
     for result in (theory, lmsnet.simulate(experiment)):
         result.plot(ax)

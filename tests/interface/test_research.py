@@ -22,8 +22,9 @@ LOPSIDED /= LOPSIDED.sum(axis=1, keepdims=True)
 
 
 def by_recursion(matrix, steps):
-    """(rounds, nodes, taps) on the exact samples."""
-    (u, d), w = exact_samples(), [np.zeros((8, 4))]
+    """Return the weights of ATC on the exact samples, of shape (rounds, nodes, taps)."""
+    u, d = exact_samples()
+    w = [np.zeros((8, 4))]
     for t in range(50):
         w.append(matrix @ (w[-1] + (steps * (d[:, t] - np.vecdot(u[:, t], w[-1])))[:, None] * u[:, t]))
     return np.array(w[1:])
@@ -31,12 +32,11 @@ def by_recursion(matrix, steps):
 
 @pytest.mark.parametrize("job", [lmsnet.simulate, lmsnet.run])
 def test_a_step_per_node_a_matrix_the_truth_and_the_history(job):
-    method, truth = {"filter": "lms", "mu": STEPS, "weights": LOPSIDED}, np.arange(1, 5) / 4
+    method = {"filter": "lms", "mu": STEPS, "weights": LOPSIDED}
+    truth = np.arange(1, 5) / 4
     experiment = lmsnet.Experiment(run={"history": 7}, method=[method], **TEXTBOOK)
-    result, expected = (
-        job(experiment, data=(*exact_samples(), truth), report=False)["atc"],
-        by_recursion(LOPSIDED, STEPS),
-    )
+    result = job(experiment, data=(*exact_samples(), truth), report=False)["atc"]
+    expected = by_recursion(LOPSIDED, STEPS)
     assert result.history.rounds.tolist() == list(range(0, 50, 7))
     assert result.history.estimates == pytest.approx(expected[::7], abs=1e-12)
     assert result.history.combination == pytest.approx(np.array([LOPSIDED] * 8), abs=1e-12)
@@ -47,10 +47,13 @@ def test_a_step_per_node_a_matrix_the_truth_and_the_history(job):
 
 def test_arrays_with_gaps_and_a_truth_that_changes():
     dice = np.random.default_rng(5)
-    u, truth = dice.standard_normal((3, 400, 2)) * [[[2]], [[1]], [[1]]], np.ones((3, 400, 2))
-    truth[0], truth[:, 200:] = 4, -1
+    u = dice.standard_normal((3, 400, 2)) * [[[2]], [[1]], [[1]]]
+    truth = np.ones((3, 400, 2))
+    truth[0] = 4
+    truth[:, 200:] = -1
     d = np.vecdot(u, truth)
-    d[1, :9], d[2, 50:60] = np.nan, np.nan
+    d[1, :9] = np.nan
+    d[2, 50:60] = np.nan
     experiment = lmsnet.Experiment(method=[{"forgetting": 0.9}], data={"standardize": False})
     own, common = (lmsnet.simulate(experiment.set("score_against", s), data=(u, d, truth)) for s in ("own", "network"))
     assert max(own["alone"].msd[190], own["alone"].emse[190], own["alone"].msd[-1]) < 1e-3
