@@ -173,7 +173,7 @@ def live_refusals(source, readings):
 
 @pytest.mark.parametrize(("row", "value"), [(0, 65535), (30, -127), (63, 1e30), (64, -127), (200, 3.4e38)])
 def test_live_only_the_rows_with_the_wild_reading_are_refused(row, value):
-    source = Live(0, Data(target="temp"), True, print, by_reading=True)
+    source = Live(0, Data(target="temp"), True, by_reading=True)
     assert live_refusals(source, spoilt("temp", row, value)["a"]["temp"]) == list(range(max(row, 3), row + 4))
 
 
