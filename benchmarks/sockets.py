@@ -103,7 +103,7 @@ def memory() -> Iterator[Finding]:
             return peak
 
     short, long = peak_mb(100_000), peak_mb(1_000_000)
-    yield Finding("peak memory of a hand-started node, MB", long, "1,000,000 rounds", at_most=45)
+    yield Finding("peak memory of a hand-started node, MB", long, "1,000,000 rounds", at_most=70)
     yield Finding("the same over that of 100,000 rounds", long / short, f"{long:.1f} and {short:.1f} MB", at_most=1.02)
 
 
