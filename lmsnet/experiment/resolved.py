@@ -9,11 +9,11 @@ from lmsnet.experiment.definition import Experiment
 from lmsnet.experiment.methods import resolve_method
 from lmsnet.experiment.resolver import Resolver, paced
 from lmsnet.experiment.tables import Tables
-from lmsnet.experiment.topology import build_layout, find_places, link_matrix
+from lmsnet.experiment.topology import build_layout, find_places, link_matrix, node_names
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array
 from lmsnet_node.catalog import settings_of
-from lmsnet_node.errors import BadInput, require, require_range
+from lmsnet_node.errors import BadInput, require
 from lmsnet_node.faults.kinds import Delay, Slow
 from lmsnet_node.plugins import loading
 from lmsnet_node.protocols import BASELINE
@@ -22,7 +22,6 @@ from lmsnet_node.settings.method import built_in_options
 from lmsnet_node.settings.run import DEFAULT_RATE_HZ, DEFAULT_ROUNDS, NETWORK
 from lmsnet_node.table import is_users
 
-DEFAULT_NODES = 8
 WATCHED_S = 90  # how long a watched method should last
 WATCHED_NODE_HZ = 2000  # its most node-rounds a second
 SLOWEST_WATCHED_HZ = 2
@@ -126,34 +125,6 @@ def _add_plans(resolved: ResolvedExperiment, resolver: Resolver) -> None:
         )
     loading.require_known_options(tables.method, resolver.folder)
     resolved.remarks += resolver.check_faults(resolved.plans)
-
-
-def node_names(tables: Tables, sensors: list[str] | None) -> list[str]:
-    """Return the name of each node: that of its sensor if there are data, and otherwise its id."""
-    network = tables.network
-    if sensors is not None:
-        require_range("the number of sensors", len(sensors), 1, limits.NODES)
-        require(
-            network.nodes in (None, len(sensors)),
-            f"the network has {network.nodes} nodes, but the data has {len(sensors)} sensors; "
-            "correct network.nodes or the graph",
-        )
-        return sensors
-    count = _count_nodes(tables)
-    require_range("the number of nodes", count, 1, limits.NODES)
-    return [str(node) for node in range(count)]
-
-
-def _count_nodes(tables: Tables) -> int:
-    """Return the number of nodes that is set, or else that which the edges or the signal's lists imply."""
-    if tables.network.nodes:
-        return tables.network.nodes
-    ids = [end for edge in tables.network.edges or [] for end in edge if isinstance(end, int)]
-    if ids:
-        return max(ids) + 1
-    if tables.signal and tables.signal.by_node:
-        return next(iter(tables.signal.by_node.values()))
-    return DEFAULT_NODES
 
 
 def _resolve_run(tables: Tables, layout: Layout, recording: Recording | None, on_lan: bool) -> Run:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lmsnet.experiment.tables import Network
+from lmsnet.experiment.tables import Network, Tables
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, require, require_range, suggest
@@ -24,6 +24,35 @@ ATTEMPTS = 200  # to draw a random graph that is connected
 TOLERANCE = 2e-3  # of a sum of weights, since people type 0.333
 GRAPH_FORMS = "give a networkx graph, or a square adjacency matrix"
 Pairs = Iterable[tuple[int, int]]
+DEFAULT_NODES = 8
+
+
+def node_names(tables: Tables, sensors: list[str] | None) -> list[str]:
+    """Return the name of each node: that of its sensor if there are data, and otherwise its id."""
+    network = tables.network
+    if sensors is not None:
+        require_range("the number of sensors", len(sensors), 1, limits.NODES)
+        require(
+            network.nodes in (None, len(sensors)),
+            f"the network has {network.nodes} nodes, but the data has {len(sensors)} sensors; "
+            "correct network.nodes or the graph",
+        )
+        return sensors
+    count = _count_nodes(tables)
+    require_range("the number of nodes", count, 1, limits.NODES)
+    return [str(node) for node in range(count)]
+
+
+def _count_nodes(tables: Tables) -> int:
+    """Return the number of nodes that is set, or else that which the edges or the signal's lists imply."""
+    if tables.network.nodes:
+        return tables.network.nodes
+    ids = [end for edge in tables.network.edges or [] for end in edge if isinstance(end, int)]
+    if ids:
+        return max(ids) + 1
+    if tables.signal and tables.signal.by_node:
+        return next(iter(tables.signal.by_node.values()))
+    return DEFAULT_NODES
 
 
 def build_layout(network: Network, names: Sequence[str], seed: int, places: Array | None) -> Layout:

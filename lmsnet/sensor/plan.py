@@ -162,8 +162,7 @@ def _layout_and_method(
         if not _uses_whole_graph(options, tables, method):
             return _layout_from_peers(options, method), method
 
-    from lmsnet.experiment.resolved import node_names
-    from lmsnet.experiment.topology import build_layout, find_places, link_matrix
+    from lmsnet.experiment.topology import build_layout, find_places, link_matrix, node_names
 
     names = node_names(tables, sensor_names)
     places = find_places(tables.network, names, tables.run.seed, experiment.folder, sensor_names is not None)

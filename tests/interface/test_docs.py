@@ -10,7 +10,7 @@ import pytest
 from lmsnet import examples
 from lmsnet.experiment.tables import TABLES
 from lmsnet_node.filters import FILTERS
-from lmsnet_node.settings.method import further_keys
+from lmsnet_node.settings.method import built_in_options
 from support import PROTOCOLS, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -56,7 +56,7 @@ def test_every_key_and_example_is_documented():
     words = set(re.findall(r"`([\w-]+)", "".join(page.read_text() for page in PAGES)))
     assert {key for table in TABLES.values() for key in table.defaults()} | {
         *examples.names(),
-        *further_keys(),
+        *built_in_options(),
         *FILTERS,
         *PROTOCOLS,
     } <= words

@@ -256,9 +256,6 @@ def built_in_options() -> frozenset[str]:
     return declared - {*SUPPLIED, *Method.__dataclass_fields__}
 
 
-further_keys = built_in_options  # the name by which tests/interface/test_docs.py imports it
-
-
 def protocols_that(holds: Callable[[type[Protocol]], bool]) -> str:
     """Return the co-operating protocols that meet a condition, worded as "a, b or c"."""
     *others, last = (name for name, cls in PROTOCOLS.items() if holds(cls) and cls.reach is not Reach.NOBODY)
