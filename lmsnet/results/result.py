@@ -163,11 +163,12 @@ class MethodResult:
         run = self.runs.get(SIMULATED)
         if run is None or run.moments is None or run.trials < 3 or run.status != "ok":
             return None
+        from scipy.special import stdtrit  # scipy is slow to load, and a sensor has none
+
         mean, mean_square = run.moments[..., METRICS.index(metric)]
         freedom = run.trials - 1
         standard_error = np.sqrt(np.maximum(mean_square - mean**2, 0) / freedom)
-        student = 1.96 + 2.372 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3  # the series for t at 97.5%
-        half_width = student * standard_error
+        half_width = stdtrit(freedom, 0.975) * standard_error  # Student's t, with 2.5% left out on each side
         lower = np.maximum(mean - half_width, mean / 10)  # it must stay positive, to be drawn in dB
         return np.array([lower, mean + half_width])
 

@@ -162,3 +162,13 @@ def test_a_sensors_name_cannot_steer_a_terminal_through_a_csv():
     lmsnet.simulate(lmsnet.Experiment(data={"files": "log.csv", "wide": True}), out="out")
     texts = [cli("apply", "out", "log.csv").stdout, Path("out/figures/nodes.csv").read_text()]
     assert all("a\\x1b[2J" in text and "\x1b" not in text for text in texts)
+
+
+def test_the_band_of_three_trials_is_drawn_from_the_stored_moments_with_students_t():
+    method = lmsnet.simulate(SMALL, trials=3, out="out", report=False)["atc"]
+    with np.load("out/atc/simulated.npz") as stored:
+        mean, mean_square = stored["moments"][..., 0]
+    standard_error = np.sqrt((mean_square - mean**2) / 2)
+    t = 0.95 * np.sqrt(2 / (1 - 0.95**2))  # 4.30, from the closed form for two degrees of freedom
+    _, upper = method.band("mse")
+    assert upper == pytest.approx(mean + t * standard_error)
