@@ -169,8 +169,7 @@ def _node_result(folder: Path, rounds_done: int, state: str | None, tell_damage:
         return result
     model = files.last_model(folder, tell_damage)
     result.take_counters(read_counters(folder, model))
-    if model and model["weights"]:
-        result.weights = from_json(model["weights"])
-    if model and not (boots[-1] / files.COUNTS).exists():
+    if model:
+        result.weights = from_json(model["weights"]) if model["weights"] else None
         result.read_blend(from_json(learner_in(model["memory"])))
     return result

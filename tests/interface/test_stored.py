@@ -49,6 +49,18 @@ def test_a_run_with_a_restart_reports_and_replays(release, name):
     assert summary("replay", folder)["largest_difference"] < 1e-9
 
 
+def test_counts_that_are_later_than_the_model_replace_its_counts_but_not_its_blend():
+    folder = unpack_stored("5d67e90", "runs") / "recorded"
+    blended = next(method for method in lmsnet.load(folder).values() if "blend" in method.summary["nodes"]["0"])
+    last_boot = max(blended.entry.job.member(0).glob("0*"))
+    counts = {"dropped": {"stale": 2}, "learner": {"refused_rows": 7.0, "gate": {"refused": {"1": 125}}}}
+    (last_boot / "counts.json").write_text(json.dumps(counts) + "\n")
+
+    node = lmsnet.load(folder)[blended.name].summary["nodes"]["0"]
+    assert (node["dropped"], node["refused_rows"], node["barred"]) == ({"stale": 2}, 7, {"1": 125})
+    assert node["blend"] == blended.summary["nodes"]["0"]["blend"]
+
+
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_runs_models_apply(release):
     folder = unpack_stored(release, "runs") / "recorded"
