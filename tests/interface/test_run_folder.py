@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import lmsnet
-from support import cli, free_ports, summary
+from support import cli, free_ports, save, summary
 
 SMALL = lmsnet.Experiment(run={"rounds": 50}, network={"nodes": 2}, method=[{}])
 MARKING_RULE = """
@@ -124,6 +124,30 @@ def test_resume_falls_back_on_the_last_whole_model_and_says_so():
     Path("runs/node-0/002/model.json").write_text("")
     rounds, said = start(170)
     assert (rounds, "002/model.json is damaged" in said) == (70, True)
+
+
+def test_node_start_and_report_give_the_same_figures_of_one_folder(spawn):
+    lie = {"kind": "lie", "node": 2, "round": 300, "drift": 0.5}
+    spike = {"kind": "spike", "node": 0, "round": 100, "value": 500, "rate": 0.05}
+    experiment = save(lmsnet.Experiment(run={"rounds": 350}, network={"nodes": 3}, fault=[lie, spike]))
+    ports = free_ports(3)
+
+    def start(node):
+        peers = ",".join(f"{peer}=:{ports[peer]}" for peer in range(3) if peer != node)
+        wiring = ["--id", node, "--listen", f":{ports[node]}", "--peers", peers]
+        return spawn("node", "start", *wiring, "--experiment", experiment, "--json")
+
+    processes = [start(node) for node in range(3)]
+    printed = [json.loads(process.communicate(timeout=90)[0]) for process in processes]
+    assert printed[0]["refused_rows"] > 0
+    for node in (0, 1):
+        reported = summary("report", f"runs/node-{node}")
+        assert reported["barred"]["2"] > 0
+        assert reported["refused_messages"] == sum(reported["barred"].values())
+        # A report names the folder and not the sensor, and its steady rounds are the later half, whatever the plan.
+        same_keys = {key for key in printed[node] if key not in ("name", "undelivered") and "steady" not in key}
+        for key in same_keys:
+            assert reported[key] == pytest.approx(printed[node][key]), key
 
 
 def test_a_model_resumes_under_the_scaling_of_a_longer_run():
