@@ -11,11 +11,13 @@ from support import cli, db
 STEP = np.arange(1600)
 LEVELS = np.array([280 + 5 * np.sin(STEP / 8 + k) for k in range(4)])
 READINGS = LEVELS + 0.1 * np.random.default_rng(16).standard_normal(LEVELS.shape)
+# Sensor 2's regressors, an intercept and three lags, and the least error that any fixed model reaches on them.
 ROWS = np.column_stack([np.ones(1597), READINGS[2, 2:-1], READINGS[2, 1:-2], READINGS[2, :-3]])
-BEST_DB = db(np.linalg.lstsq(ROWS, READINGS[2, 3:])[1][0] / 1597)
+BEST_DB = db(np.linalg.lstsq(ROWS, READINGS[2, 3:])[1][0] / len(ROWS))
 
 
 def train(absent, protocol="atc", **run):
+    """Simulate three sensors, of which sensor 2 lacks the readings that `absent` selects."""
     readings = READINGS[:3].copy()
     readings[2, absent] = np.nan
     experiment = lmsnet.Experiment(run=run, method=[{"protocol": protocol}])
@@ -23,6 +25,7 @@ def train(absent, protocol="atc", **run):
 
 
 def level(weights):
+    """Return the MSE in dB of these weights on all of sensor 2's rows."""
     return db(np.mean((READINGS[2, 3:] - ROWS @ weights) ** 2))
 
 

@@ -14,6 +14,7 @@ import lmsnet
 from support import cli, free_ports, save, summary
 
 SMALL = lmsnet.Experiment(run={"rounds": 50}, network={"nodes": 2}, method=[{}])
+# A user's rule that leaves a file behind as soon as it is imported.
 MARKING_RULE = """
 open("marker", "w").close()
 
@@ -25,15 +26,18 @@ class Half:
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
+    """A small run folder, which the tests must not change."""
     return lmsnet.run(SMALL, out=tmp_path_factory.mktemp("made"), report=False).folder
 
 
 @pytest.fixture
 def theirs(made):
+    """A copy of that folder, for a test to tamper with."""
     return Path(shutil.copytree(made, "theirs"))
 
 
 def edit(path, change):
+    """Rewrite a JSON file, after `change` has altered its content in place."""
     content = json.loads(path.read_text())
     change(content)
     path.write_text(json.dumps(content))
@@ -123,7 +127,8 @@ def test_resume_falls_back_on_the_last_whole_model_and_says_so():
     start(150)
     Path("runs/node-0/002/model.json").write_text("")
     rounds, said = start(170)
-    assert (rounds, "002/model.json is damaged" in said) == (70, True)
+    assert rounds == 70
+    assert "002/model.json is damaged" in said
 
 
 def test_node_start_and_report_give_the_same_figures_of_one_folder(spawn):
@@ -171,7 +176,8 @@ def test_reading_long_logs_takes_bounded_memory(theirs):
         said = subprocess.check_output([sys.executable, "-c", LOAD_AND_TELL, theirs], text=True)
         return int(said.split()[0]), int(said.partition("VmHWM:")[2].split()[0])
 
-    rounds, (_, short_kb) = 1_500_000, rounds_and_peak_kb()
+    rounds = 1_500_000
+    _, short_kb = rounds_and_peak_kb()
     edit(theirs / "atc/plan.json", lambda plan: plan["run"].update(rounds=rounds))
     with (theirs / "atc/node-0/001/rounds.csv").open("a") as log:
         log.writelines(f"{n},1.0,0.0,0,1,52,1,0.01,0.001,0.001,256\n" for n in range(50, rounds))

@@ -15,11 +15,12 @@ RELEASES = ("1f74b26", "5d67e90")
 
 
 def resume(folder):
+    """Return the words of a command that resumes the node in this folder."""
     return ["node", "start", "--id", 0, "--listen", f":{free_ports(1)[0]}", "--out", folder, "--resume"]
 
 
 def holds(found, stored):
-    """Later releases may add keys."""
+    """Return whether a summary has all that a stored one has. Later releases may add keys."""
     if isinstance(stored, dict):
         return all(holds(found[key], value) for key, value in stored.items())
     if isinstance(stored, list):
@@ -72,8 +73,8 @@ def test_every_filter_resumes_to_the_weights_that_the_release_itself_reached(rel
     nodes = unpack_stored(release, "nodes")
     for name, case in json.loads((nodes / "synthetic.json").read_text()).items():
         entry = cli(*resume(nodes / name), *case["words"], "--json").stdout
-        found, expected = from_json(json.loads(entry)["weights"]), from_json(case["weights"])
-        np.testing.assert_allclose(found, expected, atol=1e-12, err_msg=name)
+        found = from_json(json.loads(entry)["weights"])
+        np.testing.assert_allclose(found, from_json(case["weights"]), atol=1e-12, err_msg=name)
 
 
 @pytest.mark.parametrize("release", RELEASES)

@@ -66,7 +66,8 @@ def test_resume_names_a_setting_that_does_not_fit(before, after, difference):
 
 def test_resume_names_a_setting_that_it_adapts_to(caplog):
     train(forgetting=0.99)
-    assert train(1, forgetting=0.9)[1].round >= 200
+    _, first_step = train(1, forgetting=0.9)
+    assert first_step.round >= 200
     assert "forgetting = 0.99, and this node has 0.9" in caplog.text
 
 
@@ -96,13 +97,18 @@ def test_boots_that_did_nothing_are_the_first_to_go():
     assert [boot.name for boot in files.boots(FOLDER)][:3] == ["001", "002", "007"]
 
 
+def status_if_silent(node):
+    status = node.status()
+    return status if status["sensor"] == "silent" else None
+
+
 def test_a_retained_message_is_no_new_reading(monkeypatch, caplog):
     monkeypatch.setattr(commands, "SHORTEST_HANG_S", 0.5)
     monkeypatch.setattr(commands, "HUNG_SILENCES", 0.1)
     reader = "test -f starts || { echo 20.1; echo 20.2; }; echo 20.3; echo >> starts; sleep 100"
     with lmsnet.Node(0, listen=free_ports(1)[0], reader=reader) as node:
         until(lambda: Path("starts").exists() and len(Path("starts").read_text()) >= 3)
-        entry = until(lambda: (found := node.status())["sensor"] == "silent" and found)
+        entry = until(lambda: status_if_silent(node))
     assert (entry["round"], entry["last"]["target"]) == (3, 20.3)
     assert entry["reason"].startswith("no reading for")
     assert "137" not in caplog.text
@@ -121,4 +127,5 @@ def test_a_closed_terminal_saves_the_model(spawn):
     node.stdin.flush()
     assert all(node.stdout.readline() for _ in range(50))
     node.send_signal(signal.SIGHUP)
-    assert (node.wait(20), files.last_model(FOLDER)["round"]) == (0, 50)
+    assert node.wait(20) == 0
+    assert files.last_model(FOLDER)["round"] == 50
