@@ -1,18 +1,14 @@
 """The asynchronous schedules, in which no node ever waits for another.
 
+`Asynchronous` begins its rounds by a timetable. `PerReading` begins one whenever its live sensor has a reading. In
+both, a round has at most one exchange, and each neighbour's payloads wait in a `Mailbox` until that closes.
+
 - An exchange stays open until the next round is due, and then takes what has come, except a message of that next
   round. So with equal rates and prompt links, the numbers are those of lock-step, whoever ticks first.
 - Only a neighbour's newest message is used, and only once. Old estimates would act as ballast.
 - Its weight shrinks with its *lag*: the round trip, in this node's own rounds. A message echoes the newest that its
   sender has had, so no clocks are compared.
-- A round's number stands for a time, so that all nodes see the same world. One that cannot keep up skips rounds.
-  It still predicts a recording's rows in them, so that all methods are scored on the same rows.
 - Which messages a round has used is an event, written before the next message is sent.
-
-- It has a round for each reading, and no timetable. Its rounds are its own count, and stand for no time.
-- It relays when a neighbour has sent twice since its last round. That is at most half the neighbour's pace, so
-  nodes whose sensors are all silent come to rest.
-- After a reading of its own it waits for four. Otherwise jitter sets off relays, which keep each other going.
 """
 
 from collections import Counter, deque
@@ -23,10 +19,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from lmsnet_node.arrays import Array
+from lmsnet_node.arrays import Array, LaneMask, PerLane
 from lmsnet_node.faults.links import Channel, Delays
 from lmsnet_node.graph import NodeId
-from lmsnet_node.member.events import Combined
+from lmsnet_node.member.events import Combined, UsedMessages
 from lmsnet_node.member.joining import Joining
 from lmsnet_node.member.membership import Membership, Peer
 from lmsnet_node.member.messages import Heartbeat
@@ -38,67 +34,93 @@ from lmsnet_node.round.runner import RoundRunner
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.samples import Source
 
-MOST_UNOPENED = 1024
+MOST_UNOPENED = 1024  # payloads in one mailbox, beyond which it opens those that it can
 LONGEST_BACKLOG = 1000  # messages that are read before an overdue round goes ahead all the same
+# How many payloads from one neighbour set off a relay: as a rule, and after a reading of the node's own.
+RELAY_AFTER = 2
+RELAY_AFTER_READING = 4
+PARTS_BY_TRIAL = ("value", "per_link", "side", "overshoots", "speaks", "echo")  # of a payload
 
 
 class Posted(NamedTuple):
+    """A payload in a mailbox, with the time from which the scripted delays and losses let it be used."""
+
     payload: Payload
     earliest: float  # no trial can use it sooner
-    usable_at: Any  # a time, or one for each trial; NaN where it is lost
+    usable_at: PerLane  # a time, or one for each trial; NaN where it is lost
 
 
 class Mailbox:
-    """For one boot of one neighbour. Simulated trials have their own losses and delays, so each may hold another."""
+    """Holds the newest unused payload from one boot of one neighbour, and those that are still delayed.
+
+    Simulated trials have their own losses and delays, so the newest payload may be another in each trial.
+    """
 
     def __init__(self, boot: int) -> None:
         self.boot = boot
-        self.newest: Any = -1  # the highest `count` that has come
+        self.newest: int | Array = -1  # the highest `count` that has come, perhaps by trial
         self._on_the_way: deque[Posted] = deque()
-        self._fresh: Payload | None = None
-        self._has_come: Any = False
+        self._unused: Payload | None = None
+        self._has_come: LaneMask = False  # the trials for which `_unused` holds something
 
     def put(self, posted: Posted, now: float) -> None:
         self._on_the_way.append(posted)
         if len(self._on_the_way) > MOST_UNOPENED:
             self._open(now)
 
-    def take(self, now: float, too_early: int) -> tuple[Payload | None, Any]:
-        """The message, and which trials have it: True, False or a mask. One of the step `too_early` is kept."""
+    def take(self, now: float, too_early: int) -> tuple[Payload | None, LaneMask]:
+        """Remove and return the newest payload, and which trials have it. One of the step `too_early` stays."""
         self._open(now, too_early)
-        taken, self._fresh, self._has_come = (self._fresh, self._has_come), None, False
-        return taken
+        payload = self._unused
+        has_come = self._has_come
+        self._unused = None
+        self._has_come = False
+        return payload, has_come
 
     def _open(self, now: float, too_early: int | None = None) -> None:
+        """Go through the payloads whose time has come, and keep the newest for each trial."""
         for_later = []
         while self._on_the_way and self._on_the_way[0].earliest <= now:
-            payload, _, usable_at = posted = self._on_the_way.popleft()
+            posted = self._on_the_way.popleft()
+            payload, _, usable_at = posted
             if payload.step == too_early:
                 for_later.append(posted)
                 continue
             is_new = (usable_at <= now) & (payload.count > self.newest)
-            if is_new is True:
-                self._fresh, self._has_come, self.newest = payload, True, payload.count
+            if is_new is True:  # as on a sensor, which has no trials
+                self._unused = payload
+                self._has_come = True
+                self.newest = payload.count
                 continue
             if np.count_nonzero(is_new):
-                self._fresh = payload if self._fresh is None else _merged(is_new, payload, self._fresh)
-                self._has_come, self.newest = self._has_come | is_new, np.where(is_new, payload.count, self.newest)
-            if np.count_nonzero((usable_at > now) & (payload.count > self.newest)):
+                self._unused = payload if self._unused is None else _merged(is_new, payload, self._unused)
+                self._has_come = self._has_come | is_new
+                self.newest = np.where(is_new, payload.count, self.newest)
+            is_still_wanted = (usable_at > now) & (payload.count > self.newest)
+            if np.count_nonzero(is_still_wanted):
                 for_later.append(posted)
         self._on_the_way.extendleft(reversed(for_later))
 
 
-def _merged(is_new: Any, new: Payload, old: Payload) -> Payload:
-    def chosen(part: str) -> Any:
-        ours, theirs = getattr(new, part), getattr(old, part)
-        return ours if ours is theirs else np.where(is_new, np.transpose(ours), np.transpose(theirs)).T
-
-    return replace(
-        new, **{part: chosen(part) for part in ("value", "per_link", "side", "overshoots", "speaks", "echo")}
-    )
+def _merged(is_new: LaneMask, new: Payload, old: Payload) -> Payload:
+    """Return a payload that is `new` in the trials that `is_new` marks, and `old` in the others."""
+    parts = {}
+    for name in PARTS_BY_TRIAL:
+        new_part = getattr(new, name)
+        old_part = getattr(old, name)
+        if new_part is not old_part:
+            # Transposing puts the trials last, where the mask broadcasts against them.
+            parts[name] = np.where(is_new, np.transpose(new_part), np.transpose(old_part)).T
+    return replace(new, **parts)
 
 
 class Asynchronous(Schedule):
+    """Ends a round and begins the next whenever the timetable says, with whatever has come by then.
+
+    A round's number stands for a time, so that all nodes see the same world. A node that cannot keep up skips rounds.
+    It still predicts a recording's rows in them, so that all methods are scored on the same rows.
+    """
+
     def __init__(
         self,
         plan: Plan,
@@ -109,142 +131,209 @@ class Asynchronous(Schedule):
         delays: Delays,
     ) -> None:
         super().__init__(plan, membership, runner, source)
-        self._joining, self._losses, self._delays = Joining(membership, self._runner), losses, delays
-        self._trials = self._runner.learner.state.shape[:-1]
-        self._mailboxes = {k: Mailbox(0) for k in self._peers}
-        self._expected: Sequence[NodeId] = ()
-        self._scores_skipped, self._is_replayed = plan.is_recorded, not (self._trials or plan.model.live)
-        self._count = 0  # of the rounds that it has begun
-        self._backlog, self._has_news, self._is_winding_up = 0, False, False
-        self._last_combined: tuple[Any, int, list[NodeId]] = {}, 0, []
+        self._joining = Joining(membership, runner)
+        self._losses = losses
+        self._delays = delays
+        self._trials = runner.learner.state.shape[:-1]  # a shape, which is () on a sensor
+        self._scores_skipped_rounds = plan.is_recorded
+        self._logs_for_replay = not (self._trials or plan.model.live)
+
+        self._mailboxes = {peer_id: Mailbox(0) for peer_id in self._peers}
+        self._expected: Sequence[NodeId] = ()  # the senders of the open exchange
+        self._rounds_begun = 0
+        self._has_news = False  # a message has come since the last `work`
+        self._backlog = 0  # how often the next round has been put off to read on
+        self._is_winding_up = False
+        self._last_combined: tuple[UsedMessages, int, list[NodeId]] = ({}, 0, [])  # as in the last `Combined`
         self._boots: dict[NodeId, int] = {}  # of the neighbours that were up in the last round
 
+    # What arrives.
+
     def on_payload(self, peer: Peer, payload: Payload, now: float) -> bool:
+        """Put a payload in its sender's mailbox, with its scripted delay and loss. Return whether it was taken."""
         if not self._runner.could_use(payload, 0):
             self._membership.dropped["misshapen"] += 1
             return False
-        peer.step, self._has_news = max(peer.step, payload.step), True
+        peer.step = max(peer.step, payload.step)
+        self._has_news = True
         if self._mailboxes[peer.id].boot != peer.boot:
             self._mailboxes[peer.id] = Mailbox(peer.boot)
-        round_ = max(payload.step, 0) // self._own.stride
-        least_s, delay_s = self._delays.draw(peer.id, round_, self._trials)
+
+        round_ = max(payload.step, 0) // self._position.stride
+        least_delay_s, delay_s = self._delays.draw(peer.id, round_, self._trials)
         usable_at = now + delay_s
-        if self._losses and (passed := self._losses.passes(round_, 0)) is not None:
-            by_trial = np.where(passed[self._runner.peers.index(peer.id), ..., 0], usable_at, np.nan)
+        passed = self._losses.passes(round_, 0) if self._losses else None
+        if passed is not None:
+            link = self._runner.peers.index(peer.id)
+            by_trial = np.where(passed[link, ..., 0], usable_at, np.nan)
             usable_at = by_trial if self._trials else float(by_trial)
-        self._mailboxes[peer.id].put(Posted(payload, now + least_s, usable_at), now)
+        self._mailboxes[peer.id].put(Posted(payload, now + least_delay_s, usable_at), now)
         return True
 
-    def on_status(self, peer: Peer, status: Heartbeat, now: float) -> None:
-        self._joining.on_status(peer, status)
+    def on_heartbeat(self, peer: Peer, heartbeat: Heartbeat, now: float) -> None:
+        self._joining.on_heartbeat(peer, heartbeat)
         self._has_news = True
 
-    def extras(self, peer: Peer) -> tuple[Array | None, tuple[int, ...]]:
+    # What else the member and a review ask.
+
+    def offer_and_notes(self, peer: Peer) -> tuple[Array | None, tuple[int, ...]]:
         return self._joining.offer_to(peer), ()
 
     def wind_up(self) -> None:
         self._is_winding_up = True
 
     def set_peers(self, relink: Callable[[], None], now: float) -> None:
-        """Between two rounds."""
-        if self._own.is_mid_round:
-            self._end_round(self._own.round + 1, now)
+        """End any open round, since peers may change only between two, and then call `relink` to change them."""
+        if self._position.is_mid_round:
+            self._end_round(self._position.round + 1, now)
         relink()
-        self._mailboxes = {k: self._mailboxes.get(k) or Mailbox(0) for k in self._peers}
+        self._mailboxes = {peer_id: self._mailboxes.get(peer_id) or Mailbox(0) for peer_id in self._peers}
+
+    # Rounds.
 
     def work(self, now: float) -> float:
-        own, has_news, self._has_news = self._own, self._has_news, False
-        if own.phase is GREETING:
+        position = self._position
+        has_news = self._has_news
+        self._has_news = False
+        if position.phase is GREETING:
             return self._greet(now)
-        if own.round >= own.training_rounds:
+        if position.round >= position.training_rounds:
             return self._after_training(now)
         if self._is_winding_up:
-            return self._end_round(own.round + 1, now) if own.is_mid_round else inf
-        if not self._count:
-            if own.round == 0 and self._joining.holds_back_round_0():
+            if not position.is_mid_round:
                 return inf
-            self._pacer.admit(own.round, now)
+            self._end_round(position.round + 1, now)
+            return now
+        if self._rounds_begun == 0:
+            if position.round == 0 and self._joining.holds_back_round_0():
+                return inf
+            self._pacer.note_reached(position.round, now)
         return self._next_round(has_news, now)
 
     def _next_round(self, has_news: bool, now: float) -> float:
-        own = self._own
-        coming = own.round + own.is_mid_round
-        if now < (due := self._pacer.ready_at(coming)):
-            return due
+        """End the open round and begin the next, if that is due. Return when there will be more to do."""
+        position = self._position
+        coming = position.round + 1 if position.is_mid_round else position.round
+        ready_at = self._pacer.ready_at(coming)
+        if now < ready_at:
+            return ready_at
         if self._reads_on(has_news):
             return now
-        if own.is_mid_round:
-            self._end_round(max(min(self._pacer.present(coming, now), own.training_rounds - 1), coming), now)
-        if own.round < own.training_rounds:
+        if position.is_mid_round:
+            skips_to = min(self._pacer.round_to_do(coming, now), position.training_rounds - 1)
+            self._end_round(max(skips_to, coming), now)
+        if position.round < position.training_rounds:
             self._begin_round(now)
-        return self._pacer.ready_at(own.round + 1) if own.is_mid_round else now
+        return self._pacer.ready_at(position.round + 1) if position.is_mid_round else now
 
     def _reads_on(self, has_news: bool) -> bool:
-        """More messages may be waiting, and only the newest counts."""
-        self._backlog += has_news
-        return has_news and self._backlog <= LONGEST_BACKLOG
-
-    def _greet(self, now: float) -> float:
-        if now < (until := self._joining.listens_until(now)):
-            return until
-        self._joining.join(self._round_to_join())
-        return now
-
-    def _round_to_join(self) -> int:
-        own = self._own
-        return min(max((p.step // own.stride + 1 for p in self._joining.under_way()), default=own.round), own.rounds)
+        """Return whether to put off a round that is due, since more messages may wait and only the newest counts."""
+        if not has_news:
+            return False
+        self._backlog += 1
+        return self._backlog <= LONGEST_BACKLOG
 
     def _begin_round(self, now: float) -> None:
-        own, runner = self._own, self._runner
-        self._pacer.begin(own.round, now)
-        runner.begin(own.round, self._source.take(own.round))
-        self._count, self._backlog = self._count + 1, 0
-        if runner.share is None:
+        """Play the protocol up to its exchange, and send what it shares."""
+        position = self._position
+        runner = self._runner
+        self._pacer.begin(position.round, now)
+        runner.begin(position.round, self._source.take(position.round))
+        earlier_rounds = self._rounds_begun
+        self._rounds_begun += 1
+        self._backlog = 0
+        if runner.share is None:  # the protocol has no exchange
             self._complete(runner.end(now))
             return
         if runner.node.errors is not None:
             self._answer(runner.node.errors)
-        outgoing = runner.outgoing(own.boot, own.next_exchange(), self._count - 1)
+
+        step = position.next_exchange()
+        outgoing = runner.outgoing(position.boot, step, earlier_rounds)
         self._expected = runner.receiver.expected
         for receivers, payload in outgoing:
-            for peer in receivers:
-                mailbox = self._mailboxes[peer]
-                echo = mailbox.newest if mailbox.boot == self._peers[peer].boot else -1
-                self._membership.send((peer,), replace(payload, echo=echo))
+            for peer_id in receivers:
+                mailbox = self._mailboxes[peer_id]
+                echo = mailbox.newest if mailbox.boot == self._peers[peer_id].boot else -1
+                self._membership.send((peer_id,), replace(payload, echo=echo))
 
-    def _end_round(self, next_round: int, now: float) -> float:
-        own, payloads, came, lags, gone = self._own, {}, {}, {}, self._gone()
-        for k, box in self._mailboxes.items():
-            payload, has_come = box.take(now, too_early=next_round * own.stride)
-            if payload and k in self._expected and k not in gone:
-                payloads[k], came[k], lags[k] = payload, has_come, self._count - payload.echo
-        # Before it combines, since its neighbours have already learnt the rows of those times.
-        unlearnt = range(own.round + 1, next_round) if self._scores_skipped else ()
-        predicted = [self._runner.recall(round_, self._source.take(round_), now) for round_ in unlearnt]
-        self._runner.receive_late(payloads, lags, came, gone)
-        if self._is_replayed:
-            used = {
-                k: (payload.boot, own.round - payload.step // own.stride, max(lags[k], FULL_WEIGHT_LAG))
-                for k, payload in payloads.items()
-            }
-            if (combined := (used, next_round - own.round - 1, gone)) != self._last_combined:
+    def _end_round(self, next_round: int, now: float) -> None:
+        """Close the open exchange with what the mailboxes hold, end the round, and skip to `next_round`."""
+        position = self._position
+        runner = self._runner
+        skipped = next_round - position.round - 1
+        gone = self._note_who_is_gone()
+
+        payloads = {}
+        came = {}
+        lags: dict[NodeId, Any] = {}  # each is an int, or an array if there are trials
+        for peer_id, mailbox in self._mailboxes.items():
+            payload, has_come = mailbox.take(now, too_early=next_round * position.stride)
+            if payload and peer_id in self._expected and peer_id not in gone:
+                payloads[peer_id] = payload
+                came[peer_id] = has_come
+                lags[peer_id] = self._rounds_begun - payload.echo
+
+        # It predicts the skipped rows before it combines, since its neighbours have already learnt those times.
+        predicted = []
+        if self._scores_skipped_rounds:
+            for round_ in range(position.round + 1, next_round):
+                predicted.append(runner.recall(round_, self._source.take(round_), now))
+        runner.receive_late(payloads, lags, came, gone)
+
+        if self._logs_for_replay:
+            used: UsedMessages = {}
+            for peer_id, payload in payloads.items():
+                rounds_behind = position.round - payload.step // position.stride
+                used[peer_id] = (payload.boot, rounds_behind, max(lags[peer_id], FULL_WEIGHT_LAG))
+            combined = (used, skipped, gone)
+            if combined != self._last_combined:
                 self._last_combined = combined
-                self._output.events.append(Combined(own.round, *combined))
-        for done in (self._runner.end(now), *predicted):
+                self._output.events.append(Combined(position.round, used, skipped, gone))
+
+        self._complete(runner.end(now))
+        for done in predicted:
             self._complete(done)
-        if skipped := next_round - self._runner.node.round - 1:
-            self._runner.learner.skipped_rounds += skipped
-        own.seek(next_round)
+        if skipped:
+            runner.learner.skipped_rounds += skipped
+        position.seek(next_round)
+
+    def _note_who_is_gone(self) -> list[NodeId]:
+        """Return the neighbours that are not up in this round. One that has a new boot is gone for one round."""
+        earlier_boots = self._boots
+        self._boots = {
+            peer_id: peer.boot
+            for peer_id, peer in self._peers.items()
+            if peer.alive and earlier_boots.get(peer_id, peer.boot) == peer.boot
+        }
+        return [peer_id for peer_id in self._peers if peer_id not in self._boots]
+
+    # Joining.
+
+    def _greet(self, now: float) -> float:
+        """Join if it is time to, and return when there will be more to do."""
+        listens_until = self._joining.listens_until(now)
+        if now < listens_until:
+            return listens_until
+        self._joining.join(self._round_to_join())
         return now
 
-    def _gone(self) -> list[NodeId]:
-        """One that has just been replaced by its next boot is gone for a round."""
-        earlier = self._boots
-        self._boots = {k: p.boot for k, p in self._peers.items() if p.alive and earlier.get(k, p.boot) == p.boot}
-        return [k for k in self._peers if k not in self._boots]
+    def _round_to_join(self) -> int:
+        """Return the round after that of the neighbour furthest ahead, or the member's own if none is under way."""
+        position = self._position
+        next_rounds = [peer.step // position.stride + 1 for peer in self._joining.under_way()]
+        return min(max(next_rounds, default=position.round), position.rounds)
 
 
 class PerReading(Asynchronous):
+    """The schedule of a live node that has a round for each reading, and no timetable.
+
+    - Its rounds are its own count, and stand for no time.
+    - It *relays*, with a round that has no reading, when a neighbour has sent twice since its last round. That is at
+      most half the neighbour's pace, so nodes whose sensors are all silent come to rest.
+    - After a reading of its own it waits for four. Otherwise jitter sets off relays, which keep each other going.
+    """
+
     def __init__(
         self,
         plan: Plan,
@@ -255,26 +344,30 @@ class PerReading(Asynchronous):
         delays: Delays,
     ) -> None:
         super().__init__(plan, membership, runner, source, losses, delays)
-        self._unused: Counter[NodeId] = Counter()  # messages since the last round, by sender
-        self._relays_after = 2
+        self._payloads_since_round: Counter[NodeId] = Counter()  # by sender
+        self._relays_after = RELAY_AFTER
 
     def on_payload(self, peer: Peer, payload: Payload, now: float) -> bool:
         is_taken = super().on_payload(peer, payload, now)
-        self._unused[peer.id] += is_taken
+        if is_taken:
+            self._payloads_since_round[peer.id] += 1
         return is_taken
 
     def _next_round(self, has_news: bool, now: float) -> float:
-        is_waiting = self._live is not None and self._live.is_waiting
-        if not is_waiting and max(self._unused.values(), default=0) < self._relays_after:
+        """End the open round and begin the next, if there is a reading or a cause to relay."""
+        position = self._position
+        has_reading = self._live is not None and self._live.is_waiting
+        if not has_reading and max(self._payloads_since_round.values(), default=0) < self._relays_after:
             return inf
-        if not self._reads_on(has_news):
-            if self._own.is_mid_round:
-                self._end_round(self._own.round + 1, now)
-            self._unused.clear()
-            self._relays_after = 4 if is_waiting else 2
-            self._begin_round(now)
-            self._own.is_veteran = True  # the round may stay open for an hour
+        if self._reads_on(has_news):
+            return now
+        if position.is_mid_round:
+            self._end_round(position.round + 1, now)
+        self._payloads_since_round.clear()
+        self._relays_after = RELAY_AFTER_READING if has_reading else RELAY_AFTER
+        self._begin_round(now)
+        position.has_resumed_or_begun = True  # `has_learnt` comes too late, as the round may stay open for an hour
         return now
 
     def _round_to_join(self) -> int:
-        return self._own.round
+        return self._position.round

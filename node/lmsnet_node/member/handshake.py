@@ -1,4 +1,4 @@
-"""What two members must agree on before they work together."""
+"""What two members must agree on before they work together, and the words for a disagreement."""
 
 from collections.abc import Mapping
 from enum import IntEnum
@@ -9,7 +9,7 @@ from lmsnet_node.member.position import ENDLESS, Position
 from lmsnet_node.round.neighbourhood import NodeInfo
 from lmsnet_node.settings import Plan
 
-NOT_LISTED = -1
+NOT_LISTED = -1  # as a heartbeat's `heard`, it makes that heartbeat a refusal
 OVERRUN = 64  # rounds by which a peer with a longer run may be past the end of this one
 
 
@@ -22,7 +22,8 @@ class Refusal(IntEnum):
     ID_IN_USE = 3
 
 
-WHY = {
+# In these, `they` refuse and `we` are refused.
+REFUSAL_TEXTS = {
     Refusal.FIXED: "{they} does not list {we}; peers must list each other in --peers",
     Refusal.REMOVED: "{they} has removed {we}; let it back with `lmsnet node admit`, or take another id",
     Refusal.FULL: "{they} has no room for {we}: it has too many neighbours, or its lists by id are too short",
@@ -30,52 +31,94 @@ WHY = {
 }
 
 
-def refusal_in(status: Heartbeat) -> Refusal | None:
-    if status.heard != NOT_LISTED:
+def refusal_in(heartbeat: Heartbeat) -> Refusal | None:
+    """Return why a heartbeat refuses its receiver, or None if it does not. An unknown reason counts as FIXED."""
+    if heartbeat.heard != NOT_LISTED:
         return None
-    return Refusal(status.notes[0]) if status.notes[:1] and status.notes[0] in WHY else Refusal.FIXED
+    if heartbeat.notes and heartbeat.notes[0] in REFUSAL_TEXTS:
+        return Refusal(heartbeat.notes[0])
+    return Refusal.FIXED
 
 
 class Handshake:
-    """States this member's side in a greeting, and judges a peer's."""
+    """Writes this member's heartbeats, and checks those of its peers against them."""
 
     def __init__(self, plan: Plan, id_: NodeId, position: Position) -> None:
-        self._id, self._position, self._follows_longest = id_, position, plan.follows_longest
+        self._id = id_
+        self._position = position
+        self._follows_longest = plan.follows_longest  # its run is as long as the longest of its peers'
+        self._settings = plan.agreement()
         self.is_async = plan.method.is_async  # and then its peers may count rounds at another rate
-        self.facts, self._settings = NodeInfo(len(plan.peers(id_)), plan.noise_var(id_)), plan.agreement()
-        self.addresses: Mapping[NodeId, object] = {}
+        self.node_info = NodeInfo(len(plan.peers(id_)), plan.noise_var(id_))
+        self.addresses: Mapping[NodeId, object] = {}  # of the peers, for messages to the user
 
-    def status(self, to: NodeId, heard: int) -> Heartbeat:
-        own = self._position
-        rounds = 0 if own.rounds == ENDLESS else own.rounds
-        return Heartbeat(self._id, own.boot, own.step, own.phase, to, heard, rounds, self.facts, self._settings)
+    def heartbeat(self, to: NodeId, heard: int) -> Heartbeat:
+        """Return a heartbeat that says where this member stands now, with no offer and no notes."""
+        position = self._position
+        return Heartbeat(
+            sender=self._id,
+            boot=position.boot,
+            step=position.step,
+            phase=position.phase,
+            to=to,
+            heard=heard,
+            rounds=0 if position.rounds == ENDLESS else position.rounds,
+            facts=self.node_info,
+            settings=self._settings,
+        )
 
     def refusal(self, stranger: Heartbeat, why: Refusal) -> Heartbeat:
-        return self.status(stranger.sender, NOT_LISTED)._replace(notes=(why, stranger.to))
+        """Return the heartbeat that tells a stranger why it is not taken in."""
+        return self.heartbeat(stranger.sender, NOT_LISTED)._replace(notes=(why, stranger.to))
 
-    def complaint(self, status: Heartbeat) -> str | None:
-        """A status without settings stands by those that its boot has given before."""
-        complaint = self._complaint(status)
-        return complaint and complaint + self.where(status.sender)
+    def complaint(self, heartbeat: Heartbeat) -> str | None:
+        """Return why this member cannot work with the sender, in words for the user, or None if it can."""
+        problem = (
+            self._problem_with_listing(heartbeat)
+            or self._problem_with_settings(heartbeat)
+            or self._problem_with_round(heartbeat)
+        )
+        if problem is None:
+            return None
+        return problem + self.address_hint(heartbeat.sender)
 
-    def where(self, peer: NodeId) -> str:
-        return f" (tried {label(peer)} at {self.addresses[peer]})" if peer in self.addresses else ""
+    def address_hint(self, peer: NodeId) -> str:
+        """Return an ending for a message that says at which address a peer was tried, or "" if that is unknown."""
+        if peer not in self.addresses:
+            return ""
+        return f" (tried {label(peer)} at {self.addresses[peer]})"
 
-    def _complaint(self, status: Heartbeat) -> str | None:
-        name, own = label(status.sender), self._position
-        if status.to != self._id:
-            return f"{name} takes this address for {label(status.to)}'s; correct its --peers"
-        if (refusal := refusal_in(status)) is not None:
-            return WHY[refusal].format(they=name, we=label(self._id))
-        for key, ours in self._settings.items() if status.settings and status.settings != self._settings else ():
-            if (theirs := status.settings.get(key)) != ours:
-                return f"{name} has {key} = {theirs}, this node has {ours}; start both with the same"
-        reached, end = status.step // own.stride, max(own.rounds, self._follows_longest * status.rounds)
-        if reached > end + OVERRUN and own.round < own.training_rounds and not (self.is_async and own.has_learnt):
-            return f"{name} is in round {reached:,}, and this node ends at {end:,}; raise --rounds, or give 0"
+    def _problem_with_listing(self, heartbeat: Heartbeat) -> str | None:
+        name = label(heartbeat.sender)
+        if heartbeat.to != self._id:
+            return f"{name} takes this address for {label(heartbeat.to)}'s; correct its --peers"
+        refusal = refusal_in(heartbeat)
+        if refusal is not None:
+            return REFUSAL_TEXTS[refusal].format(they=name, we=label(self._id))
         return None
 
-    def runs_longer(self, status: Heartbeat) -> bool:
-        """Whether this member is to go on for as long as that peer does."""
-        own = self._position.rounds
-        return self._follows_longest and status.rounds > (0 if own == ENDLESS else own)
+    def _problem_with_settings(self, heartbeat: Heartbeat) -> str | None:
+        # A heartbeat without settings stands by those that its boot has given before.
+        if not heartbeat.settings or heartbeat.settings == self._settings:
+            return None
+        for key, ours in self._settings.items():
+            theirs = heartbeat.settings.get(key)
+            if theirs != ours:
+                return f"{label(heartbeat.sender)} has {key} = {theirs}, this node has {ours}; start both with the same"
+        return None
+
+    def _problem_with_round(self, heartbeat: Heartbeat) -> str | None:
+        position = self._position
+        if position.round >= position.training_rounds or (self.is_async and position.has_learnt):
+            return None
+        their_round = heartbeat.step // position.stride
+        end = max(position.rounds, heartbeat.rounds) if self._follows_longest else position.rounds
+        if their_round <= end + OVERRUN:
+            return None
+        name = label(heartbeat.sender)
+        return f"{name} is in round {their_round:,}, and this node ends at {end:,}; raise --rounds, or give 0"
+
+    def must_run_longer(self, heartbeat: Heartbeat) -> bool:
+        """Return whether this member is to take the length of its run from the sender's."""
+        own_rounds = 0 if self._position.rounds == ENDLESS else self._position.rounds
+        return self._follows_longest and heartbeat.rounds > own_rounds

@@ -1,7 +1,8 @@
-"""How a member on a graph begins, under either schedule.
+"""How a member on a graph begins, whether in lock-step or asynchronously.
 
 - There is no global barrier: a node greets until all neighbours answer, or `start_timeout_s` passes.
-- One that finds its neighbours under way listens first, then joins with the mean of their shared states.
+- One that finds its neighbours under way listens first, then joins with the mean of their shared states. Each of them
+  sends its state as the *offer* in a heartbeat.
 """
 
 from math import inf
@@ -15,48 +16,67 @@ from lmsnet_node.round.runner import RoundRunner
 
 
 class Joining:
-    def __init__(self, membership: Membership, runner: RoundRunner) -> None:
-        self._membership, self._runner = membership, runner
-        self._own, self._peers = membership.position, membership.peers.values()
-        self._joins_at = inf
+    """Takes a member from greeting to running, and makes offers to the neighbours that are still greeting."""
 
-    def on_status(self, peer: Peer, status: Heartbeat) -> None:
-        self._runner.neighbourhood.learn(peer.id, status.facts)
-        if self._own.phase is GREETING and peer.hears_us and status.offer is not None:
-            peer.offer = status.offer
+    def __init__(self, membership: Membership, runner: RoundRunner) -> None:
+        self._membership = membership
+        self._runner = runner
+        self._position = membership.position
+        self._peers = membership.peers.values()
+        self._joins_at = inf  # at the latest, once it has found a neighbour under way
+
+    def on_heartbeat(self, peer: Peer, heartbeat: Heartbeat) -> None:
+        """Note what a neighbour says of itself, and keep its offer if this member is about to join."""
+        self._runner.neighbourhood.learn(peer.id, heartbeat.facts)
+        if self._position.phase is GREETING and peer.hears_us and heartbeat.offer is not None:
+            peer.offer = heartbeat.offer
 
     def offer_to(self, peer: Peer) -> Array | None:
-        is_wanted = peer.alive and peer.phase is GREETING and self._own.phase is not GREETING and self._own.round
-        return self._runner.sender.told_state() if is_wanted else None
+        """Return this member's shared state if it is under way and the peer is about to join, or else None."""
+        is_under_way = self._position.phase is not GREETING and self._position.round > 0
+        if is_under_way and peer.alive and peer.phase is GREETING:
+            return self._runner.sender.told_state()
+        return None
 
     def under_way(self) -> list[Peer]:
-        return [p for p in self._peers if p.alive and p.phase is not GREETING and p.step >= self._own.stride]
+        """Return the live neighbours that have joined, and are past round 0."""
+        stride = self._position.stride
+        return [peer for peer in self._peers if peer.alive and peer.phase is not GREETING and peer.step >= stride]
 
     def listens_until(self, now: float) -> float:
-        """No later than `now`, once it is time to join."""
-        membership, under_way = self._membership, self.under_way()
-        if any(p.offer is not None for p in under_way):
+        """Return when the member will stop listening. That is no later than `now`, once it is time to join."""
+        membership = self._membership
+        under_way = self.under_way()
+        has_offered = [peer.offer is not None for peer in under_way]
+        if any(has_offered):
             self._joins_at = min(self._joins_at, now + membership.beat_s)
         elif under_way:
             self._joins_at = min(self._joins_at, now + membership.timeout_s)  # they may not hear us at all
-        have_answered = all(p.hears_us for p in self._peers) and all(p.offer is not None for p in under_way)
-        return now if have_answered else min(self._joins_at, membership.gives_up_at)
+        if all(has_offered) and all(peer.hears_us for peer in self._peers):
+            return now
+        return min(self._joins_at, membership.gives_up_at)
 
     def join(self, round_: int) -> None:
-        runner, events = self._runner, self._membership.output.events
-        offers = {p.id: p.offer for p in self._peers if p.alive and p.offer is not None}
-        if offers and not self._own.is_veteran:
-            runner.learner.join(runner.protocol.joins_with(self._membership.id, runner.learner.state, offers))
-        if absent := [p.id for p in self._peers if not p.alive]:
-            events.append(GaveUpOn(round_, absent))
-        self._own.join(round_)
+        """Start running in this round, from the neighbours' offers unless the member keeps a model of its own."""
+        membership = self._membership
+        runner = self._runner
+        keeps_model = self._position.has_resumed_or_begun
+
+        offers = {peer.id: peer.offer for peer in self._peers if peer.alive and peer.offer is not None}
+        if offers and not keeps_model:
+            runner.learner.join(runner.protocol.joins_with(membership.id, runner.learner.state, offers))
+        absent = [peer.id for peer in self._peers if not peer.alive]
+        if absent:
+            membership.output.events.append(GaveUpOn(round_, absent))
+
+        self._position.join(round_)
         self._joins_at = inf
         runner.restart(round_)
-        events.append(
-            JoinedOnGraph(round_, self._own.boot, runner.save() if round_ and not self._own.is_veteran else None)
-        )
-        self._membership.announce(self._peers)
+
+        state_for_replay = runner.save() if round_ > 0 and not keeps_model else None
+        membership.output.events.append(JoinedOnGraph(round_, self._position.boot, state_for_replay))
+        membership.announce(self._peers)
 
     def holds_back_round_0(self) -> bool:
-        """Whether a neighbour is still waiting for one of its own."""
-        return any(p.alive and p.phase is GREETING for p in self._peers)
+        """Return whether a neighbour is still greeting, as it does while it waits for one of its own neighbours."""
+        return any(peer.alive and peer.phase is GREETING for peer in self._peers)

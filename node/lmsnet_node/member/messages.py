@@ -1,4 +1,7 @@
-"""What members send to each other."""
+"""The two kinds of message that members send to each other. docs/wire.md gives their form on the wire.
+
+A `Payload` carries the numbers of one exchange, and is defined in round/payload.py. A `Heartbeat` carries the rest.
+"""
 
 from typing import NamedTuple
 
@@ -10,18 +13,18 @@ from lmsnet_node.round.payload import Payload
 
 
 class Heartbeat(NamedTuple):
-    """The greeting, and also the heartbeat."""
+    """Tells a peer that the sender is alive, and where it stands. A boot's first one is its *greeting*."""
 
     sender: NodeId
     boot: int
     step: int  # the last exchange for which the sender has sent everything
     phase: Phase
     to: NodeId
-    heard: int  # the receiver's boot id if the sender hears it, else 0; -1 if the sender does not list it
-    rounds: int  # 0 if endless
-    facts: NodeInfo
-    settings: dict[str, str]
-    offer: Array | None = None  # the shared state, for a member that is about to join
+    heard: int  # the receiver's boot if the sender hears it, else 0; -1 if the sender does not list it
+    rounds: int  # the length of the sender's run, or 0 if that is endless
+    facts: NodeInfo  # what the combination rules need to know about the sender
+    settings: dict[str, str]  # those that must agree; if empty, this boot's earlier ones still hold
+    offer: Array | None = None  # the sender's shared state, for a receiver that is about to join
     notes: tuple[int, ...] = ()  # the schedule's or the protocol's own gossip
     address: str = ""  # where to send a refusal, if the receiver does not list the sender
 

@@ -4,16 +4,18 @@ from enum import IntEnum
 
 from lmsnet_node.settings import Plan
 
-ENDLESS = 2**60  # rounds
+ENDLESS = 2**60  # the number of rounds in a run that has no end
 
 
 class Phase(IntEnum):
+    """The stages of a member's life. Their numbers go on the wire."""
+
     GREETING = 0  # it listens, and nobody waits for it
     RUNNING = 1
     FINISHED = 2  # it lingers while a peer may need something resent
 
 
-GREETING, RUNNING, FINISHED = Phase  # looking a member up on its class is slow
+GREETING, RUNNING, FINISHED = Phase  # looking these up on their class is slow
 
 TRANSITIONS = {
     (GREETING, "join"): RUNNING,  # its peers have answered, or it has given up on them
@@ -23,12 +25,14 @@ TRANSITIONS = {
 
 
 class Position:
+    """A member's phase, boot, round and step. A step is round * stride + exchange."""
+
     __slots__ = (
         "boot",
         "has_learnt",
+        "has_resumed_or_begun",
         "is_established",
         "is_mid_round",
-        "is_veteran",
         "phase",
         "round",
         "rounds",
@@ -44,44 +48,53 @@ class Position:
         self.step = -1  # the last exchange for which it has sent everything
         self.stride = plan.steps_per_round
         self.rounds = plan.run.rounds or ENDLESS
-        self.training_rounds = plan.run.training_rounds or ENDLESS  # the rest are recall
+        self.training_rounds = plan.run.training_rounds or ENDLESS  # the rest are recall, with frozen weights
         self.has_learnt = False  # it has completed a round since it was started
         self.is_mid_round = False
-        self.is_veteran = False  # a live node that has resumed or begun: it keeps its model, and outlasts a bad peer
-        self.is_established = False  # a live node that was there first, though its sensor may not have spoken yet
+        # The next two are only ever set for a live node. Either one lets it outlast a peer that disagrees.
+        self.has_resumed_or_begun = False  # it has a model of its own, which it keeps when it joins
+        self.is_established = False  # it was there first, though its sensor may not have spoken yet
 
     @property
     def is_newcomer(self) -> bool:
-        """Such a member stops at a disagreement. One that is already learning must not be stopped by it."""
-        return not (self.has_learnt or self.is_veteran or self.is_established)
+        """Whether the member is to stop at a disagreement. One that is already learning must not be stopped by it."""
+        return not (self.has_learnt or self.has_resumed_or_begun or self.is_established)
 
     def join(self, round_: int) -> None:
+        """Stop greeting, and start running with this round."""
         self.phase = TRANSITIONS[self.phase, "join"]
         self.seek(round_)
 
     def fall_behind(self) -> None:
+        """Go back to greeting, as a new boot."""
         self.phase = TRANSITIONS[self.phase, "fall behind"]
         self.boot += 1  # so that only fresh answers count, not the backlog
 
     def finish(self) -> None:
+        """Stop running, at the last step of the run."""
         self.phase = TRANSITIONS[self.phase, "finish"]
         self.step = self.rounds * self.stride - 1
 
     def seek(self, round_: int) -> None:
-        """To just before a round."""
-        self.round, self.step = round_, round_ * self.stride - 1
+        """Move to just before the first exchange of a round."""
+        self.round = round_
+        self.step = round_ * self.stride - 1
 
     def extend(self, rounds: int) -> None:
-        self.rounds = self.training_rounds = rounds
+        """Make the run this many rounds long, and train in all of them."""
+        self.rounds = rounds
+        self.training_rounds = rounds
 
     def next_exchange(self) -> int:
+        """Move on to the next exchange, and return its step."""
         self.step += 1
         self.is_mid_round = True
         return self.step
 
     def end_round(self, keeps_step: bool = False) -> None:
-        """A ring's member stays at the step of its token."""
+        """Move to just before the next round. A ring's member `keeps_step`, to stay at the step of its token."""
         self.round += 1
-        self.has_learnt, self.is_mid_round = True, False
+        self.has_learnt = True
+        self.is_mid_round = False
         if not keeps_step:
             self.step = self.round * self.stride - 1
