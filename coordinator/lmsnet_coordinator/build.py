@@ -11,15 +11,23 @@ from lmsnet_node.sources.samples import Source
 
 
 class NetworkAssembly(Builder):
+    """A builder that also knows the coordinator, whose code a sensor does not import."""
+
     def source(self, node: NodeId) -> Source:
-        return NoSamples(self.trials, self.plan.model.taps) if node == COORDINATOR else super().source(node)
+        if node == COORDINATOR:
+            return NoSamples(self.trials, self.plan.model.taps)
+        return super().source(node)
 
     def runner(self, nodes: Sequence[NodeId]) -> RoundRunner:
+        """Return the runner of these nodes. The coordinator's has a learner for each sensor, beside its own."""
         if COORDINATOR not in nodes:
             return super().runner(nodes)
+        method = self.plan.method
         by_sensor = {sensor: self.learner([sensor], blended=False) for sensor in self.plan.layout.nodes}
-        own, method = self.learner(nodes, blended=False), self.plan.method
-        gate = own.gate = StepGate(self.trials) if method.guard and not method.filter_class.shares_moments else None
-        runner = self._at_work(Fusion(self.plan, by_sensor, gate), own, nodes)
+        is_guarded = method.guard and not method.filter_class.shares_moments
+        gate = StepGate(self.trials) if is_guarded else None
+        own_learner = self.learner(nodes, blended=False)
+        own_learner.gate = gate
+        runner = self._at_work(Fusion(self.plan, by_sensor, gate), own_learner, nodes)
         runner.sensors_learners = by_sensor
         return runner

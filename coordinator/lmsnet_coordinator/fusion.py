@@ -3,12 +3,12 @@
 import numpy as np
 
 from lmsnet_coordinator.step_gate import StepGate
-from lmsnet_node.arrays import Array
+from lmsnet_node.arrays import Array, Shape
 from lmsnet_node.graph import NodeId
 from lmsnet_node.guard.own_model import Rows
 from lmsnet_node.protocols.base import Protocol, Round
 from lmsnet_node.protocols.center import unpack_samples
-from lmsnet_node.protocols.exchange import Share
+from lmsnet_node.protocols.exchange import Heard, Share
 from lmsnet_node.protocols.node_view import NodeView
 from lmsnet_node.round.learner import Learner
 from lmsnet_node.settings import Plan
@@ -16,59 +16,77 @@ from lmsnet_node.sources.samples import Samples
 
 
 class Fusion(Protocol):
-    """w += sum_k p_k (step_k(w) - w), with a filter per sensor. For LMS this is block LMS at mu p_k.
+    """Moves the common estimate by a weighted mean of the steps that the sensors' samples call for.
+
+    w += sum_k p_k (step_k(w) - w), with a filter per sensor. For LMS this is block LMS at mu p_k.
 
     p_k is 1 / N, or proportional to 1 / noise variance. A silent or barred sensor's part of the step is left out.
     """
 
-    most_exchanges, is_replayable = 2, False
+    most_exchanges = 2
+    is_replayable = False
 
     def __init__(self, plan: Plan, by_sensor: dict[NodeId, Learner], gate: StepGate | None) -> None:
-        self._taps, self._most_samples = plan.model.taps, plan.most_samples
-        self._steps = 0 if plan.model.live else plan.run.samples_per_round
+        self._taps = plan.model.taps
+        self._most_samples = plan.most_samples
+        self._time_steps = 0 if plan.model.live else plan.run.samples_per_round  # that a round is known to span
         self._is_weighted = plan.method.rule_class.needs_variances
-        self._is_guarded, self._gate = plan.method.guard, gate
-        self._learners = list(by_sensor.values())
+        self._is_guarded = plan.method.guard
+        self._gate = gate
+        self._learners = list(by_sensor.values())  # in the order of the links
 
     def accepts(self, side: Array, node: NodeView) -> bool:
+        """Return whether a sensor has sent whole samples, and no more of them than a round may have."""
         count, rest = divmod(side.shape[-1], self._taps + 1)
         return rest == 0 and count <= self._most_samples
 
     def round(self, node: NodeView) -> Round:
-        heard = yield Share(to=False)
-        variances = node.links.others.noise_var.ravel()
-        trust = 1 / variances if self._is_weighted else np.ones(node.degree)
-        lost, steps, gate = ~heard.arrived.reshape(node.degree, -1), {}, self._gate
-        lost_shares = (lost.sum(axis=1) / lost.shape[1]).tolist()
-        for link, (learner, packed, lost_share) in enumerate(
-            zip(self._learners, heard.sides, lost_shares, strict=True)
-        ):
-            if lost_share == 1:
+        heard = yield Share(to=False)  # it only listens, for the sensors' samples
+        steps = self._steps_by_link(node, heard)
+        if self._gate is not None:
+            barred = self._gate.barred(heard.arrived[..., 0])
+            if barred is not None:
+                steps = {link: np.where(barred[link][..., None], 0, step) for link, step in steps.items()}
+
+        trust = 1 / node.links.others.noise_var.ravel() if self._is_weighted else np.ones(node.degree)
+        p = (trust / trust.sum()).tolist()
+        fused = node.w
+        for link, step in steps.items():
+            fused = fused + p[link] * step
+
+        node.score()
+        node.offer(fused)
+        yield Share(fused, expects=False)  # it only sends
+        return fused
+
+    def _steps_by_link(self, node: NodeView, heard: Heard) -> dict[int, Array]:
+        """Return step_k(w) - w for each sensor whose samples have come, and show those steps to the gate."""
+        is_lost = ~heard.arrived.reshape(node.degree, -1)  # (links, trials)
+        lost_shares = (is_lost.sum(axis=1) / is_lost.shape[1]).tolist()
+        may_have_refused_rows = self._is_guarded and node.w.ndim > 1
+        steps = {}
+        for link, learner in enumerate(self._learners):
+            if lost_shares[link] == 1:
                 continue
-            samples, learner.state = unpack_samples(packed, self._taps, self._steps), node.w
-            if lost_share or (self._is_guarded and node.w.ndim > 1):  # trials differ, and a refused row comes as zeros
-                samples.absent = lost[link] | ~(samples.u.any(axis=-1) | (samples.d != 0))
+            samples = unpack_samples(heard.sides[link], self._taps, self._time_steps)
+            if lost_shares[link] > 0 or may_have_refused_rows:  # the trials differ in which rows they have
+                is_refused = ~(samples.u.any(axis=-1) | (samples.d != 0))  # such a row comes as zeros
+                samples.absent = is_lost[link] | is_refused
+            learner.state = node.w
             learner.draws.round = node.round
             learner.learn(samples)
             steps[link] = learner.state - node.w
-            if gate and len(samples.d):
-                gate.vote(
-                    link, Rows(samples, learner.filter), *map(learner.filter.as_estimate, (node.w, learner.state))
-                )
-        if gate and (barred := gate.barred(heard.arrived[..., 0])) is not None:
-            steps = {link: np.where(barred[link][..., None], 0, step) for link, step in steps.items()}
-        shares = (trust / trust.sum()).tolist()
-        fused = sum((shares[link] * step for link, step in steps.items()), start=node.w)
-        node.score()
-        node.offer(fused)
-        yield Share(fused, expects=False)
-        return fused
+            if self._gate is not None and len(samples.d):
+                before = learner.filter.as_estimate(node.w)
+                after = learner.filter.as_estimate(learner.state)
+                self._gate.vote(link, Rows(samples, learner.filter), before, after)
+        return steps
 
 
 class NoSamples:
-    """The coordinator senses nothing itself."""
+    """The coordinator's source, whose rounds are all empty, since it senses nothing itself."""
 
-    def __init__(self, trials: tuple[int, ...], taps: int) -> None:
+    def __init__(self, trials: Shape, taps: int) -> None:
         self._nothing = Samples(np.empty((0, *trials, taps)), np.empty((0, *trials)))
 
     def take(self, round_: int) -> Samples:
