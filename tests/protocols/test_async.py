@@ -1,6 +1,7 @@
-"""Nodes that run free, and slow hosts and links under both schedules, in virtual time."""
+"""Asynchronous nodes, and slow hosts and links under both schedules, in virtual time."""
 
 import dataclasses
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ from lmsnet_node.sources.samples import Samples
 from misbehaving import UNEVEN, run_free
 from support import S8_EDGES, exact_samples, plan_of, s8
 
-# Steady MSD and the ticks after a sign flip, for lms and moment-rls, by a plain matrix recursion.
+# By a plain matrix recursion: the steady MSD in dB of lms and of moment-rls, and the ticks to recover from a sign flip.
 LEVELS = {
     "ideal": (-35.0, -35.7, 245),
     "rates": (-33.9, -34.4, 330),
@@ -33,8 +34,9 @@ LEVELS = {
 @pytest.mark.parametrize(("setting", "name"), [("all", "lms")])
 def test_the_reference_level_and_speed(setting, name):
     level, ticks = run_free(UNEVEN[setting], {"filter": name}, flip_at=800, rounds=3000)
-    assert level == pytest.approx(LEVELS[setting][name != "lms"], abs=0.5)
-    assert ticks == pytest.approx(LEVELS[setting][2], rel=0.1)
+    lms_level, rls_level, expected_ticks = LEVELS[setting]
+    assert level == pytest.approx(lms_level if name == "lms" else rls_level, abs=0.5)
+    assert ticks == pytest.approx(expected_ticks, rel=0.1)
 
 
 @pytest.mark.parametrize("setting", LEVELS)
@@ -43,60 +45,92 @@ def test_all_reference_levels_and_speeds(setting, name):
     test_the_reference_level_and_speed(setting, name)
 
 
+class SampleOfTheTick:
+    """A source that gives the sample of the present tick, whatever the round, and none before tick 0."""
+
+    def __init__(self, u, d):
+        self.u = u
+        self.d = d
+        self.tick = -1
+
+    def take(self, round_):
+        rows = slice(max(self.tick, 0), self.tick + 1)
+        return Samples(self.u[rows], self.d[rows])
+
+
+def greeted_members(u, d):
+    """Return eight asynchronous members that their peers have greeted, at one round a second, and their sources."""
+    experiment = lmsnet.Experiment(
+        run={"rate_hz": 1, "timeout_s": 3600},
+        data={"standardize": False},
+        network={"edges": S8_EDGES},
+        method=[{"filter": "lms", "mu": 0.05, "schedule": "async", "guard": False}],
+    )
+    plan = resolve(experiment, (u, d)).plans[-1]
+    plan = dataclasses.replace(plan, run=dataclasses.replace(plan.run, rounds=60))
+    sources = [SampleOfTheTick(u[k], d[k]) for k in range(8)]
+    members = [NetworkAssembly(plan).member(k, boot=1, now=-1.0, source=sources[k]) for k in range(8)]
+    for member in members:
+        for peer in plan.peers(member.id):
+            greeting = Heartbeat(peer, 1, -1, Phase.RUNNING, member.id, 1, 0, NodeInfo(2, 1), plan.agreement())
+            member.receive(greeting, -1.0)
+    return members, sources
+
+
+def polls_at(member, now):
+    """Poll a member until it has no more to do at this time, and yield each poll."""
+    due_at = now
+    while due_at <= now:
+        poll = member.poll(now)
+        due_at = poll.due_at
+        yield poll
+
+
 @pytest.mark.parametrize(("is_lossy", "expected"), [(False, 0.135315923920), (True, 0.136398952695)])
 def test_exact_vector_with_uneven_rates_and_delays(is_lossy, expected):
     """A tick is a second, and a node is polled only in its own ticks.
 
     The reference combines before its first step. So an empty round comes first here, and counts as echoed.
     """
-    method = {"filter": "lms", "mu": 0.05, "schedule": "async", "guard": False}
-    tables = {"run": {"rate_hz": 1, "timeout_s": 3600}, "data": {"standardize": False}, "network": {"edges": S8_EDGES}}
-    u, d = exact_samples()
-    plan, post = resolve(lmsnet.Experiment(**tables, method=[method]), (u, d)).plans[-1], {}
+    members, sources = greeted_members(*exact_samples())
+    periods = [1, 3, 1, 1, 2, 1, 1, 5]  # in ticks, by node
+    arriving = defaultdict(list)  # by tick: (receiver, payload)
 
-    class Present:
-        def __init__(self, node):
-            self.node = node
+    def post(tick, receiver, payload):
+        is_lost = tick < 0 or (is_lossy and (tick + 2 * receiver + 3 * payload.sender) % 7 == 0)
+        if not is_lost:
+            delay = 1 + (receiver + payload.sender) % 4
+            arriving[tick + delay].append((receiver, replace(payload, echo=max(payload.echo, 0))))
 
-        def take(self, round_):
-            rows = slice(max(tick, 0), tick + 1)
-            return Samples(u[self.node, rows], d[self.node, rows])
-
-    plan = dataclasses.replace(plan, run=dataclasses.replace(plan.run, rounds=60))
-    members = [NetworkAssembly(plan).member(k, 1, -1.0, Present(k)) for k in range(8)]
-    for member in members:
-        for peer in plan.peers(member.id):
-            member.receive(
-                Heartbeat(peer, 1, -1, Phase.RUNNING, member.id, 1, 0, NodeInfo(2, 1), plan.agreement()), -1.0
-            )
     for tick in range(-1, 50):
-        for k, payload in post.pop(tick, []):
-            members[k].receive(payload, tick)
-        for member, period in zip(members, [1, 3, 1, 1, 2, 1, 1, 5], strict=True):
-            due_at = np.inf if tick >= 0 and (tick + member.id) % period else tick
-            while due_at <= tick:
-                due_at = (poll := member.poll(float(tick))).due_at
+        for receiver, payload in arriving[tick]:
+            members[receiver].receive(payload, tick)
+        for member, source, period in zip(members, sources, periods, strict=True):
+            if tick >= 0 and (tick + member.id) % period != 0:
+                continue
+            source.tick = tick
+            for poll in polls_at(member, float(tick)):
                 if member.id == 3 and poll.rounds:
-                    combined = poll.rounds[-1].state
-                for (k,), message in poll.sends:
-                    is_lost = tick < 0 or (is_lossy and (tick + 2 * k + 3 * member.id) % 7 == 0)
-                    if isinstance(message, Payload) and not is_lost:
-                        echoing = replace(message, echo=max(message.echo, 0))
-                        post.setdefault(tick + 1 + (k + member.id) % 4, []).append((k, echoing))
-    assert combined[0] == pytest.approx(expected, abs=1e-10)
+                    last_state_of_node_3 = poll.rounds[-1].state
+                for (receiver,), message in poll.sends:
+                    if isinstance(message, Payload):
+                        post(tick, receiver, message)
+    assert last_state_of_node_3[0] == pytest.approx(expected, abs=1e-10)
 
 
 @pytest.mark.parametrize("protocol", ["atc", "cta"])
 def test_with_equal_rates_and_prompt_links_it_is_lock_step(protocol):
     def weights(schedule):
         plan = plan_of(s8({"protocol": protocol, "schedule": schedule}, rounds=60))
-        (network := VirtualNetwork(NetworkAssembly(plan), lambda *_: None)).run(starts={2: 0.0013, 5: 0.0021})
+        network = VirtualNetwork(NetworkAssembly(plan), lambda *_: None)
+        network.run(starts={2: 0.0013, 5: 0.0021})
         return np.array([process.member.learner.weights for process in network.processes.values()])
 
     assert weights("async") == pytest.approx(weights("lockstep"), abs=1e-12)
 
 
 def both_schedules(*faults, rounds=600):
+    """Simulate a ring of six with these faults, as two methods that are named after their schedules."""
     methods = [{"name": schedule, "schedule": schedule, "mu": 0.04} for schedule in ("lockstep", "async")]
     experiment = lmsnet.Experiment(run={"rounds": rounds}, network={"nodes": 6}, method=methods, fault=faults)
     return lmsnet.simulate(experiment, trials=10, workers=1)
@@ -112,13 +146,16 @@ def both_schedules(*faults, rounds=600):
     ],
     ids=["a slow node", "a slow link", "all links slow", "a delay that costs nothing"],
 )
-def test_who_holds_lock_step_up_holds_nobody_that_runs_free(fault, culprits, pace):
+def test_who_holds_lock_step_up_holds_no_asynchronous_node_up(fault, culprits, pace):
     result = both_schedules(fault)
-    locked, free = (result[name].summary for name in ("lockstep", "async"))
-    assert (locked.get("held_up_by"), free.get("held_up_by")) == (culprits, None)
-    assert (locked["rounds_per_s"], free["rounds_per_s"]) == pytest.approx((pace, 200), rel=0.05)
+    lockstep = result["lockstep"].summary
+    asynchronous = result["async"].summary
+    assert lockstep.get("held_up_by") == culprits
+    assert asynchronous.get("held_up_by") is None
+    assert lockstep["rounds_per_s"] == pytest.approx(pace, rel=0.05)
+    assert asynchronous["rounds_per_s"] == pytest.approx(200, rel=0.05)
     assert (result["lockstep"].weights == both_schedules()["lockstep"].weights).all()
-    assert free["steady_msd_db"] < locked["steady_msd_db"] + 3
+    assert asynchronous["steady_msd_db"] < lockstep["steady_msd_db"] + 3
 
 
 def test_skipped_rounds_are_reported():
@@ -138,16 +175,19 @@ def test_skipped_rows_of_a_recording_are_scored_all_the_same():
 
 
 def test_nodes_that_are_slow_in_turn_are_both_named():
-    faults = {"kind": "slow", "node": 0, "ms": 20, "until": 300}, {"kind": "slow", "node": 3, "ms": 20, "round": 300}
-    assert both_schedules(*faults)["lockstep"].summary["held_up_by"] == [0, 3]
+    first = {"kind": "slow", "node": 0, "ms": 20, "until": 300}
+    second = {"kind": "slow", "node": 3, "ms": 20, "round": 300}
+    assert both_schedules(first, second)["lockstep"].summary["held_up_by"] == [0, 3]
 
 
 def test_kills_and_freezes_stall_nobody():
     kill = {"kind": "kill", "node": 0, "round": 200, "restart_after_s": 0.3}
-    free = both_schedules(kill, {"kind": "pause", "node": 3, "round": 300, "for_s": 2}, rounds=900)["async"]
-    assert [node["rounds"] for node in free.summary["nodes"].values()][1:3] == [900, 900]
-    assert free.summary["nodes"]["3"]["rounds"] == pytest.approx(900 - 2 * 200, abs=30)
-    assert np.nanmax(free.msd[250:]) < 1e-3  # nobody starts again from zeros, or drags the others
+    pause = {"kind": "pause", "node": 3, "round": 300, "for_s": 2}
+    result = both_schedules(kill, pause, rounds=900)["async"]
+    nodes = result.summary["nodes"]
+    assert nodes["1"]["rounds"] == nodes["2"]["rounds"] == 900
+    assert nodes["3"]["rounds"] == pytest.approx(900 - 2 * 200, abs=30)
+    assert np.nanmax(result.msd[250:]) < 1e-3  # nobody starts again from zeros, or drags the others
 
 
 @pytest.mark.parametrize("protocol", ["incremental", "convex", "dlms", "dlms-bridge", "center"])

@@ -26,11 +26,13 @@ class Witness(lmsnet.Protocol):
 
 
 def witnessed(seed, *faults):
+    """Run a ring of four with random starts and latencies. Return {(node, neighbour): {round: the link was up}}."""
     dice = random.Random(seed)
     experiment = lmsnet.Experiment(
         run={"rounds": 300, "rate_hz": 100}, network={"nodes": 4}, method=[{"protocol": Witness}], fault=faults
     )
-    plan, Witness.seen = plan_of(experiment), {}
+    plan = plan_of(experiment)
+    Witness.seen = {}
     network = VirtualNetwork(NetworkAssembly(plan), lambda member, poll: None, latency=lambda: dice.expovariate(200))
     network.run(until=100, starts={node: dice.random() for node in plan.members})
     return Witness.seen
@@ -38,7 +40,10 @@ def witnessed(seed, *faults):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_without_faults_every_link_is_up_from_the_first_round(seed):
-    assert all(len(by_round) == 300 and all(by_round.values()) for by_round in witnessed(seed).values())
+    seen = witnessed(seed)
+    assert len(seen) == 8  # both ends of four links
+    for by_round in seen.values():
+        assert by_round == dict.fromkeys(range(300), True)
 
 
 @pytest.mark.parametrize(
@@ -52,6 +57,7 @@ def test_without_faults_every_link_is_up_from_the_first_round(seed):
 )
 def test_a_link_returns_in_the_same_round_at_both_ends(fault):
     def returns(by_round):
+        """Return the rounds in which a link is up, after one in which it was not."""
         return [round_ for round_, is_up in by_round.items() if round_ and is_up and not by_round.get(round_ - 1)]
 
     for seed in range(12):
@@ -77,27 +83,35 @@ def test_declared_bits_do_not_change_the_bytes(engine):
     methods = [{"protocol": "mine:Declared"}]
     experiment = lmsnet.Experiment(run={"rounds": 50}, network={"nodes": 3}, signal={"taps": 16}, method=methods)
     summary = engine(experiment, report=False)["Declared"].summary
-    assert (summary["messages"], summary["bytes"], summary["bits"]) == (300, 300 * (20 + 16 * 8), 300 * 8)
+    messages = 50 * 3 * 2  # rounds, nodes and neighbours
+    assert summary["messages"] == messages
+    assert summary["bytes"] == messages * (20 + 16 * 8)  # a header, and 16 doubles
+    assert summary["bits"] == messages * 8
+
+
+# Each of four nodes gives half of its weight to the node before it.
+DIRECTED_RING = (np.eye(4) + np.roll(np.eye(4), 1, axis=0)) / 2
 
 
 @pytest.mark.parametrize("schedule", ["lockstep", "async"])
 @pytest.mark.parametrize("protocol", ["atc", "cta", "clipped"])
 def test_a_directed_ring_is_charged_for_its_arcs_alone(protocol, schedule):
-    weights = (np.eye(4) + np.roll(np.eye(4), 1, axis=0)) / 2
     experiment = lmsnet.Experiment(run={"rounds": 100}, method=[{"protocol": protocol, "schedule": schedule}])
     for trials in (1, 3):
-        summary = lmsnet.simulate(experiment, graph=weights, trials=trials)[protocol].summary
+        summary = lmsnet.simulate(experiment, graph=DIRECTED_RING, trials=trials)[protocol].summary
         assert (summary["status"], summary["messages"]) == ("ok", 400)
 
 
 def test_a_directed_ring_follows_the_matrix_recursion():
     rng = np.random.default_rng(3)
-    u, d = rng.standard_normal((4, 60, 2)), rng.standard_normal((4, 60))
-    weights, w = (np.eye(4) + np.roll(np.eye(4), 1, axis=0)) / 2, np.zeros((4, 2))
+    u = rng.standard_normal((4, 60, 2))
+    d = rng.standard_normal((4, 60))
+    w = np.zeros((4, 2))
     for t in range(60):
-        w = weights @ (w + 0.05 * (d[:, t] - (u[:, t] * w).sum(axis=1))[:, None] * u[:, t])
+        errors = d[:, t] - (u[:, t] * w).sum(axis=1)
+        psi = w + 0.05 * errors[:, None] * u[:, t]
+        w = DIRECTED_RING @ psi
     experiment = lmsnet.Experiment(method=[{"filter": "lms", "mu": 0.05}])
     for engine in (lmsnet.simulate, lmsnet.run):
-        assert engine(experiment, graph=weights, data=(u, d), report=False)["atc"].weights == pytest.approx(
-            w, abs=1e-12
-        )
+        result = engine(experiment, graph=DIRECTED_RING, data=(u, d), report=False)
+        assert result["atc"].weights == pytest.approx(w, abs=1e-12)
