@@ -179,3 +179,17 @@ def test_a_misshapen_message_from_far_ahead_does_not_end_the_wait_for_its_sender
     assert not member.poll(0.0).rounds
     assert member.position.is_mid_round
     assert member.dropped["misshapen"] == 4
+
+
+def test_a_silent_payload_with_misshapen_numbers_is_dropped():
+    member = greeted("atc", 0)
+    for _ in range(3):
+        member.poll(0.0)
+    odd_one, *others = PLANS["atc"].peers(0)
+    frame = WIRE.encode(Payload(odd_one, PEER_BOOT, 0, np.zeros(1), speaks=False))
+    member.receive(WIRE.decode(frame), 0.0)
+    for peer in others:
+        member.receive(Payload(peer, PEER_BOOT, 0, np.zeros(4)), 0.0)
+    (done,) = member.poll(0.0).rounds
+    assert done.missed == 1
+    assert member.dropped["misshapen"] == 1

@@ -50,8 +50,8 @@ class Arrivals(Struct, gc=False):
 
 
 def fits(payload: Payload, own: Share, accepts_side: Accepts) -> bool:
-    """Return whether a payload has the form of what the node itself shares. A silent one always has."""
-    if payload.speaks is False:
+    """Return whether a payload has the form of what the node itself shares, or is silent and has no numbers."""
+    if payload.speaks is False and payload.value is None and payload.per_link is None and payload.side is None:
         return True
     if not _is_like(payload.value, own.value, link_axes=0):
         return False
