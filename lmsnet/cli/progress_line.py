@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
-from typing import cast
 
 from lmsnet.basics.text import counted, leaving_out
 from lmsnet.cli.terminal import CLEAR_LINE, has_lost_output, say
-from lmsnet.results.summary_types import Levels, NodeSummary
+from lmsnet.results.node_summary import summarise_node_folder
+from lmsnet.results.summary_types import NodeSummary
 from lmsnet.sensor.event_logger import EventLogger, names_of
 from lmsnet.sensor.node import StandaloneNode
 from lmsnet_node.arrays import Array, power
@@ -19,7 +19,7 @@ from lmsnet_node.divergence import ENDED_UNSTABLE, ends_unstable
 from lmsnet_node.graph import COORDINATOR, label
 from lmsnet_node.member.events import Event, Waited
 from lmsnet_node.round.runner import RoundDone
-from lmsnet_node.runtime import binned_sums, files
+from lmsnet_node.runtime import binned_sums
 from lmsnet_node.runtime.process import Ending
 
 REDRAW_EVERY_S = 0.2  # on a terminal
@@ -41,7 +41,6 @@ class ProgressLine(EventLogger):
         self._node = node
         self._live = node.live
         self._sums = binned_sums.BinnedSums(node.plan)
-        self._refused_rows = 0
         self._target_powers: list[float] = []  # of the first rounds
 
         self._started_at = time.monotonic()
@@ -63,9 +62,6 @@ class ProgressLine(EventLogger):
         if self._plan.signal:
             early_rounds = rounds[: POWER_ROUNDS - len(self._target_powers)]
             self._target_powers += [power(done.samples.d).mean() for done in early_rounds if len(done.samples.d)]
-        for done in rounds:
-            if done.samples.refused is not None:
-                self._refused_rows += int(done.samples.refused.sum())
         super().saw_rounds(rounds, rows)
 
         recent_sums = binned_sums.sums(rows)
@@ -136,30 +132,13 @@ class ProgressLine(EventLogger):
 
     def summary(self, ending: Ending, folder: Path) -> NodeSummary:
         """Return this member's final figures, in the form that a run's summary has for each node."""
-        is_sound = ending.kind in SOUND_ENDINGS
-        model = None
-        counts = {}
-        if is_sound and self._sums.rounds:
-            model = files.last_model(folder)
-            counts = files.last_counts(folder) or {}
-        refused_by_sender = counts.get("learner", {}).get("gate", {}).get("refused", {})
-        levels = {name: level if is_sound else None for name, level in self._sums.figures().items()}
+        has_result = ending.kind in SOUND_ENDINGS and self._sums.rounds > 0
         has_read_all = ending.kind == "stopped" and self._has_input_ended()
-        boots = files.boots(folder)
         return {
             "name": self._name(),
             "status": "finished" if has_read_all else ending.kind,
-            "boots": int(boots[-1].name) if boots else 0,
-            "rounds": self._sums.rounds,
-            "missed": self._sums.missed,
-            "refused_rows": self._refused_rows,
-            "refused_messages": sum(refused_by_sender.values()),
-            "barred": refused_by_sender,
-            "longest_stall_s": round(float(self._sums.longest_stall_s), 4),
-            **cast(Levels, levels),
-            "left_out": self._node.coverage.notable_share,
-            "weights": model["weights"] if model else None,
-            "dropped": counts.get("dropped", {}),
+            **summarise_node_folder(folder, self._sums, has_result),
+            "left_out": self._node.coverage.notable_share,  # which is known even if no model was saved
             "undelivered": self._node.outputs.undelivered,
         }
 

@@ -234,15 +234,6 @@ def ends_mid_line(path: Path) -> bool:
         return file.read() not in (b"", b"\n")
 
 
-def last_counts(folder: Path) -> Record | None:
-    """Return what a member has dropped, and what its learner has refused, as `dropped` and `learner`."""
-    if (found := boots(folder)) and (counts := read_records(found[-1] / COUNTS)):
-        return counts[0]
-    if model := last_model(folder):
-        return {"dropped": model["dropped"], "learner": model["memory"].get("learner", model["memory"])}
-    return None
-
-
 def header_of(path: Path) -> list[str]:
     """Return the columns of a log of rounds. One that is damaged, or not yet written, is taken to have today's."""
     names: list[str] = []
