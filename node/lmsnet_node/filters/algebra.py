@@ -90,7 +90,8 @@ def solve(matrix: Array, right: Array) -> Array:
         if matrix.ndim == 2:
             return np.nan * right
         is_singular = np.linalg.slogdet(matrix)[0][..., None, None] == 0
-        return np.where(is_singular, np.nan, np.linalg.solve(matrix + is_singular * np.nan, right))
+        solvable = np.where(is_singular, np.eye(matrix.shape[-1]), matrix)
+        return np.where(is_singular, np.nan, np.linalg.solve(solvable, right))
 
 
 def pushed(rows: Array, newest: Array) -> Array:
