@@ -1,23 +1,23 @@
-"""The helpers that the built-in filters are written in, beside `dot`, `inner` and `scale`.
+"""The helpers that the built-in filters are written in, beside `dot`, `inner` and `scale` of arrays.py.
 
-Each has a twin in compiled/twins.py, and the filters have none. A twin may overwrite its first argument, so always use
-what is returned. Here nothing is overwritten.
+When a filter is compiled, numba puts a loop from compiled/twins.py in the place of each helper. Such a loop may
+overwrite its first argument, so always use what a helper returns. The numpy forms in this file overwrite nothing.
 """
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
-from lmsnet_node.arrays import Array, Shape, scale
+from lmsnet_node.arrays import Array, PerLane, Shape, scale
 
-Method = TypeVar("Method", bound=Callable[[Any, Array], Array])
-TINY = 1e-300
+Scalar = complex | Array  # like PerLane, a number for each lane, but it may be complex
+TINY = 1e-300  # added to a divisor that may be zero
 
 
 def zero_matrices(shape: Shape, side: int, dtype: type) -> Array:
-    """In memory the lanes run fastest, as those of vectors do."""
+    """Return zeros of shape (..., side, side). In memory the lanes run fastest, as those of vectors do."""
     return np.zeros((*shape, side, side), dtype, order="F" if shape else "C")
 
 
@@ -25,28 +25,33 @@ def conj(x: Array) -> Array:
     return x.conj()
 
 
-def add_scaled(y: Array, b: Any, x: Array) -> Array:
-    """y + b x, with a factor b for each lane."""
-    moved = x * (b if x.ndim == 1 else np.asarray(b)[..., None])
-    if moved.dtype is not y.dtype:
-        return moved + y
-    moved += y
-    return moved
+def add_scaled(y: Array, b: Scalar, x: Array) -> Array:
+    """Return y + b x, with a factor b for each lane."""
+    result = x * (b if x.ndim == 1 else np.asarray(b)[..., None])
+    if result.dtype is not y.dtype:
+        return result + y
+    result += y
+    return result
 
 
-def combined(y: Array, a: Any, b: Any, x: Array) -> Array:
-    """a y + b x."""
+def combined(y: Array, a: Scalar, b: Scalar, x: Array) -> Array:
+    """Return a y + b x, with factors a and b for each lane."""
     return add_scaled(scale(y, a), b, x)
 
 
 def matvec(matrix: Array, x: Array) -> Array:
+    """Return each lane's matrix times its vector."""
     return matrix.dot(x) if x.ndim == 1 else np.einsum("...ij,...j->...i", matrix, x)
 
 
-def rank_one(matrix: Array, a: Any, b: Any, z: Array) -> Array:
-    """a matrix + b z z^H, for real a and b. It stays Hermitian to the bit, or forgetting would grow the difference."""
+def rank_one(matrix: Array, a: PerLane, b: PerLane, z: Array) -> Array:
+    """Return a matrix + b z z^H, for real a and b.
+
+    A Hermitian matrix stays so to the last bit, since forgetting would grow any difference from its transpose.
+    """
     if z.ndim > 1:
-        a, b = np.asarray(a)[..., None, None], np.asarray(b)[..., None, None]
+        a = np.asarray(a)[..., None, None]
+        b = np.asarray(b)[..., None, None]
     result = z[..., :, None] * z.conj()[..., None, :]
     if result.dtype.kind == "c":
         result = (result + result.conj().mT) / 2
@@ -56,15 +61,19 @@ def rank_one(matrix: Array, a: Any, b: Any, z: Array) -> Array:
 
 
 def gram(rows: Array, loading: float) -> Array:
-    """rows rows^H + loading I."""
+    """Return rows rows^H + loading I."""
     return rows @ rows.conj().mT + loading * np.eye(rows.shape[-2])
 
 
-def trace(matrix: Array) -> Any:
-    return sum(matrix.diagonal().real.tolist()) if matrix.ndim == 2 else np.einsum("...ii->...", matrix).real
+def trace(matrix: Array) -> PerLane:
+    """Return the real part of each lane's trace."""
+    if matrix.ndim == 2:
+        return sum(matrix.diagonal().real.tolist())
+    return np.einsum("...ii->...", matrix).real
 
 
-def total(x: Array) -> Any:
+def total(x: Array) -> PerLane:
+    """Return the sum of real numbers over the last axis."""
     return np.add.reduce(x, -1)
 
 
@@ -73,58 +82,71 @@ def transposed(matrix: Array) -> Array:
 
 
 def mirrored(symmetric: Array) -> Array:
-    """The Hermitian matrix with the same upper triangle."""
+    """Return the Hermitian matrix that has the same upper triangle as this symmetric one."""
     if symmetric.dtype.kind != "c":
         return symmetric
-    sides = np.arange(symmetric.shape[-1])
-    return symmetric.real + 1j * np.sign(sides - sides[:, None]) * symmetric.imag
+    indices = np.arange(symmetric.shape[-1])
+    signs = np.sign(indices - indices[:, None])  # 1 above the diagonal, 0 on it and -1 below
+    return symmetric.real + 1j * signs * symmetric.imag
 
 
 def solve(matrix: Array, right: Array) -> Array:
-    """`right` has vectors, or matrices. A lie can make one lane's matrix singular, which must spoil no other."""
-    if right.ndim < matrix.ndim > 2:
+    """Return x such that matrix x = right, where `right` holds a vector or a matrix for each lane.
+
+    A lying neighbour can make one lane's matrix singular. That lane's x is then NaN, and the others are unharmed.
+    """
+    if matrix.ndim > 2 and right.ndim < matrix.ndim:  # numpy would take a vector for each lane to be one matrix
         return solve(matrix, right[..., None])[..., 0]
     try:
         return np.linalg.solve(matrix, right)
     except np.linalg.LinAlgError:
         if matrix.ndim == 2:
             return np.nan * right
-        is_singular = np.linalg.slogdet(matrix)[0][..., None, None] == 0
+        signs, _ = np.linalg.slogdet(matrix)
+        is_singular = signs[..., None, None] == 0
         solvable = np.where(is_singular, np.eye(matrix.shape[-1]), matrix)
         return np.where(is_singular, np.nan, np.linalg.solve(solvable, right))
 
 
 def pushed(rows: Array, newest: Array) -> Array:
-    """With this vector as the first row, and without the last."""
+    """Return the rows moved down by one: `newest` becomes the first, and the last drops out."""
     return np.concatenate((newest[..., None, :], rows[..., :-1, :]), -2)
 
 
 def picked(x: Array, places: Array) -> Array:
+    """Return x[..., places]."""
     return x.take(places, -1)
 
 
 def joined(first: Array, second: Array) -> Array:
-    """Along the last axis."""
+    """Return the two arrays concatenated along the last axis."""
     return np.concatenate((first, second), -1)
 
 
-def as_vector(number: Any) -> Array:
-    """(..., 1)."""
+def as_vector(number: Scalar) -> Array:
+    """Return each lane's number as a vector of length 1, so of shape (..., 1)."""
     return np.asarray(number)[..., None]
 
 
 def products(a: Array, b: Array) -> Array:
-    """a[i] b[j], of vectors whose lanes come last."""
+    """Return the outer product a[i] b[j] of two vectors whose lanes are on the last axis, not the first."""
     return a[:, None] * b
 
 
-def remembering(method: Method) -> Method:
-    """Keeps the result for the last state, since states are never changed in place."""
+class _HasLastResult(Protocol):
+    _solved: tuple[Array, Array] | None  # the last state, and the result for it
+
+
+Owner = TypeVar("Owner", bound=_HasLastResult)
+
+
+def remembering(method: Callable[[Owner, Array], Array]) -> Callable[[Owner, Array], Array]:
+    """Make a method of the state cache its last result. That is safe because states are never changed in place."""
 
     @wraps(method)
-    def remembered(self: Any, state: Array) -> Array:
+    def remembered(self: Owner, state: Array) -> Array:
         if self._solved is None or self._solved[0] is not state:
-            self._solved = state, method(self, state)
+            self._solved = (state, method(self, state))
         return self._solved[1]
 
-    return remembered  # type: ignore[return-value]
+    return remembered

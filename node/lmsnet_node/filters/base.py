@@ -1,13 +1,16 @@
-"""The interface between filters and protocols."""
+"""The interface between filters and protocols, and the base classes that filters derive from."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lmsnet_node.arrays import Array, Shape, dot
+from lmsnet_node.arrays import Array, PerLane, Shape, dot
 from lmsnet_node.checkpoint import Checkpointed
 from lmsnet_node.errors import require
+from lmsnet_node.filters.algebra import Scalar
 from lmsnet_node.filters.partial import Selector
+
+SMALLEST_BLOCK = 8  # samples. Fewer are quicker one by one than solved for at once.
 
 
 class FilterChoice(NamedTuple):
@@ -24,43 +27,40 @@ class FilterChoice(NamedTuple):
 class FilterPrior(NamedTuple):
     """What is known beforehand of the network, and of a synthetic signal."""
 
-    nodes: int  # that co-operate
+    nodes: int  # how many nodes co-operate
     drift_var: float | None = None
     noise_var: float | None = None
 
 
-def require_forgetting(forgetting: float) -> None:
-    require(0 < forgetting <= 1, f"forgetting is {forgetting}; it must be above 0 and at most 1")
-
-
-def selected(partial: Selector | None, u: Array) -> Any:
-    """mask * conj(u), or None if this sample is skipped."""
-    return u.conj() if partial is None else partial.select(u)
-
-
 class Filter(Checkpointed):
-    """Learns d = u.w (no conjugate) from samples. A new filter overrides `adapt`.
+    """A filter learns the weights w of d = u.w (with no conjugate) from samples. A new filter overrides `adapt`.
 
-    The *state* is one vector, which protocols send, average and hand back; for most filters it is w.
-    Arrays kept as attributes stay private. They are saved with the model: all those of a user's class, and those
-    that a built-in class names in `saved`. Its settings are the arguments of its constructor; `taps` and `intercept`
-    come from the data.
+    The *state* is one vector, which protocols send, average and hand back. For most filters it is w itself.
+    Arrays that a filter keeps as attributes stay private to its node. They are saved with the model: all those of a
+    user's class, and those that a built-in class names in `saved`.
+
+    A filter's settings are the arguments of its constructor. Of those, `taps` and `intercept` come from the data.
     """
 
-    can_run_away = True  # if not, a huge error is the data's doing, and no reason to stop
-    steps_by_error = True  # if perhaps not, the guard takes it as no fault that a step overshoots a small error
-    shares_moments = False  # its state is no weight vector
-    is_scale_free = False  # it needs no common scaling, and may be blended
-    keeps_a_matrix = False  # of taps by taps
+    # Whether the filter can become unstable. If it cannot, a huge error is the data's doing, and no reason to stop.
+    can_run_away = True
+    # Whether a step is sure to shrink with the error. If not, the guard lets a step overshoot a small error.
+    steps_by_error = True
+    # Whether the state holds sums over the samples, and so is no weight vector.
+    shares_moments = False
+    # Whether the filter needs no common scaling of its inputs. Only such a filter may be blended.
+    is_scale_free = False
+    # Whether the filter keeps a matrix of taps by taps.
+    keeps_a_matrix = False
     # The attributes that `adapt` changes. A built-in class that declares them itself can be compiled.
     kept: tuple[str, ...] = ()
 
-    def adapt(self, w: Array, u: Array, d: Any) -> tuple[Array, Any]:
-        """Return the new state and the a-priori error, leaving w as it is. w, u: (..., taps); d: (...)."""
+    def adapt(self, w: Array, u: Array, d: Scalar) -> tuple[Array, Scalar]:
+        """Return the new state and the a-priori error, leaving w as it is. w and u are (..., taps), and d is (...)."""
         raise NotImplementedError(f"{type(self).__name__} needs a method adapt(self, w, u, d)")
 
     def adapt_many(self, w: Array, u: Array, d: Array) -> tuple[Array, Array]:
-        """The same for samples stacked along axis 0."""
+        """Adapt to the samples along axis 0, in turn. Return the last state and all the a-priori errors."""
         if len(d) == 1:
             w, error = self.adapt(w, u[0], d[0])
             return w, np.asarray(error, w.dtype)[None]
@@ -70,38 +70,42 @@ class Filter(Checkpointed):
         return w, errors
 
     def start(self, shape: Shape, taps: int, dtype: type) -> Array:
-        """The state before any sample."""
+        """Set up the filter for lanes of this shape, and return its state before any sample."""
         return np.zeros((*shape, taps), dtype, order="F")
 
     def weights(self, state: Array) -> Array:
+        """Return the weights, (..., taps), with which this node predicts from its state."""
         return state
 
+    def state_for(self, weights: Array) -> Array:
+        """Return the state that stands for these weights. It serves only filters whose state is a weight vector."""
+        return weights
+
     def as_estimate(self, state: Array) -> Array:
-        """The weights that any node's state stands for, in the filter's own units."""
+        """Return the weights that any node's state stands for, in the filter's own units."""
         return self.weights(state)
 
-    def is_absurd(self, own: Array, theirs: Array) -> Any:
-        """False, or (links, ...): the neighbours' states that are wrong in a way that their weights do not show."""
-        return False
-
-    def in_own_units(self, u: Array, d: Any) -> tuple[Array, Any]:
-        """Samples as `as_estimate` predicts them."""
+    def in_own_units(self, u: Array, d: Array) -> tuple[Array, Array]:
+        """Return u and d in the units in which the weights of `as_estimate` predict."""
         return u, d
 
-    def idle(self, state: Array, steps: Any) -> Array:
-        """Let time steps pass that had no sample. `steps` is a number, or (...)."""
+    def is_absurd(self, own: Array, theirs: Array) -> bool | Array:
+        """Mark the neighbours' states that are wrong in a way that their weights do not show.
+
+        The result is a mask of shape (links, ...), or False for none.
+        """
+        return False
+
+    def idle(self, state: Array, steps: PerLane) -> Array:
+        """Return the state after so many time steps that had no sample."""
         return state
 
     def joined_late(self) -> None:
-        """The state was just taken over from others, who have been learning for a while."""
+        """Take note that the state was just taken over from neighbours that have been learning for a while."""
 
     def multiplications(self, taps: int) -> float | None:
-        """Real multiplications per real sample, if known."""
+        """Return the number of real multiplications for one real sample, if it is known."""
         return None
-
-    def state_for(self, weights: Array) -> Array:
-        """The state that stands for these weights, if the state is a weight vector."""
-        return weights
 
     @classmethod
     def check(cls, choice: FilterChoice) -> None:
@@ -109,7 +113,7 @@ class Filter(Checkpointed):
 
     @classmethod
     def remarks(cls, choice: FilterChoice) -> list[str]:
-        """What the user should know about those settings."""
+        """Return warnings about settings that `check` allows, but that the user should know are risky."""
         return []
 
     @classmethod
@@ -119,12 +123,20 @@ class Filter(Checkpointed):
 
     @classmethod
     def with_step_share(cls, settings: dict[str, Any], share: float) -> dict[str, Any]:
-        """The settings, defaults and all, of a node that takes only this part of each step, as on a ring."""
-        return settings | {"mu": settings["mu"] * share} if settings.get("mu") else settings
+        """Return the constructor's arguments for a node that takes only a share of each step, as on a ring.
+
+        `settings` holds the arguments for a whole step, with their defaults filled in.
+        """
+        if not settings.get("mu"):
+            return settings
+        return settings | {"mu": settings["mu"] * share}
 
 
 class TapFilter(Filter):
-    """A filter that may update only some taps: e = d - u.w and x = mask * conj(u), then `update`."""
+    """The base of filters that allow partial updates, in which a sample moves only some of the taps.
+
+    It works out the error e = d - u.w and the direction x = mask * conj(u). A subclass overrides `update` and `cost`.
+    """
 
     saved: tuple[str, ...] = ("partial",)
     optional = ("partial",)
@@ -132,29 +144,38 @@ class TapFilter(Filter):
     def __init__(self, partial: Selector | None) -> None:
         self.partial = partial
 
-    def update(self, w: Array, u: Array, x: Array, e: Any) -> Array:
+    def update(self, w: Array, u: Array, x: Array, e: Scalar) -> Array:
+        """Return the new weights, leaving w as it is."""
         raise NotImplementedError
 
     def cost(self, taps: int, updated: int) -> float:
+        """Return the number of real multiplications for a sample that moves `updated` of the taps."""
         raise NotImplementedError
 
-    def adapt(self, w: Array, u: Array, d: Any) -> tuple[Array, Any]:
-        e, x = d - dot(u, w), selected(self.partial, u)
+    def adapt(self, w: Array, u: Array, d: Scalar) -> tuple[Array, Scalar]:
+        e = d - dot(u, w)
+        x = selected(self.partial, u)
         return (w if x is None else self.update(w, u, x, e)), e
 
     def takes_blocks(self, u: Array) -> bool:
-        """Whether solving for many samples at once is possible, and worth its overhead."""
-        return len(u) >= 8 and u.ndim == 2 and self.partial is None
+        """Return whether solving for all these samples at once is possible, and worth its overhead."""
+        return len(u) >= SMALLEST_BLOCK and u.ndim == 2 and self.partial is None
 
     def multiplications(self, taps: int) -> float:
-        return self.cost(taps, taps) if self.partial is None else self.partial.cost(self.cost, taps)
+        if self.partial is None:
+            return self.cost(taps, taps)
+        return self.partial.cost(self.cost, taps)
 
 
 class Wrapper(Filter):
+    """The base of filters that wrap another one. A subclass overrides `adapt`, and leaves the rest to `inner`."""
+
     saved = ("inner",)
 
     def __init__(self, inner: Filter) -> None:
-        self.inner, self.can_run_away, self.steps_by_error = inner, inner.can_run_away, inner.steps_by_error
+        self.inner = inner
+        self.can_run_away = inner.can_run_away
+        self.steps_by_error = inner.steps_by_error
 
     def start(self, shape: Shape, taps: int, dtype: type) -> Array:
         return self.inner.start(shape, taps, dtype)
@@ -162,13 +183,13 @@ class Wrapper(Filter):
     def weights(self, state: Array) -> Array:
         return self.inner.weights(state)
 
-    def idle(self, state: Array, steps: Any) -> Array:
+    def idle(self, state: Array, steps: PerLane) -> Array:
         return self.inner.idle(state, steps)
 
     def as_estimate(self, state: Array) -> Array:
         return self.inner.as_estimate(state)
 
-    def is_absurd(self, own: Array, theirs: Array) -> Any:
+    def is_absurd(self, own: Array, theirs: Array) -> bool | Array:
         return self.inner.is_absurd(own, theirs)
 
     def joined_late(self) -> None:
@@ -176,3 +197,12 @@ class Wrapper(Filter):
 
     def multiplications(self, taps: int) -> float | None:
         return self.inner.multiplications(taps)
+
+
+def selected(partial: Selector | None, u: Array) -> Array | None:
+    """Return x = mask * conj(u), or None if this sample is skipped."""
+    return u.conj() if partial is None else partial.select(u)
+
+
+def require_forgetting(forgetting: float) -> None:
+    require(0 < forgetting <= 1, f"forgetting is {forgetting}; it must be above 0 and at most 1")

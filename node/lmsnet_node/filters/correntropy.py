@@ -1,18 +1,19 @@
 """LMS under the maximum correntropy criterion (Singh and Príncipe), which plays down impulses."""
 
-from typing import Any
-
 import numpy as np
 
 from lmsnet_node.arrays import Array, power
 from lmsnet_node.errors import require_positive
-from lmsnet_node.filters.algebra import add_scaled
+from lmsnet_node.filters.algebra import Scalar, add_scaled
 from lmsnet_node.filters.lms import LMS
 from lmsnet_node.filters.partial import Selector
 
 
 class Correntropy(LMS):
-    """w += mu x e exp(-|e|^2 / (2 width^2)). It hardly learns from an error beyond three widths."""
+    """The correntropy filter is LMS that plays down large errors. It hardly learns from one beyond three widths.
+
+    w += mu x e exp(-|e|^2 / (2 width^2))
+    """
 
     kept = ()
 
@@ -21,8 +22,9 @@ class Correntropy(LMS):
         require_positive("width", width)
         self.width = width
 
-    def update(self, w: Array, u: Array, x: Array, e: Any) -> Array:
-        return add_scaled(w, self.mu * e * np.exp(-power(e) / (2 * self.width**2)), x)
+    def update(self, w: Array, u: Array, x: Array, e: Scalar) -> Array:
+        kernel = np.exp(-power(e) / (2 * self.width**2))
+        return add_scaled(w, self.mu * e * kernel, x)
 
     def cost(self, taps: int, updated: int) -> float:
         return super().cost(taps, updated) + 3

@@ -1,16 +1,19 @@
 """Leaky LMS (Gitlin, Meadors and Weinstein)."""
 
-from typing import Any
-
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import require_range
-from lmsnet_node.filters.algebra import combined
+from lmsnet_node.filters.algebra import Scalar, combined
 from lmsnet_node.filters.lms import LMS
 from lmsnet_node.filters.partial import Selector
 
 
 class Leaky(LMS):
-    """w += mu (x e - leak w). It is biased: it aims at (R + leak I)^-1 R w0."""
+    """Leaky LMS shrinks the weights a little with each sample, which keeps unexcited taps from drifting.
+
+        w += mu (x e - leak w)
+
+    It is biased. For inputs with the correlation matrix R and true weights w0, it aims at (R + leak I)^-1 R w0.
+    """
 
     kept = ()
 
@@ -19,7 +22,7 @@ class Leaky(LMS):
         require_range("leak", leak, 0, 1 / mu)
         self.leak = leak
 
-    def update(self, w: Array, u: Array, x: Array, e: Any) -> Array:
+    def update(self, w: Array, u: Array, x: Array, e: Scalar) -> Array:
         return combined(w, 1 - self.mu * self.leak, self.mu * e, x)
 
     def cost(self, taps: int, updated: int) -> float:

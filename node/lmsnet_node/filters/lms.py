@@ -1,21 +1,28 @@
-"""The LMS family: a step along the error times the input."""
+"""The LMS family, whose filters step along the error times the input.
+
+Here and in the other filters, e = d - u.w is the a-priori error, and x is conj(u), with zeros at any taps that a
+partial update leaves out.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from lmsnet_node.arrays import Array, inner, larger
+from lmsnet_node.arrays import Array, PerLane, inner, larger
 from lmsnet_node.errors import require, require_positive
-from lmsnet_node.filters.algebra import add_scaled
+from lmsnet_node.filters.algebra import Scalar, add_scaled
 from lmsnet_node.filters.base import TapFilter
 from lmsnet_node.filters.partial import Selector
 
-BLOCK = 32
+BLOCK = 32  # samples that `adapt_many` solves for at once
 _STRICTLY_LOWER = np.tri(BLOCK, k=-1)
 
 
 class LMS(TapFilter):
-    """w += mu x e."""
+    """Least mean squares takes a step of fixed size down the gradient of each squared error.
+
+    w += mu x e
+    """
 
     kept = ()
 
@@ -24,14 +31,18 @@ class LMS(TapFilter):
         require_positive("mu", mu)
         self.mu = mu
 
-    def step(self, u: Array) -> Any:
+    def step(self, u: Array) -> PerLane:
+        """Return the step size for this input."""
         return self.mu
 
-    def update(self, w: Array, u: Array, x: Array, e: Any) -> Array:
+    def update(self, w: Array, u: Array, x: Array, e: Scalar) -> Array:
         return add_scaled(w, self.step(u) * e, x)
 
     def adapt_many(self, w: Array, u: Array, d: Array) -> tuple[Array, Array]:
-        """A block's errors solve (I + tril(U U^H, -1) diag(step)) e = d - U w, exactly."""
+        """Adapt to a block of samples at a time, which is quicker than one by one, and equal to it.
+
+        With the block's inputs as the rows of U, its errors e solve (I + tril(U U^H, -1) diag(step)) e = d - U w.
+        """
         if type(self) not in (LMS, NLMS) or not self.takes_blocks(u):  # a subclass has a step of its own
             return super().adapt_many(w, u, d)
         errors = np.empty(len(d), w.dtype)
@@ -42,8 +53,9 @@ class LMS(TapFilter):
             gains = block.conj().T * self.step(block)
             system = block.dot(gains)
             system *= _STRICTLY_LOWER[:size, :size]
-            system.flat[:: size + 1] = 1
-            errors[rows] = e = np.linalg.solve(system, d[rows] - block.dot(w))
+            system.flat[:: size + 1] = 1  # the diagonal
+            e = np.linalg.solve(system, d[rows] - block.dot(w))
+            errors[rows] = e
             w = w + gains.dot(e)
         return w, errors
 
@@ -52,7 +64,12 @@ class LMS(TapFilter):
 
 
 class NLMS(LMS):
-    """w += mu x e / (eps + |u|^2), for 0 < mu < 2. eps suits an input power near 1."""
+    """Normalised LMS divides the step by the input's energy, so that it is stable for any 0 < mu < 2.
+
+        w += mu x e / (eps + |u|^2)
+
+    The default of eps suits an input power near 1.
+    """
 
     kept = ()
 
@@ -62,7 +79,7 @@ class NLMS(LMS):
         super().__init__(mu, partial)
         self.eps = eps
 
-    def step(self, u: Array) -> Any:
+    def step(self, u: Array) -> PerLane:
         return self.mu / (self.eps + inner(u, u))
 
     def cost(self, taps: int, updated: int) -> float:
@@ -70,7 +87,12 @@ class NLMS(LMS):
 
 
 class Huber(LMS):
-    """LMS on the error clipped to `threshold`, which should be about three noise deviations."""
+    """The Huber filter is LMS with the error clipped to `threshold`, so that an outlier moves the weights little.
+
+        w += mu x e min(1, threshold / |e|)
+
+    The threshold should be about three standard deviations of the noise.
+    """
 
     kept = ()
 
@@ -79,5 +101,7 @@ class Huber(LMS):
         require_positive("threshold", threshold)
         self.threshold = threshold
 
-    def update(self, w: Array, u: Array, x: Array, e: Any) -> Array:
-        return add_scaled(w, self.mu * e * self.threshold / larger(abs(e), self.threshold), x)
+    def update(self, w: Array, u: Array, x: Array, e: Scalar) -> Array:
+        size: Any = abs(e)  # mypy cannot follow abs() through a Scalar
+        gain = self.mu * e * self.threshold / larger(size, self.threshold)
+        return add_scaled(w, gain, x)

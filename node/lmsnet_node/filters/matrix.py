@@ -4,8 +4,15 @@ from lmsnet_node import limits
 from lmsnet_node.errors import require
 from lmsnet_node.filters.base import Filter, FilterChoice
 
+# Bounds on `_mmax_strain`. The slack keeps rounding from refusing settings that are exactly on a bound.
+DIVERGES_ABOVE = 0.4
+MAY_BURST_ABOVE = 0.2
+SLACK = 1e-9
+
 
 class MatrixFilter(Filter):
+    """The base of filters that keep a matrix. It limits their taps, and refuses partial updates that upset them."""
+
     keeps_a_matrix = True
 
     @classmethod
@@ -18,21 +25,23 @@ class MatrixFilter(Filter):
             choice.partial not in ("sequential", "stochastic"),
             f"{choice.partial} updates make {choice.name} burst on coloured input; use periodic or mmax",
         )
+        strain = _mmax_strain(choice)
         require(
-            (strain := _mmax_strain(choice)) <= 0.4 + 1e-9,
-            f"mmax {choice.name} diverges unless (1 - forgetting) * taps / updated_taps is at most 0.4; "
+            strain <= DIVERGES_ABOVE + SLACK,
+            f"mmax {choice.name} diverges unless (1 - forgetting) * taps / updated_taps is at most {DIVERGES_ABOVE}; "
             f"it is {strain:.2g}, so raise forgetting or updated_taps",
         )
 
     @classmethod
     def remarks(cls, choice: FilterChoice) -> list[str]:
-        if (strain := _mmax_strain(choice)) <= 0.2 + 1e-9:
+        strain = _mmax_strain(choice)
+        if strain <= MAY_BURST_ABOVE + SLACK:
             return []
-        return [f"(1 - forgetting) * taps / updated_taps is {strain:.2g}; above 0.2, mmax may burst"]
+        return [f"(1 - forgetting) * taps / updated_taps is {strain:.2g}; above {MAY_BURST_ABOVE}, mmax may burst"]
 
 
 def _mmax_strain(choice: FilterChoice) -> float:
-    """The quantity that decides whether MMax RLS and CG stay stable."""
+    """Return the quantity that decides whether RLS and CG stay stable under MMax updates. It is 0 without those."""
     if choice.partial != "mmax" or not choice.updated_taps or choice.updated_taps == choice.taps:
         return 0.0
     return (1 - choice.forgetting) * choice.taps / choice.updated_taps

@@ -4,36 +4,58 @@ from typing import Any
 
 import numpy as np
 
-from lmsnet_node.arrays import Array, Shape, dot, larger, power, smaller
-from lmsnet_node.filters.algebra import as_vector, conj, joined, products, remembering, solve, transposed
+from lmsnet_node.arrays import Array, PerLane, Shape, dot, larger, power, smaller
+from lmsnet_node.filters.algebra import (
+    Scalar,
+    as_vector,
+    conj,
+    joined,
+    products,
+    remembering,
+    solve,
+    transposed,
+)
 from lmsnet_node.filters.base import require_forgetting
 from lmsnet_node.filters.matrix import MatrixFilter
 
 TINY = 1e-140
 RIDGE = 0.01
-CONSTANT_BELOW = 1e-10  # variance over squared mean
-HUBER_DEVIATIONS = 3.0
-ROWS_TO_JUDGE_ERRORS = 10
-ROWS_TO_DISTRUST = 30
-TRUSTED_ROWS = 50  # a model of fewer is not to be relied on
-# Places in the state. G starts with the count, since x starts with 1.
-COUNT, ERROR_SUM, ERROR_COUNT = 0, -2, -1
+CONSTANT_BELOW = 1e-10  # an input counts as constant if its variance is below this share of its squared mean
+HUBER_DEVIATIONS = 3.0  # a row whose error is beyond so many standard deviations is played down
+ROWS_TO_JUDGE_ERRORS = 10  # only after so many rows do errors count towards that standard deviation
+ROWS_TO_DISTRUST = 30  # only after so many is any row played down
+TRUSTED_ROWS = 50  # a model of fewer rows is not to be relied on
+
+# These are places in the state. G starts with the count of rows, since x starts with 1.
+COUNT = 0
+ERROR_SUM = -2
+ERROR_COUNT = -1
 
 
 class MomentRLS(MatrixFilter):
-    """G = forgetting G + q conj(x) x^T, with x = [1, u, d]. It needs no step size and no scaling.
+    """Moment RLS keeps the running moments G of its samples, and solves them for the weights.
 
-    The slopes solve (C_uu + ridge / n diag C_uu) w = C_ud, with the covariance C and the count n from G.
-    q = min(1, 3 sigma / |e|) plays down outliers. The state is G, then the sum and count behind sigma^2.
-    With `intercept`, u[0] must be 1. Steps without a sample forget too, but only down to `kept_rows`.
+    It needs no step size and no scaling. With x = [1, u, d]:
+
+        q = min(1, 3 sigma / |e|)
+        G = forgetting G + q conj(x) x^T
+        (C_uu + ridge / n diag C_uu) w = C_ud
+
+    The covariance C and the count n come from G. The factor q plays down outliers, and sigma^2 is the mean of the
+    squared errors. The state is G, row by row, and then the sum and the count behind that mean.
+
+    With `intercept`, u[0] must be 1. Steps without a sample forget too, but only until `kept_rows` are left.
     """
 
-    can_run_away, shares_moments, is_scale_free = False, True, True
+    can_run_away = False
+    shares_moments = True
+    is_scale_free = True
     kept = ()
 
     def __init__(self, forgetting: float = 0.99, intercept: bool = False, kept_rows: float = TRUSTED_ROWS) -> None:
         require_forgetting(forgetting)
-        self.forgetting, self.intercept = forgetting, intercept
+        self.forgetting = forgetting
+        self.intercept = intercept
         self.kept_rows = kept_rows if forgetting == 1 else min(kept_rows, 0.5 / (1 - forgetting))
         self._solved: tuple[Array, Array] | None = None
 
@@ -42,37 +64,47 @@ class MomentRLS(MatrixFilter):
         return settings | {"forgetting": settings["forgetting"] ** share}
 
     def start(self, shape: Shape, taps: int, dtype: type) -> Array:
-        self.side = taps + (1 if self.intercept else 2)
+        self.side = taps + (1 if self.intercept else 2)  # the length of x, whose 1 an intercept supplies
         return np.zeros((*shape, self.side**2 + 2), dtype, order="F")
 
-    def adapt(self, w: Array, u: Array, d: Any) -> tuple[Array, Any]:
-        """`w` is the state, not the weights."""
+    def adapt(self, w: Array, u: Array, d: Scalar) -> tuple[Array, Scalar]:
+        """Return the new state and the a-priori error. Here `w` is the state, and not the weights."""
         e = d - dot(u, self.weights(w))
+        error_size = abs(e) + TINY
+
         # Transposed, any lanes come last. They then broadcast by themselves, and make numpy's inner loops long.
-        sums, size = w.real.T, abs(e) + TINY
-        n, error_sum, error_count = sums[COUNT], sums[ERROR_SUM], sums[ERROR_COUNT]
-        limit = HUBER_DEVIATIONS * (abs(error_sum) / (abs(error_count) + TINY)) ** 0.5
+        sums = w.real.T
+        n = sums[COUNT]
+        error_count = sums[ERROR_COUNT]
+        sigma = (abs(sums[ERROR_SUM]) / (abs(error_count) + TINY)) ** 0.5
         is_too_early = (n < ROWS_TO_DISTRUST) | (error_count == 0)
-        q = smaller(limit / size + is_too_early, 1.0)  # 1 while it is too early
+        q = smaller(HUBER_DEVIATIONS * sigma / error_size + is_too_early, 1.0)  # it is 1 while it is too early
 
         x = np.empty((self.side, *w.shape[:-1]), w.dtype)
-        x[0], x[-1 - u.shape[-1] : -1], x[-1] = 1, u.T, d
+        x[0] = 1
+        x[-1 - u.shape[-1] : -1] = u.T
+        x[-1] = d
+
         state = self.forgetting * w.T
-        moments = state[:ERROR_SUM]
+        moments = state[:ERROR_SUM]  # a view of G
         moments += products(conj(x) * q, x).reshape(moments.shape)
-        judged = 1.0 * (n >= ROWS_TO_JUDGE_ERRORS)
-        state[ERROR_SUM] += judged * (q * size) ** 2
-        state[ERROR_COUNT] += judged
+        error_counts = 1.0 * (n >= ROWS_TO_JUDGE_ERRORS)
+        state[ERROR_SUM] += error_counts * (q * error_size) ** 2
+        state[ERROR_COUNT] += error_counts
         return state.T, e
 
-    def idle(self, state: Array, steps: Any) -> Array:
-        to_the_floor = self.kept_rows / np.maximum(state[..., :1].real, TINY)
-        return np.minimum(np.maximum(self.forgetting ** np.asarray(steps)[..., None], to_the_floor), 1.0) * state
+    def idle(self, state: Array, steps: PerLane) -> Array:
+        n = np.maximum(state[..., :1].real, TINY)
+        decay = self.forgetting ** np.asarray(steps)[..., None]
+        leaving_kept_rows = np.maximum(decay, self.kept_rows / n)
+        return np.minimum(leaving_kept_rows, 1.0) * state
 
     @remembering
     def weights(self, state: Array) -> Array:
-        """It works on the transposes."""
-        sums, side, lanes = state.T, self.side, state.T.shape[1:]
+        # As in `adapt`, the lanes come last. Matrices are flat, so that [:: side + 1] is a diagonal.
+        sums = state.T
+        lanes = sums.shape[1:]
+        side = self.side
         n = larger(sums[COUNT].real, TINY)
         moments = sums[:ERROR_SUM] / n
         mean = moments[:side]
@@ -80,17 +112,20 @@ class MomentRLS(MatrixFilter):
         variance = covariance[:: side + 1].real
         varies = variance > CONSTANT_BELOW * power(mean)
 
-        # In units of each input's deviation the system is well scaled; constant inputs get slope 0.
+        # In units of each input's deviation the system is well scaled. Constant inputs get the slope 0.
         unit = varies / np.sqrt(np.abs(variance) + TINY)
-        unit[-1] = 1
+        unit[-1] = 1  # the target keeps its own units
         scaled = covariance * products(unit, unit).reshape(moments.shape)
         scaled[:: side + 1] = 1 + RIDGE / n
-        rows = scaled.reshape((side, side, *lanes))[1:-1]
-        slopes = unit[1:-1] * solve(transposed(rows[:, 1:-1].T), rows[:, -1].T).T
+        input_rows = scaled.reshape((side, side, *lanes))[1:-1]
+        c_uu = transposed(input_rows[:, 1:-1].T)
+        c_ud = input_rows[:, -1].T
+        slopes = (unit[1:-1] * solve(c_uu, c_ud).T).T
         if not self.intercept:
-            return slopes.T
-        return joined(as_vector(mean.T[..., -1] - dot(slopes.T, mean[1:-1].T)), slopes.T)
+            return slopes
+        intercept = mean.T[..., -1] - dot(slopes, mean[1:-1].T)
+        return joined(as_vector(intercept), slopes)
 
     def multiplications(self, taps: int) -> float:
-        """Forgetting, the outer product, the covariance and its scaling, then an LU solve."""
+        """Count the forgetting, the outer product, the covariance and its scaling, and then an LU solve."""
         return round(7 * (taps + 1) ** 2 + taps**3 / 3 + taps**2)

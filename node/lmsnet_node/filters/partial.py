@@ -1,95 +1,116 @@
-"""Partial updates: which P of the M taps a sample moves. There are S = ceil(M / P) blocks."""
+"""Partial updates, in which a sample moves only P = `updated_taps` of the M taps.
+
+Some schemes cut the taps into S = ceil(M / P) blocks of neighbouring taps.
+"""
 
 from bisect import bisect_left, insort
 from collections.abc import Callable
-from typing import Any
+from math import ceil
 
 import numpy as np
 
 from lmsnet_node.arrays import Array, power
 from lmsnet_node.checkpoint import Checkpointed
 from lmsnet_node.errors import require_range
-from lmsnet_node.streams import Seeds
+from lmsnet_node.streams import Seeds, Stream
+
+Cost = Callable[[int, int], float]  # a filter's multiplications, given its taps and how many of them a sample moves
 
 
 class Selector(Checkpointed):
+    """A selector chooses the taps that each sample moves. A new one overrides `mask`."""
+
     saved = ("t",)
 
     def __init__(self, updated_taps: int) -> None:
         require_range("updated_taps", updated_taps, 1)
         self.updated_taps = updated_taps
-        self.t = 0
+        self.t = 0  # the number of samples so far
 
     def select(self, u: Array) -> Array | None:
-        """mask * conj(u), or None if this sample is skipped."""
-        mask = self.mask(u, blocks=-(-u.shape[-1] // self.updated_taps))
+        """Return mask * conj(u) for the next sample, or None if that sample is skipped."""
+        blocks = (u.shape[-1] - 1) // self.updated_taps + 1
+        mask = self.mask(u, blocks)
         self.t += 1
         return None if mask is None else mask * u.conj()
 
-    def mask(self, u: Array, blocks: int) -> Any:
+    def mask(self, u: Array, blocks: int) -> Array | float | None:
+        """Return 1 for the taps that sample `t` moves and 0 for the rest, or None to skip it. `blocks` is S."""
         raise NotImplementedError
 
-    def cost(self, cost: Callable[[int, int], float], taps: int) -> float:
+    def cost(self, cost: Cost, taps: int) -> float:
+        """Return the mean number of multiplications for a sample, for a filter that has this `cost`."""
         return cost(taps, self.updated_taps)
 
 
 class Periodic(Selector):
-    """A full update once in S samples."""
+    """This selector updates all taps once in S samples, and skips the samples between."""
 
-    def mask(self, u: Array, blocks: int) -> Any:
-        return None if self.t % blocks else 1.0
+    def mask(self, u: Array, blocks: int) -> float | None:
+        return 1.0 if self.t % blocks == 0 else None
 
-    def cost(self, cost: Callable[[int, int], float], taps: int) -> float:
-        return cost(taps, taps) / -(-taps // self.updated_taps)
+    def cost(self, cost: Cost, taps: int) -> float:
+        return cost(taps, taps) / ceil(taps / self.updated_taps)
 
 
 class Sequential(Selector):
-    """Each block in turn."""
+    """This selector updates each block of taps in turn."""
 
-    def mask(self, u: Array, blocks: int) -> Any:
-        return np.arange(u.shape[-1]) // self.updated_taps == self.t % blocks
+    def mask(self, u: Array, blocks: int) -> Array:
+        block_of_tap = np.arange(u.shape[-1]) // self.updated_taps
+        return block_of_tap == self.t % blocks
 
 
 class Stochastic(Selector):
-    """A block at random. `draws[t]` is uniform in [0, 1)."""
+    """This selector updates a block of taps at random. `draws[t]`, which is uniform in [0, 1), decides for sample t."""
 
-    def __init__(self, updated_taps: int, draws: Any = None) -> None:
+    def __init__(self, updated_taps: int, draws: Stream | Array | None = None) -> None:
         super().__init__(updated_taps)
-        self.draw = (Seeds(seed=1).uniform("partial") if draws is None else draws).__getitem__
+        if draws is None:
+            draws = Seeds(seed=1).uniform("partial")
+        # Only the lookup is kept, as an array among the attributes would be taken for a part of the state.
+        self.draw: Callable[[int], Array] = draws.__getitem__
 
-    def mask(self, u: Array, blocks: int) -> Any:
+    def mask(self, u: Array, blocks: int) -> Array:
+        block_of_tap = np.arange(u.shape[-1]) // self.updated_taps
         chosen = np.floor(blocks * np.asarray(self.draw(self.t)))
-        return np.arange(u.shape[-1]) // self.updated_taps == chosen[..., None]
+        return block_of_tap == chosen[..., None]
 
 
 class MMax(Selector):
-    """The P largest |u[i]|; ties go to the lower index.
+    """This selector updates the P taps with the largest |u[i]|. Ties go to the lower index.
 
-    While u is a delay line, SORTLINE keeps the order with two binary searches per sample.
+    While u is a delay line, the SORTLINE algorithm keeps its entries in order with two binary searches per sample.
     """
 
     def __init__(self, updated_taps: int) -> None:
         super().__init__(updated_taps)
-        self._powers: list[float] = []
-        self._order: list[tuple[float, int]] = []  # (-power, -arrival time): largest, then newest first
+        self._powers: list[float] = []  # |u|^2 of the last sample
+        self._order: list[tuple[float, int]] = []  # (-power, -arrival time): the largest first, and then the newest
 
-    def mask(self, u: Array, blocks: int) -> Any:
+    def mask(self, u: Array, blocks: int) -> Array:
         mask = np.zeros(u.shape, bool)
         if u.ndim == 1:
             mask[self._sortline(power(u).tolist())] = True
             return mask
-        sizes, count = abs(u), min(self.updated_taps, u.shape[-1])
+        taps = u.shape[-1]
+        count = min(self.updated_taps, taps)
+        sizes = abs(u)
         ordered = np.array(sizes, order="C")
         ordered.sort()
         largest = sizes >= ordered[..., -count, None]
-        if np.count_nonzero(largest) * u.shape[-1] == count * u.size:  # there is no tie
+        has_tie = np.count_nonzero(largest) != count * (u.size // taps)
+        if not has_tie:
             return largest
-        np.put_along_axis(mask, np.argsort(-sizes, axis=-1, kind="stable")[..., :count], True, axis=-1)
+        chosen = np.argsort(-sizes, axis=-1, kind="stable")[..., :count]
+        np.put_along_axis(mask, chosen, True, axis=-1)
         return mask
 
     def _sortline(self, powers: list[float]) -> list[int]:
-        if self._powers and powers[1:] == self._powers[:-1]:
-            del self._order[bisect_left(self._order, (-self._powers[-1], len(powers) - self.t))]
+        """Return the P taps with the largest powers. The entry at tap i arrived at the time t - i."""
+        if self._powers and powers[1:] == self._powers[:-1]:  # the delay line has moved on by one sample
+            oldest = (-self._powers[-1], len(powers) - self.t)
+            del self._order[bisect_left(self._order, oldest)]
             insort(self._order, (-powers[0], -self.t))
         else:
             self._order = sorted((-value, tap - self.t) for tap, value in enumerate(powers))
@@ -98,5 +119,8 @@ class MMax(Selector):
 
 
 SELECTORS: dict[str, type[Selector]] = {
-    kind.__name__.lower(): kind for kind in (Periodic, Sequential, Stochastic, MMax)
+    "periodic": Periodic,
+    "sequential": Sequential,
+    "stochastic": Stochastic,
+    "mmax": MMax,
 }

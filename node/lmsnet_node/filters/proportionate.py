@@ -1,20 +1,21 @@
 """Improved proportionate NLMS for sparse systems (Benesty and Gay)."""
 
-from typing import Any
-
 import numpy as np
 
 from lmsnet_node.arrays import Array, inner, scale
 from lmsnet_node.errors import require, require_positive
-from lmsnet_node.filters.algebra import add_scaled, total
+from lmsnet_node.filters.algebra import Scalar, add_scaled, total
 from lmsnet_node.filters.base import TapFilter
 from lmsnet_node.filters.partial import Selector
 
 
 class IPNLMS(TapFilter):
-    """g_j = (1 - alpha) / 2 + (1 + alpha) M |w_j| / (2 sum |w|);  w_j += mu g_j x_j e / (eps + sum g |u|^2).
+    """Improved proportionate NLMS gives large taps larger steps, so that it finds a sparse system sooner.
 
-    alpha = -1 is NLMS.
+        g_j = (1 - alpha) / 2 + (1 + alpha) M |w_j| / (2 sum |w|)
+        w_j += mu g_j x_j e / (eps + sum g |u|^2)
+
+    M is the number of taps. With alpha = -1 this is NLMS.
     """
 
     kept = ()
@@ -26,12 +27,16 @@ class IPNLMS(TapFilter):
         require(0 < mu < 2, f"mu is {mu}; ipnlms needs 0 < mu < 2, try 0.5")
         require(-1 <= alpha < 1, f"alpha is {alpha}; it must be from -1 to below 1")
         require_positive("eps", eps)
-        self.mu, self.alpha, self.eps = mu, alpha, eps
+        self.mu = mu
+        self.alpha = alpha
+        self.eps = eps
 
-    def update(self, w: Array, u: Array, x: Array, e: Any) -> Array:
+    def update(self, w: Array, u: Array, x: Array, e: Scalar) -> Array:
         sizes = np.abs(w)
-        g = (1 - self.alpha) / 2 + scale(sizes, (1 + self.alpha) * w.shape[-1] / (2 * total(sizes) + 1e-12))
-        return add_scaled(w, self.mu * e / (self.eps + inner(u, g * u)), g * x)
+        gain_per_size = (1 + self.alpha) * w.shape[-1] / (2 * total(sizes) + 1e-12)
+        g = (1 - self.alpha) / 2 + scale(sizes, gain_per_size)
+        energy = inner(u, g * u)
+        return add_scaled(w, self.mu * e / (self.eps + energy), g * x)
 
     def cost(self, taps: int, updated: int) -> float:
         return 4 * taps + updated + 3

@@ -3,21 +3,26 @@
 from typing import Any
 
 from lmsnet_node.arrays import Array
-from lmsnet_node.filters.algebra import TINY, add_scaled
+from lmsnet_node.filters.algebra import TINY, Scalar, add_scaled
 from lmsnet_node.filters.lms import LMS
 from lmsnet_node.filters.partial import Selector
 
 
 class SignError(LMS):
-    """w += mu x e / |e|."""
+    """Sign-error LMS uses only the sign of the error, so that an impulse moves the weights no more than any sample.
 
-    kept, steps_by_error = (), False
+    w += mu x e / |e|
+    """
+
+    kept = ()
+    steps_by_error = False
 
     def __init__(self, mu: float = 0.005, partial: Selector | None = None) -> None:
         super().__init__(mu, partial)
 
-    def update(self, w: Array, u: Array, x: Array, e: Any) -> Array:
-        return add_scaled(w, self.mu * e / (abs(e) + TINY), x)
+    def update(self, w: Array, u: Array, x: Array, e: Scalar) -> Array:
+        size: Any = abs(e)  # mypy cannot follow abs() through a Scalar
+        return add_scaled(w, self.mu * e / (size + TINY), x)
 
     def cost(self, taps: int, updated: int) -> float:
         return taps + updated

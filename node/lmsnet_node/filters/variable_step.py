@@ -6,15 +6,21 @@ import numpy as np
 
 from lmsnet_node.arrays import Array, Shape, inner, larger, power, smaller
 from lmsnet_node.errors import require_positive, require_range
-from lmsnet_node.filters.algebra import TINY, add_scaled, combined
+from lmsnet_node.filters.algebra import TINY, Scalar, add_scaled, combined
 from lmsnet_node.filters.base import TapFilter
 from lmsnet_node.filters.partial import Selector
 
-MEMORY = 0.99
+MEMORY = 0.99  # the forgetting factor of the running means
 
 
 class VariableStep(TapFilter):
-    """g = x e;  m follows g, and s follows |g|^2;  w += clip(mu (M + 2) |m|^2 / s, smallest, mu) g."""
+    """Variable-step LMS takes large steps while successive gradients agree, and small ones near the optimum.
+
+        g = x e
+        w += clip(mu (M + 2) |mean|^2 / power, smallest, mu) g
+
+    `mean` is a running mean of g, `power` is one of |g|^2, and M is the number of taps.
+    """
 
     kept = ("mean", "power")
     saved = (*TapFilter.saved, *kept)
@@ -23,21 +29,25 @@ class VariableStep(TapFilter):
         super().__init__(partial)
         require_positive("mu", mu)
         require_range("smallest", smallest, 0)
-        self.mu, self.smallest = mu, min(smallest, mu)
+        self.mu = mu
+        self.smallest = min(smallest, mu)
 
     @classmethod
     def with_step_share(cls, settings: dict[str, Any], share: float) -> dict[str, Any]:
         return settings | {key: settings[key] * share for key in ("mu", "smallest")}
 
     def start(self, shape: Shape, taps: int, dtype: type) -> Array:
-        self.mean, self.power = super().start(shape, taps, dtype), np.zeros(shape)
+        self.mean = super().start(shape, taps, dtype)
+        self.power = np.zeros(shape)
         return super().start(shape, taps, dtype)
 
-    def update(self, w: Array, u: Array, x: Array, e: Any) -> Array:
+    def update(self, w: Array, u: Array, x: Array, e: Scalar) -> Array:
         self.mean = combined(self.mean, MEMORY, (1 - MEMORY) * e, x)
         self.power = MEMORY * self.power + (1 - MEMORY) * power(e) * inner(x, x)
         steadiness = inner(self.mean, self.mean) / (self.power + TINY)
-        return add_scaled(w, smaller(larger(self.mu * (w.shape[-1] + 2) * steadiness, self.smallest), self.mu) * e, x)
+        step = self.mu * (w.shape[-1] + 2) * steadiness
+        clipped_step = smaller(larger(step, self.smallest), self.mu)
+        return add_scaled(w, clipped_step * e, x)
 
     def cost(self, taps: int, updated: int) -> float:
         return 3 * taps + 4 * updated + 4

@@ -1,18 +1,19 @@
 """Zero-attracting LMS for sparse systems, and its reweighted form (Chen, Gu and Hero)."""
 
-from typing import Any
-
 import numpy as np
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import require_range
-from lmsnet_node.filters.algebra import TINY, add_scaled
+from lmsnet_node.filters.algebra import TINY, Scalar, add_scaled
 from lmsnet_node.filters.lms import LMS
 from lmsnet_node.filters.partial import Selector
 
 
 class ZeroAttracting(LMS):
-    """w += mu (x e - attraction sign(w) / (1 + reweight |w|)), tap by tap."""
+    """Zero-attracting LMS pulls each tap towards zero. With `reweight`, it pulls large taps less than small ones.
+
+    w_j += mu (x_j e - attraction sign(w_j) / (1 + reweight |w_j|))
+    """
 
     kept = ()
 
@@ -22,13 +23,16 @@ class ZeroAttracting(LMS):
         super().__init__(mu, partial)
         require_range("attraction", attraction, 0)
         require_range("reweight", reweight, 0)
-        self.attraction, self.reweight = attraction, reweight
+        self.attraction = attraction
+        self.reweight = reweight
 
-    def update(self, w: Array, u: Array, x: Array, e: Any) -> Array:
-        inverse = np.abs(w) + TINY  # of what w is multiplied by to give the pull
+    def update(self, w: Array, u: Array, x: Array, e: Scalar) -> Array:
+        divisor = np.abs(w) + TINY  # w / |w| is the sign, also of a complex tap
         if self.reweight:
-            inverse = inverse * (1 + self.reweight * inverse)
-        return add_scaled(w - self.mu * self.attraction * w / inverse, self.mu * e, x)
+            divisor = divisor * (1 + self.reweight * divisor)
+        attracted = w - self.mu * self.attraction * w / divisor
+        return add_scaled(attracted, self.mu * e, x)
 
     def cost(self, taps: int, updated: int) -> float:
-        return super().cost(taps, updated) + 2 * taps * bool(self.reweight)
+        reweighting = 2 * taps if self.reweight else 0
+        return super().cost(taps, updated) + reweighting

@@ -1,63 +1,60 @@
 """What a source hands to a node in one round, and how many of its rows the error figures cover."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol
 
 import numpy as np
 from msgspec import Struct
 
-from lmsnet_node.arrays import Array
+from lmsnet_node.arrays import Array, PerLane
 from lmsnet_node.checkpoint import Checkpointed
 
-NOTABLE_SHARE = 0.01
+NOTABLE_SHARE = 0.01  # if more of the rows are left out of a figure, that is said beside it
 
 
 class Samples(Struct, gc=False):
-    u: Array  # (count, ..., taps); count may be 0
-    d: Array  # (count, ...)
-    noise: Array | None = None  # d - u.truth, where it is known
-    truth: Array | None = None  # at the end of the round
-    refused: Array | None = None  # like d: the rows that the gate keeps from being learnt, if there are any
-    absent: Array | None = None  # like d, with lanes only: the rows that a lane does not have; their numbers are zeros
-    scored: Array | None = None  # like d: the rows that count in the figures, if not all do
-    gaps: Any = None  # time steps that passed without a sample, if any did: a number, or one for each lane
-    predictions: Array | None = None  # like d, if any row is refused: beside a wild d, the error has lost them
+    """These are a node's samples of one round, which are also called rows. There may be none."""
+
+    u: Array  # (count, ..., taps): the inputs
+    d: Array  # (count, ...): the targets
+    noise: Array | None = None  # d - u.truth, where that is known
+    truth: Array | None = None  # the true weights at the end of the round, where they are known
+    # The next three are masks that are shaped like d.
+    refused: Array | None = None  # the rows that the gate keeps from being learnt, if there are any
+    absent: Array | None = None  # the rows that a lane does not have, whose numbers are zeros; only with lanes
+    scored: Array | None = None  # the rows that count in the figures, if not all do
+    gaps: PerLane | None = None  # how many time steps passed without a sample, if any did
+    # Shaped like d, and set if any row is refused. Beside a wild d, rounding would lose them from the error.
+    predictions: Array | None = None
 
     def admitted(self) -> "Samples":
-        """Without the refused rows. Lanes differ in those, so there they become absent."""
+        """Return the samples without the refused rows. Lanes differ in those, so there they become absent instead."""
         if self.refused is None:
             return self
         if self.refused.ndim == 1:
             return Samples(self.u[~self.refused], self.d[~self.refused], gaps=self.gaps)
-        u, d = np.where(self.refused[..., None], 0, self.u), np.where(self.refused, 0, self.d)
-        return Samples(u, d, absent=self.refused if self.absent is None else self.absent | self.refused, gaps=self.gaps)
+        u = np.where(self.refused[..., None], 0, self.u)
+        d = np.where(self.refused, 0, self.d)
+        absent = self.refused if self.absent is None else self.absent | self.refused
+        return Samples(u, d, absent=absent, gaps=self.gaps)
 
     def with_refused(self, errors: Array) -> Array:
-        """The errors of all rows, given those of the admitted ones."""
+        """Return the errors of all rows, given the errors of `admitted()`."""
         assert self.refused is not None and self.predictions is not None
-        whole = self.d - self.predictions
-        whole[~self.refused] = errors if self.refused.ndim == 1 else errors[~self.refused]
-        return whole
+        all_errors = self.d - self.predictions
+        all_errors[~self.refused] = errors if self.refused.ndim == 1 else errors[~self.refused]
+        return all_errors
 
 
 class Source(Protocol):
+    """A source gives a node its samples for each round."""
+
     def take(self, round_: int) -> Samples: ...
-
-
-@runtime_checkable
-class LiveSource(Source, Protocol):
-    @property
-    def is_waiting(self) -> bool: ...
-
-    @property
-    def awaits_answer(self) -> bool: ...
-
-    def answer(self, errors: Array, weights: Array | None) -> None: ...
 
 
 @dataclass
 class Coverage(Checkpointed):
-    """Counts the rows that have a target, from the first that could have been predicted.
+    """This counts the rows that have a target, from the first that could have been predicted.
 
     A row is left out of the figures if one of its readings cannot be a measurement, or if an input is missing.
     """
@@ -69,7 +66,8 @@ class Coverage(Checkpointed):
 
     def count(self, is_scored: bool) -> None:
         self.rows += 1
-        self.left_out += not is_scored
+        if not is_scored:
+            self.left_out += 1
 
     @property
     def notable_share(self) -> float | None:
