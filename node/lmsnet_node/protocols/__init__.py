@@ -1,6 +1,9 @@
-"""Protocols: what is computed in a round. They touch no socket, file, clock or global random state.
+"""Protocols say what a node computes and shares in a round. base.py says how to write one.
 
-So the sockets and both simulators run the very same code. base.py says how to write one.
+They touch no socket, file, clock or global random state, so the sockets and both simulators run the very same code.
+
+In their equations, k is the node and l runs over its neighbours. step(w) is the filter's step from w on the round's
+samples, psi_k is step(w_k), and a_kl is the weight that the combination rule has k give to l.
 """
 
 from lmsnet_node.catalog import Catalog
@@ -27,4 +30,6 @@ PROTOCOLS = Catalog[Protocol](
         "kalman": "kalman:DiffusionKalman",
     },
 )
-DEFAULT, BASELINE, COORDINATED = "atc", "alone", "center"
+DEFAULT = "atc"
+BASELINE = "alone"  # the protocol without co-operation
+COORDINATED = "center"  # the protocol that needs a coordinator

@@ -5,11 +5,17 @@ from lmsnet_node.protocols.node_view import NodeView
 
 
 class Alone(Protocol):
-    """w = step(w)."""
+    """Each node learns from its own samples alone, and sends nothing.
 
-    reach, most_exchanges, default_rule, carries_moments = Reach.NOBODY, 0, None, True
+    w_k = step(w_k)
+    """
+
+    reach = Reach.NOBODY
+    most_exchanges = 0
+    default_rule = None
+    carries_moments = True
     needs_lockstep = None
 
     def round(self, node: NodeView) -> Round:
-        yield from ()
+        yield from ()  # a round is a generator, even if it makes no exchange
         return node.adapt(node.w)

@@ -10,26 +10,35 @@ from lmsnet_node.sources.samples import Samples
 
 
 class CenterSensor(Protocol):
-    """Sends its samples and adopts the reply. Its own step stands whenever no reply comes."""
+    """A sensor sends its samples to the coordinator, and adopts the estimate that the coordinator replies with.
 
-    reach, most_exchanges, carries_moments, is_replayable = Reach.COORDINATOR, 2, True, False
-    default_rule, only_rules = "uniform", ("uniform", "relative-variance")
+    w_k = the reply, or step(w_k) whenever none comes
+    """
+
+    reach = Reach.COORDINATOR
+    most_exchanges = 2
+    default_rule = "uniform"
+    only_rules = ("uniform", "relative-variance")
+    carries_moments = True
+    is_replayable = False
     needs_lockstep = "the coordinator fuses the samples of one round, and the sensors wait for its reply"
 
     def round(self, node: NodeView) -> Round:
         yield Share(side=pack_samples(node.u, node.d), expects=False)
+        # This share goes to nobody. It only stands in for the reply, if that does not come.
         heard = yield Share(node.adapt(node.w), to=False)
         return heard.received[0]
 
 
 def pack_samples(u: Array, d: Array) -> Array:
-    """(..., count * (taps + 1)): each sample's u, then its d."""
+    """Return a round's samples as one vector of (..., count * (taps + 1)): each sample's u, and then its d."""
     rows = np.concatenate([u, d[..., None]], axis=-1)
     return rows.swapaxes(0, -2).reshape(*rows.shape[1:-1], len(rows) * rows.shape[-1])
 
 
 def unpack_samples(packed: Array, taps: int, steps: int) -> Samples:
-    """`steps` is how many time steps the round spans."""
+    """Return the samples that `pack_samples` was given. `steps` is how many time steps the round spans."""
     count = packed.shape[-1] // (taps + 1)
     rows = packed.reshape(*packed.shape[:-1], count, taps + 1).swapaxes(0, -2)
-    return Samples(rows[..., :-1], rows[..., -1], gaps=steps - count if steps > count else None)
+    gaps = steps - count if steps > count else None
+    return Samples(u=rows[..., :-1], d=rows[..., -1], gaps=gaps)

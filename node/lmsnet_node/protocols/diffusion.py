@@ -6,9 +6,18 @@ from lmsnet_node.protocols.node_view import NodeView
 
 
 class AdaptThenCombine(Protocol):
-    """psi_k = step(w_k);  w_k = sum_l a_kl psi_l."""
+    """In adapt-then-combine (ATC) diffusion, a node takes its own step, and then averages with its neighbours.
 
-    most_exchanges, carries_moments, observes_its_step, needs_lockstep = 1, True, True, None
+        psi_k = step(w_k)
+        w_k = sum_l a_kl psi_l
+
+    The sum includes the node itself.
+    """
+
+    most_exchanges = 1
+    carries_moments = True
+    observes_its_step = True
+    needs_lockstep = None
 
     def round(self, node: NodeView) -> Round:
         psi = node.adapt(node.w)
@@ -17,12 +26,19 @@ class AdaptThenCombine(Protocol):
 
 
 class CombineThenAdapt(Protocol):
-    """w_k = step(sum_l a_kl w_l)."""
+    """In combine-then-adapt (CTA) diffusion, a node averages with its neighbours, and then takes its own step.
 
-    most_exchanges, carries_moments, needs_lockstep = 1, True, None
+        w_k = step(sum_l a_kl w_l)
+
+    The sum includes the node itself.
+    """
+
+    most_exchanges = 1
+    carries_moments = True
+    needs_lockstep = None
 
     def round(self, node: NodeView) -> Round:
         if len(node.d) <= 1:
-            node.score()  # as the theory does: the estimate that a node held at the end of the last round
+            node.score()  # the theory, too, scores the estimate that a node held at the end of the last round
         heard = yield Share(node.w, when=node.listeners)
         return node.adapt(heard.mix())

@@ -1,24 +1,26 @@
 """D-LMS (Mateos, Schizas and Giannakis): consensus by multipliers y, in a form that survives loss.
 
 The multipliers of a link must cancel, or the consensus point is biased for good. So they are exchanged,
-not inferred from symmetry, and one is zeroed whenever its message is missed. `pull` is mu * c.
+not inferred from symmetry, and one is zeroed whenever its message is missed. `pull` is mu * c, for the
+penalty c on disagreement.
 """
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from lmsnet_node.arrays import Array, zeros_by_link
+from lmsnet_node.arrays import Array, LaneMask, PerLane, zeros_by_link
 from lmsnet_node.errors import require, require_range
 from lmsnet_node.graph import Graph, Layout, NodeId, bridges_are_valid, choose_bridges, component
 from lmsnet_node.protocols.base import NetworkFacts, Protocol, Round
 from lmsnet_node.protocols.exchange import Share
 from lmsnet_node.protocols.node_view import NodeView
 
-NOBODY = -1
+NOBODY = -1  # stands on the wire for the silent neighbours of a node that has none
 # The default of mu * c, times the largest degree. A filter with no step, such as RLS, takes large steps at first.
-DEFAULT_PULL, DEFAULT_PULL_WITHOUT_STEP = 0.5, 0.1
+DEFAULT_PULL = 0.5
+DEFAULT_PULL_WITHOUT_STEP = 0.1
 MULTIPLIERS_CANCEL = "its multipliers cancel only if both ends of a link use the same round's"
 
 
@@ -29,59 +31,102 @@ def pull_of(penalty: float | None, mu: float | None, degree: int | Array) -> flo
     return (DEFAULT_PULL if mu else DEFAULT_PULL_WITHOUT_STEP) / np.maximum(degree, 1)
 
 
+class _Report(NamedTuple):
+    """A node's list of its silent neighbours. A report with a higher number replaces one with a lower."""
+
+    number: int = 0
+    silent: frozenset[NodeId] = frozenset()
+
+
+_NO_REPORT = _Report()
+
+
 class Election:
-    """Each node floods a numbered report of its silent neighbours.
+    """The nodes elect new bridges when links fail. Each floods the network with a report of its silent neighbours.
 
     The bridges are a function of the reports alone, so nodes agree once the flood has passed.
     On the wire, reports are flat triples of (reporter, number, silent neighbour).
     """
 
     def __init__(self, node: NodeId, graph: Graph, preferred: Collection[NodeId]) -> None:
-        self.node, self._graph, self._preferred = node, graph, frozenset(preferred)
-        self._reports: dict[NodeId, tuple[int, frozenset[NodeId]]] = {}
-        self._bridges: frozenset[NodeId] | None = self._preferred
+        """The `preferred` bridges stay in office for as long as they are valid."""
+        self.node = node
+        self._graph = graph
+        self._preferred = frozenset(preferred)
+        self._reports: dict[NodeId, _Report] = {}
+        self._bridges: frozenset[NodeId] | None = self._preferred  # None when they must be worked out again
 
     def report(self, silent: frozenset[NodeId]) -> tuple[int, ...]:
-        """Renumbering also overrules what this node said before it was restarted."""
-        number, reported = self._reports.get(self.node, (0, frozenset()))
-        if reported != silent:
-            self._reports[self.node], self._bridges = (number + 1, silent), None
-        return tuple(
-            entry
-            for reporter, (number, lost) in sorted(self._reports.items())
-            for neighbour in sorted(lost) or [NOBODY]
-            for entry in (reporter, number, neighbour)
-        )
+        """Bring this node's own report up to date, and return all known reports as they travel.
+
+        The new number also overrules whatever this node reported before it was restarted.
+        """
+        own = self._reports.get(self.node, _NO_REPORT)
+        if own.silent != silent:
+            self._accept(self.node, _Report(own.number + 1, silent))
+        notes: list[int] = []
+        for reporter, report in sorted(self._reports.items()):
+            for neighbour in sorted(report.silent) or [NOBODY]:
+                notes += (reporter, report.number, neighbour)
+        return tuple(notes)
 
     def merge(self, notes: tuple[int, ...]) -> bool:
-        heard: dict[tuple[NodeId, int], set[NodeId]] = {}
-        for reporter, number, neighbour in zip(notes[::3], notes[1::3], notes[2::3], strict=False):
-            if reporter in self._graph and 0 < number < 2**62:
-                heard.setdefault((reporter, number), set()).update({neighbour} & {*self._graph[reporter]})
+        """Take in the reports that a neighbour has passed on, and return whether any was news."""
         is_news = False
-        for (reporter, number), lost in heard.items():
-            known_number, known = self._reports.get(reporter, (0, frozenset()))
-            if (number, sorted(lost)) > (known_number, sorted(known)):
-                self._reports[reporter], self._bridges, is_news = (number, frozenset(lost)), None, True
+        for (reporter, number), silent in self._parse(notes).items():
+            known = self._reports.get(reporter, _NO_REPORT)
+            # A restarted node may use a number twice. The lists then break the tie, in the same way on all nodes.
+            if (number, sorted(silent)) > (known.number, sorted(known.silent)):
+                self._accept(reporter, _Report(number, frozenset(silent)))
+                is_news = True
         return is_news
 
     def bridges(self) -> frozenset[NodeId]:
+        """Return the bridges of the part of the network that this node can still reach."""
         if self._bridges is None:
-            lost = {(k, other) for k, (_, silent) in self._reports.items() for other in silent}
-            left = {
-                k: [other for other in near if (k, other) not in lost and (other, k) not in lost]
-                for k, near in self._graph.items()
-            }
-            ours = {k: left[k] for k in component(left, self.node)}
-            kept = self._preferred.intersection(ours)
-            self._bridges = kept if bridges_are_valid(ours, kept) else frozenset(choose_bridges(ours))
+            reachable = self._reachable_graph()
+            preferred = self._preferred.intersection(reachable)
+            if bridges_are_valid(reachable, preferred):
+                self._bridges = preferred
+            else:
+                self._bridges = frozenset(choose_bridges(reachable))
         return self._bridges
+
+    def _accept(self, reporter: NodeId, report: _Report) -> None:
+        self._reports[reporter] = report
+        self._bridges = None
+
+    def _parse(self, notes: tuple[int, ...]) -> dict[tuple[NodeId, int], set[NodeId]]:
+        """Return the silent neighbours by reporter and number, leaving out whatever does not fit the graph."""
+        reports: dict[tuple[NodeId, int], set[NodeId]] = {}
+        for reporter, number, neighbour in zip(notes[::3], notes[1::3], notes[2::3], strict=False):
+            if reporter in self._graph and 0 < number < 2**62:
+                silent = reports.setdefault((reporter, number), set())
+                if neighbour in self._graph[reporter]:
+                    silent.add(neighbour)
+        return reports
+
+    def _reachable_graph(self) -> dict[NodeId, list[NodeId]]:
+        """Return this node's component of the graph, without the links that either end reports as silent."""
+        lost = {(k, other) for k, report in self._reports.items() for other in report.silent}
+        working = {
+            k: [other for other in neighbours if (k, other) not in lost and (other, k) not in lost]
+            for k, neighbours in self._graph.items()
+        }
+        return {k: working[k] for k in component(working, self.node)}
 
 
 class BridgeFree(Protocol):
-    """gap = w_k - w_l;  y_kl = (y_kl - y_lk) / 2 + gap;  w_k = step(w_k) - pull sum_l (y_kl + gap)."""
+    """In D-LMS without bridges, each link's multiplier sums the disagreement of its ends, and pulls them together.
 
-    most_exchanges, default_rule, needs_lockstep = 1, None, MULTIPLIERS_CANCEL
+    gap = w_k - w_l
+    y_kl = (y_kl - y_lk) / 2 + gap
+    w_k = step(w_k) - pull sum_l (y_kl + gap)
+    """
+
+    most_exchanges = 1
+    default_rule = None
+    needs_lockstep = MULTIPLIERS_CANCEL
 
     def __init__(self, layout: Layout, penalty: float | None = None, mu: float | None = None) -> None:
         self.penalty = penalty
@@ -93,10 +138,10 @@ class BridgeFree(Protocol):
         self.y = zeros_by_link(node.degree, node.w)
 
     def round(self, node: NodeView) -> Round:
-        # Where the largest degree is not known, both ends of a link at least know the larger of theirs.
-        pull = self.fixed_pull or pull_of(
-            self.penalty, self.mu, np.maximum(node.links.own.degree, node.links.others.degree)
-        )
+        pull: PerLane | None = self.fixed_pull
+        if not pull:  # the largest degree is not known, but both ends of a link know the larger of theirs
+            larger_degree = np.maximum(node.links.own.degree, node.links.others.degree)
+            pull = pull_of(self.penalty, self.mu, larger_degree)
         heard = yield Share(node.w, per_link=self.y, leverage=pull)
         gap = node.w - heard.values
         self.y = heard.where_arrived((self.y - heard.per_link) * 0.5 + gap)
@@ -104,12 +149,20 @@ class BridgeFree(Protocol):
 
 
 class Bridged(Protocol):
-    """gap = w_k - z_b;  y_kb += gap;  w_k = step(w_k) - pull sum_b (y_kb + gap);  z_b = mean(w_k + y_kb).
+    """In D-LMS with bridges, some nodes each keep a consensus z for their group, and all members are pulled to that.
 
-    b runs over the bridges among a node and its neighbours, and the mean over a bridge and its neighbours.
+        gap = w_k - z_b
+        y_kb += gap
+        w_k = step(w_k) - pull sum_b (y_kb + gap)
+        z_b = mean(w_k + y_kb)
+
+    b runs over the bridges among a node and its neighbours. The mean runs over a bridge and its neighbours.
     """
 
-    most_exchanges, default_rule, needs_whole_graph, is_replayable = 2, None, True, False
+    most_exchanges = 2
+    default_rule = None
+    needs_whole_graph = True
+    is_replayable = False
     needs_lockstep = MULTIPLIERS_CANCEL
 
     def __init__(
@@ -122,34 +175,43 @@ class Bridged(Protocol):
 
     def start(self, node: NodeView) -> None:
         # Only a single node ever hears gossip. For a group, any member's election gives the planned bridges.
-        self.election = self.election or Election(int(node.id.flat[0]), self.graph, self.planned)
+        if self.election is None:
+            self.election = Election(int(node.id.flat[0]), self.graph, self.planned)
         self.elected: frozenset[NodeId] | None = None
-        self.y: Any = 0.0
-        self.own_y: Any = 0.0
-        self.z: Any = 0.0
-        self.served: Any = False  # as a bridge, in the last round
+        self.y: PerLane = 0.0  # the multiplier for each neighbour that is a bridge
+        self.own_y: PerLane = 0.0  # a bridge is also a member of its own group, and has a multiplier for that
+        self.z: PerLane = 0.0
+        self.was_bridge: LaneMask = False  # in the last round
 
     def round(self, node: NodeView) -> Round:
         is_bridge, to_bridges = self._roles(node)
-        z = self.z if self.served is is_bridge else np.where(self.served, self.z, node.w)
+
+        # First, each bridge sends its consensus to its group. A new bridge has none yet, and sends its estimate.
+        has_same_role = self.was_bridge is is_bridge
+        z = self.z if has_same_role else np.where(self.was_bridge, self.z, node.w)
         heard = yield Share(z, to=is_bridge, expects=to_bridges)
 
-        gaps, own_gap = node.w - heard.values, node.w - z
-        self.y, self.own_y = heard.where_arrived(self.y + gaps), is_bridge * (self.own_y + own_gap)
-        w = node.adapt(node.w) - self.pull * (
-            heard.where_arrived(self.y + gaps).sum(0) + is_bridge * (self.own_y + own_gap)
-        )
+        gaps = node.w - heard.values
+        own_gap = node.w - z
+        self.y = heard.where_arrived(self.y + gaps)
+        self.own_y = is_bridge * (self.own_y + own_gap)
+        disagreement = heard.where_arrived(self.y + gaps).sum(0) + is_bridge * (self.own_y + own_gap)
+        w = node.adapt(node.w) - self.pull * disagreement
         node.offer(w)
-        heard = yield Share(per_link=w + self.y, to=to_bridges, expects=is_bridge)
 
-        self.z, self.served = (heard.per_link.sum(0) + w + self.own_y) / (heard.arrived.sum(0) + 1), is_bridge
+        # Then each node sends w + y to its bridges, which take the mean of those that arrive and their own.
+        heard = yield Share(per_link=w + self.y, to=to_bridges, expects=is_bridge)
+        self.z = (heard.per_link.sum(0) + w + self.own_y) / (heard.arrived.sum(0) + 1)
+        self.was_bridge = is_bridge
         return w
 
-    def _roles(self, node: NodeView) -> list[Any]:
-        """Whether the node is a bridge, and which of its neighbours are."""
+    def _roles(self, node: NodeView) -> tuple[Array, Array]:
+        """Return whether the node is a bridge, and which neighbours are. The arrays are reused until an election."""
         assert self.election
-        if (elected := self.election.bridges()) is not self.elected:
-            self.elected, self.roles = elected, [np.isin(ids, list(elected)) for ids in (node.id, node.neighbours)]
+        elected = self.election.bridges()
+        if elected is not self.elected:
+            self.elected = elected
+            self.roles = (np.isin(node.id, list(elected)), np.isin(node.neighbours, list(elected)))
         return self.roles
 
     def gossip(self, silent: frozenset[NodeId]) -> tuple[int, ...]:
@@ -164,9 +226,9 @@ class Bridged(Protocol):
     def defaults(cls, network: NetworkFacts) -> Mapping[str, object]:
         graph = network.layout.graph
         given = network.bridges
-        for bridge in given or ():
-            require_range("an entry of bridges", bridge, 0, len(graph) - 1)
         if given is not None:
+            for bridge in given:
+                require_range("an entry of bridges", bridge, 0, len(graph) - 1)
             require(
                 bridges_are_valid(graph, given),
                 f"bridges is {given}, but their groups must cover every node and overlap in one chain; "

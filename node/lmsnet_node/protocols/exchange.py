@@ -1,4 +1,7 @@
-"""One exchange: what a node shares, and what it has then heard. `links` is its degree, in the order of the ids."""
+"""One exchange: what a node shares, and what it has then heard.
+
+In shapes, `links` is the node's degree, with the neighbours in the order of their ids, and `any` is any length.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -6,12 +9,12 @@ from typing import Any, Protocol
 import numpy as np
 from msgspec import Struct
 
-from lmsnet_node.arrays import Array, stack
+from lmsnet_node.arrays import Array, LaneMask, PerLane, stack
 from lmsnet_node.round.neighbourhood import Links
 
 
 class Combiner(Protocol):
-    """What `Heard` needs of a combination rule."""
+    """This is the part of a combination rule that `Heard` needs. rules/base.py explains it."""
 
     links: Links
 
@@ -20,50 +23,69 @@ class Combiner(Protocol):
     def mix(self, heard: "Heard") -> Array: ...
 
 
-# What is made in every round is a Struct, which costs a fraction of a class. None of them can be part of a cycle.
+# Share and Heard are made in every round, so they are Structs, which cost a fraction of a class. Neither can be part of
+# a reference cycle, so the garbage collector need not track them.
+#
+# A field that is `Any` holds an array in some protocols, and its default in others. Each protocol knows which, and
+# should not have to test for it to please a type checker.
 class Share(Struct, gc=False):
-    """What a node sends. Each array travels in its own dtype. The neighbours' must match in dtype and shape."""
+    """A share is what a node sends in one exchange.
 
-    value: Any = None  # (..., any), for every neighbour
-    per_link: Any = None  # (links, ..., any), one for each
-    when: Any = True  # (..., 1) or (links, ..., 1). Where it is false the node stays silent, and is not missed.
-    bits: Any = None  # what to count for one message, if not the size of its arrays; a number, or shaped like `when`
-    # It only stands for an estimate. Lies, link noise and the guard then act in `node.claim` and `heard.decode`.
+    Each array travels in its own dtype. The neighbours' arrays must match it in dtype and shape.
+    """
+
+    # (..., any): the numbers for every neighbour.
+    value: Any = None
+    # (links, ..., any): different numbers for each neighbour.
+    per_link: Any = None
+    # (..., 1) or (links, ..., 1). Where it is false the node stays silent, and is not missed.
+    when: Any = True
+    # The bits to count for one message, if not the size of its arrays. It is a number, or is shaped like `when`.
+    bits: Any = None
+    # Whether the numbers only stand for an estimate. If so, lies act in `node.claim`, and link noise and the guard in
+    # `heard.decode`.
     coded: bool = False
-    # How far a unit of `per_link` moves the estimate. If given, the guard also bars a neighbour for a huge one.
-    leverage: Any = None
+    # How far a unit of `per_link` moves the estimate. If it is given, the guard also bars a neighbour for a huge one.
+    leverage: PerLane | None = None
 
-    # The rest serves the built-in protocols.
-    side: Any = None  # (..., any): numbers that are no estimates, so that noise on a link spares them
-    # Which links to send on, and which to wait for: a mask that broadcasts to (links, ..., 1). The two ends of a
-    # link must agree, so neither may depend on the data.
+    # The remaining fields serve the built-in protocols.
+
+    # (..., any): numbers that are no estimates, so that noise on a link spares them.
+    side: Array | None = None
+    # Which links to send on, and which to wait for. Each is a mask that broadcasts to (links, ..., 1). The two ends of
+    # a link must agree, so neither may depend on the data.
     to: Any = True
     expects: Any = True
 
     @property
     def estimate(self) -> Any:
-        """The part that the guard judges, and that a lie replaces."""
-        return None if self.coded else self.per_link if self.value is None else self.value
+        """The array that the guard judges, and that a lie replaces. It is None if there is none, or if it is coded."""
+        if self.coded:
+            return None
+        return self.per_link if self.value is None else self.value
 
 
 class Heard(Struct, gc=False):
-    """What came in one exchange. Nothing old, and no zero, ever stands in for a neighbour's value."""
+    """This holds what came in one exchange. No old value, and no zero, ever stands in for a neighbour's value.
+
+    A protocol mostly uses `mix`, `values`, `per_link`, `arrived`, `up` and `weights`. The driver fills in the fields.
+    """
 
     own: Any  # this node's `value`
-    received: Sequence[Array] | Array  # `values`, perhaps not stacked yet
+    received: Sequence[Array] | Array  # the same as `values`, but perhaps not stacked yet
     rule: Combiner
-    mask: Array | None = None  # `arrived`, unless everything has
-    per_link: Any = None  # (links, ..., any); zero where nothing came
+    mask: Array | None = None  # the same as `arrived`, but None if everything has
+    per_link: Any = None  # (links, ..., any), with zero where nothing came
     sides: Any = None  # each link's `side` or None, to be used only where it has arrived
-    present: Array | None = None  # `up`, unless every neighbour is there
+    present: Array | None = None  # marks the neighbours that are there, and is None if all are; see `up`
     freshness: Array | None = None  # (links, ..., 1): a factor on the weights of messages that are old
-    vet: Callable[["Heard"], None] | None = None  # for a coded share
-    factor: Any = None  # that of the last `mix`
+    vet: Callable[["Heard"], None] | None = None  # applies link noise and the guard, once a coded share is decoded
+    factor: PerLane | None = None  # the factor of the last `mix`
     _weights: Array | None = None
 
     @property
     def values(self) -> Array:
-        """(links, ..., any). Where nothing came, the node's own value."""
+        """The neighbours' values, as (links, ..., any). Where nothing came, the node's own value stands in."""
         if not isinstance(self.received, np.ndarray):
             if self.own is None:
                 raise TypeError("heard.values needs a Share with a value; what was sent per link is in heard.per_link")
@@ -72,18 +94,21 @@ class Heard(Struct, gc=False):
 
     @property
     def arrived(self) -> Array:
-        """Broadcasts to (links, ..., 1)."""
+        """The mask of the links on which a message came. It broadcasts to (links, ..., 1)."""
         return self.rule.links.every if self.mask is None else self.mask
 
     @property
     def up(self) -> Array:
-        """The same shape. False while a neighbour is gone, and at least once between two of its boots."""
+        """The mask of the links that are up. It broadcasts to (links, ..., 1).
+
+        It is false while a neighbour is gone or out of range, and at least once between two of its boots.
+        """
         usable = self.rule.links.usable
         return usable if self.present is None else self.present & usable
 
     @property
     def weights(self) -> Array:
-        """Broadcasts to (links, ..., 1): by the method's `weights`, and zero where nothing came."""
+        """The rule's weight for each neighbour, and zero where nothing came. It broadcasts to (links, ..., 1)."""
         if self._weights is None:
             self._weights = self.rule.weigh(self) * self.arrived
             if self.freshness is not None:
@@ -92,40 +117,52 @@ class Heard(Struct, gc=False):
 
     @property
     def given(self) -> Array | None:
-        """What the protocol has given to each neighbour, if it has used the weights."""
+        """The weight that the protocol has in fact given to each neighbour, or None if it has not used the weights."""
         if self.factor is None:
             return self._weights
         return self.factor * self.weights
 
     def where_arrived(self, by_link: Array) -> Array:
-        """The same, with zero where nothing came."""
+        """Return this array of (links, ..., any), with zero for the links on which nothing came."""
         return by_link if self.mask is None else self.mask * by_link
 
-    def mix(self, factor: Any = None) -> Array:
-        """own + sum of factor * weights * (values - own), so that a silent neighbour's weight stays with this node."""
-        if factor is None and self.freshness is None and (own := self.own) is not None and own.dtype.char in "dD":
+    def mix(self, factor: PerLane | None = None) -> Array:
+        """Return own + the sum of factor * weights * (values - own) over the links.
+
+        So a silent neighbour's weight stays with this node. `factor` is 1 unless it is given.
+        """
+        own = self.own
+        if factor is None and self.freshness is None and own is not None and own.dtype.char in "dD":
+            # For real or complex doubles, the rule may have a quicker way.
             self.factor = 1.0
             return self.rule.mix(self)
-        self.factor, gaps = factor, np.subtract(self.values, self.own, dtype=np.result_type(self.own, float))
+        self.factor = factor
+        gaps = np.subtract(self.values, own, dtype=np.result_type(own, float))
         gaps *= self.weights if factor is None else factor * self.weights
-        return self.own + gaps.sum(0)
+        return own + gaps.sum(0)
 
-    def decode(self, own: Array, estimates: Array, where: Any = None) -> None:
-        """After a coded share: makes `values` the neighbours' estimates, which are (links, ..., width).
+    def decode(self, own: Array, estimates: Array, where: LaneMask | None = None) -> None:
+        """After a coded share, replace `values` with the neighbours' estimates, which are (links, ..., width).
 
-        `own` is this node's. A message counts as not arrived where `where` is false, or if the guard refuses it.
+        `own` is this node's estimate. A message counts as not arrived where `where` is false, or if the guard
+        refuses it.
         """
-        if self.vet is None:
+        vet = self.vet
+        if vet is None:
             raise TypeError("heard.decode goes once with each Share(..., coded=True)")
-        if estimates.shape != (wanted := (len(self.arrived), *own.shape)):
+        wanted = (len(self.arrived), *own.shape)
+        if estimates.shape != wanted:
             raise TypeError(f"heard.decode needs estimates of the shape {wanted}, not {estimates.shape}")
-        vet, self.vet, self.own, self.received, self._weights = self.vet, None, own, estimates, None
+        self.vet = None
+        self.own = own
+        self.received = estimates
+        self._weights = None
         if where is not None:
             self.mask = self.arrived & where
         vet(self)
 
     def keep_only(self, arrived: Array) -> None:
-        """For drivers."""
+        """Treat every message outside this mask as one that did not come. Drivers call this, and protocols do not."""
         self.mask = arrived
         if self.own is not None:
             self.received = np.where(arrived, self.values, self.own)

@@ -4,6 +4,12 @@ from lmsnet_node.protocols.diffusion import AdaptThenCombine
 
 
 class DiffusionKalman(AdaptThenCombine):
-    """ATC on the information (Omega, xi) of filters/kalman.py. The mean is convex, so Omega stays positive definite."""
+    """The diffusion Kalman filter is ATC on the information (Omega, xi) that filters/kalman.py keeps.
 
-    own_filter, observes_its_step = "kalman", False
+        (Omega, xi)_k = sum_l a_kl step((Omega, xi)_l)
+
+    The mean is convex, so Omega stays positive definite.
+    """
+
+    own_filter = "kalman"
+    observes_its_step = False

@@ -13,25 +13,38 @@ from lmsnet_node.protocols.node_view import NodeView
 
 
 class Multitask(Protocol):
-    """w_k = psi_k + sum_l t_kl a_kl (psi_l - psi_k), with t_kl = 1 within a cluster and `coupling` between two."""
+    """Multitask diffusion is ATC among clusters of nodes that learn different things, and so mix little with others.
 
-    most_exchanges, carries_moments, needs_lockstep = 1, True, None
+        w_k = psi_k + sum_l t_kl a_kl (psi_l - psi_k)
+
+    The tie t_kl is 1 within a cluster, and `coupling` between two clusters.
+    """
+
+    most_exchanges = 1
+    carries_moments = True
+    needs_lockstep = None
 
     def __init__(self, clusters: list[int | str] | None = None, coupling: float = 0.0) -> None:
         require_range("coupling", coupling, 0, 1)
-        self.clusters, self.coupling = np.array(clusters), coupling
+        self.clusters = np.array(clusters)
+        self.coupling = coupling
 
     def start(self, node: NodeView) -> None:
-        self.ties = np.where(self.clusters[node.neighbours] == self.clusters[node.id], 1.0, self.coupling)
+        is_in_own_cluster = self.clusters[node.neighbours] == self.clusters[node.id]
+        self.ties = np.where(is_in_own_cluster, 1.0, self.coupling)
 
     def round(self, node: NodeView) -> Round:
         heard = yield Share(node.adapt(node.w))
         return heard.mix(self.ties)
 
     def joins_with(self, node: NodeId, own: Array, offers: Mapping[NodeId, Array]) -> list[Array]:
-        """Its own cluster if it hears any of that, or else its own saved state, and only then strangers."""
-        kin = [offer for k, offer in offers.items() if self.clusters[k] == self.clusters[node]]
-        return kin or ([own] if own.any() else list(offers.values()))
+        """Start from the node's own cluster, or else from its own saved state, and only then from other clusters."""
+        from_own_cluster = [offer for k, offer in offers.items() if self.clusters[k] == self.clusters[node]]
+        if from_own_cluster:
+            return from_own_cluster
+        if own.any():
+            return [own]
+        return list(offers.values())
 
     @classmethod
     def defaults(cls, network: NetworkFacts) -> Mapping[str, object]:

@@ -1,10 +1,8 @@
 """The `node` that a protocol sees: one sensor, or in the simulator many that are alike."""
 
-from typing import Any
-
 import numpy as np
 
-from lmsnet_node.arrays import Array
+from lmsnet_node.arrays import Array, LaneMask
 from lmsnet_node.faults.lies import Lies
 from lmsnet_node.round.learner import Learner
 from lmsnet_node.round.neighbourhood import Links
@@ -13,15 +11,22 @@ from lmsnet_node.sources.samples import Samples
 
 
 class NodeView:
-    """The round's errors are those of the first call of `adapt` or `score`, or else those of the `w` it began with."""
+    """A protocol reaches its node's state, samples, filter and links through this view.
+
+    The errors that are reported for a round are those of its first call of `adapt` or `score`. If it calls neither,
+    they are those of the `w` that it began with.
+    """
 
     __slots__ = ("_learner", "_lies", "_rule", "_samples", "_step_errors", "errors", "links", "round", "w")
 
     _samples: Samples
-    _step_errors: Array
+    _step_errors: Array  # those of the admitted samples in the last call of `adapt`
 
     def __init__(self, learner: Learner, rule: Weighting, links: Links, lies: Lies | None) -> None:
-        self._learner, self._rule, self.links, self._lies = learner, rule, links, lies
+        self._learner = learner
+        self._rule = rule
+        self._lies = lies
+        self.links = links
         self.w = learner.state  # (..., width): the shared state as the round began; for most filters, the weights
         self.round = 0
         self.errors: Array | None = None
@@ -32,35 +37,37 @@ class NodeView:
 
     @property
     def id(self) -> Array:
-        """Broadcasts to (..., 1)."""
+        """The node's id. It broadcasts to (..., 1)."""
         return self.links.id
 
     @property
     def neighbours(self) -> Array:
-        """Their ids. Broadcasts to (links, ..., 1)."""
+        """The neighbours' ids. They broadcast to (links, ..., 1)."""
         return self.links.neighbours
 
     @property
-    def listeners(self) -> Any:
+    def listeners(self) -> LaneMask:
         """The mask, for `Share(when=)`, of the neighbours that give this node any weight."""
         return self._rule.listeners
 
     @property
     def u(self) -> Array:
-        """(samples, ..., taps): this round's inputs. There may be none."""
+        """This round's inputs, as (samples, ..., taps). There may be none."""
         return self._samples.admitted().u
 
     @property
     def d(self) -> Array:
-        """(samples, ...): their targets."""
+        """This round's targets, as (samples, ...)."""
         return self._samples.admitted().d
 
     def adapt(self, w: Array) -> Array:
-        """The filter's steps from `w` on this round's samples."""
-        learner, samples = self._learner, self._samples
+        """Return the state that the filter reaches from `w` by its steps on this round's samples."""
+        learner = self._learner
+        samples = self._samples
         learner.state = w
         if samples.refused is None:
-            errors = self._step_errors = learner.learn(samples)
+            errors = learner.learn(samples)
+            self._step_errors = errors
         else:
             if self.errors is None:
                 learner.note_refusals(samples)
@@ -73,54 +80,62 @@ class NodeView:
         return learner.state
 
     def score(self) -> None:
-        """Makes the errors of `w` the round's."""
+        """Report the errors of `self.w` as the round's, unless the round has its errors already."""
         if self.errors is None:
             self._learner.state = self.w
             self._learner.note_refusals(self._samples)
             self.errors = self._learner.score(self._samples)
 
     def observe(self) -> Array | None:
-        """Shows the method's rule the step that `adapt` has just taken. Returns what it wants shared as `side`."""
+        """Show the method's rule the step that `adapt` has just taken. Return what the rule wants shared as `side`."""
         if self._rule.is_fixed:
             return None
         side = self._rule.observe(self.w, self._samples.admitted(), self._step_errors)
         return None if side is None else np.asarray(side, self.w.dtype)[..., None]
 
     def normal(self, n: int = 1) -> Array:
-        """(..., n): standard normal numbers, which the seed, the node and the round fix."""
+        """Return standard normal numbers of the shape (..., n). The seed, the node and the round fix them."""
         return self._learner.draws.normal(n)
 
     def uniform(self, n: int = 1) -> Array:
-        """The same, from 0 to below 1."""
+        """Return uniform numbers from 0 to below 1, of the shape (..., n). They are fixed as those of `normal` are."""
         return self._learner.draws.uniform(n)
 
     def claim(self, estimate: Array) -> Array:
-        """What to code in a coded share: the estimate itself, unless a `lie` fault has this node tell another."""
+        """Return what to code in a coded share: the estimate itself, unless a `lie` fault has the node tell another."""
         return estimate if self._lies is None else self._lies.told(estimate, self.w, self.round)
 
     def offer(self, state: Array) -> None:
-        """What a neighbour is given if it joins before the round ends. By default, the result of `adapt`."""
+        """Set the state that a neighbour gets if it joins before the round ends. By default it is `adapt`'s result."""
         self._learner.state = state
 
-    # For drivers.
+    # Drivers call the remaining methods, and protocols do not.
 
     def restart(self, round_: int) -> None:
-        self.round, self.w = round_, self._learner.state
+        """Go on from the learner's present state, with `round_` as the next round."""
+        self.round = round_
+        self.w = self._learner.state
         self._learner.draws.restart()
 
     def begin(self, round_: int, samples: Samples) -> None:
         learner = self._learner
         if learner.gate is not None:
             learner.state = learner.gate.see(samples, learner.state)
-        self.round = learner.draws.round = round_
-        self._samples, self.w, self.errors = samples, learner.state, None
+        learner.draws.round = round_
+        self.round = round_
+        self._samples = samples
+        self.w = learner.state
+        self.errors = None
 
     def end(self, state: Array) -> None:
+        """Keep the state that the protocol's round has returned."""
         learner = self._learner
-        if self.errors is None:  # the protocol is its own filter, so nothing has judged it yet
+        if self.errors is None:  # the protocol is its own filter, so nothing has checked it for divergence yet
             self.score()
             if learner.gate:
-                learner.gate.observe(self.w, self.w)  # what it returns is not its own step alone
-            errors = learner.score(admitted := self._samples.admitted())
-            learner.adopt(state, admitted, errors, float(np.vdot(errors, errors).real))
+                learner.gate.observe(self.w, self.w)  # the state that it returns is more than its own step
+            admitted = self._samples.admitted()
+            errors = learner.score(admitted)
+            energy = float(np.vdot(errors, errors).real)
+            learner.adopt(state, admitted, errors, energy)
         learner.state = state

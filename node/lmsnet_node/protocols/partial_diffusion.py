@@ -9,18 +9,25 @@ from lmsnet_node.protocols.node_view import NodeView
 
 
 class PartialDiffusion(Protocol):
-    """ATC on one block of `sent_taps` taps in each round, in turn. The other taps keep psi_k."""
+    """Partial diffusion is ATC that sends only one block of `sent_taps` taps in a round, and each block in turn.
 
-    most_exchanges, needs_lockstep = 1, "the round's number names the taps that a message holds"
+    w_k = sum_l a_kl psi_l   for the taps that are sent
+    w_k = psi_k              for the others
+    """
+
+    most_exchanges = 1
+    needs_lockstep = "the round's number names the taps that a message holds"
 
     def __init__(self, taps: int, sent_taps: int = 1) -> None:
         require_range("sent_taps", sent_taps, 1, taps)
         self.block_of_tap = np.arange(taps) // sent_taps
+        self.blocks = int(self.block_of_tap[-1]) + 1
 
     def round(self, node: NodeView) -> Round:
-        is_sent = self.block_of_tap == node.round % (self.block_of_tap[-1] + 1)
+        is_sent = self.block_of_tap == node.round % self.blocks
         psi = node.adapt(node.w)
         heard = yield Share(node.claim(psi)[..., is_sent], coded=True)
+        # A neighbour's estimate is taken to equal this node's in the taps that were not sent.
         estimates = np.repeat(psi[None], node.degree, axis=0)
         estimates[..., is_sent] = heard.values
         heard.decode(psi, estimates)

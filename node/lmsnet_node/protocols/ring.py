@@ -12,16 +12,24 @@ ONE_TOKEN = "each node has to wait for the one token"
 
 
 class Incremental(Protocol):
-    """w_k = step(token)."""
+    """In the incremental protocol, each node takes its step from the token, and passes the result on.
 
-    reach, most_exchanges, carries_moments, is_replayable = Reach.RING, 1, True, False
-    default_rule, only_rules = "uniform", ("uniform", "relative-variance")
+    w_k = step(token)
+    """
+
+    reach = Reach.RING
+    most_exchanges = 1
+    default_rule = "uniform"
+    only_rules = ("uniform", "relative-variance")
+    carries_moments = True
+    is_replayable = False
     needs_lockstep = ONE_TOKEN
     splits_the_step = True  # a lap makes one step in all, so that one mu means one convergence rate in every protocol
 
     def round(self, node: NodeView) -> Round:
         heard = yield Share(node.w)
-        return node.adapt(heard.received[0])
+        token = heard.received[0]
+        return node.adapt(token)
 
     @classmethod
     def check(cls, choice: ProtocolChoice) -> None:
@@ -32,19 +40,26 @@ class Incremental(Protocol):
 
 
 class Convex(Protocol):
-    """w_k = step(h w_k + (1 - h) token).
+    """In the convex ring, each node takes its step from a mix of its own estimate and the token.
+
+        w_k = step(h w_k + (1 - h) token)
 
     Unless `mix` fixes it, h = 1 / (1 + exp(-mix_gain |token - w_k|^2)), which shuts out a wild token.
     """
 
-    reach, most_exchanges, default_rule, is_replayable = Reach.RING, 1, None, False
+    reach = Reach.RING
+    most_exchanges = 1
+    default_rule = None
+    is_replayable = False
     needs_lockstep = ONE_TOKEN
 
     def __init__(self, mix: float | None = None, mix_gain: float = 100.0) -> None:
-        self.mix, self.mix_gain = mix, mix_gain
+        self.mix = mix
+        self.mix_gain = mix_gain
 
     def round(self, node: NodeView) -> Round:
         heard = yield Share(node.w)
-        gap = heard.received[0] - node.w
+        token = heard.received[0]
+        gap = token - node.w
         h = 1 / (1 + np.exp(-self.mix_gain * inner(gap, gap))) if self.mix is None else self.mix
         return node.adapt(node.w + scale(gap, 1 - h))

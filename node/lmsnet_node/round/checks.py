@@ -1,42 +1,51 @@
-"""Names the slips that a new protocol can make in a Share, which a neighbour could only drop without a word."""
-
-from typing import Any
+"""Checks that name a new protocol's mistakes in a Share. A neighbour could only drop such a message silently."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lmsnet_node import limits
-from lmsnet_node.arrays import DTYPES, Shape
+from lmsnet_node.arrays import DTYPES, Array, Shape
 from lmsnet_node.protocols.exchange import Share
 from lmsnet_node.protocols.node_view import NodeView
 
 LAST_AXIS = "reduce over the last axis only, with axis=-1 and keepdims=True"
+HEADER_ROOM_BYTES = 1024  # of a message, which are kept free for all but its numbers
 
 
 def check_share(name: str, share: Share, node: NodeView) -> None:
-    """Raises TypeError. `name` is the protocol's."""
-    lanes, size = node.w.shape[:-1], 0
-    for key, axes in (("value", lanes), ("per_link", (node.degree, *lanes))):
-        if (part := getattr(share, key)) is None:
-            continue
-        if part.ndim == 0 or part.shape[:-1] != axes:
-            wanted = ", ".join(map(str, (*axes, "any")))
-            raise TypeError(
-                f"{name} shares a {key} of the shape {part.shape}; beside a node.w of {node.w.shape} and "
-                f"{node.degree} links it must be ({wanted}), so {LAST_AXIS}"
-            )
-        if part.dtype not in DTYPES:
-            raise TypeError(f"{name} shares a {key} of {part.dtype}; it must hold numbers or truth values")
-        size += part.shape[-1] * part.itemsize
-    if size > limits.MESSAGE_BYTES - 1024:
+    """Raise TypeError if a share has a wrong shape or dtype, or is too large. `name` is the protocol's."""
+    lanes = node.w.shape[:-1]
+    size = 0
+    for key, leading_axes in (("value", lanes), ("per_link", (node.degree, *lanes))):
+        part = getattr(share, key)
+        if part is not None:
+            _check_part(name, key, part, leading_axes, node)
+            size += part.shape[-1] * part.itemsize
+    if size > limits.MESSAGE_BYTES - HEADER_ROOM_BYTES:
         raise TypeError(f"{name} shares {size:,} bytes, and a message must stay under {limits.MESSAGE_BYTES:,}")
+    by_link = (node.degree, *lanes, 1)
     for key in ("when", "bits"):
-        if not _is_by_link(getattr(share, key), node.degree, lanes):
+        entries = getattr(share, key)
+        if not _broadcasts_to(entries, by_link):
             raise TypeError(
-                f"{name} shares with a `{key}` of the shape {np.shape(getattr(share, key))}; it must be a single one, "
-                f"{(*lanes, 1)} or {(node.degree, *lanes, 1)}, so {LAST_AXIS}"
+                f"{name} shares with a `{key}` of the shape {np.shape(entries)}; it must be a single one, "
+                f"{(*lanes, 1)} or {by_link}, so {LAST_AXIS}"
             )
 
 
-def _is_by_link(entries: Any, links: int, lanes: Shape) -> bool:
-    shape, whole = np.shape(entries), (links, *lanes, 1)
-    return len(shape) <= len(whole) and all(a in (1, b) for a, b in zip(shape[::-1], whole[::-1], strict=False))
+def _check_part(name: str, key: str, part: Array, leading_axes: Shape, node: NodeView) -> None:
+    if part.ndim == 0 or part.shape[:-1] != leading_axes:
+        wanted = ", ".join(map(str, (*leading_axes, "any")))
+        raise TypeError(
+            f"{name} shares a {key} of the shape {part.shape}; beside a node.w of {node.w.shape} and "
+            f"{node.degree} links it must be ({wanted}), so {LAST_AXIS}"
+        )
+    if part.dtype not in DTYPES:
+        raise TypeError(f"{name} shares a {key} of {part.dtype}; it must hold numbers or truth values")
+
+
+def _broadcasts_to(entries: ArrayLike, target: Shape) -> bool:
+    shape = np.shape(entries)
+    if len(shape) > len(target):
+        return False
+    return all(length in (1, wanted) for length, wanted in zip(reversed(shape), reversed(target), strict=False))

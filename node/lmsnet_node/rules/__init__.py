@@ -1,4 +1,4 @@
-"""Combination rules: the weight that a node gives to each neighbour. The rest stays with the node."""
+"""Combination rules decide the weight a_kl that node k gives to each neighbour l. The rest, up to 1, stays with k."""
 
 from lmsnet_node.catalog import Catalog
 from lmsnet_node.rules.base import Weighting

@@ -1,7 +1,5 @@
 """Rules that depend on the graph and on declared noise variances alone."""
 
-from typing import Any
-
 import numpy as np
 
 from lmsnet_node.arrays import Array, weighted_sum
@@ -9,70 +7,79 @@ from lmsnet_node.protocols.exchange import Heard
 from lmsnet_node.round.neighbourhood import Links, NodeInfo
 from lmsnet_node.rules.base import Weighting
 
-FEW_LINKS = 4
+FEW_LINKS = 4  # up to so many equally weighted values are quicker to add one by one than to stack
 
 
 class Fixed(Weighting):
-    """A new one overrides `weights`."""
+    """The base of rules whose weights change only when the links do. A new one overrides `weights`."""
 
     is_fixed = True
 
-    def weights(self, links: Links) -> Any:
-        """Broadcasts to (links, ..., 1)."""
+    def weights(self, links: Links) -> float | Array:
+        """Return the neighbours' weights, which broadcast to (links, ..., 1)."""
         raise NotImplementedError
 
     def link(self, links: Links) -> None:
         super().link(links)
-        theirs = self.weights(links) * links.usable
-        own = 1 - theirs.sum(0)
-        row = np.append(own, theirs)
-        common = np.array(row[0]) if len(row) > 1 and np.ptp(row) < 1e-15 else None  # as on a regular graph
-        self._weights = own, theirs, row, common
+        self._theirs = self.weights(links) * links.usable
+        self._own = 1 - self._theirs.sum(0)
+        self._row = np.append(self._own, self._theirs)  # of a single node: its own weight, and then its neighbours'
+        are_all_equal = len(self._row) > 1 and np.ptp(self._row) < 1e-15  # as on a regular graph
+        self._common = np.array(self._row[0]) if are_all_equal else None
 
     def weigh(self, heard: Heard) -> Array:
-        return self._weights[1]
+        return self._theirs
 
     def mix(self, heard: Heard) -> Array:
-        """A node's own value stands in for what did not come, so the weights need no change."""
-        mixed, received, (own, theirs, row, common) = heard.own, heard.received, self._weights
-        if common is not None and len(received) <= FEW_LINKS:
-            mixed = mixed + received[0]
+        """Return the weighted mean. The node's own value stands in for what did not come, so no weight changes."""
+        received = heard.received
+        if self._common is not None and len(received) <= FEW_LINKS:
+            mixed = heard.own + received[0]
             for link in range(1, len(received)):
                 mixed += received[link]
-            mixed *= common
+            mixed *= self._common
             return mixed
-        if type(received) is list:
-            return weighted_sum(row, [mixed, *received])
-        return np.einsum("k...,k...->...", theirs, received) + own * mixed
+        if type(received) is list:  # only a single node gets its neighbours' values unstacked
+            return weighted_sum(self._row, [heard.own, *received])
+        return np.einsum("k...,k...->...", self._theirs, received) + self._own * heard.own
 
 
 class Metropolis(Fixed):
-    """1 / (1 + the larger degree)."""
+    """The Metropolis rule weights a link by the larger degree of its two ends, so both give it the same weight.
 
-    def weights(self, links: Links) -> Any:
+    a_kl = 1 / (1 + max(degree_k, degree_l))
+    """
+
+    def weights(self, links: Links) -> float | Array:
         return 1 / (np.maximum(links.own.degree, links.others.degree) + 1)
 
 
 class MaxDegree(Fixed):
-    """1 / (1 + the largest degree of all)."""
+    """The maximum-degree rule gives every link of the network the same weight.
+
+    a_kl = 1 / (1 + the largest degree of any node)
+    """
 
     needs_whole_graph = True
 
-    def weights(self, links: Links) -> Any:
+    def weights(self, links: Links) -> float | Array:
         return 1 / (links.largest_degree + 1)
 
 
 class Hastings(Fixed):
-    """v_k / max((1 + degree_k) v_k, (1 + degree_l) v_l), for noise variances v."""
+    """The Hastings rule is Metropolis's, but gives less weight to a neighbour whose noise variance v is larger.
+
+    a_kl = v_k / max((1 + degree_k) v_k, (1 + degree_l) v_l)
+    """
 
     needs_variances = True
 
-    def weights(self, links: Links) -> Any:
+    def weights(self, links: Links) -> float | Array:
         return hastings(links.own, links.others)
 
 
 class Matrix(Fixed):
-    """weights[k][l], as given."""
+    """This rule takes its weights from the user's matrix: a_kl = weights[k][l]."""
 
     def __init__(self, weights: list[list[float]], sends_on_all_links: bool) -> None:
         self._sends_on_all_links = sends_on_all_links
@@ -83,27 +90,34 @@ class Matrix(Fixed):
         is_heard = self._entries(links.neighbours, links.id) > 0
         self.listeners = True if is_heard.all() or self._sends_on_all_links else is_heard
 
-    def weights(self, links: Links) -> Any:
+    def weights(self, links: Links) -> float | Array:
         return self._entries(links.id, links.neighbours)
 
 
 class Uniform(Fixed):
-    """Equal shares. Its subclasses give shares in proportion to a score."""
+    """The uniform rule gives equal weights to a node and to each of its neighbours.
+
+    A subclass overrides `score`, and then gives weights in proportion to that.
+    """
 
     def score(self, node: NodeInfo) -> Array:
         return np.ones_like(node.degree)
 
-    def weights(self, links: Links) -> Any:
+    def weights(self, links: Links) -> float | Array:
         theirs = self.score(links.others) * links.usable
         return theirs / (self.score(links.own) + theirs.sum(0))
 
 
 class RelativeDegree(Uniform):
+    """The relative-degree rule weights a node and its neighbours in proportion to 1 + their degrees."""
+
     def score(self, node: NodeInfo) -> Array:
         return node.degree + 1
 
 
 class RelativeVariance(Uniform):
+    """The relative-variance rule weights a node and its neighbours by the inverse of their noise variances."""
+
     needs_variances = True
 
     def score(self, node: NodeInfo) -> Array:
@@ -111,4 +125,5 @@ class RelativeVariance(Uniform):
 
 
 def hastings(own: NodeInfo, other: NodeInfo) -> Array:
+    """Return the weight that the Hastings rule has one node give to another."""
     return own.noise_var / np.maximum((own.degree + 1) * own.noise_var, (other.degree + 1) * other.noise_var)
