@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 from zlib import crc32
 
 import numpy as np
@@ -15,7 +15,10 @@ ROUND_STRIDE = 0x9E3779B97F4A7C15F39CC0605CEDC835  # the golden share of 2^128, 
 
 
 class Stream:
-    """A sequence along axis 0, made a block at a time. It is zero before position 0."""
+    """A stream is an endless sequence along axis 0, which is zero before position 0.
+
+    It is made a block at a time: `make_block(i)` returns the `length` entries from position i * length.
+    """
 
     def __init__(self, length: int, make_block: Callable[[int], Array]) -> None:
         self.length = length
@@ -23,6 +26,7 @@ class Stream:
         self._blocks: dict[int, Array] = {}
 
     def block(self, index: int) -> Array:
+        """Return the block with this index, which is cached."""
         if index < 0:
             return np.zeros_like(self.block(0))
         if index not in self._blocks:
@@ -35,27 +39,33 @@ class Stream:
         return self.block(position // self.length)[position % self.length]
 
     def read(self, start: int, stop: int) -> Array:
-        if start >= 0 and start % self.length == 0 and stop == start + self.length:
-            return self.make_block(start // self.length)  # which is not kept, as its reader has all of it
-        first, last = start // self.length, (stop - 1) // self.length
+        """Return the entries from position `start` to before `stop`."""
+        first = start // self.length
+        is_one_whole_block = start >= 0 and start % self.length == 0 and stop == start + self.length
+        if is_one_whole_block:
+            return self.make_block(first)  # it is not cached, as its reader has all of it
+        last = (stop - 1) // self.length
         blocks = [self.block(index) for index in range(first, last + 1)]
         joined = blocks[0] if first == last else np.concatenate(blocks)
-        return joined[start - first * self.length : stop - first * self.length]
+        offset = first * self.length
+        return joined[start - offset : stop - offset]
 
     @classmethod
     def joined(cls, streams: Sequence["Stream"]) -> "Stream":
-        """One number for each lane of a group, from its nodes' streams of one for each trial."""
+        """Join the streams of a group's nodes, which have a number for each trial, into one with a number per lane."""
         if len(streams) == 1:
             return streams[0]
         return cls(streams[0].length, lambda index: np.column_stack([each.make_block(index) for each in streams]))
 
     def filtered(self, response: Array) -> "Stream":
-        """This stream through an FIR filter."""
-        length, past = max(self.length, len(response)), len(response) - 1
+        """Return this stream after an FIR filter with this impulse response."""
+        length = max(self.length, len(response))
+        past = len(response) - 1
 
         def make_block(index: int) -> Array:
+            """Convolve by FFT, along the last axis. The first `past` outputs only fill the filter, and are dropped."""
             x = np.moveaxis(self.read(index * length - past, (index + 1) * length), 0, -1)
-            size = 1 << x.shape[-1].bit_length()
+            size = 1 << x.shape[-1].bit_length()  # the next power of two
             y = np.fft.ifft(np.fft.fft(x, size) * np.fft.fft(response, size))[..., past : past + length]
             return np.moveaxis(y if np.iscomplexobj(x) else y.real, -1, 0)
 
@@ -64,7 +74,10 @@ class Stream:
 
 @dataclass(frozen=True)
 class Seeds:
-    """The origin of all randomness: a seed, a batch of trials, and that batch's leading axes."""
+    """All randomness starts here, from a seed, the number of a batch of trials, and that batch's leading axes.
+
+    Each use names itself by a key, such as ("noise", node), and gets numbers that depend on no other use.
+    """
 
     seed: int
     batch: int = 0
@@ -75,54 +88,73 @@ class Seeds:
         return np.random.Generator(np.random.SFC64(np.array(self.words(*key), np.uint32)))
 
     def words(self, *key: object) -> list[int]:
+        """Return the integers that seed the generator for this key."""
         return [self.seed, self.batch, *(crc32(str(part).encode()) for part in key)]
 
     def normal(self, *key: object, width: Shape = (), length: int = 0, complex_: bool = False) -> Stream:
-        """Unit-variance Gaussian numbers, circular if complex."""
+        """Return a stream of Gaussian numbers of variance 1, which are circular if they are complex.
+
+        Each entry has the shape (..., *width). `length` is that of a block, if it is not the usual one.
+        """
         length = length or self.block
         size = (length, *width, *self.shape)
 
         def make_block(index: int) -> Array:
             draw = self.generator(*key, index).standard_normal
             block = (draw(size) + 1j * draw(size)) * 0.5**0.5 if complex_ else draw(size)
-            return block.mT if width and self.shape else block
+            return block.mT if width and self.shape else block  # so the trials run fastest in memory
 
         return Stream(length, make_block)
 
     def uniform(self, *key: object) -> Stream:
-        return Stream(self.block, lambda index: self.generator(*key, index).random((self.block, *self.shape)))
+        """Return a stream of uniform numbers from 0 to below 1, one for each trial."""
+        size = (self.block, *self.shape)
+        return Stream(self.block, lambda index: self.generator(*key, index).random(size))
+
+
+class _NodeGenerator(NamedTuple):
+    generator: np.random.Generator
+    bits: np.random.PCG64DXSM
+    first_state: Mapping[str, object]  # of the bits
 
 
 class Draws:
-    """Random numbers for a protocol or a filter. Each node has a sequence for each round, which calls use up."""
+    """This gives random numbers to a protocol or a filter.
+
+    Each node has a sequence for each round, and successive calls in that round go on through it. The driver sets
+    `round`.
+    """
 
     def __init__(self, seeds: Seeds, nodes: Sequence[int], shape: Shape) -> None:
         """`shape` is that of the leading axes, in which each of `nodes` has equally many lanes."""
-        self._seeds, self.nodes, self.shape = seeds, nodes, shape
+        self._seeds = seeds
+        self.nodes = nodes
+        self.shape = shape
         self.restart()
 
     def restart(self) -> None:
-        self.round, self._drawn_in = -1, -2
+        """Go back to before the first round, which has a sequence of its own."""
+        self.round = -1
+        self._generators_round: int | None = None  # the round whose sequences the generators are in
 
     def normal(self, n: int = 1) -> Array:
-        """(..., n)."""
-        return self._drawn(np.random.Generator.standard_normal, n)
+        """Return standard normal numbers of the shape (..., n)."""
+        return self._draw(np.random.Generator.standard_normal, n)
 
     def uniform(self, n: int = 1) -> Array:
-        """(..., n), from 0 to below 1."""
-        return self._drawn(np.random.Generator.random, n)
+        """Return uniform numbers from 0 to below 1, of the shape (..., n)."""
+        return self._draw(np.random.Generator.random, n)
 
     @cached_property
-    def _generators(self) -> list[tuple[np.random.Generator, np.random.PCG64DXSM, Mapping[str, Any]]]:
-        """Each with its bits, and their first state."""
-        sources = [np.random.PCG64DXSM(self._seeds.words("draws", node)) for node in self.nodes]
-        return [(np.random.Generator(bits), bits, bits.state) for bits in sources]
+    def _generators(self) -> list[_NodeGenerator]:
+        bits_by_node = [np.random.PCG64DXSM(self._seeds.words("draws", node)) for node in self.nodes]
+        return [_NodeGenerator(np.random.Generator(bits), bits, bits.state) for bits in bits_by_node]
 
-    def _drawn(self, draw: Callable[..., Array], n: int) -> Array:
-        if self._drawn_in != self.round:
-            self._drawn_in = self.round
-            for _, bits, first in self._generators:
-                bits.state = first  # type: ignore[assignment]
-                bits.advance((self.round + 1) * ROUND_STRIDE % 2**128)
-        parts = [draw(generator, (*self._seeds.shape, n)) for generator, _, _ in self._generators]
-        return np.reshape(parts, (*self.shape, n))
+    def _draw(self, draw: Callable[..., Array], n: int) -> Array:
+        if self._generators_round != self.round:  # jump to the start of this round's sequence
+            self._generators_round = self.round
+            for each in self._generators:
+                each.bits.state = each.first_state  # type: ignore[assignment]
+                each.bits.advance((self.round + 1) * ROUND_STRIDE % 2**128)
+        by_node = [draw(each.generator, (*self._seeds.shape, n)) for each in self._generators]
+        return np.reshape(by_node, (*self.shape, n))

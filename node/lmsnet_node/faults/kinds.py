@@ -1,7 +1,6 @@
 """A [[fault]] table, and one class for each kind of fault: the keys that it takes, and what it does."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from lmsnet_node.table import Table
 
 
 def member_id(name: int | str) -> NodeId:
-    """A node's id, or the coordinator's, as users write it."""
+    """Return the id of a node or of the coordinator, given its name as users write it."""
     if name == "coordinator":
         return COORDINATOR
     require(str(name).isdecimal(), f"{name!r} is not a node; give an id such as 3, or 'coordinator'")
@@ -23,7 +22,7 @@ def member_id(name: int | str) -> NodeId:
 
 @dataclass(frozen=True)
 class Fault(Table):
-    """Something that is done to a process, a link or a sensor. docs/faults.md explains the keys."""
+    """A fault is something that is done to a process, a link or a sensor. docs/faults.md explains the keys."""
 
     kind: str
     node: int | str | None = None
@@ -42,9 +41,9 @@ class Fault(Table):
 
     def __post_init__(self) -> None:
         require_choice("kind", self.kind, KINDS)
-        needed, optional = KINDS[self.kind].needs, KINDS[self.kind].may_have
-        self.allow_only(["kind", "round", *needed, *optional], f"a {self.kind} fault")
-        for key in needed:
+        kind = KINDS[self.kind]
+        self.allow_only(["kind", "round", *kind.needs, *kind.may_have], f"a {self.kind} fault")
+        for key in kind.needs:
             require(getattr(self, key) not in (None, []), f"a {self.kind} fault needs the key {key}")
         for key in ("round", "var"):
             require_range(key, getattr(self, key), 0)
@@ -61,29 +60,37 @@ class Fault(Table):
         require_range("rate", self.rate, 0, 1)
         for link in self.links or []:
             require(len(link) == 2, f"links holds {link}; write each link as a pair, such as [0, 1]")
-        self.members()
+        self.members()  # which refuses a name that is no node's
 
     @property
     def target(self) -> NodeId | None:
+        """The member that the key `node` names, or None for a fault on links."""
         return None if self.node is None else member_id(self.node)
 
     @property
     def lasts_s(self) -> float | None:
-        """How long a killed or paused process stays so. None is for good."""
+        """The time for which a killed or paused process stays so, or None if that is for good."""
         return self.for_s if self.restart_after_s is None else self.restart_after_s
 
     def pairs(self) -> list[tuple[NodeId, NodeId]]:
+        """Return the ids at the two ends of each link that the fault names."""
         return [(member_id(a), member_id(b)) for a, b in self.links or []]
 
     def members(self) -> set[NodeId]:
-        named = {end for pair in self.pairs() for end in pair}
-        return named if self.target is None else {self.target}
+        """Return the ids of all members that the fault names."""
+        if self.target is not None:
+            return {self.target}
+        return {end for pair in self.pairs() for end in pair}
 
     def covers(self, sender: NodeId, receiver: NodeId) -> bool:
+        """Return whether the fault applies to messages in this direction. One that names no links applies to all."""
         pairs = self.pairs()
-        return not pairs or (sender, receiver) in pairs or (not self.one_way and (receiver, sender) in pairs)
+        if not pairs or (sender, receiver) in pairs:
+            return True
+        return not self.one_way and (receiver, sender) in pairs
 
     def is_a(self, *kinds: type["Kind"]) -> bool:
+        """Return whether the fault is of one of these kinds, or of a kind that derives from one."""
         return issubclass(KINDS[self.kind], kinds)
 
     @property
@@ -99,37 +106,47 @@ class Fault(Table):
 
 
 class Kind:
-    needs: tuple[str, ...] = ()  # keys
-    may_have: tuple[str, ...] = ()
-    plays_out_in_seconds = False  # so that rounds need a timetable, and the simulator a clock
-    distorts = False  # it changes numbers, so that large errors need not mean divergence
+    """The base of the kinds of fault. A kind is only a description, and is never instantiated."""
+
+    needs: tuple[str, ...] = ()  # the keys that its table must have
+    may_have: tuple[str, ...] = ()  # the keys that are optional
+    plays_out_in_seconds = False  # if so, rounds must be paced, and the simulator needs a clock
+    distorts = False  # whether it changes numbers, so that large errors need not mean divergence
 
 
 class ProcessFault(Kind):
-    """A real signal, which the process sends to itself."""
+    """A process fault is a real signal, which the process sends to itself."""
 
-    needs, plays_out_in_seconds = ("node",), True
+    needs = ("node",)
+    plays_out_in_seconds = True
     signal = ""
 
 
 class Kill(ProcessFault):
-    may_have, signal = ("restart_after_s",), "SIGKILL"
+    """The process dies at once. With `restart_after_s`, it is started again."""
+
+    may_have = ("restart_after_s",)
+    signal = "SIGKILL"
 
 
 class Pause(ProcessFault):
-    may_have, signal = ("for_s",), "SIGSTOP"
+    """The process freezes. With `for_s`, it goes on after that time."""
+
+    may_have = ("for_s",)
+    signal = "SIGSTOP"
 
 
 class LinkFault(Kind):
-    """The receiver applies it, from the seed, so that it can be repeated."""
+    """A link fault harms messages. The receiver applies it, with numbers from the seed, so that it can be repeated."""
 
     may_have: tuple[str, ...] = ("links", "until", "one_way")
 
 
 class Cut(LinkFault):
-    """Nothing passes, not even a heartbeat."""
+    """Nothing passes the link, not even a heartbeat."""
 
-    needs, plays_out_in_seconds = ("links",), True
+    needs = ("links",)
+    plays_out_in_seconds = True
 
 
 class Loss(LinkFault):
@@ -141,65 +158,83 @@ class Loss(LinkFault):
 class Noise(LinkFault):
     """Gaussian noise of variance `var` is added to each estimate that passes."""
 
-    needs, distorts = ("var",), True
+    needs = ("var",)
+    distorts = True
 
 
 class Delay(LinkFault):
     """Each message comes `ms` late, give or take up to `jitter_ms`."""
 
-    needs, may_have, plays_out_in_seconds = ("ms",), (*LinkFault.may_have, "jitter_ms"), True
+    needs = ("ms",)
+    may_have = (*LinkFault.may_have, "jitter_ms")
+    plays_out_in_seconds = True
 
 
 class Slow(Kind):
     """A round takes the node at least `ms`."""
 
-    needs, may_have, plays_out_in_seconds = ("node", "ms"), ("until",), True
+    needs = ("node", "ms")
+    may_have = ("until",)
+    plays_out_in_seconds = True
 
 
 class Lie(Kind):
     """The node sends something other than its estimate; see lies.py."""
 
-    needs, may_have, distorts = ("node",), ("until", "value", "drift"), True
+    needs = ("node",)
+    may_have = ("until", "value", "drift")
+    distorts = True
 
 
 class SensorFault(Kind):
-    """It spoils the readings of a node's target."""
+    """A sensor fault spoils the readings of a node's target."""
 
     may_have: tuple[str, ...] = ("until",)
     distorts = True
 
     @classmethod
-    def spoilt(cls, fault: Fault, readings: Array, start: int, first: int, seeds: Seeds) -> Any:
-        """What the readings from sample number `start` on would be, for a fault that began at sample `first`."""
+    def spoilt(cls, fault: Fault, readings: Array, start: int, first: int, seeds: Seeds) -> float | Array:
+        """Return what the readings would be if the fault were active during all of them.
+
+        The readings begin with sample number `start`, and the fault began at sample number `first`.
+        """
         raise NotImplementedError
 
 
 class Stuck(SensorFault):
-    needs, may_have = ("node",), ("until", "value")
+    """Every reading is `value`, or 0 if there is none."""
+
+    needs = ("node",)
+    may_have = ("until", "value")
 
     @classmethod
-    def spoilt(cls, fault: Fault, readings: Array, start: int, first: int, seeds: Seeds) -> Any:
+    def spoilt(cls, fault: Fault, readings: Array, start: int, first: int, seeds: Seeds) -> float | Array:
         return fault.value or 0.0
 
 
 class Spike(SensorFault):
     """One reading, or each with the chance `rate`, is replaced by `value`."""
 
-    needs, may_have = ("node", "value"), ("until", "rate")
+    needs = ("node", "value")
+    may_have = ("until", "rate")
 
     @classmethod
-    def spoilt(cls, fault: Fault, readings: Array, start: int, first: int, seeds: Seeds) -> Any:
+    def spoilt(cls, fault: Fault, readings: Array, start: int, first: int, seeds: Seeds) -> float | Array:
         if fault.rate is None:
-            return np.where(_sample_numbers(readings, start) == first, fault.value or 0.0, readings)
-        draws = seeds.uniform(fault.kind, fault.node, fault.round).read(start, start + len(readings))
-        return np.where(draws < fault.rate, fault.value or 0.0, readings)
+            is_hit = _sample_numbers(readings, start) == first
+        else:
+            draws = seeds.uniform(fault.kind, fault.node, fault.round).read(start, start + len(readings))
+            is_hit = draws < fault.rate
+        return np.where(is_hit, fault.value or 0.0, readings)
 
 
 class Noisy(SensorFault):
+    """Gaussian noise of variance `var` is added to each reading."""
+
     needs = ("node", "var")
 
     @classmethod
-    def spoilt(cls, fault: Fault, readings: Array, start: int, first: int, seeds: Seeds) -> Any:
+    def spoilt(cls, fault: Fault, readings: Array, start: int, first: int, seeds: Seeds) -> float | Array:
         noise = seeds.normal(fault.kind, fault.node, fault.round).read(start, start + len(readings))
         return readings + noise * (fault.var or 0.0) ** 0.5
 
@@ -210,12 +245,17 @@ KINDS: dict[str, type[Kind]] = {
 
 
 def distort(readings: Array, start: int, per_round: int, fault: Fault, seeds: Seeds) -> Array:
-    """Applies a sensor's fault to readings whose first is sample number `start`."""
-    kind, numbers, first = KINDS[fault.kind], _sample_numbers(readings, start), fault.round * per_round
+    """Return the readings with a sensor fault applied. They begin with sample number `start`."""
+    kind = KINDS[fault.kind]
     assert issubclass(kind, SensorFault)
-    is_active = (numbers >= first) & (fault.until is None or numbers < fault.until * per_round)
+    numbers = _sample_numbers(readings, start)
+    first = fault.round * per_round
+    is_active = numbers >= first
+    if fault.until is not None:
+        is_active &= numbers < fault.until * per_round
     return np.where(is_active, kind.spoilt(fault, readings, start, first, seeds), readings)
 
 
 def _sample_numbers(readings: Array, start: int) -> Array:
+    """Return the number of each reading's sample, in a shape that broadcasts against the readings."""
     return np.arange(start, start + len(readings)).reshape(-1, *[1] * (readings.ndim - 1))

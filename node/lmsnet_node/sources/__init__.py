@@ -1,1 +1,1 @@
-"""Where a node's samples come from: a synthetic signal, a recording or live lines."""
+"""A node's samples come from a synthetic signal or a recording. The source for a live sensor is in live/."""

@@ -2,25 +2,28 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lmsnet_node.arrays import Array, dot
 from lmsnet_node.guard.readings import IMPOSSIBLE, SOUND
 from lmsnet_node.settings import Model, Plan
 from lmsnet_node.sources.samples import Coverage, Samples
 
-CHUNK_NUMBERS = 65_536
+CHUNK_NUMBERS = 65_536  # about so many inputs are laid out as rows at a time
 
 
 def sample_files(folder: Path, node: int) -> list[Path]:
-    """Where a run folder keeps a node's readings, the gate's verdicts on them, and their truth."""
+    """Return the files in which a run folder keeps a node's readings, the gate's verdicts on them, and their truth."""
     return [folder / f"{node}{kind}.npy" for kind in ("", ".verdicts", ".truth")]
 
 
 class Recorded:
-    """`columns` is (time steps, columns), the target first, with NaN for what is missing. `verdicts` are the gate's.
+    """This source makes a node's samples from a recording, in which the inputs are earlier or other readings.
+
+    `columns` is (time steps, columns), with the target first and NaN for what is missing. `verdicts` has the gate's
+    verdict on each of those readings.
 
     Step 0 is the first that has all its lags. Each of these masks has an entry per step:
 
@@ -38,28 +41,40 @@ class Recorded:
         verdicts: Array | None = None,
         truth: Array | None = None,
     ) -> None:
-        """`truth` has a row for each step, or one for all."""
+        """`truth` holds the true weights, if they are known: a row for each step, or one row for all."""
         assert model.lagged
-        self.columns, self._intercept, self._per_round = columns, model.intercept, per_round
-        self.truth, self._taps = truth, model.taps
-        self._sources, lags = np.array(model.lagged).T
+        self.columns = columns
+        self.truth = truth
+        self._intercept = model.intercept
+        self._taps = model.taps
+        self._per_round = per_round
+
+        # Input i of step t is columns[t + _input_offsets[i], _input_columns[i]]. Its target is columns[t + lead, 0].
+        self._input_columns, lags = np.array(model.lagged).T
         self.lead = int(lags.max())
-        self._offsets = self.lead - lags
+        self._input_offsets = self.lead - lags
         self.steps = max(len(columns) - self.lead, 0)
-        self.complete = self.possible = self.admitted = self._steps_made_of(np.isfinite(columns))
+
+        self.complete = self._steps_made_of(np.isfinite(columns))
+        self.possible = self.complete
+        self.admitted = self.complete
         if verdicts is not None and verdicts.any():
             self.possible = self.complete & self._steps_made_of(verdicts != IMPOSSIBLE)
             self.admitted = self.complete & self._steps_made_of(verdicts == SOUND)
-        self.scored = self.possible.copy()
-        self.scored[: self.admitted.argmax() + 1 if self.admitted.any() else None] = False
+        self.scored = np.zeros_like(self.possible)
+        if self.admitted.any():
+            after_first_learnt = self.admitted.argmax() + 1
+            self.scored[after_first_learnt:] = self.possible[after_first_learnt:]
         self._is_plain = self.admitted & self.scored
+
         self._chunk_steps = max(CHUNK_NUMBERS // (model.taps * per_round), 1) * per_round
-        self._chunk = -1, *self.rows(0, 0)
+        self._chunk_index = -1
+        self._chunk_u, self._chunk_d = self.rows(0, 0)
 
     def _steps_made_of(self, readings: Array) -> Array:
-        """Which steps use only the readings that this mask marks."""
+        """Return the mask of the steps that use only the readings which this mask marks."""
         steps = readings[self.lead :, 0].copy()
-        for column, offset in zip(self._sources, self._offsets, strict=True):
+        for column, offset in zip(self._input_columns, self._input_offsets, strict=True):
             steps &= readings[offset : offset + self.steps, column]
         return steps
 
@@ -72,45 +87,55 @@ class Recorded:
         return Coverage(rows, left_out=rows - int(self.scored[first:steps].sum()))
 
     def rows(self, start: int, stop: int) -> tuple[Array, Array]:
-        """u and d of these steps, incomplete ones included."""
+        """Return u and d of the steps from `start` to before `stop`, incomplete ones included."""
         steps = np.arange(start, min(stop, self.steps))
-        u = self.columns[steps[:, None] + self._offsets, self._sources]
+        u = self.columns[steps[:, None] + self._input_offsets, self._input_columns]
         if self._intercept:
             u = np.column_stack([np.ones(len(steps)), u])
         return u, self.columns[steps + self.lead, 0]
 
     def chunks(self, chosen: Array) -> Iterator[tuple[Array, Array]]:
-        """u and d of the steps that this mask marks, in pieces of bounded size."""
+        """Yield u and d of the steps that this mask marks, in pieces of bounded size."""
         for start in range(0, len(chosen), self._chunk_steps):
             kept = chosen[start : start + self._chunk_steps]
             u, d = self.rows(start, start + len(kept))
             yield u[kept], d[kept]
 
-    def correlation(self, chosen: Array, offsets: Any = 0.0, spreads: Any = 1.0) -> Array:
-        """The sum of conj(u) u^T over the steps that this mask marks, with u scaled."""
-        scaled = ((u - offsets) / spreads for u, _ in self.chunks(chosen))
-        return sum((u.conj().T @ u for u in scaled), start=np.zeros((self._taps, self._taps)))
+    def correlation(self, chosen: Array, offsets: ArrayLike = 0.0, spreads: ArrayLike = 1.0) -> Array:
+        """Return the sum of conj(x) x^T over the steps that this mask marks, where x = (u - offsets) / spreads."""
+        total: Array = np.zeros((self._taps, self._taps))
+        for u, _ in self.chunks(chosen):
+            x = (u - np.asarray(offsets)) / np.asarray(spreads)
+            total = total + x.conj().T @ x
+        return total
 
     def take(self, round_: int) -> Samples:
         samples = self._readings(round_)
         if self.truth is not None:
             steps = np.arange(round_ * self._per_round, (round_ + 1) * self._per_round)
             truths = self.truth.take(steps, axis=0, mode="clip")
-            complete = self.complete[steps[0] : steps[-1] + 1]
-            samples.truth, samples.noise = truths[-1], samples.d - dot(samples.u, truths[: len(complete)][complete])
+            complete = self.complete[steps[0] : steps[-1] + 1]  # which is shorter at the end of the recording
+            samples.truth = truths[-1]
+            samples.noise = samples.d - dot(samples.u, truths[: len(complete)][complete])
         return samples
 
     def _readings(self, round_: int) -> Samples:
+        """Return the round's complete steps, without their truth."""
         start = round_ * self._per_round
         index, offset = divmod(start, self._chunk_steps)
-        if index != self._chunk[0]:
-            self._chunk = index, *self.rows(start - offset, start - offset + self._chunk_steps)
-        u, d = (part[offset : offset + self._per_round] for part in self._chunk[1:])
+        if index != self._chunk_index:
+            chunk_start = index * self._chunk_steps
+            self._chunk_u, self._chunk_d = self.rows(chunk_start, chunk_start + self._chunk_steps)
+            self._chunk_index = index
+        u = self._chunk_u[offset : offset + self._per_round]
+        d = self._chunk_d[offset : offset + self._per_round]
         steps = slice(start, start + self._per_round)
         if np.count_nonzero(self._is_plain[steps]) == self._per_round:
             return Samples(u, d)
         complete = self.complete[steps]
-        refused, gaps = ~self.admitted[steps][complete], self._per_round - int(self.admitted[steps].sum())
+        admitted = self.admitted[steps]
+        refused = ~admitted[complete]
+        gaps = self._per_round - int(admitted.sum())
         return Samples(
             u[complete],
             d[complete],
@@ -121,8 +146,9 @@ class Recorded:
 
     @classmethod
     def read(cls, folder: Path, node: int, plan: Plan) -> "Recorded":
-        readings, verdicts, truth = sample_files(folder, node)
-        columns = np.asarray(np.load(readings, mmap_mode="r", allow_pickle=False))
-        judged = np.load(verdicts, allow_pickle=False) if plan.method.guard else None
-        known = np.load(truth, allow_pickle=False) if plan.model.has_truth else None
-        return cls(columns, plan.model, plan.run.samples_per_round, judged, truth=known)
+        """Open a node's recording in a run folder."""
+        readings_file, verdicts_file, truth_file = sample_files(folder, node)
+        columns = np.asarray(np.load(readings_file, mmap_mode="r", allow_pickle=False))
+        verdicts = np.load(verdicts_file, allow_pickle=False) if plan.method.guard else None
+        truth = np.load(truth_file, allow_pickle=False) if plan.model.has_truth else None
+        return cls(columns, plan.model, plan.run.samples_per_round, verdicts, truth)

@@ -8,27 +8,36 @@ from lmsnet_node.arrays import Array, delay_line, dot
 from lmsnet_node.settings import Signal
 from lmsnet_node.streams import Seeds, Stream
 
-Chunk = tuple[Array, Array, Array | None, Array | None]  # u, d, noise, truth: time on axis 0, if they vary
+# A chunk is u, d, the noise and the true weights of some samples, with time on axis 0. The last two are None if they
+# are not known, and true weights that never vary are a single vector.
+Chunk = tuple[Array, Array, Array | None, Array | None]
 
 
 class SignalModel:
-    """One node's view of a signal. `make(start)` gives the `length` samples from `start`."""
+    """A signal model makes one node's samples, `length` at a time. A new one overrides `prepare` and `make`."""
 
     def __init__(self, signal: Signal, node: int, seeds: Seeds, length: int, per_round: int) -> None:
-        self.signal, self.node, self.seeds = signal, node, seeds
-        self.length, self.per_round, self.taps = length, per_round, signal.length
+        self.signal = signal
+        self.node = node
+        self.seeds = seeds
+        self.length = length
+        self.per_round = per_round
+        self.taps = signal.length
         self._noise = seeds.normal("noise", node, complex_=signal.is_complex)
         self._impulses = seeds.uniform("impulses", node)
         self.has_impulses = signal.number("impulse_rate", node) > 0
         self.prepare()
 
     def prepare(self) -> None:
+        """Set up the random streams, and whatever else `make` needs."""
         raise NotImplementedError
 
     def make(self, start: int) -> Chunk:
+        """Return the `length` samples that begin with sample number `start`."""
         raise NotImplementedError
 
     def noise(self, start: int, stop: int) -> Array:
+        """Return the node's measurement noise for these samples, with any impulses."""
         variance: float | Array = self.signal.number("noise_var", self.node)
         if self.has_impulses:
             is_impulse = self._impulses.read(start, stop) < self.signal.number("impulse_rate", self.node)
@@ -36,34 +45,46 @@ class SignalModel:
         return self._noise.read(start, stop) * variance**0.5
 
     def snapshots(self, *key: object, width: int) -> Stream:
-        complex_ = self.signal.is_complex
-        return self.seeds.normal(*key, width=(width,), length=self.length, complex_=complex_)
+        """Return a stream of Gaussian vectors of this width, which are independent from sample to sample."""
+        return self.seeds.normal(*key, width=(width,), length=self.length, complex_=self.signal.is_complex)
 
 
 class Identification(SignalModel):
-    """d = u.truth + noise. With a tone added it is noise cancellation: the error is then the output."""
+    """In system identification, the target is the output of an unknown linear system.
+
+        d = u.truth + noise
+
+    With a tone added to the noise, this is noise cancellation, and the error is then the output.
+    """
 
     def prepare(self) -> None:
-        signal, node = self.signal, self.node
+        signal = self.signal
+        node = self.node
         self._truth = signal.vector("truth", node)
-        self._gain = np.sqrt(signal.correlation(node)[: 1 if signal.delay_line else None])
-        self._has_gain, self._is_fixed = (self._gain != 1).any(), signal.is_fixed
-        self._steps = self.snapshots("drift", width=self.taps)
-        self._walked: tuple[int, Array | float] = 0, 0.0
+        self._is_fixed = signal.is_fixed
+        variances = signal.correlation(node)
+        self._gain = np.sqrt(variances[:1] if signal.delay_line else variances)
+        self._has_gain = (self._gain != 1).any()
+        self._drift_steps = self.snapshots("drift", width=self.taps)
+        self._walked_blocks = 0
+        self._walked_to: Array | float = 0.0  # where the random walk is after those blocks
         if not signal.delay_line:
             self._input = self.snapshots("input", node, width=self.taps)
             return
         self._input = self.seeds.normal("input", node, complex_=signal.complex)
-        if pole := signal.number("input_ar", node):
+        pole = signal.number("input_ar", node)
+        if pole:
             self._input = self._input.filtered(ar_response([pole]) * (1 - pole**2) ** 0.5)
 
     def make(self, start: int) -> Chunk:
-        stop, signal = start + self.length, self.signal
+        signal = self.signal
+        stop = start + self.length
         if signal.delay_line:
             u = delay_line(self._input.read(start - self.taps + 1, stop) * self._gain, self.taps)
         else:
             u = self._input.read(start, stop)
-            u = u * self._gain if self._has_gain else u
+            if self._has_gain:
+                u = u * self._gain
         noise = self.noise(start, stop)
         if signal.tone is not None:
             noise = noise + np.sin(2 * np.pi * signal.number("tone", self.node) * self.times(start))
@@ -74,25 +95,33 @@ class Identification(SignalModel):
         return u, dot(u, truth) + noise, noise, truth
 
     def times(self, start: int) -> Array:
+        """Return the numbers of a chunk's samples, in a shape that broadcasts against its d."""
         return np.arange(start, start + self.length).reshape(-1, *[1] * len(self.seeds.shape))
 
     def flipped(self, weights: Array, time: Array) -> Array:
+        """Return the weights at these times. Their sign changes in the round `flip_at`, if the signal has one."""
         if self.signal.flip_at is None:
             return weights
-        return np.where(time[..., None] >= self.signal.number("flip_at", self.node) * self.per_round, -weights, weights)
+        flip_time = self.signal.number("flip_at", self.node) * self.per_round
+        return np.where(time[..., None] >= flip_time, -weights, weights)
 
     def _drift(self, index: int) -> Array:
-        """The random walk during one block. Seeking has to walk all the way there."""
-        first, position = self._walked if self._walked[0] <= index else (0, 0.0)
-        for block in range(first, index + 1):
-            walk = position + np.cumsum(self._steps.block(block), axis=0)
-            position = walk[-1]
-        self._walked = index + 1, position
+        """Return the random walk during the block with this index. Seeking has to walk all the way there."""
+        if index < self._walked_blocks:
+            self._walked_blocks = 0
+            self._walked_to = 0.0
+        for block in range(self._walked_blocks, index + 1):
+            walk = self._walked_to + np.cumsum(self._drift_steps.block(block), axis=0)
+            self._walked_to = walk[-1]
+            self._walked_blocks = block + 1
         return walk * (self.signal.number("drift_var", self.node) / self.per_round) ** 0.5
 
 
 class ScoredAgainstOptimum(Identification):
-    """The same samples. Their truth is the network's optimum, and their noise all that it does not explain."""
+    """This gives the samples of `Identification`, but takes the whole network's optimum as their truth.
+
+    Their noise is then all that this optimum does not explain.
+    """
 
     def make(self, start: int) -> Chunk:
         u, d, noise, truth = super().make(start)
@@ -102,7 +131,7 @@ class ScoredAgainstOptimum(Identification):
 
 
 class Equalisation(SignalModel):
-    """Symbols of +-1 pass through the node's channel; d is the symbol sent `delay` samples ago."""
+    """In equalisation, symbols of +-1 pass through the node's channel, and d is the one sent `delay` samples ago."""
 
     def prepare(self) -> None:
         channel = self.signal.vector("channel", self.node)
@@ -113,13 +142,18 @@ class Equalisation(SignalModel):
         self._delay = middle if self.signal.delay is None else int(self.signal.number("delay", self.node))
 
     def make(self, start: int) -> Chunk:
-        first, stop = start - self.taps + 1, start + self.length
+        first = start - self.taps + 1
+        stop = start + self.length
         u = delay_line(self._received.read(first, stop) + self.noise(first, stop), self.taps)
-        return u, self._symbols.read(start - self._delay, stop - self._delay), None, None
+        d = self._symbols.read(start - self._delay, stop - self._delay)
+        return u, d, None, None
 
 
 class Prediction(SignalModel):
-    """An autoregressive source through the node's channel; d is the newest sample and u those before."""
+    """In prediction, an autoregressive source passes through the node's channel.
+
+    d is the newest sample that the node hears, and u holds those before it.
+    """
 
     def prepare(self) -> None:
         signal = self.signal
@@ -128,13 +162,14 @@ class Prediction(SignalModel):
         self._heard = source.filtered(response * signal.number("input_var", self.node) ** 0.5)
 
     def make(self, start: int) -> Chunk:
-        first, stop = start - self.taps, start + self.length
+        first = start - self.taps
+        stop = start + self.length
         x = self._heard.read(first, stop) + self.noise(first, stop)
         return delay_line(x[:-1], self.taps), x[self.taps :], None, None
 
 
 class Beamforming(SignalModel):
-    """A half-wavelength array hears a QPSK signal, which is d, and Gaussian interferers."""
+    """In beamforming, antennas half a wavelength apart hear a QPSK signal, which is d, and Gaussian interferers."""
 
     def prepare(self) -> None:
         signal = self.signal
@@ -145,7 +180,8 @@ class Beamforming(SignalModel):
 
     def make(self, start: int) -> Chunk:
         sources = self._sources.read(start, start + self.length).copy()
-        sources[..., 0] = (np.sign(sources[..., 0].real) + 1j * np.sign(sources[..., 0].imag)) * 0.5**0.5
+        wanted = sources[..., 0]  # the signs of its Gaussian numbers make the QPSK symbols
+        sources[..., 0] = (np.sign(wanted.real) + 1j * np.sign(wanted.imag)) * 0.5**0.5
         noise = self._antenna_noise.read(start, start + self.length)
         u = sources @ self._paths + noise * self.signal.number("noise_var", self.node) ** 0.5
         return u, sources[..., 0], None, None
@@ -160,12 +196,14 @@ SIGNALS: dict[str, Callable[[Signal, int, Seeds, int, int], SignalModel]] = {
 
 
 def ar_response(coefficients: Sequence[float]) -> Array:
-    """The impulse response of s[t] = sum_i a[i] s[t-1-i] + x[t], until it has fallen by 180 dB."""
-    radius = max(np.abs(np.roots([1, *np.negative(coefficients)])).max(initial=0), 0.1)
+    """Return the impulse response of s[t] = sum_i a[i] s[t-1-i] + x[t], until it has fallen by 180 dB."""
+    denominator = [1, *np.negative(coefficients)]
+    poles = np.roots(denominator)
+    radius = max(np.abs(poles).max(initial=0), 0.1)
     length = int(np.log(1e-9) / np.log(radius)) + len(coefficients) + 1
-    return np.fft.irfft(1 / np.fft.rfft([1, *np.negative(coefficients)], 2 * length))[:length]
+    return np.fft.irfft(1 / np.fft.rfft(denominator, 2 * length))[:length]
 
 
 def steering(angles_deg: Sequence[float] | Array, antennas: int) -> Array:
-    """One row per angle: exp(j pi i sin(angle))."""
+    """Return a steering vector for each angle, as a row. Its entry for antenna i is exp(j pi i sin(angle))."""
     return np.exp(1j * np.pi * np.sin(np.radians(angles_deg))[:, None] * np.arange(antennas))
