@@ -31,7 +31,8 @@ def test_equal_to_numpy_with_and_without_lanes_and_across_calls(name, dtype):
         u = draw((150, *lanes, 5)) + (1j * draw((150, *lanes, 5)) if dtype is complex else 0)
         u[..., 0] = 1
         d = u @ draw(5) + 0.1 * draw((150, *lanes))
-        plain, fast = MAKERS[name](), MAKERS[name]()
+        plain = MAKERS[name]()
+        fast = MAKERS[name]()
         expected, errors = plain.adapt_many(plain.start(lanes, 5, dtype), u, d)
         start = fast.start(lanes, 5, dtype)
         state, first = compiled.adapt_many(fast, start, u[:60], d[:60])
@@ -47,7 +48,8 @@ def test_numba_is_loaded_only_where_it_repays_and_nothing_needs_it():
 import sys, numpy as np, lmsnet
 {}
 x = np.random.default_rng(0).standard_normal(400_000)
-d, adaptive = np.convolve(x, [0.5, -0.25])[:-1], lmsnet.Adaptive(lmsnet.LMS(), 2)
+d = np.convolve(x, [0.5, -0.25])[:-1]
+adaptive = lmsnet.Adaptive(lmsnet.LMS(), 2)
 for rows in (slice(100), slice(100, None)):
     adaptive.learn(x[rows], d[rows])
     print(bool(sys.modules.get("numba")), end=" ")

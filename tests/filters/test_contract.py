@@ -55,7 +55,8 @@ def test_finds_the_system(make, dtype):
 
 @every_filter
 def test_errors_are_a_priori_and_arguments_stay_untouched(make):
-    filter_, (u, d) = make(), samples(20)
+    filter_ = make()
+    u, d = samples(20)
     state = filter_.start((), 4, float)
     u.flags.writeable = False
     for t in range(20):
@@ -76,7 +77,8 @@ def test_trials_do_not_affect_each_other(make):
 @pytest.mark.parametrize("dtype", [float, complex])
 def test_goes_on_from_its_saved_memory(make, dtype):
     u, d = samples(46, dtype=dtype)
-    first, second = make(), make()
+    first = make()
+    second = make()
     state, _ = first.adapt_many(first.start((), 4, dtype), u[:23], d[:23])
     second.start((), 4, dtype)
     second.load(from_json(json.loads(json.dumps(to_json(first.save())))))
@@ -89,7 +91,8 @@ def test_goes_on_from_its_saved_memory(make, dtype):
 def test_how_the_signal_is_cut_makes_no_difference(make, cuts):
     x = np.random.default_rng(5).standard_normal(150)
     d = np.convolve(x, TRUTH)[:150] + 0.1 * np.sin(np.arange(150))
-    singly, in_pieces = Adaptive(make(), 4), Adaptive(make(), 4)
+    singly = Adaptive(make(), 4)
+    in_pieces = Adaptive(make(), 4)
     expected = [singly.learn(*pair) for pair in zip(x, d, strict=True)]
     found = [in_pieces.learn(*pair) for pair in zip(np.split(x, cuts), np.split(d, cuts), strict=True)]
     assert np.concatenate(found) == pytest.approx(expected, abs=1e-9)
@@ -110,11 +113,15 @@ def test_bad_samples_and_divergence_are_errors_that_leave_the_weights_alone():
 @pytest.mark.parametrize("base", [LMS, NLMS, RLS])
 def test_a_subclass_keeps_its_own_step_on_a_whole_signal(base):
     class Leaky(base):
+        """This subclass shrinks the weights before each step."""
+
         def update(self, w, u, x, e):
             return super().update(0.9 * w, u, x, e)
 
     u, d = samples(100)
-    whole, single, plain = Adaptive(Leaky(), 4), Adaptive(Leaky(), 4), Adaptive(base(), 4)
+    whole = Adaptive(Leaky(), 4)
+    single = Adaptive(Leaky(), 4)
+    plain = Adaptive(base(), 4)
     assert whole.learn(u, d) == pytest.approx([single.learn(*sample) for sample in zip(u, d, strict=True)])
     plain.learn(u, d)
     assert abs(whole.weights - plain.weights).max() > 0.05
@@ -126,7 +133,8 @@ def test_a_subclass_keeps_its_own_step_on_a_whole_signal(base):
 @pytest.mark.parametrize(("predicted", "learnt"), [(1, 1), (30, 30), (1, 30), (120, 120)])
 def test_predicting_samples_before_learning_them_changes_nothing(signal, predicted, learnt):
     d = np.convolve(signal, TRUTH)[:120]
-    plain, curious = Adaptive(RLS(), 4), Adaptive(RLS(), 4)
+    plain = Adaptive(RLS(), 4)
+    curious = Adaptive(RLS(), 4)
     for start in range(0, 120, learnt):
         rows = slice(start, start + learnt)
         outputs = [curious.predict(part) for part in signal[rows].reshape(-1, predicted)]
@@ -135,12 +143,20 @@ def test_predicting_samples_before_learning_them_changes_nothing(signal, predict
         assert d[start] - outputs[0][0] == pytest.approx(errors[0], abs=1e-12)
 
 
-def test_samples_may_be_learnt_some_time_after_they_were_predicted_or_never():
-    x = np.random.default_rng(19).standard_normal(300)
-    d, adaptive = np.convolve(x, TRUTH)[:300], Adaptive(RLS(delta=1e-9), 4)
-    adaptive.predict(x[:100])
-    for t in range(95):
-        adaptive.learn(x[t], d[t])
-    adaptive.learn(x[95:110], d[95:110])
-    assert adaptive.predict(x[110:200]) == pytest.approx(d[110:200])
-    assert adaptive.learn(x[200:], d[200:]) == pytest.approx(0, abs=1e-6)
+# A few samples of +1 and -1 may equal the predicted ones by chance, so it takes 20 at once to be recognised.
+@pytest.mark.parametrize(("coarsen", "first_piece"), [(np.asarray, 1), (np.sign, 20)], ids=["gaussian", "+1 and -1"])
+def test_samples_may_be_learnt_some_time_after_they_were_predicted_or_never(coarsen, first_piece):
+    for seed in range(20):
+        x = coarsen(np.random.default_rng(seed).standard_normal(300))
+        d = np.convolve(x, TRUTH)[:300]
+        adaptive = Adaptive(RLS(delta=1e-9), 4)
+        adaptive.predict(x[:100])
+        adaptive.learn(x[:first_piece], d[:first_piece])
+        for t in range(first_piece, 95):
+            adaptive.learn(x[t], d[t])
+        adaptive.learn(x[95:110], d[95:110])  # five that were predicted, and ten new ones
+        assert adaptive.weights == pytest.approx(TRUTH, abs=1e-6), seed
+
+        assert adaptive.predict(x[110:200]) == pytest.approx(d[110:200], abs=1e-6), seed  # these are never learnt
+        errors = [adaptive.learn(x[t], d[t]) for t in range(200, 300)]
+        assert errors == pytest.approx([0] * 100, abs=1e-6), seed

@@ -21,15 +21,18 @@ def filtered(x):
 def test_learning_goes_on_after_a_held_out_block_of_plus_and_minus_one():
     for seed in range(40):
         x = np.sign(np.random.default_rng(seed).standard_normal(500))
-        d, adaptive = filtered(x), lmsnet.Adaptive(lmsnet.NLMS(0.5), 3)
+        d = filtered(x)
+        adaptive = lmsnet.Adaptive(lmsnet.NLMS(0.5), 3)
         adaptive.learn(x[:300], d[:300])
         adaptive.predict(x[300:400])
         assert [adaptive.learn(x[t], d[t]) for t in range(400, 500)] == pytest.approx([0] * 100, abs=1e-9), seed
 
 
 def test_one_filter_object_may_serve_two_signals():
-    x, rls = np.random.default_rng(1).standard_normal(40), lmsnet.RLS(1.0, delta=1e-9)
-    first, second = lmsnet.Adaptive(rls, 3), lmsnet.Adaptive(rls, 3)
+    x = np.random.default_rng(1).standard_normal(40)
+    rls = lmsnet.RLS(1.0, delta=1e-9)
+    first = lmsnet.Adaptive(rls, 3)
+    second = lmsnet.Adaptive(rls, 3)
     first.learn(x, filtered(x))
     second.learn(x, 2 * filtered(x))
     assert np.array([first.weights, second.weights / 2]) == pytest.approx(np.array([RESPONSE] * 2))
@@ -37,6 +40,8 @@ def test_one_filter_object_may_serve_two_signals():
 
 def test_a_plain_class_is_started():
     class FromOnes:
+        """This filter derives from nothing, starts from weights of 1, and counts its steps."""
+
         def start(self, shape, taps, dtype):
             self.calls = 0
             return np.ones((*shape, taps))
@@ -45,8 +50,9 @@ def test_a_plain_class_is_started():
             self.calls += 1
             return w, d - u @ w
 
-    adaptive = lmsnet.Adaptive(mine := FromOnes(), 3)
-    assert (adaptive.learn(2.0, 5.0), mine.calls) == (3.0, 1)
+    mine = FromOnes()
+    assert lmsnet.Adaptive(mine, 3).learn(2.0, 5.0) == 3.0
+    assert mine.calls == 1
 
 
 def test_dir_lists_every_filter():
@@ -94,7 +100,8 @@ def test_a_damaged_cache_is_passed_over_and_removed():
 def test_labels_may_come_some_pieces_late(coarsen, piece, delay):
     for seed in range(10):
         x = coarsen(np.random.default_rng(seed).standard_normal(200))
-        pieces, labels = x.reshape(-1, piece), filtered(x).reshape(-1, piece)
+        pieces = x.reshape(-1, piece)
+        labels = filtered(x).reshape(-1, piece)
         adaptive = lmsnet.Adaptive(lmsnet.RLS(1.0, delta=1e-9), 3)
         for now in range(len(pieces)):
             adaptive.predict(pieces[now].squeeze()[()])

@@ -1,5 +1,6 @@
 """What every protocol must do, in virtual time."""
 
+from collections import defaultdict
 from itertools import product
 
 import numpy as np
@@ -10,6 +11,7 @@ from lmsnet.engines.events import VirtualNetwork
 from lmsnet_coordinator.build import NetworkAssembly
 from lmsnet_node.filters import FILTERS
 from lmsnet_node.protocols import PROTOCOLS as CLASSES
+from lmsnet_node.protocols.base import Reach
 from lmsnet_node.settings import Method
 from schedules import CASES, check_schedule
 from support import CLASSIC, COOPERATING, PROTOCOLS, cases, db, plan_of, s8
@@ -20,12 +22,24 @@ TELLING = (*CLASSIC, "exact-diffusion", "censored")  # the other variants take t
 EVEN = {"noise_var": 0.01}
 
 
-def simulate(protocol, *faults, trials=1, signal=EVEN, method=None, **run):
-    forgets = {"assumed_drift_var": 1e-7}  # as every other filter does
-    experiment = s8(
-        {"protocol": protocol} | forgets | (method or {}), signal=signal, fault=faults, **{"rounds": 1500} | run
-    )
-    return lmsnet.simulate(experiment, trials=trials)[protocol]
+def experiment_of(protocol, *faults, signal=EVEN, method=None, **run):
+    forgets = {"assumed_drift_var": 1e-7}  # so the Kalman filter forgets, as every other filter does
+    method = {"protocol": protocol} | forgets | (method or {})
+    return s8(method, signal=signal, fault=faults, **({"rounds": 1500} | run))
+
+
+def simulate(protocol, *faults, trials=1, **settings):
+    return lmsnet.simulate(experiment_of(protocol, *faults, **settings), trials=trials)[protocol]
+
+
+def rounds_by_member(experiment, **how_to_run):
+    """Run the experiment in virtual time. Return the network, and the rounds that each member has completed."""
+    rounds = defaultdict(list)
+    assembly = NetworkAssembly(plan_of(experiment))
+    network = VirtualNetwork(assembly, lambda member, poll: rounds[member.id].extend(poll.rounds))
+    network.run(**how_to_run)
+    assert {process.state for process in network.processes.values()} == {"finished"}
+    return network, rounds
 
 
 def of_nodes(result, key):
@@ -38,8 +52,10 @@ def is_a_telling_pair(protocol, name):
 
 @pytest.mark.parametrize(("protocol", "name"), cases(product(PROTOCOLS, FILTERS), is_a_telling_pair))
 def test_every_filter_works_or_is_refused_with_the_reason(protocol, name):
-    step = 0.02 if name == "sign-error" else 0.05  # which is as long a step whatever the error
-    method = {"filter": name} | ({"mu": step} if Method(filter=name).effective_mu < step else {})
+    step = 0.02 if name == "sign-error" else 0.05  # that filter's step does not shrink with the error
+    method = {"filter": name}
+    if Method(filter=name).effective_mu < step:
+        method["mu"] = step
     if CLASSES[protocol].own_filter not in (None, name):
         with pytest.raises(lmsnet.BadInput, match="is its own filter"):
             simulate(protocol, method=method)
@@ -92,7 +108,8 @@ def test_a_kill_hardly_stalls_the_others_and_costs_them_only_that_node(protocol)
 @pytest.mark.parametrize("protocol", cases(COOPERATING, lambda p: p in TELLING))
 def test_a_restart_does_not_drag_the_neighbours(protocol):
     kill = {"kind": "kill", "node": 0, "round": 900, "restart_after_s": 0.5}
-    struck, healthy = simulate(protocol, kill, trials=50), simulate(protocol, trials=50)
+    struck = simulate(protocol, kill, trials=50)
+    healthy = simulate(protocol, trials=50)
     assert of_nodes(struck, "boots")[0] == 2
     assert abs(struck.summary["steady_msd_db"] - healthy.summary["steady_msd_db"]) < 1.5
     near = db(np.mean([struck.curve("msd", node) for node in (1, 2, 4, 7)], axis=0))
@@ -105,13 +122,24 @@ def test_a_restart_does_not_drag_the_neighbours(protocol):
 )
 def test_a_freeze_stalls_the_others_once(protocol, for_s):
     rate_hz = 20 if for_s == 60 else 200
-    result = simulate(
-        protocol, {"kind": "pause", "node": 3, "round": 200, "for_s": for_s}, rate_hz=rate_hz, rounds=1600
-    )
-    assert of_nodes(result, "status") == ["finished"] * 8
-    assert result.summary["longest_stall_s"] <= 1.5
-    assert result.summary["steady_msd_db"] < -35
-    assert (of_nodes(result, "missed") == [0] * 8) or for_s > 1
+    pause = {"kind": "pause", "node": 3, "round": 200, "for_s": for_s}
+    _, rounds = rounds_by_member(experiment_of(protocol, pause, rate_hz=rate_hz, rounds=1600, timeout_s=1))
+
+    # The others wait for the thaw or the time-out, whichever comes first. They do not wait again when it returns.
+    for node in (0, 1, 2, 4, 5, 6, 7):
+        stalls_s = [done.wait_s for done in rounds[node] if done.wait_s > 0.1]
+        assert stalls_s == [pytest.approx(min(for_s, 1), abs=0.3)], node
+
+    # A ring closes over a node that has timed out, and the coordinator goes on without it. Only a neighbour misses it.
+    who_missed = {node for node in range(8) if any(done.missed for done in rounds[node])}
+    if for_s < 1 or CLASSES[protocol].reach is not Reach.GRAPH:
+        assert who_missed == set()
+    else:
+        assert {4} <= who_missed <= {2, 3, 4}
+
+    last_rounds = [done for node in range(8) for done in rounds[node] if done.round >= 1400]
+    excess_errors = np.array([done.errors - done.samples.noise for done in last_rounds])
+    assert db(np.mean(excess_errors**2)) < -35
 
 
 @pytest.mark.parametrize(
@@ -127,7 +155,8 @@ def test_a_partition_heals(protocol, one_way):
     cut = {"kind": "cut", "links": halves, "round": 200, "until": 900, "one_way": one_way}
     is_chaotic = protocol in ("quantised", "censored")  # their roundings and thresholds never fall alike again
     size = {"rounds": 2400, "steady_from": 1900, "trials": 8 if is_chaotic else 1}
-    struck, healthy = (simulate(protocol, *faults, **size) for faults in ([cut], []))
+    struck = simulate(protocol, cut, **size)
+    healthy = simulate(protocol, **size)
     assert of_nodes(struck, "status") == ["finished"] * 8
     assert struck.summary["longest_stall_s"] <= 1.5
     if is_chaotic:
@@ -173,14 +202,10 @@ def test_moving_nodes_co_operate_with_whoever_is_in_range(protocol):
 @pytest.mark.parametrize("protocol", ["atc", "dlms"])
 def test_groups_that_started_minutes_apart_merge_without_a_long_wait(protocol):
     run = {"rounds": 3000, "rate_hz": 20, "start_timeout_s": 1}
-    plan = plan_of(
-        lmsnet.Experiment(run=run, network={"topology": "line", "nodes": 5}, method=[{"protocol": protocol}])
-    )
-    waits = []
-    network = VirtualNetwork(NetworkAssembly(plan), lambda _, poll: waits.extend(done.wait_s for done in poll.rounds))
-    network.run(starts={0: 0, 1: 110, 2: 100, 3: 100, 4: 100})
-    assert {process.state for process in network.processes.values()} == {"finished"}
-    assert (max(waits) < 0.5, network.now < 160) == (True, True)
+    line = lmsnet.Experiment(run=run, network={"topology": "line", "nodes": 5}, method=[{"protocol": protocol}])
+    network, rounds = rounds_by_member(line, starts={0: 0, 1: 110, 2: 100, 3: 100, 4: 100})
+    assert max(done.wait_s for node in range(5) for done in rounds[node]) < 0.5
+    assert network.now < 160
 
 
 def test_rounds_that_a_resumed_node_does_again_count_once():
