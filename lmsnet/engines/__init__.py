@@ -1,1 +1,11 @@
-"""The simulators: they drive the protocols' own code with no sockets."""
+"""The simulators, which drive the protocols' own code with no sockets.
+
+monte_carlo   spreads batches of trials over cores, and merges their results
+batch         splits the trials into batches, and runs a batch on one of the two engines
+arrays        the array engine: all nodes take each round together, with no clock
+events        the event engine: members in virtual time, for when timing matters
+samples       the array engine's samples
+collector     turns completed rounds into error curves
+lane_check    tries whether a user's classes can run many trials at once
+replay        runs a real run again from its logs
+"""

@@ -1,108 +1,348 @@
-"""The array engine: all nodes take each round together, with no clock. It serves while no member comes or goes."""
+"""The array engine: all nodes take each round together, with no clock. It serves while no member comes or goes.
 
-from collections.abc import Iterator, Sequence
+Arrays are (..., taps), where `...` is one axis of *lanes*, or nothing for one trial of one node. A single node has a
+lane for each trial. Where it is quicker, nodes of one degree form a *group*, which has a lane for each trial of each
+of its nodes. No lane or link is padding, so a protocol cannot tell a group from a sensor.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from math import prod
+from math import ceil, prod
 
 import numpy as np
 
-from lmsnet.engines import groups
 from lmsnet.engines.collector import MetricsCollector
 from lmsnet.engines.samples import RecordedLanes, SampleCache
-from lmsnet.engines.simulated_node import SimulatedNode, exchange_by_mail
 from lmsnet_node import compiled
+from lmsnet_node.arrays import Array
 from lmsnet_node.build import Builder
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.protocols.base import Reach
+from lmsnet_node.protocols.exchange import Share
+from lmsnet_node.round.payload import Arrivals, Payload
+from lmsnet_node.round.runner import RoundRunner
 from lmsnet_node.sources.recorded import Recorded
 from lmsnet_node.sources.samples import Source
+from lmsnet_node.table import is_users
 
 SAVED_PER_NUMBER_S = 2e-9  # by compiling, on each number that a filter keeps
 LANE_COSTS = 150  # a compiled lane costs as much as so many numbers save
 
+GROUP_NUMBERS = 2**17  # in all of a group's messages, so that they stay in the processor's cache
+NODE_NUMBERS = 8192  # a node with more has little to gain from a group
+SMALLEST_MEAN = 4  # nodes per group; below it, single nodes are as quick
+BLOCK_SOLVES_FROM = 8  # samples in a round, from which one trial of a single node solves them as a block
+
+
+@dataclass(eq=False, slots=True)
+class SimulatedNode:
+    """One node or one group, with its samples. Only single nodes use `send` and `receive`."""
+
+    ids: Sequence[NodeId]
+    runner: RoundRunner
+    source: Source
+    senders: dict[NodeId, "SimulatedNode"] = field(default_factory=dict)  # those whose messages it gets
+    outbox: dict[NodeId, Payload] = field(default_factory=dict)  # what it has sent in this exchange, by receiver
+
+    def begin(self, round_: int) -> None:
+        self.runner.begin(round_, self.source.take(round_))
+
+    def send(self) -> None:
+        """Replace the outbox with the messages of the present exchange."""
+        self.outbox = {}
+        for receivers, payload in self.runner.outgoing():
+            self.outbox |= dict.fromkeys(receivers, payload)
+
+    def receive(self, down: Collection[NodeId] = ()) -> None:
+        """End the exchange with what the senders' outboxes hold for this node. The links from `down` are not up."""
+        own_id = self.ids[0]
+        messages = {k: sender.outbox[own_id] for k, sender in self.senders.items() if own_id in sender.outbox}
+        self.runner.receive(messages, down)
+
 
 class ArrayEngine:
+    """Plays the rounds of one batch of trials for the whole network."""
+
     def __init__(
         self,
         builder: Builder,
         recording: Sequence[Recorded] = (),
         grouped: bool | None = None,
-        supply: SampleCache | None = None,
+        sample_cache: SampleCache | None = None,
     ) -> None:
-        """By default nodes form groups where that is quicker."""
-        self._builder, self._recording, plan = builder, recording, builder.plan
-        self._supply, self._chunk_rounds = supply or SampleCache(), plan.run.rounds or 1
-        alike = groups.alike(builder) if groups.can_be_grouped(builder) else []
-        self.is_grouped = bool(alike) and (groups.is_worth_grouping(builder, alike) if grouped is None else grouped)
-        parts = alike if self.is_grouped else [[member] for member in plan.members]
-        self.seats = [SimulatedNode(nodes, builder.runner(nodes), self._source(nodes)) for nodes in parts]
-        for seat in self.seats:
-            self._speed_up(seat)
-        if self.is_grouped:
-            self._exchange = groups.GroupExchange(self.seats, prod(builder.trials)).exchange
+        """`grouped` says whether nodes form groups where they can. By default they do if that is quicker."""
+        plan = builder.plan
+        self._builder = builder
+        self._recording = recording
+        self._sample_cache = sample_cache or SampleCache()
+        self._chunk_rounds = plan.run.rounds or 1  # `_source` lowers it for samples that come from the cache
+
+        groups = _chosen_groups(builder, grouped)
+        parts = groups or [[member] for member in plan.members]
+        self.nodes = [SimulatedNode(ids, builder.runner(ids), self._source(ids)) for ids in parts]
+        self.seats = self.nodes  # the name by which scripts/guard-tables reads them
+        for node in self.nodes:
+            self._compile_if_it_repays(node)
+
+        self._exchange: Callable[[Sequence[SimulatedNode]], None]
+        if groups:
+            self._exchange = GroupExchange(self.nodes, prod(builder.trials)).exchange
         else:
-            self._exchange, by_id = exchange_by_mail, dict(zip(plan.members, self.seats, strict=True))
-            for seat in self.seats:
-                seat.senders = {k: by_id[k] for k in seat.runner.peers}
+            self._exchange = _exchange_messages
+            by_id = dict(zip(plan.members, self.nodes, strict=True))
+            for node in self.nodes:
+                node.senders = {peer: by_id[peer] for peer in node.runner.peers}
 
-    def _speed_up(self, seat: SimulatedNode) -> None:
-        """Many lanes of a vector are quick in numpy. Those of a matrix are not."""
-        plan, learner = self._builder.plan, seat.runner.learner
-        if learner.filter.kept and learner.state.ndim > 1:
-            rows = len(plan.layout.nodes) * plan.run.trials * (plan.run.rounds or 0) * plan.run.samples_per_round
-            numbers = sum(getattr(learner.filter, name)[0].size for name in learner.filter.kept)
-            if compiled.repays(learner.filter, rows * (numbers - LANE_COSTS) * SAVED_PER_NUMBER_S):
-                learner.adapt_many = partial(compiled.adapt_many, learner.filter, in_parts=self._supply.in_parts)
-
-    def _source(self, nodes: Sequence[NodeId]) -> Source:
-        if self._recording and COORDINATOR not in nodes:
-            return self._recording[nodes[0]] if len(nodes) == 1 else RecordedLanes([self._recording[k] for k in nodes])
-        if COORDINATOR in nodes:
+    def _source(self, ids: Sequence[NodeId]) -> Source:
+        if COORDINATOR in ids:
             return self._builder.source(COORDINATOR)
-        source = self._supply.source(self._builder, nodes)
+        if self._recording:
+            recorded = [self._recording[k] for k in ids]
+            return recorded[0] if len(ids) == 1 else RecordedLanes(recorded)
+        source = self._sample_cache.source(self._builder, ids)
         self._chunk_rounds = source.rounds
         return source
 
-    def run(self, meter: MetricsCollector) -> None:
+    def _compile_if_it_repays(self, node: SimulatedNode) -> None:
+        """Compile a filter that keeps much state. Many lanes of a vector are quick in numpy, but not of a matrix."""
+        plan = self._builder.plan
+        learner = node.runner.learner
+        if not learner.filter.kept or learner.state.ndim == 1:
+            return
+        rows = len(plan.layout.nodes) * plan.run.trials * (plan.run.rounds or 0) * plan.run.samples_per_round
+        numbers_per_lane = sum(getattr(learner.filter, name)[0].size for name in learner.filter.kept)
+        saved_s = rows * (numbers_per_lane - LANE_COSTS) * SAVED_PER_NUMBER_S
+        if compiled.repays(learner.filter, saved_s):
+            learner.adapt_many = partial(compiled.adapt_many, learner.filter, in_parts=self._sample_cache.in_parts)
+
+    def run(self, collector: MetricsCollector) -> None:
+        """Play all rounds, and hand each to the collector."""
         with np.errstate(all="ignore"):
-            for _ in self.steps(meter):
+            for _ in self.steps(collector):
                 pass
 
-    def steps(self, meter: MetricsCollector) -> Iterator[None]:
-        """Pauses after each chunk of samples. Raises Diverged as soon as any node does."""
-        plan, play = self._builder.plan, self.play
-        gauges = [(seat, meter.gauge(seat.nodes, seat.runner.learner.filter).add) for seat in self.seats]
-        rounds, training_rounds = plan.run.rounds or 0, plan.run.training_rounds or 0
+    def steps(self, collector: MetricsCollector) -> Iterator[None]:
+        """Play all rounds, and pause after each chunk of samples. Raise Diverged as soon as any node diverges."""
+        run = self._builder.plan.run
+        rounds = run.rounds or 0
+        training_rounds = run.training_rounds or 0
+        measured = [(node, collector.metrics_of(node.ids, node.runner.learner.filter).add) for node in self.nodes]
         for start in range(0, rounds, self._chunk_rounds):
             for round_ in range(start, min(start + self._chunk_rounds, rounds)):
                 if round_ < training_rounds:
-                    play(round_)
-                    for seat, add in gauges:
-                        add(seat.runner.end())
+                    self.play(round_)
+                    for node, add in measured:
+                        add(node.runner.end())
                 else:
-                    for seat, add in gauges:
-                        add(seat.runner.recall(round_, seat.source.take(round_)))
+                    for node, add in measured:
+                        add(node.runner.recall(round_, node.source.take(round_)))
             yield
 
     def play(self, round_: int) -> None:
-        (self._lap if self._builder.plan.reach is Reach.RING else self._round)(round_)
+        """Play one round of training on every node."""
+        if self._builder.plan.reach is Reach.RING:
+            self._play_lap(round_)
+        else:
+            self._play_exchanges(round_)
 
-    def _round(self, round_: int) -> None:
-        for seat in self.seats:
-            seat.begin(round_)
-        while sharing := [seat for seat in self.seats if seat.runner.share]:
-            if len(sharing) < len(self.seats):
-                done, busy = next(seat for seat in self.seats if seat not in sharing), sharing[0]
+    def _play_exchanges(self, round_: int) -> None:
+        for node in self.nodes:
+            node.begin(round_)
+        while sharing := [node for node in self.nodes if node.runner.share]:
+            if len(sharing) < len(self.nodes):
+                done = next(node for node in self.nodes if node not in sharing)
+                busy = sharing[0]
                 raise TypeError(
                     f"{busy.runner.protocol.name} must make equally many exchanges on every node; in round "
-                    f"{round_}, node {done.nodes[0]} made {done.runner.exchange + 1} and node {busy.nodes[0]} more"
+                    f"{round_}, node {done.ids[0]} made {done.runner.exchange + 1} and node {busy.ids[0]} more"
                 )
             self._exchange(sharing)
 
-    def _lap(self, lap: int) -> None:
-        before, has_peers = self.seats[-1], len(self.seats) > 1
-        for seat in self.seats:
+    def _play_lap(self, lap: int) -> None:
+        """Pass the token once round the ring."""
+        has_peers = len(self.nodes) > 1
+        before = self.nodes[-1]
+        for node in self.nodes:
             token = before.runner.sender.token(boot=0, step=0) if has_peers else None
-            token_lap = lap - (before.nodes[0] > seat.nodes[0])
-            seat.runner.visit(lap, seat.source.take(lap), token, token_lap, False, has_peers)
-            before = seat
+            token_lap = lap - 1 if before.ids[0] > node.ids[0] else lap  # the first node gets the last lap's token
+            node.runner.visit(lap, node.source.take(lap), token, token_lap, is_joining=False, passes_on=has_peers)
+            before = node
+
+
+def _exchange_messages(nodes: Iterable[SimulatedNode]) -> None:
+    """Make one exchange between single nodes."""
+    for node in nodes:
+        node.send()
+    for node in nodes:
+        node.receive()
+
+
+def _chosen_groups(builder: Builder, grouped: bool | None) -> list[list[NodeId]]:
+    """Return the nodes of each group, or nothing if the nodes stay single."""
+    if not can_be_grouped(builder):
+        return []
+    groups = _groups_of_like_nodes(builder)
+    if grouped is None:
+        grouped = is_worth_grouping(builder, groups)
+    return groups if grouped else []
+
+
+def can_be_grouped(builder: Builder) -> bool:
+    """Return whether a group would give each node the numbers that it gets alone."""
+    plan = builder.plan
+    method = plan.method
+    if plan.reach not in (Reach.GRAPH, Reach.NOBODY) or is_users(method.weights) or plan.model.has_truth:
+        return False
+    learns_every_sample = plan.signal is not None and not method.guard
+    # A lane can skip its one sample of a round, unless something counts samples for all lanes at once.
+    can_skip = plan.run.samples_per_round == 1 and method.partial is None and method.rule_class.is_fixed
+    return learns_every_sample or can_skip
+
+
+def is_worth_grouping(builder: Builder, groups: list[list[NodeId]]) -> bool:
+    """Return whether these groups are likely to be quicker than single nodes."""
+    plan = builder.plan
+    trials = prod(builder.trials)
+    smallest_mean = SMALLEST_MEAN
+    if trials == 1 and plan.run.samples_per_round >= BLOCK_SOLVES_FROM:  # a group would lose the block solves
+        smallest_mean *= plan.run.samples_per_round
+    return trials * plan.model.taps <= NODE_NUMBERS and len(plan.layout.nodes) >= smallest_mean * len(groups)
+
+
+def _groups_of_like_nodes(builder: Builder) -> list[list[NodeId]]:
+    """Return groups of nodes that have one degree, and whose filters, rules and protocols have the same numbers."""
+    plan = builder.plan
+    filter_class = plan.method.filter_class
+    by_kind: dict[tuple[object, ...], list[NodeId]] = defaultdict(list)
+    for node in plan.layout.nodes:
+        defaults = filter_class.defaults(plan.filter_prior(node)).values()
+        by_kind[len(plan.peers(node)), plan.method.numbers_of(node), *defaults].append(node)
+
+    numbers_per_lane = plan.model.taps**2 if filter_class.keeps_a_matrix else plan.model.taps
+    numbers_per_node = prod(builder.trials) * numbers_per_lane
+    groups = []
+    for nodes in by_kind.values():
+        copies = max(len(plan.peers(nodes[0])) + 1, 3)  # its own, and one from each neighbour
+        largest = max(GROUP_NUMBERS // (numbers_per_node * copies), 2 * SMALLEST_MEAN)
+        groups += [piece.tolist() for piece in np.array_split(nodes, ceil(len(nodes) / largest))]
+    return groups
+
+
+class GroupExchange:
+    """Makes exchanges between groups, with no messages.
+
+    It joins what all groups share into one table, and takes from that the rows of each group's neighbours. A table
+    has a row for each node, in the order of the groups. For `per_link` it has a row for each link, ordered by group,
+    then by link, then by node.
+    """
+
+    def __init__(self, groups: Sequence[SimulatedNode], trials: int) -> None:
+        self._groups = groups
+        self._trials = trials
+        node_row: dict[NodeId, int] = {}
+        link_row: dict[tuple[NodeId, NodeId], int] = {}  # by the node that shares, and the neighbour that it is for
+        for group in groups:
+            for node in group.ids:
+                node_row[node] = len(node_row)
+            for neighbours in group.runner.neighbourhood.senders.tolist():
+                for node, neighbour in zip(group.ids, neighbours, strict=True):
+                    link_row[node, neighbour] = len(link_row)
+
+        # For each group, the rows that it takes, as (links, nodes).
+        self._node_rows: list[Array] = []
+        self._link_rows: list[Array] = []
+        for group in groups:
+            by_link = group.runner.neighbourhood.senders.tolist()
+            node_rows = [[node_row[sender] for sender in senders] for senders in by_link]
+            link_rows = [[link_row[link] for link in zip(senders, group.ids, strict=True)] for senders in by_link]
+            self._node_rows.append(np.array(node_rows, int))
+            self._link_rows.append(np.array(link_rows, int))
+        self._tap_rows: dict[tuple[bool, int], list[Array]] = {}  # the results of `_rows_by_tap`
+
+    def exchange(self, groups: Sequence[SimulatedNode]) -> None:
+        """Hand each group what its neighbours share. `groups` are all of them, and each must have a share."""
+        shares = [group.runner.sender.told(share) for group in groups if (share := group.runner.share)]
+        values = self._gather([share.value for share in shares], per_link=False)
+        per_link = self._gather([share.per_link for share in shares], per_link=True)
+        sides = self._gather([share.side for share in shares], per_link=False)
+        arrivals = map(Arrivals, values, per_link, sides, self._overshoots(), self._speaks(shares))
+        for group, share, arrived in zip(groups, shares, arrivals, strict=True):
+            group.runner.sender.count(share)
+            group.runner.receive_stacked(arrived)
+
+    def _speaks(self, shares: Sequence[Share]) -> Sequence[Array | None]:
+        """Return for each group which of its neighbours are not silent, or None if nobody is."""
+        if all(share.when is True for share in shares):
+            return [None] * len(shares)
+        masks = [group.runner.sender.by_link(share.when) for group, share in zip(self._groups, shares, strict=True)]
+        return self._gather(masks, per_link=True)
+
+    def _overshoots(self) -> Sequence[Array | bool]:
+        """Return for each group the guard's bits of its neighbours, as (links, ...), or False if nobody has any."""
+        bits = [group.runner.sender.overshoots for group in self._groups]
+        if all(bit is False for bit in bits):
+            return bits
+        shapes = (group.runner.node.w.shape[:-1] for group in self._groups)
+        parts = [np.broadcast_to(bit, shape)[..., None] for bit, shape in zip(bits, shapes, strict=True)]
+        return [part[..., 0] for part in self._gather(parts, per_link=False) if part is not None]
+
+    def _gather(self, parts: Sequence[Array | None], per_link: bool) -> Sequence[Array | None]:
+        """Given one part of each group's share, return for each group its neighbours' parts, as (links, ..., width).
+
+        The parts are all None if the shares have no such part. In memory the lanes run fastest if they did in `parts`.
+        """
+        if parts[0] is None:
+            return parts
+        arrays = [part for part in parts if part is not None]
+        lanes_run_fastest = parts[0].strides[-1] > parts[0].itemsize
+        if lanes_run_fastest and all(group.runner.node.w.ndim > 1 for group in self._groups):
+            return self._gather_lanes_fastest(arrays, per_link)
+        return self._gather_taps_fastest(arrays, per_link)
+
+    def _gather_taps_fastest(self, parts: list[Array], per_link: bool) -> list[Array]:
+        """Gather from a table whose rows hold all trials and all taps of a node or link."""
+        width = parts[0].shape[-1]
+        pieces = [part.reshape(-1, self._trials * width) for part in parts]
+        table = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        gathered = []
+        for rows, group in zip(self._link_rows if per_link else self._node_rows, self._groups, strict=True):
+            lanes = group.runner.node.w.shape[:-1]
+            gathered.append(table.take(rows, 0, mode="clip").reshape(len(rows), *lanes, width))
+        return gathered
+
+    def _gather_lanes_fastest(self, parts: list[Array], per_link: bool) -> list[Array]:
+        """Gather from a table whose rows hold all trials of one tap of a node or link."""
+        width = parts[0].shape[-1]
+        if (per_link, width) not in self._tap_rows:
+            self._tap_rows[per_link, width] = self._rows_by_tap(per_link, width)
+        pieces = [part.swapaxes(-1, -2).reshape(-1, self._trials) for part in parts]
+        table = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        gathered = []
+        for rows, group in zip(self._tap_rows[per_link, width], self._groups, strict=True):
+            lanes = group.runner.node.w.shape[:-1]
+            gathered.append(table.take(rows, 0, mode="clip").reshape(len(rows), width, *lanes).swapaxes(1, -1))
+        return gathered
+
+    def _rows_by_tap(self, per_link: bool, width: int) -> list[Array]:
+        """Return for each group the rows that it takes from a table with a row per tap, as (links, width, nodes).
+
+        Each link's part is then contiguous, which numpy is quickest on.
+        """
+        # The table consists of blocks of (width, nodes) rows: one for each group, or one for each of its links.
+        block_nodes = []
+        for group in self._groups:
+            blocks = len(group.runner.peers) if per_link else 1
+            block_nodes += [len(group.ids)] * blocks
+        # These have an entry for each row of the table that has all taps in one row.
+        block_start = np.repeat(np.cumsum(block_nodes) - block_nodes, block_nodes).astype(int)
+        block_length = np.repeat(block_nodes, block_nodes).astype(int)
+        place_in_block = np.arange(len(block_start)) - block_start
+        row_of_tap = block_start * width + np.arange(width)[:, None] * block_length + place_in_block
+
+        whole_rows = self._link_rows if per_link else self._node_rows
+        return [
+            row_of_tap[:, rows.reshape(-1, len(group.ids))].swapaxes(0, 1).copy()
+            for rows, group in zip(whole_rows, self._groups, strict=True)
+        ]

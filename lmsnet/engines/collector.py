@@ -1,4 +1,4 @@
-"""Sums up the simulator's rounds as they are done, a cache-full at a time."""
+"""Turns the simulator's completed rounds into error sums, as many rounds at a time as fit the processor's cache."""
 
 from collections.abc import Callable, Sequence
 
@@ -15,100 +15,148 @@ from lmsnet_node.round.runner import RoundDone
 from lmsnet_node.runtime import binned_sums, files
 from lmsnet_node.settings import Plan
 
-MEASURED_AT_ONCE = 65_536  # numbers
-MOST_KEPT_ROWS = 50_000  # of all nodes together
+NUMBERS_AT_ONCE = 65_536  # in the rounds that are measured together
+MOST_ROUNDS_AT_ONCE = 256
+MOST_KEPT_ROWS = 50_000  # of all nodes together, before they are added to the sums
+
+ProgressCallback = Callable[[float], None]  # is called with each further share of the work that is done
+
+
+def ignore_progress(share: float) -> None:
+    """Serve as the ProgressCallback where nobody is watching."""
 
 
 class MetricsCollector:
-    def __init__(self, plan: Plan, trials: int, progress: Callable[[float], None], reached: int | None = None) -> None:
-        self.sums, self.spread, self.timing = ErrorSums.of(plan, reached), Spread(plan, trials), Timing(plan)
+    """The figures of one batch of trials. They are complete once `finish` has been called."""
+
+    def __init__(
+        self, plan: Plan, trials: int, progress: ProgressCallback = ignore_progress, reached: int | None = None
+    ) -> None:
+        """`reached` is the round at which the run ended, if that may have been early."""
+        self.plan = plan
+        self.trials = trials
+        self.sums = ErrorSums.of(plan, reached)
+        self.spread = Spread(plan, trials)
+        self.timing = Timing(plan)
         self.history = History.of(plan)
-        self.plan, self.trials, self._progress = plan, trials, progress
-        self.reported = 0.0  # the share of the whole
-        self._gauges: dict[NodeId, NodeMetrics] = {}
+        self.reported = 0.0  # the share of the batch that `progress` has been told of
+        self._progress = progress
+        self._by_first_node: dict[NodeId, NodeMetrics] = {}
 
-    def gauge(self, nodes: Sequence[NodeId], filter_: Filter) -> "NodeMetrics":
-        if nodes[0] not in self._gauges:
-            self._gauges[nodes[0]] = NodeMetrics(self, nodes, filter_)
-        return self._gauges[nodes[0]]
+    def metrics_of(self, nodes: Sequence[NodeId], filter_: Filter) -> "NodeMetrics":
+        """Return the object that takes the rounds of this node or group. It is the same one after a restart."""
+        if nodes[0] not in self._by_first_node:
+            self._by_first_node[nodes[0]] = NodeMetrics(self, nodes, filter_)
+        return self._by_first_node[nodes[0]]
 
-    def report(self, node_rounds: int) -> None:
+    def report_progress(self, node_rounds: int) -> None:
         share = node_rounds / (len(self.plan.members) * (self.plan.run.rounds or 1))
         self.reported += share
         self._progress(share)
 
     def finish(self) -> None:
+        """Add the rounds that are still waiting to the sums."""
         with np.errstate(all="ignore"):
-            for gauge in self._gauges.values():
-                gauge.flush(is_last=True)
-        self._gauges.clear()  # they refer back to this meter, and so would keep its sums alive
+            for metrics in self._by_first_node.values():
+                metrics.flush(is_last=True)
+        self._by_first_node.clear()  # they refer back to this collector, and so would keep its sums alive
 
 
 class NodeMetrics:
-    """A meter's input for one node or group."""
+    """Takes the completed rounds of one node or group, measures them, and adds them to a collector's figures."""
 
-    def __init__(self, meter: MetricsCollector, nodes: Sequence[NodeId], filter_: Filter) -> None:
-        self._meter, self._nodes, self._filter, plan = meter, list(nodes), filter_, meter.plan
-        lanes = len(nodes) * meter.trials
-        numbers = plan.most_samples * (lanes * max(plan.model.taps // 16, 1) if lanes > 1 else plan.model.taps)
-        self._enough, self._has_lanes = min(max(MEASURED_AT_ONCE // numbers, 1), 256), lanes > 1
-        self._kept_rounds, self._mean = MOST_KEPT_ROWS // len(plan.members), np.full(meter.trials, 1 / meter.trials)
-        scored = [k != COORDINATOR and k in (plan.run.score_nodes or [k]) for k in nodes]
-        self._scored = slice(None) if all(scored) else np.array(scored)
+    def __init__(self, collector: MetricsCollector, nodes: Sequence[NodeId], filter_: Filter) -> None:
+        plan = collector.plan
+        lanes = len(nodes) * collector.trials
+        self._collector = collector
+        self._nodes = list(nodes)
+        self._filter = filter_
+        self._has_lanes = lanes > 1
+        self._rounds_at_once = _rounds_at_once(plan, lanes)
+        self._most_kept_rounds = MOST_KEPT_ROWS // len(plan.members)
+        self._history_every = plan.run.history or 1
+        self._trial_weights = np.full(collector.trials, 1 / collector.trials)  # to take a mean as a dot product
+        is_scored = [k != COORDINATOR and k in (plan.run.score_nodes or [k]) for k in nodes]
+        self._scored = slice(None) if all(is_scored) else np.array(is_scored)  # a slice spares a copy
         self._next_round = 0
-        self._rounds: list[RoundDone] = []
-        self._rows: list[Array] = []
+        self._unmeasured: list[RoundDone] = []
+        self._unsummed: list[Array] = []  # results of `_measure`
 
     def add(self, done: RoundDone) -> None:
-        if done.round >= self._next_round:  # after a resume, some rounds come twice
-            self._next_round = done.round + 1
-            self._rounds.append(done)
-            if (
-                self._meter.history
-                and done.weights is not None
-                and not done.round % (self._meter.plan.run.history or 1)
-            ):
-                self._keep(self._meter.history, done)
-            if self._has_lanes:
-                settle(done, self._filter)
-            if len(self._rounds) >= self._enough:
-                self.flush()
+        if done.round < self._next_round:  # after a resume, some rounds come twice
+            return
+        self._next_round = done.round + 1
+        self._unmeasured.append(done)
+        history = self._collector.history
+        if history and done.weights is not None and done.round % self._history_every == 0:
+            self._add_to_history(history, done)
+        if self._has_lanes:
+            settle(done, self._filter)
+        if len(self._unmeasured) >= self._rounds_at_once:
+            self.flush()
 
-    def _keep(self, history: History, done: RoundDone) -> None:
-        lanes = len(self._nodes), self._meter.trials
-        weights, given = done.weights.reshape(*lanes, -1).mean(axis=1), done.combination
-        given = None if given is None else given.reshape(len(given), *lanes).mean(axis=2)
+    def _add_to_history(self, history: History, done: RoundDone) -> None:
+        """Record each node's weights and combination weights, in the mean over trials."""
+        lanes = len(self._nodes), self._collector.trials
+        weights = done.weights.reshape(*lanes, -1).mean(axis=1)
+        combination = done.combination
+        if combination is not None:
+            combination = combination.reshape(len(combination), *lanes).mean(axis=2)
         for at, node in enumerate(self._nodes):
-            history.add(
-                done.round, node, weights[at], self._meter.plan.peers(node), None if given is None else given[:, at]
-            )
+            given = None if combination is None else combination[:, at]
+            history.add(done.round, node, weights[at], self._collector.plan.peers(node), given)
 
     def flush(self, is_last: bool = False) -> None:
-        if self._rounds:
-            self._rows.append(self._measured(self._rounds))
-            self._meter.report(len(self._nodes) * len(self._rounds))
-            self._rounds = []
-        if self._rows and (is_last or len(self._rows) * self._enough >= self._kept_rounds):
-            self._meter.sums.add(self._nodes, np.concatenate(self._rows, axis=1) if self._rows[1:] else self._rows[0])
-            self._rows = []
+        """Measure the rounds that are waiting. Add their rows to the sums if there are enough, or no more will come."""
+        if self._unmeasured:
+            self._unsummed.append(self._measure(self._unmeasured))
+            self._collector.report_progress(len(self._nodes) * len(self._unmeasured))
+            self._unmeasured = []
+        has_enough = len(self._unsummed) * self._rounds_at_once >= self._most_kept_rounds
+        if self._unsummed and (is_last or has_enough):
+            rows = self._unsummed[0] if len(self._unsummed) == 1 else np.concatenate(self._unsummed, axis=1)
+            self._collector.sums.add(self._nodes, rows)
+            self._unsummed = []
 
-    def _measured(self, rounds: list[RoundDone]) -> Array:
-        """(nodes, rounds, columns), as in rounds.csv, in the mean over trials."""
-        counts, *by_lane = measure(rounds, self._filter)
-        errors = [each.reshape(len(rounds), len(self._nodes), -1) for each in by_lane]
-        rows = np.empty((len(files.COLUMNS), len(rounds), len(self._nodes)))
-        rows[: binned_sums.MISSED] = np.array([(done.round, done.time_s, done.wait_s) for done in rounds]).T[..., None]
-        sent = [(done.missed, done.messages, done.bytes, done.bits) for done in rounds]
-        if not any(type(count) is np.ndarray for counts_of_round in sent for count in counts_of_round):
-            rows[binned_sums.MISSED : binned_sums.SAMPLES] = np.array(sent).T[..., None]
-        else:
-            for at, of_round in enumerate(sent):
-                for column, count in enumerate(of_round, binned_sums.MISSED):
-                    rows[column, at] = count
-        rows[binned_sums.SAMPLES] = counts.reshape(len(rounds), -1)
-        for at, each in enumerate(errors):
-            rows[binned_sums.MSE + at] = each.reshape(-1, len(self._mean)).dot(self._mean).reshape(len(rounds), -1)
-        self._meter.spread.add(rows[binned_sums.ROUND, :, 0], [each[:, self._scored] for each in errors])
-        if rounds[-1].time_s:
-            self._meter.timing.add_rounds(self._nodes[0], rows[binned_sums.ROUND, :, 0], rows[binned_sums.TIME, :, 0])
-        return rows.T
+    def _measure(self, rounds: list[RoundDone]) -> Array:
+        """Return the rows of rounds.csv in the mean over trials, as (nodes, rounds, columns).
+
+        It also gives the collector what those rows lose: each trial's errors, and the times of the rounds.
+        """
+        samples, *errors_by_lane = measure(rounds, self._filter)
+        errors = [each.reshape(len(rounds), len(self._nodes), -1) for each in errors_by_lane]  # MSE, EMSE and MSD
+
+        table = np.empty((len(files.COLUMNS), len(rounds), len(self._nodes)))
+        times = np.array([(done.round, done.time_s, done.wait_s) for done in rounds])
+        table[: binned_sums.MISSED] = times.T[..., None]
+        _fill_message_counts(table[binned_sums.MISSED : binned_sums.SAMPLES], rounds)
+        table[binned_sums.SAMPLES] = samples.reshape(len(rounds), -1)
+        for column, by_trial in enumerate(errors, binned_sums.MSE):
+            means = by_trial.reshape(-1, self._collector.trials).dot(self._trial_weights)
+            table[column] = means.reshape(len(rounds), -1)
+
+        round_numbers = table[binned_sums.ROUND, :, 0]
+        self._collector.spread.add(round_numbers, [by_trial[:, self._scored] for by_trial in errors])
+        if rounds[-1].time_s:  # only the event engine has a clock
+            self._collector.timing.add_rounds(self._nodes[0], round_numbers, table[binned_sums.TIME, :, 0])
+        return table.T
+
+
+def _rounds_at_once(plan: Plan, lanes: int) -> int:
+    """Return how many rounds of one node or group to measure together."""
+    # With lanes, `settle` has let go of each round's state, so the taps count for less.
+    numbers_per_sample = plan.model.taps if lanes == 1 else lanes * max(plan.model.taps // 16, 1)
+    fitting = NUMBERS_AT_ONCE // (plan.most_samples * numbers_per_sample)
+    return min(max(fitting, 1), MOST_ROUNDS_AT_ONCE)
+
+
+def _fill_message_counts(table: Array, rounds: list[RoundDone]) -> None:
+    """Write the counts of missed messages, messages, bytes and bits into a table of (4, rounds, nodes)."""
+    by_round = [(done.missed, done.messages, done.bytes, done.bits) for done in rounds]
+    differ_by_node = any(type(count) is np.ndarray for counts in by_round for count in counts)
+    if not differ_by_node:
+        table[:] = np.array(by_round).T[..., None]
+        return
+    for at, counts in enumerate(by_round):
+        for column, count in enumerate(counts):
+            table[column, at] = count

@@ -12,104 +12,127 @@ from itertools import count
 import numpy as np
 from msgspec import structs
 
-from lmsnet.engines import groups
-from lmsnet.engines.arrays import ArrayEngine
+from lmsnet.engines.arrays import ArrayEngine, can_be_grouped
 from lmsnet_node.arrays import Array
 from lmsnet_node.build import Builder
 from lmsnet_node.errors import Diverged, traceback_of
+from lmsnet_node.graph import NodeId
 from lmsnet_node.round.checks import LAST_AXIS
+from lmsnet_node.settings import Plan
 from lmsnet_node.sources.samples import Samples, Source
 
-FEWEST_ROUNDS, MOST_ROUNDS, NODE_ROUNDS = 16, 128, 1024
-WATCHED = 1  # a trial that neither [0] nor [-1] picks
-SEEDED = "use node.normal and node.uniform, or a filter's `random`"
-ADVICE = (
+NODE_ROUNDS = 1024  # that one try plays, within the next two limits
+FEWEST_ROUNDS = 16
+MOST_ROUNDS = 128
+WATCHED_TRIAL = 1  # one that neither [0] nor [-1] picks
+SEED_ADVICE = "use node.normal and node.uniform, or a filter's `random`"
+LANES_ADVICE = (
     f"In the simulator, arrays have a leading axis of trials. So {LAST_AXIS}, and choose with np.where, not with `if`. "
     "Or set trials_per_batch = 1, which runs the trials one by one."
 )
 
 
 @dataclass(frozen=True)
-class Verdict:
-    may_group: bool = True
-    mistake: str = ""
-    remark: str = ""
+class LaneCheck:
+    """What `check_vectorisation` has found out about a user's classes."""
+
+    may_group: bool = False  # whether nodes in groups get the numbers that they get alone
+    mistake: str = ""  # why several trials cannot run at once, for the user
+    remark: str = ""  # a warning for the user, which does not stop the simulation
     fails_anyway: bool = False  # the trials are not to blame, and a single one will name the node and the round
 
 
-def check_vectorisation(builder: Builder) -> Verdict:
+def check_vectorisation(builder: Builder) -> LaneCheck:
+    """Find out whether the user's classes give each trial its own result, and whether nodes may form groups."""
     if not builder.trials:
-        return Verdict(may_group=False)  # so there is no such axis
-    plan = builder.plan
-    names = " or ".join(name.rpartition(":")[2] for name in plan.method.users_classes)
-    # A count of trials that no other axis has, so that nothing broadcasts by chance.
-    taken = {plan.model.taps, plan.run.samples_per_round, *(len(plan.peers(k)) for k in plan.layout.nodes)}
-    small = replace(builder, trials=(next(trials for trials in count(3) if trials not in taken),))
+        return LaneCheck(may_group=False)  # so that there is no leading axis at all
+    few_trials = replace(builder, trials=(_distinct_trial_count(builder.plan),))
     try:
-        first, again, beside_others = (_play(small, shaken=shaken) for shaken in (False, False, True))
-        is_seeded = _agree(first, _play(small, global_seed=1))
+        first = _final_states(few_trials)
+        again = _final_states(few_trials)
+        beside_other_trials = _final_states(few_trials, change_other_trials=True)
+        ignores_global_seed = _agree(first, _final_states(few_trials, global_seed=1))
     except Diverged:
-        return Verdict(may_group=False)
+        return LaneCheck(may_group=False)
     except Exception as error:
         if not _runs_as_on_a_sensor(builder):
-            return Verdict(may_group=False, fails_anyway=True)
-        return Verdict(False, f"{traceback_of(error, True)}{ADVICE}")
+            return LaneCheck(fails_anyway=True)
+        return LaneCheck(mistake=f"{traceback_of(error, True)}{LANES_ADVICE}")
+
+    names = " or ".join(name.rpartition(":")[2] for name in builder.plan.method.users_classes)
     if not _agree(first, again):
-        return Verdict(False, remark=f"`seed` does not fix the numbers of {names}, so it is not checked; {SEEDED}.")
-    if not _agree(first[:, WATCHED], beside_others[:, WATCHED]):
-        return Verdict(False, f"{names} mixes the simulator's trials. {ADVICE}")
-    if not is_seeded:
-        return Verdict(False, remark=f"{names} draws from numpy's global stream, which `seed` does not fix; {SEEDED}.")
-    try:
-        return Verdict(groups.can_be_grouped(small) and _agree(first, _play(small, grouped=True)))
-    except Exception:
-        return Verdict(may_group=False)  # as code that asks `if node.id == 0` must not be
+        return LaneCheck(remark=f"`seed` does not fix the numbers of {names}, so it is not checked; {SEED_ADVICE}.")
+    if not _agree(first[:, WATCHED_TRIAL], beside_other_trials[:, WATCHED_TRIAL]):
+        return LaneCheck(mistake=f"{names} mixes the simulator's trials. {LANES_ADVICE}")
+    if not ignores_global_seed:
+        return LaneCheck(remark=f"{names} draws from numpy's global stream, which `seed` does not fix; {SEED_ADVICE}.")
+    return LaneCheck(may_group=_groups_agree(few_trials, first))
+
+
+def _distinct_trial_count(plan: Plan) -> int:
+    """Return a small number of trials that no other axis has as its length, so that nothing broadcasts by chance."""
+    degrees = {len(plan.peers(node)) for node in plan.layout.nodes}
+    taken = {plan.model.taps, plan.run.samples_per_round, *degrees}
+    return next(trials for trials in count(3) if trials not in taken)
 
 
 def _runs_as_on_a_sensor(builder: Builder) -> bool:
+    """Return whether the classes run without an error when there is no axis of trials."""
     try:
-        _play(replace(builder, trials=()))
+        _final_states(replace(builder, trials=()))
     except Exception:
         return False
     return True
+
+
+def _groups_agree(builder: Builder, of_single_nodes: Array) -> bool:
+    """Return whether nodes in groups reach these states too."""
+    try:
+        return can_be_grouped(builder) and _agree(of_single_nodes, _final_states(builder, grouped=True))
+    except Exception:
+        return False  # code that asks `if node.id == 0` fails in a group, but is right for single nodes
 
 
 def _agree(ours: Array, theirs: Array) -> bool:
     return np.allclose(ours, theirs, rtol=1e-7, atol=1e-9 * np.nanmax(abs(ours), initial=0), equal_nan=True)
 
 
-def _play(builder: Builder, grouped: bool = False, shaken: bool = False, global_seed: int = 0) -> Array:
-    """(nodes, trials, width): the states after some rounds."""
-    plan, users_state = builder.plan, np.random.get_state()
-    rounds = min(plan.run.training_rounds or 0, MOST_ROUNDS, max(NODE_ROUNDS // len(plan.members), FEWEST_ROUNDS))
+def _final_states(
+    builder: Builder, grouped: bool = False, change_other_trials: bool = False, global_seed: int = 0
+) -> Array:
+    """Play a few rounds silently, and return the nodes' states as (nodes, trials, width)."""
+    plan = builder.plan
+    affordable_rounds = max(NODE_ROUNDS // len(plan.members), FEWEST_ROUNDS)
+    rounds = min(plan.run.training_rounds or 0, MOST_ROUNDS, affordable_rounds)
+    users_random_state = np.random.get_state()
     np.random.seed(global_seed)  # for a class that draws from numpy's global stream
     try:
         with np.errstate(all="ignore"), redirect_stdout(io.StringIO()):
             engine = ArrayEngine(builder, grouped=grouped)
-            for seat in engine.seats if shaken else ():
-                seat.source = _Shaken(seat.source)
+            if change_other_trials:
+                for node in engine.nodes:
+                    node.source = _OtherTrialsChanged(node.source)
             for round_ in range(rounds):
                 engine.play(round_)
     finally:
-        np.random.set_state(users_state)
-    states: dict[int, Array] = {}
-    for seat in engine.seats:
-        state = seat.runner.learner.state
-        states.update(zip(seat.nodes, state.reshape(len(seat.nodes), -1, state.shape[-1]), strict=True))
-    return np.array([states[node] for node in plan.layout.nodes])
+        np.random.set_state(users_random_state)
+
+    states: dict[NodeId, Array] = {}
+    for node in engine.nodes:
+        state = node.runner.learner.state
+        states.update(zip(node.ids, state.reshape(len(node.ids), -1, state.shape[-1]), strict=True))
+    return np.array([states[k] for k in plan.layout.nodes])
 
 
 @dataclass
-class _Shaken:
-    """Other samples in all trials but the watched one."""
+class _OtherTrialsChanged:
+    """A source that gives all trials but the watched one other samples than `source` does."""
 
     source: Source
 
     def take(self, round_: int) -> Samples:
         samples = self.source.take(round_)
-        is_other = np.arange(samples.d.shape[-1]) != WATCHED
-        u, d = (
-            np.where(is_other[:, None], 0.7 * samples.u[..., ::-1], samples.u),
-            np.where(is_other, -3 * samples.d, samples.d),
-        )
+        is_other = np.arange(samples.d.shape[-1]) != WATCHED_TRIAL
+        u = np.where(is_other[:, None], 0.7 * samples.u[..., ::-1], samples.u)
+        d = np.where(is_other, -3 * samples.d, samples.d)
         return structs.replace(samples, u=u, d=d)

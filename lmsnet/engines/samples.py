@@ -1,10 +1,13 @@
-"""The simulator's samples: drawn once for all methods that take the same, and laid side by side in lanes."""
+"""The array engine's samples: drawn once for all methods that take the same, and laid side by side in lanes.
+
+Samples are made a *chunk* of rounds at a time. In a group's arrays, each node's trials are neighbouring lanes.
+"""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
-from math import prod
-from typing import Any, Self
+from math import ceil, prod
+from typing import Self
 
 import numpy as np
 
@@ -15,15 +18,16 @@ from lmsnet_node.sources.recorded import Recorded
 from lmsnet_node.sources.samples import Samples
 from lmsnet_node.sources.synthetic import Judged, cut_into_rounds
 
-CHUNK_ROUNDS = 256
+RECORDED_CHUNK_ROUNDS = 256
 WORTH_A_THREAD = 16_384  # numbers in a node's chunk. For fewer, threads would mostly wait for the interpreter.
 MOST_THREADS = 8
 
 
-class SyntheticLanes:
-    def __init__(self, makers: Sequence[Callable[[int], Judged]], rounds: int, trials: Shape) -> None:
-        """Each node's maker gives a chunk of so many rounds."""
-        self._makers, self.rounds, self._trials = makers, rounds, prod(trials)
+class _ChunkedSource:
+    """A source that makes `rounds` rounds at a time. Unlike a Stream, it never holds two chunks, which are large."""
+
+    def __init__(self, rounds: int) -> None:
+        self.rounds = rounds
         self._index = -1
         self._chunk: list[Samples] = []
 
@@ -31,113 +35,167 @@ class SyntheticLanes:
         index, offset = divmod(round_, self.rounds)
         if index != self._index:
             self._chunk = []  # first, to free its memory
-            judged = self._makers[0](index) if len(self._makers) == 1 else self._side_by_side(index)
-            self._index, self._chunk = index, cut_into_rounds(self.rounds, *judged)
+            self._chunk = self._make_chunk(index)
+            self._index = index
         return self._chunk[offset]
+
+    def _make_chunk(self, index: int) -> list[Samples]:
+        raise NotImplementedError
+
+
+class SyntheticLanes(_ChunkedSource):
+    """The synthetic samples of one node or one group."""
+
+    def __init__(self, chunk_makers: Sequence[Callable[[int], Judged]], rounds: int, trials: Shape) -> None:
+        """Each node has a maker, which is given the index of a chunk and returns that chunk of `rounds` rounds."""
+        super().__init__(rounds)
+        self._chunk_makers = chunk_makers
+        self._trials = prod(trials)
+
+    def _make_chunk(self, index: int) -> list[Samples]:
+        is_single = len(self._chunk_makers) == 1
+        chunk, refused = self._chunk_makers[0](index) if is_single else self._side_by_side(index)
+        return cut_into_rounds(self.rounds, chunk, refused)
 
     def _side_by_side(self, index: int) -> Judged:
-        """Each node's inputs are put in place while they are still in the processor's cache."""
-        inputs, others = None, []
-        for at, make in enumerate(self._makers):
-            (u, *rest), refused = make(index)
-            inputs = self._with_vectors(inputs, at, u)
-            others.append((*rest, refused))
-        d, noise, truth, masks = zip(*others, strict=True)
-        assert inputs is not None
-        has_refusals = any(mask is not None for mask in masks)
-        filled = [np.zeros(d[0].shape, bool) if mask is None else mask for mask in masks] if has_refusals else None
-        noises, truths = None if noise[0] is None else _joined(noise), None if truth[0] is None else self._truths(truth)
-        return (self._as_lanes(inputs), _joined(d), noises, truths), _joined(filled) if filled else None
+        """Return all nodes' chunks as one, whose lanes are their trials."""
+        inputs = _VectorStack(len(self._chunk_makers), self._trials)
+        targets: list[Array] = []
+        noises: list[Array] = []
+        truths: list[Array] = []
+        refusals: list[Array | None] = []
+        for make in self._chunk_makers:
+            (u, d, noise, truth), refused = make(index)
+            inputs.add(u)  # at once, while it is still in the processor's cache
+            targets.append(d)
+            refusals.append(refused)
+            if noise is not None:
+                noises.append(noise)
+            if truth is not None:
+                truths.append(truth)
 
-    def _truths(self, truths: Sequence[Array]) -> Array:
-        if truths[0].ndim > 1:
-            whole = None
-            for at, truth in enumerate(truths):
-                whole = self._with_vectors(whole, at, truth)
-            return self._as_lanes(whole)
-        table = np.array(truths)
-        if (table == table[0]).all():
-            return table[0]
-        lanes = np.asfortranarray(table.repeat(self._trials, axis=0))
-        return np.broadcast_to(lanes, (self._length, *lanes.shape))
+        all_noise = _stack_numbers(noises) if noises else None
+        all_truth = self._stack_truths(truths, samples=len(targets[0])) if truths else None
+        all_refused = None
+        if any(refused is not None for refused in refusals):
+            none_refused = np.zeros(targets[0].shape, bool)
+            all_refused = _stack_numbers([none_refused if refused is None else refused for refused in refusals])
+        return (inputs.as_lanes(), _stack_numbers(targets), all_noise, all_truth), all_refused
 
-    def _with_vectors(self, whole: Array | None, at: int, part: Array) -> Array:
-        """Puts a node's (samples, ..., taps) into (samples, taps, nodes, trials). One trial is turned round later."""
-        if whole is None:
-            self._length, nodes, taps = len(part), len(self._makers), part.shape[-1]
-            shape = (len(part), taps, nodes, self._trials) if self._trials > 1 else (nodes, len(part), taps)
-            whole = np.empty(shape, part.dtype)
-        whole = whole if np.can_cast(part.dtype, whole.dtype) else whole.astype(part.dtype)
-        whole[np.s_[:, :, at] if self._trials > 1 else at] = (
-            part.mT if part.ndim == 3 else part[..., None] if self._trials > 1 else part
-        )
-        return whole
+    def _stack_truths(self, truths: Sequence[Array], samples: int) -> Array:
+        """Return the nodes' true weights as (samples, lanes, taps), or as (taps,) if all have the same constant."""
+        if truths[0].ndim > 1:  # it changes from sample to sample
+            stack = _VectorStack(len(truths), self._trials)
+            for truth in truths:
+                stack.add(truth)
+            return stack.as_lanes()
+        by_node = np.array(truths)
+        if (by_node == by_node[0]).all():
+            return by_node[0]
+        by_lane = np.asfortranarray(by_node.repeat(self._trials, axis=0))
+        return np.broadcast_to(by_lane, (samples, *by_lane.shape))
 
-    def _as_lanes(self, whole: Any) -> Array:
-        """(samples, lanes, taps), with the lanes fastest in memory."""
+
+class _VectorStack:
+    """Takes one node's vectors after another, and gives them back as the lanes of a group."""
+
+    def __init__(self, nodes: int, trials: int) -> None:
+        self._nodes = nodes
+        self._trials = trials
+        self._added = 0
+        self._whole: Array = np.empty(0)  # made when the first node shows its shape and type
+
+    def add(self, vectors: Array) -> None:
+        """Add the next node's (samples, trials, taps), or its (samples, taps) if all its trials have the same."""
         if self._trials == 1:
-            return np.ascontiguousarray(whole.reshape(len(whole), -1).T).reshape(*whole.shape[1:], -1).mT
-        return whole.reshape(*whole.shape[:2], -1).mT
+            self._stack_one_trial(vectors)
+        else:
+            self._stack_trials(vectors)
+        self._added += 1
+
+    def _stack_one_trial(self, vectors: Array) -> None:
+        """Put (samples, taps) into (nodes, samples, taps), which `as_lanes` turns round for all nodes at once."""
+        self._make_room((self._nodes, *vectors.shape), vectors.dtype)
+        self._whole[self._added] = vectors
+
+    def _stack_trials(self, vectors: Array) -> None:
+        """Put (samples, trials, taps) or (samples, taps) into (samples, taps, nodes, trials)."""
+        self._make_room((len(vectors), vectors.shape[-1], self._nodes, self._trials), vectors.dtype)
+        has_trials = vectors.ndim == 3
+        self._whole[:, :, self._added] = vectors.mT if has_trials else vectors[..., None]
+
+    def _make_room(self, shape: Shape, dtype: np.dtype) -> None:
+        if self._added == 0:
+            self._whole = np.empty(shape, dtype)
+        elif not np.can_cast(dtype, self._whole.dtype):  # as when this node's are complex, and the others' real
+            self._whole = self._whole.astype(dtype)
+
+    def as_lanes(self) -> Array:
+        """Return (samples, lanes, taps), with the lanes fastest in memory."""
+        if self._trials == 1:
+            nodes, samples, taps = self._whole.shape
+            nodes_last = np.ascontiguousarray(self._whole.reshape(nodes, -1).T)
+            return nodes_last.reshape(samples, taps, nodes).mT
+        samples, taps = self._whole.shape[:2]
+        return self._whole.reshape(samples, taps, -1).mT
 
 
-def _joined(parts: Sequence[Array]) -> Array:
-    """(samples, lanes)."""
-    return np.concatenate(parts, axis=1) if parts[0].ndim > 1 else np.array(parts).T.copy()
+def _stack_numbers(by_node: Sequence[Array]) -> Array:
+    """Join each node's (samples, trials) or (samples,) into (samples, lanes)."""
+    if by_node[0].ndim > 1:
+        return np.concatenate(by_node, axis=1)
+    return np.array(by_node).T.copy()
 
 
-class RecordedLanes:
-    """For one trial, and one sample a round."""
+class RecordedLanes(_ChunkedSource):
+    """The recordings of a group, with a lane for each node. It serves one trial, and one sample a round."""
 
-    def __init__(self, sources: Sequence[Recorded]) -> None:
-        self._sources, self._index = sources, -1
-        self._chunk: list[Samples] = []
+    def __init__(self, recordings: Sequence[Recorded]) -> None:
+        super().__init__(RECORDED_CHUNK_ROUNDS)
+        self._recordings = recordings
 
-    def take(self, round_: int) -> Samples:
-        index, offset = divmod(round_, CHUNK_ROUNDS)
-        if index != self._index:
-            self._index, self._chunk = index, self._make(index * CHUNK_ROUNDS)
-        return self._chunk[offset]
+    def _make_chunk(self, index: int) -> list[Samples]:
+        start = index * self.rounds
+        stop = start + self.rounds
+        rows = [recording.rows(start, stop) for recording in self._recordings]
+        u = self._side_by_side([inputs for inputs, _ in rows])
+        d = self._side_by_side([targets for _, targets in rows])
+        complete = self._side_by_side([recording.complete[start:stop] for recording in self._recordings])
+        admitted = self._side_by_side([recording.admitted[start:stop] for recording in self._recordings])
+        scored = self._side_by_side([recording.scored[start:stop] for recording in self._recordings])
+        u[~complete] = 0
+        d[~complete] = 0
+        refused = complete & ~admitted
 
-    def _make(self, start: int) -> list[Samples]:
-        stop, sources = start + CHUNK_ROUNDS, self._sources
-        u, d = map(_side_by_side, zip(*(source.rows(start, stop) for source in sources), strict=True))
-        complete, admitted, scored = (
-            _side_by_side([getattr(source, mask)[start:stop] for source in sources])
-            for mask in ("complete", "admitted", "scored")
-        )
-        u[~complete], d[~complete] = 0, 0
-        refused, is_plain = complete & ~admitted, [bool(mask.all()) for mask in admitted]
-        return [
-            Samples(u[at], d[at], scored=scored[at])
-            if is_plain[at]
-            else Samples(
-                u[at],
-                d[at],
-                refused=refused[at] if refused[at].any() else None,
-                absent=~complete[at],
-                scored=scored[at],
-                gaps=1 - admitted[at, 0],
-            )
-            for at in range(CHUNK_ROUNDS)
-        ]
+        chunk = []
+        for at in range(self.rounds):
+            samples = Samples(u[at], d[at], scored=scored[at])
+            if not admitted[at].all():
+                samples.refused = refused[at] if refused[at].any() else None
+                samples.absent = ~complete[at]
+                samples.gaps = 1 - admitted[at, 0]
+            chunk.append(samples)
+        return chunk
 
-
-def _side_by_side(parts: Sequence[Array]) -> Array:
-    """(rounds, 1, nodes, any), with zeros where a recording has ended."""
-    whole = np.zeros((CHUNK_ROUNDS, 1, len(parts), *parts[0].shape[1:]), parts[0].dtype)
-    for node, part in enumerate(parts):
-        whole[: len(part), 0, node] = part
-    return whole
+    def _side_by_side(self, by_node: Sequence[Array]) -> Array:
+        """Join each node's (rounds, ...) into (rounds, 1, nodes, ...), with zeros where a recording has ended."""
+        whole = np.zeros((self.rounds, 1, len(by_node), *by_node[0].shape[1:]), by_node[0].dtype)
+        for node, part in enumerate(by_node):
+            whole[: len(part), 0, node] = part
+        return whole
 
 
 class SampleCache:
-    """Its readers must take turns, so that none is a whole chunk ahead of another."""
+    """Draws synthetic samples once for several engines, and uses any spare cores to draw ahead.
+
+    The engines must take turns, so that none is a whole chunk ahead of another.
+    """
 
     def __init__(self, cores: int = 1) -> None:
-        self._parts = min(cores, MOST_THREADS)
-        self._pool = ThreadPoolExecutor(self._parts - 1) if cores > 1 else None
-        self._groups: dict[tuple[NodeId, ...], SyntheticLanes] = {}
-        self._nodes: dict[NodeId, _NodeChunks] = {}
+        self._threads = min(cores, MOST_THREADS)  # the caller's included
+        self._pool = ThreadPoolExecutor(self._threads - 1) if cores > 1 else None
+        self._sources: dict[tuple[NodeId, ...], SyntheticLanes] = {}
+        self._chunks: dict[NodeId, _NodeChunks] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -146,43 +204,54 @@ class SampleCache:
         if self._pool:
             self._pool.shutdown(cancel_futures=True)
 
+    def source(self, builder: Builder, nodes: Sequence[NodeId]) -> SyntheticLanes:
+        """Return the samples of one node or group. All engines must ask for theirs before any reads one."""
+        group = tuple(nodes)
+        if group not in self._sources:
+            for node in group:
+                if node not in self._chunks:
+                    self._chunks[node] = _NodeChunks(builder, node, self._pool)
+                self._chunks[node].readers += 1
+            chunk_makers = [self._chunks[node].chunk for node in group]
+            self._sources[group] = SyntheticLanes(chunk_makers, self._chunks[group[0]].source.rounds, builder.trials)
+        return self._sources[group]
+
     def in_parts(self, work: Callable[[slice], None], count: int) -> None:
-        """Shares out a range among its threads and this one. `work` must not hold the interpreter."""
-        first, *others = (slice(*ends) for ends in pairwise(count * k // self._parts for k in range(self._parts + 1)))
+        """Share out range(count) among the spare threads and this one. `work` must release the interpreter's lock."""
+        bounds = [count * k // self._threads for k in range(self._threads + 1)]
+        first, *others = (slice(start, stop) for start, stop in pairwise(bounds))
         futures = [self._pool.submit(work, part) for part in others] if self._pool else []
         work(first)
         for future, part in zip(futures, others, strict=True):
-            work(part) if future.cancel() else future.result()
-
-    def source(self, builder: Builder, nodes: Sequence[NodeId]) -> SyntheticLanes:
-        if (group := tuple(nodes)) not in self._groups:
-            for node in group:
-                self._nodes[node] = self._nodes.get(node) or _NodeChunks(builder, node, self._pool)
-                self._nodes[node].readers += 1
-            first = self._nodes[group[0]].source
-            self._groups[group] = SyntheticLanes(
-                [self._nodes[node].chunk for node in group], first.rounds, builder.trials
-            )
-        return self._groups[group]
+            if future.cancel():  # no thread has begun it
+                work(part)
+            else:
+                future.result()
 
 
 class _NodeChunks:
+    """One node's chunks, for all the groups that it is in. A spare thread draws the next while this one is used."""
+
     def __init__(self, builder: Builder, node: NodeId, pool: ThreadPoolExecutor | None) -> None:
-        self.source, self.readers, plan = builder.synthetic(node), 0, builder.plan
-        is_large = self.source.signal_model.length * prod(builder.trials) * plan.model.taps >= WORTH_A_THREAD
-        self._pool = pool if is_large and not plan.has_users_signal else None
-        self._chunks = -(-(plan.run.rounds or 0) // self.source.rounds)
+        plan = builder.plan
+        self.source = builder.synthetic(node)
+        self.readers = 0
+        numbers = self.source.signal_model.length * prod(builder.trials) * plan.model.taps
+        self._pool = pool if numbers >= WORTH_A_THREAD and not plan.has_users_signal else None
+        self._count = ceil((plan.run.rounds or 0) / self.source.rounds)
         self._next: Future[Judged] | None = None
-        self._kept: tuple[int, Judged] | None = None
+        self._kept: dict[int, Judged] = {}  # the latest chunk by its index, if another reader will ask for it
 
     def chunk(self, index: int) -> Judged:
-        """Each in turn."""
-        if self._kept and self._kept[0] == index:
-            return self._kept[1]
-        # One that no thread has begun is made here, which shares the work out.
-        made = self._next.result() if self._next and not self._next.cancel() else self.source.judged(index)
-        self._next = (
-            self._pool.submit(self.source.judged, index + 1) if self._pool and index + 1 < self._chunks else None
-        )
-        self._kept = (index, made) if self.readers > 1 else None
-        return made
+        """Return chunk `index`. Chunks must be read in order."""
+        if index in self._kept:
+            return self._kept[index]
+        # A chunk that no thread has begun is made here, which shares the work out.
+        drawn_ahead = self._next if self._next and not self._next.cancel() else None
+        chunk = drawn_ahead.result() if drawn_ahead else self.source.judged(index)
+        self._next = None
+        if self._pool and index + 1 < self._count:
+            self._next = self._pool.submit(self.source.judged, index + 1)
+        if self.readers > 1:
+            self._kept = {index: chunk}
+        return chunk
