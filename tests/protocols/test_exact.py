@@ -17,16 +17,31 @@ from support import PROTOCOLS, S8_EDGES, S8_NOISE, exact_samples, plan_of, s8, s
 
 
 def final_weights(builder, sources=None, starts=None):
-    """With random delays, so that messages overtake each other."""
+    """Return the nodes' last weights by the event engine, with random delays so that messages overtake each other."""
     dice = random.Random(0)
     virtual = VirtualNetwork(builder, lambda *_: None, sources, latency=lambda: dice.expovariate(300))
     virtual.run(starts=starts)
     return np.array([virtual.processes[k].member.learner.weights for k in builder.plan.layout.nodes])
 
 
+def final_weights_in_groups(builder, recording):
+    """Return the nodes' last weights by the array engine."""
+    plan = builder.plan
+    engine = ArrayEngine(builder, recording, grouped=True)
+    engine.run(MetricsCollector(plan, trials=1))
+    weights = {}
+    for group in engine.nodes:
+        weights.update(zip(group.ids, np.atleast_2d(group.runner.learner.weights), strict=True))
+    return np.array([weights[k] for k in plan.layout.nodes])
+
+
 class EverySeventh:
+    """A channel that loses the message from l to k whenever round + 2 k + 3 l is a multiple of 7."""
+
     def __init__(self, receivers, senders):
-        self.offsets = (2 * np.array(receivers) + 3 * senders).reshape(len(senders), *[-1] * (len(receivers) > 1), 1)
+        offsets = 2 * np.array(receivers) + 3 * senders  # (links, nodes)
+        is_group = len(receivers) > 1
+        self.offsets = offsets[..., None] if is_group else offsets
 
     def disturbed(self, parts, round_, exchange):
         return parts
@@ -36,30 +51,38 @@ class EverySeventh:
 
 
 class Lossy(NetworkAssembly):
+    """Builds a network whose links all lose every seventh message."""
+
     def channel(self, receivers, senders):
         return EverySeventh(receivers, senders)
 
 
+# The first weight of node 3 at the end.
 WITH_LOSS = {"atc": 0.173902065173, "cta": 0.170685011816, "dlms-bridge": 0.173849009660, "dlms": 0.173772998474}
 
 
 @pytest.mark.parametrize("name", [*WITH_LOSS, *EXACT])
 def test_exact_vectors_with_loss(name):
-    method, _, expected = EXACT.get(name) or (LMS | {"protocol": name, "penalty": 2}, None, WITH_LOSS[name])
+    if name in EXACT:
+        method, _, expected = EXACT[name]
+    else:
+        method = LMS | {"protocol": name, "penalty": 2}
+        expected = WITH_LOSS[name]
     experiment = lmsnet.Experiment(network={"edges": S8_EDGES}, data={"standardize": False}, method=[method])
     resolved = resolve(experiment, exact_samples())
-    sources = {k: resolved.recording.source(k) for k in range(8)}
-    assert final_weights(Lossy(resolved.plans[-1]), sources)[3, 0] == pytest.approx(expected, abs=1e-10)
-    engine = ArrayEngine(Lossy(resolved.plans[-1]), list(sources.values()), grouped=True)
-    engine.run(MetricsCollector(resolved.plans[-1], 1, lambda share: None))
-    seat = next(seat for seat in engine.seats if 3 in seat.nodes)
-    assert seat.runner.learner.weights.reshape(-1, 4)[seat.nodes.index(3), 0] == pytest.approx(expected, abs=1e-10)
+    builder = Lossy(resolved.plans[-1])
+    recording = [resolved.recording.source(k) for k in range(8)]
+    assert final_weights(builder, dict(enumerate(recording)))[3, 0] == pytest.approx(expected, abs=1e-10)
+    assert final_weights_in_groups(builder, recording)[3, 0] == pytest.approx(expected, abs=1e-10)
 
 
 def samples_of(plan):
+    """Return the plan's synthetic u as (nodes, rounds, taps), and its d as (nodes, rounds)."""
     sources = [NetworkAssembly(plan).synthetic(k) for k in plan.layout.nodes]
-    taken = [[source.take(i) for i in range(plan.run.rounds)] for source in sources]
-    return np.array([[s.u[0] for s in node] for node in taken]), np.array([[s.d[0] for s in node] for node in taken])
+    by_node = [[source.take(round_) for round_ in range(plan.run.rounds)] for source in sources]
+    u = np.array([[samples.u[0] for samples in rounds] for rounds in by_node])
+    d = np.array([[samples.d[0] for samples in rounds] for rounds in by_node])
+    return u, d
 
 
 @pytest.mark.parametrize("protocol", ["atc", "cta"])
@@ -93,7 +116,8 @@ def test_bridges_are_chosen_greedily_on_random_graphs(seed):
 
 def test_several_samples_a_round_are_local_steps_between_exchanges():
     plan = plan_of(s8({"protocol": "atc", "filter": "nlms"}, rounds=5, samples_per_round=40))
-    sources, w = [NetworkAssembly(plan).synthetic(k) for k in range(8)], np.zeros((8, 4))
+    sources = [NetworkAssembly(plan).synthetic(k) for k in range(8)]
+    w = np.zeros((8, 4))
     for round_ in range(5):
         for k, source in enumerate(sources):
             samples = source.take(round_)

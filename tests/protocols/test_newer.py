@@ -1,5 +1,7 @@
 """The protocols and filters beyond plain diffusion: their reference figures, and what they really send."""
 
+from math import ceil
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -12,6 +14,8 @@ from lmsnet_node.round.payload import Payload
 from lmsnet_node.runtime.wire import Rejected, Wire
 from newer_methods import CASES, TABLE, halves, level, under_a_lie
 from support import db, figures, s8
+
+S8_LINKS = 22  # each of its 11 edges, in both directions
 
 
 @pytest.mark.parametrize(
@@ -45,27 +49,35 @@ def test_clipping_holds_a_liar_off():
 )
 def test_bits_on_one_link_in_a_hundred_rounds(method, bits):
     (result,) = lmsnet.simulate(s8(method, signal={"taps": 10}, rounds=100), trials=2).values()
-    assert result.summary["bits"] == pytest.approx(22 * bits) == result.bits[-1]
+    assert result.summary["bits"] == pytest.approx(S8_LINKS * bits) == result.bits[-1]
 
 
 def test_a_censored_message_is_neither_sent_nor_missed():
     summary = lmsnet.simulate(s8({"protocol": "censored"}, rounds=2000), trials=4)["censored"].summary
-    assert summary["messages"] / (22 * 2000) == pytest.approx(0.29, abs=0.05)
+    assert summary["messages"] / (S8_LINKS * 2000) == pytest.approx(0.29, abs=0.05)
     assert summary["bits"] == pytest.approx(256 * summary["messages"], abs=256)
     assert {node["missed"] for node in summary["nodes"].values()} == {0}
 
 
 @given(st.integers(2, 16), st.integers(1, 40), st.integers(0, 31), st.randoms(use_true_random=False))
 def test_quantised_messages_are_as_small_as_they_are_counted(bits, taps, ref_age, dice):
-    most, wire = 2 ** (bits - 1) - 1, Wire(float, packer=Quantised())
-    numbers = np.array([ref_age, 7, bits, 0.375 if ref_age else 1.0, *(dice.randint(-most, most) for _ in range(taps))])
-    assert len(Quantised().pack(numbers)) == -(-(16 + (32 + bits * taps if ref_age else 64 * taps)) // 8)
+    """A message that has no reference, which an age of 0 says, carries its taps in full."""
+    largest_level = 2 ** (bits - 1) - 1
+    levels = [dice.randint(-largest_level, largest_level) for _ in range(taps)]
+    scale = 0.375 if ref_age else 1.0
+    numbers = np.array([ref_age, 7, bits, scale, *levels])
+    header_bits = 16
+    body_bits = 32 + bits * taps if ref_age else 64 * taps
+    assert len(Quantised().pack(numbers)) == ceil((header_bits + body_bits) / 8)
+    wire = Wire(float, packer=Quantised())
     assert wire.decode(wire.encode(Payload(1, 1, 0, None, numbers))).per_link.tolist() == numbers.tolist()
 
 
 @given(st.binary(max_size=40))
 def test_any_bytes_unpack_to_finite_numbers_or_are_rejected(data):
     class Forger(Quantised):
+        """Sends the given bytes in place of its numbers."""
+
         def pack(self, numbers):
             return data
 
@@ -93,7 +105,8 @@ def test_exact_diffusion_ranks_above_atc_only_against_the_networks_optimum():
     experiment = lmsnet.Experiment(run={"rounds": 1500}, network={"nodes": 12}, signal=signal, method=methods)
     swept = lmsnet.simulate(experiment, trials=4, sweep={"score_against": ["own", "network"]})
     own_atc, own_exact, atc, exact = figures(swept).values()
-    assert (own_atc < own_exact, exact < atc - 4) == (True, True)
+    assert own_atc < own_exact
+    assert exact < atc - 4
     last = list(swept.values())[-1]
     assert last.weights == pytest.approx(np.full((12, 4), (2 * 0.75 + 0.25) / 3), abs=0.03)
     assert last.summary["steady_msd_db"] < -25
@@ -114,4 +127,5 @@ def test_adaptive_distance_tells_two_clusters_apart(graph):
 def test_a_multitask_node_rejoins_with_its_own_cluster():
     kill = {"kind": "kill", "node": 4, "round": 500, "restart_after_s": 0.3}
     experiment = s8({"protocol": "multitask", "mu": 0.03}, signal=halves(1, -1), fault=[kill], rounds=700)
-    assert db(np.nanmax(lmsnet.simulate(experiment, trials=3)["multitask"].curve("msd", 4)[500:])) < -15
+    msd = lmsnet.simulate(experiment, trials=3)["multitask"].curve("msd", 4)
+    assert db(np.nanmax(msd[500:])) < -15

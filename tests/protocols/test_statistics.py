@@ -10,7 +10,8 @@ from support import S8_NOISE, db, figures, s8, s8_adjacency
 
 
 def test_s8_steady_states():
-    result = lmsnet.simulate(s8(*(method | {"name": name} for name, (method, _, _) in S8_LEVELS.items())), trials=60)
+    methods = [method | {"name": name} for name, (method, _, _) in S8_LEVELS.items()]
+    result = lmsnet.simulate(s8(*methods), trials=60)
     found = {name: last_node_if_ring(method) for name, method in result.items()}
     assert found == pytest.approx({name: simulated for name, (_, _, simulated) in S8_LEVELS.items()}, abs=0.3)
 
@@ -20,15 +21,15 @@ def test_s8_with_drift_and_link_noise(condition):
     result = lmsnet.simulate(conditioned(*condition), trials=60)
     assert list(figures(result).values()) == pytest.approx([level for _, level in S8_BY_CONDITION[condition]], abs=0.3)
     if condition == (0, 0):
-        assert [db(method.msd[199]) for method in result.values()] == pytest.approx(
-            [-17.39, -17.38, -17.15, -16.98], abs=0.3
-        )
+        after_200_rounds = [db(method.msd[199]) for method in result.values()]
+        assert after_200_rounds == pytest.approx([-17.39, -17.38, -17.15, -16.98], abs=0.3)
 
 
 @pytest.mark.parametrize("second_var", T2_LEVELS)
 def test_two_nodes(second_var):
     *together, alone = lmsnet.simulate(t2(second_var)).values()
-    found = [*map(last_node_if_ring, together), *(node["steady_msd_db"] for node in alone.summary["nodes"].values())]
+    found = [last_node_if_ring(method) for method in together]
+    found += [node["steady_msd_db"] for node in alone.summary["nodes"].values()]
     assert found == pytest.approx([level for _, level in T2_LEVELS[second_var]], abs=0.3)
 
 
@@ -58,6 +59,7 @@ def test_a_flat_lined_sensor_does_not_capture_the_learnt_weights():
 
 
 def convex_ring(*mixes, signal=None, fault=()):
+    """Simulate the convex protocol on a ring of ten, once for each mix. A mix of None adapts."""
     methods = [{"protocol": "convex", "mu": 0.02, "mix": mix} for mix in mixes]
     run = {"rounds": 1500, "steady_from": 500, "trials": 20}
     return lmsnet.simulate(
@@ -103,5 +105,6 @@ def test_sensor_faults_strike_one_node_for_a_while(fault, rise_db):
     )
     result = lmsnet.simulate(experiment.set("nodes", 8), trials=200)["alone"]
     struck, spared = (db(result.curve("mse", node)[3000:3040].mean()) for node in (2, 3))
-    assert (struck - spared, spared) == pytest.approx((rise_db, -20), abs=1.2)
+    assert spared == pytest.approx(-20, abs=1.2)
+    assert struck - spared == pytest.approx(rise_db, abs=1.2)
     assert db(result.curve("mse", 2)[3900:].mean()) == pytest.approx(-20, abs=0.3)
