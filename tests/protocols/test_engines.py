@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lmsnet
-from lmsnet.engines import arrays, batch
+from lmsnet.engines import arrays, batch, replay
 from lmsnet_node.filters import FILTERS
 from lmsnet_node.rules import RULES
 from lmsnet_node.settings import Plan
@@ -33,7 +33,7 @@ def simulate_in_arrays(experiment, grouped, **options):
 
 
 def forbidden(*arguments):
-    pytest.fail("the simulation used the other engine, which would be compared with itself")
+    pytest.fail("it used another engine than the one that is to be tested")
 
 
 def assert_same_summary(found, expected, where="summary"):
@@ -60,11 +60,13 @@ def assert_same_result(found, expected):
     assert_close(found.bits, expected.bits)
     assert_close(found.weights, expected.weights)
     for node in expected.plan.layout.nodes:
-        assert_close(found.run.node_results[node].by_trial, expected.run.node_results[node].by_trial)
+        by_trial = expected.run.node_results[node].by_trial
+        if by_trial is not None:  # a node that ends unstable has no weights
+            assert_close(found.run.node_results[node].by_trial, by_trial)
     for metric in ("mse", "emse", "msd"):
         for node in expected.plan.layout.nodes:
             assert_close(found.curve(metric, node), expected.curve(metric, node))
-        if expected.run.trials >= 3:  # fewer have no band
+        if expected.band(metric) is not None:  # it takes three trials, and no unstable node
             # Its width is the root of a difference, which loses half the digits.
             np.testing.assert_allclose(found.band(metric), expected.band(metric), rtol=1e-6, atol=1e-10)
 
@@ -126,6 +128,15 @@ def test_recordings_with_gaps_and_wild_readings(method):
     d[4, :70] = np.nan  # a sensor that starts late
     d[1, 100] = 1e6
     assert_engines_agree(lmsnet.Experiment(data={"standardize": True}, method=[method | {"guard": True}]), data=(u, d))
+
+
+@pytest.mark.parametrize("protocol", ["atc", "dlms", "alone"])
+def test_an_undisturbed_run_is_replayed_by_the_array_engine(protocol):
+    measured = lmsnet.run(s8({"protocol": protocol}, fault=[LOSS], rounds=40), report=False)
+    with mock.patch.object(replay.LockStepReplay, "run", forbidden):
+        replayed = lmsnet.replay(measured.folder, report=False)
+    assert replayed.summary["largest_difference"] < 1e-12
+    assert_close(replayed[protocol].msd, measured[protocol].msd)
 
 
 def plain_msd_at_half_loss(mu, rounds, noise_var, trials):

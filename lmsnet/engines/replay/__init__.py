@@ -187,10 +187,11 @@ def is_undisturbed(plan: Plan, sessions: list[Session]) -> bool:
     def is_whole(session: Session) -> bool:
         if session.start != 0 or not session.saved or session.saved.next_round != plan.run.rounds:
             return False
-        everyone = {k: boots.get(k) for k in plan.peers(session.node)}
-        return session.hearing == ({(0, 0): everyone} if everyone else {})
+        everyone = {k: boots[k] for k in plan.peers(session.node)}
+        return session.hearing == ({(0, 0): Hearing(0, everyone, down=[])} if everyone else {})
 
-    return len(sessions) == len(plan.members) and not plan.users_classes and all(map(is_whole, sessions))
+    has_one_session_each = len(sessions) == len(boots) == len(plan.members)
+    return has_one_session_each and not plan.users_classes and all(map(is_whole, sessions))
 
 
 class UndisturbedReplay(Replay):
