@@ -16,7 +16,7 @@ import numpy as np
 from lmsnet.engines.collector import MetricsCollector
 from lmsnet.engines.samples import RecordedLanes, SampleCache
 from lmsnet_node import compiled
-from lmsnet_node.arrays import Array
+from lmsnet_node.arrays import Array, LaneMask
 from lmsnet_node.build import Builder
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.protocols.base import Reach
@@ -241,6 +241,7 @@ class GroupExchange:
     def __init__(self, groups: Sequence[SimulatedNode], trials: int) -> None:
         self._groups = groups
         self._trials = trials
+        self._nothing = (None,) * len(groups)
         node_row: dict[NodeId, int] = {}
         link_row: dict[tuple[NodeId, NodeId], int] = {}  # by the node that shares, and the neighbour that it is for
         for group in groups:
@@ -264,9 +265,9 @@ class GroupExchange:
     def exchange(self, groups: Sequence[SimulatedNode]) -> None:
         """Hand each group what its neighbours share. `groups` are all of them, and each must have a share."""
         shares = [group.runner.sender.told(share) for group in groups if (share := group.runner.share)]
-        values = self._gather([share.value for share in shares], per_link=False)
-        per_link = self._gather([share.per_link for share in shares], per_link=True)
-        sides = self._gather([share.side for share in shares], per_link=False)
+        values = self._gather([share.value for share in shares if share.value is not None], per_link=False)
+        per_link = self._gather([share.per_link for share in shares if share.per_link is not None], per_link=True)
+        sides = self._gather([share.side for share in shares if share.side is not None], per_link=False)
         arrivals = map(Arrivals, values, per_link, sides, self._overshoots(), self._speaks(shares))
         for group, share, arrived in zip(groups, shares, arrivals, strict=True):
             group.runner.sender.count(share)
@@ -275,11 +276,11 @@ class GroupExchange:
     def _speaks(self, shares: Sequence[Share]) -> Sequence[Array | None]:
         """Return for each group which of its neighbours are not silent, or None if nobody is."""
         if all(share.when is True for share in shares):
-            return [None] * len(shares)
+            return self._nothing
         masks = [group.runner.sender.by_link(share.when) for group, share in zip(self._groups, shares, strict=True)]
         return self._gather(masks, per_link=True)
 
-    def _overshoots(self) -> Sequence[Array | bool]:
+    def _overshoots(self) -> Sequence[LaneMask]:
         """Return for each group the guard's bits of its neighbours, as (links, ...), or False if nobody has any."""
         bits = [group.runner.sender.overshoots for group in self._groups]
         if all(bit is False for bit in bits):
@@ -288,18 +289,17 @@ class GroupExchange:
         parts = [np.broadcast_to(bit, shape)[..., None] for bit, shape in zip(bits, shapes, strict=True)]
         return [part[..., 0] for part in self._gather(parts, per_link=False) if part is not None]
 
-    def _gather(self, parts: Sequence[Array | None], per_link: bool) -> Sequence[Array | None]:
+    def _gather(self, parts: list[Array], per_link: bool) -> Sequence[Array | None]:
         """Given one part of each group's share, return for each group its neighbours' parts, as (links, ..., width).
 
-        The parts are all None if the shares have no such part. In memory the lanes run fastest if they did in `parts`.
+        If the shares have no such part, each group gets None. In memory the lanes run fastest if they did in `parts`.
         """
-        if parts[0] is None:
-            return parts
-        arrays = [part for part in parts if part is not None]
+        if not parts:
+            return self._nothing
         lanes_run_fastest = parts[0].strides[-1] > parts[0].itemsize
         if lanes_run_fastest and all(group.runner.node.w.ndim > 1 for group in self._groups):
-            return self._gather_lanes_fastest(arrays, per_link)
-        return self._gather_taps_fastest(arrays, per_link)
+            return self._gather_lanes_fastest(parts, per_link)
+        return self._gather_taps_fastest(parts, per_link)
 
     def _gather_taps_fastest(self, parts: list[Array], per_link: bool) -> list[Array]:
         """Gather from a table whose rows hold all trials and all taps of a node or link."""
