@@ -58,9 +58,6 @@ class WithMistuned(NetworkAssembly):
 class MistunedBatch(Batch):
     bad_step: tuple = ()
 
-    def in_arrays(self, meter, grouped=None):
-        return super().in_arrays(meter, grouped=False)
-
     def _builder(self, plan):
         return WithMistuned(**vars(super()._builder(plan)), bad_step=self.bad_step)
 

@@ -82,7 +82,6 @@ class ArrayEngine:
         groups = _chosen_groups(builder, grouped)
         parts = groups or [[member] for member in plan.members]
         self.nodes = [SimulatedNode(ids, builder.runner(ids), self._source(ids)) for ids in parts]
-        self.seats = self.nodes  # the name by which scripts/guard-tables reads them
         for node in self.nodes:
             self._compile_if_it_repays(node)
 

@@ -9,11 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lmsnet.engines.monte_carlo import require_bounded_time, simulate_all
-from lmsnet.engines.replay.asynchronous import FreeReplay
-from lmsnet.engines.replay.base import Replay
-from lmsnet.engines.replay.lockstep import LockStepReplay
-from lmsnet.engines.replay.sessions import read_sessions
-from lmsnet.engines.replay.undisturbed import UndisturbedReplay, is_undisturbed
+from lmsnet.engines.replay import read_sessions, replay_method
 from lmsnet.experiment.definition import Experiment
 from lmsnet.experiment.resolved import ResolvedExperiment, require_one_trial, resolve, slow_down
 from lmsnet.experiment.sweep import Sweep
@@ -231,11 +227,4 @@ def _replay_method(method: MethodResult, code: Path) -> MethodRun:
     plan = method.plan
     with reading(entry.job.path):
         sessions = [session for node in plan.layout.nodes for session in read_sessions(node, entry.job.member(node))]
-    player: type[Replay]
-    if plan.method.is_async:
-        player = FreeReplay
-    elif is_undisturbed(plan, sessions):
-        player = UndisturbedReplay
-    else:
-        player = LockStepReplay
-    return player(NetworkAssembly(plan, code), sessions, dict(enumerate(entry.recording()))).run(method.run)
+    return replay_method(NetworkAssembly(plan, code), sessions, entry.recording(), method.run)
