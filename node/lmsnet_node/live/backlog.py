@@ -10,7 +10,9 @@ STALL_S = 5.0  # after which an output that takes no line counts as blocked
 
 
 class Backlog:
-    """When it is full, either the node waits or the oldest line is dropped and counted.
+    """A bounded queue of lines. When it is full, either the node waits or the oldest line is dropped and counted.
+
+    The delivering thread calls `take`, and then either `handed_over` or `give_back`.
 
     A node that reads a sensor never waits, because readings would be lost. Any other waits for an output that works,
     however slowly. It waits for a stalled one only if that `may_pause`, as a pager on standard output does.
@@ -40,18 +42,22 @@ class Backlog:
 
     @property
     def trouble(self) -> str:
-        """Why the output does not work, or nothing if it does."""
+        """The reason why the output does not work, or an empty string if it does."""
         if self.failure or self.stalled_s < STALL_S:
             return self.failure
         return f"{self.name} has taken no line for {self.stalled_s:,.0f} s"
 
     @property
     def holds_node_back(self) -> bool:
+        """Whether the backlog is full, and the node should wait for room."""
         if len(self._waiting) < LONGEST_BACKLOG or not self._node_can_wait:
             return False
-        return not (self.failure if self.may_pause else self.trouble)
+        if self.may_pause:
+            return not self.failure
+        return not self.trouble
 
     def put(self, line: bytes) -> None:
+        """Add a line. It never blocks: a node that should wait learns that from `holds_node_back`."""
         with self._changed:
             if not len(self):
                 self._waiting_since = monotonic()

@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from io import BufferedReader
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 from time import monotonic, sleep
-from typing import Any, Self, cast
+from typing import IO, NamedTuple, Self, cast
 
 from lmsnet_node.errors import BadInput, RareWarnings
 from lmsnet_node.graph import NodeId
@@ -20,17 +20,28 @@ from lmsnet_node.live.lines import Reading, Readings
 from lmsnet_node.live.sensor import SECOND_READING_S
 from lmsnet_node.live.source import Live
 
-FIRST_RETRY_S, LONGEST_RETRY_S = 1.0, 15.0
-HUNG_SILENCES, SHORTEST_HANG_S = 2, 60.0  # a reader is started anew after this many times the sensor's patience
+FIRST_RETRY_S = 1.0
+LONGEST_RETRY_S = 15.0
+HUNG_SILENCES = 2  # a reader is started anew after this many times the sensor's patience
+SHORTEST_HANG_S = 60.0
 LOOK_EVERY_S = 1.0  # whether an idle output command still runs
 NOTHING_MATCHED = 1  # the status with which grep ends then
-MINDER = "trap '' TERM; read line; sleep 1; kill 0; sleep 1; kill -KILL 0"  # its input ends when this process does
+# The watchdog waits for its input to end, which it does when this process does, and then ends its process group.
+WATCHDOG = "trap '' TERM; read line; sleep 1; kill 0; sleep 1; kill -KILL 0"
+
+
+class _Streams(NamedTuple):
+    """A command's standard input and output, as `Popen` takes them."""
+
+    stdin: int | IO[bytes]
+    stdout: int | None
 
 
 class RespawningCommand:
-    """Runs a command again and again while its `with` block lasts.
+    """Runs a command again and again, in a thread of its own, while its `with` block lasts.
 
-    The command joins the process group of a minder, which ends that group even if this process is killed.
+    The command joins the process group of a watchdog, which ends that group even if this process is killed.
+    A subclass says in `_streams` what the command is connected to, and deals with it in `_serve`.
     """
 
     def __init__(self, command: str, node: NodeId, warn: Callable[[str], None]) -> None:
@@ -38,8 +49,9 @@ class RespawningCommand:
         self._warn = RareWarnings(warn, monotonic)
         self._environment = os.environ | {"LMSNET_NODE": str(node), "PYTHONUNBUFFERED": "1"}
         self._group: int | None = None
-        self._is_stopped, self._lock = threading.Event(), threading.Lock()
-        self._thread = threading.Thread(target=self._keep, daemon=True)
+        self._is_stopped = threading.Event()
+        self._lock = threading.Lock()
+        self._thread = threading.Thread(target=self._keep_running, daemon=True)
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -54,7 +66,7 @@ class RespawningCommand:
     def is_alive(self) -> bool:
         return self._thread.is_alive()
 
-    def _keep(self) -> None:
+    def _keep_running(self) -> None:
         retry_s = FIRST_RETRY_S
         while not self._is_stopped.is_set():
             has_served = False
@@ -66,35 +78,47 @@ class RespawningCommand:
             self._rest(retry_s)
 
     def _rest(self, seconds: float) -> None:
+        """Wait before the command is started again."""
         self._is_stopped.wait(seconds)
 
     def _run_once(self) -> bool:
+        """Run the command until it ends, and return whether it did its job for a while."""
         with ExitStack() as stack:
             with self._lock:
                 if self._is_stopped.is_set():
                     return False
-                minder = stack.enter_context(
-                    Popen(MINDER, shell=True, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, process_group=0)
+                watchdog = stack.enter_context(
+                    Popen(WATCHDOG, shell=True, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, process_group=0)
                 )
-                pipes = self._pipes(stack)
-                process = Popen(self._command, shell=True, env=self._environment, process_group=minder.pid, **pipes)
-                self._group = minder.pid
+                streams = self._streams(stack)
+                process = Popen(
+                    self._command,
+                    shell=True,
+                    env=self._environment,
+                    process_group=watchdog.pid,
+                    stdin=streams.stdin,
+                    stdout=streams.stdout,
+                )
+                self._group = watchdog.pid
             stack.enter_context(process)
             stack.callback(self._signal, signal.SIGKILL)
-            return self._attend(process)
+            return self._serve(process)
 
     def _signal(self, number: signal.Signals) -> None:
-        """To the command, and all that it has started."""
+        """Send a signal to the command, and to all that it has started."""
         with self._lock, suppress(ProcessLookupError, PermissionError):
-            group, self._group = self._group, None if number == signal.SIGKILL else self._group
+            group = self._group
+            if number == signal.SIGKILL:
+                self._group = None  # its id may soon be another group's
             if group:
                 os.killpg(group, number)
 
-    def _pipes(self, stack: ExitStack) -> dict[str, Any]:
+    def _streams(self, stack: ExitStack) -> _Streams:
+        """Return the streams for one run of the command. `stack` is closed when that run ends."""
         raise NotImplementedError
 
-    def _attend(self, process: "Popen[bytes]") -> bool:
-        """Until it ends. Returns whether it did its job for a while."""
+    def _serve(self, process: "Popen[bytes]") -> bool:
+        """Deal with the command until it ends, and return whether it did its job for a while."""
         raise NotImplementedError
 
 
@@ -110,10 +134,11 @@ class Reader(RespawningCommand):
         self._last: Reading | None = None
         self._may_repeat = False
 
-    def _pipes(self, stack: ExitStack) -> dict[str, Any]:
-        return {"stdin": DEVNULL, "stdout": PIPE}
+    def _streams(self, stack: ExitStack) -> _Streams:
+        return _Streams(stdin=DEVNULL, stdout=PIPE)
 
-    def _attend(self, process: "Popen[bytes]") -> bool:
+    def _serve(self, process: "Popen[bytes]") -> bool:
+        """Put the command's readings into the live source, and return whether there were any."""
         self._started_at = monotonic()
         has_served = False
         problem = ""
@@ -124,7 +149,11 @@ class Reader(RespawningCommand):
                     has_served = True
         except BadInput as error:
             problem = str(error)
-        status = _exit_status(process)
+        self._judge_ending(_exit_status(process), problem)
+        return has_served
+
+    def _judge_ending(self, status: int, problem: str) -> None:
+        """Warn if the command has failed or hung. `problem` is what was wrong with its lines, if anything was."""
         was_killed = self._was_killed and status == 128 + signal.SIGKILL
         self._was_killed = False
         if was_killed:
@@ -136,20 +165,23 @@ class Reader(RespawningCommand):
             self._live.sensor.trouble = problem
             self._warn(f"{problem}; starting it again")
         self._may_repeat = was_killed or bool(problem)
-        return has_served
 
     def _is_old(self, reading: Reading) -> bool:
-        """A broker greets each new subscriber with the message that it has retained, even if the sensor is dead."""
+        """Return whether a restarted command's first reading only repeats the last one.
+
+        A broker greets each new subscriber with the message that it has retained, even if the sensor is dead.
+        """
         is_repeat = self._may_repeat and repr(reading) == repr(self._last)  # as text, since NaN differs from itself
         self._last = reading
         self._may_repeat = False
         return is_repeat
 
     def watch(self) -> None:
-        """Call this now and then, since a reader may hang and not end."""
+        """Kill the command if it has given no reading for too long. Call this now and then, since it may hang."""
         sensor = self._live.sensor
         patience_s = sensor.patience_s if sensor.usual_s is not None else SECOND_READING_S
-        if min(sensor.silent_s, monotonic() - self._started_at) > max(HUNG_SILENCES * patience_s, SHORTEST_HANG_S):
+        silent_s = min(sensor.silent_s, monotonic() - self._started_at)
+        if silent_s > max(HUNG_SILENCES * patience_s, SHORTEST_HANG_S):
             self._started_at = monotonic()
             self._was_killed = True
             self._signal(signal.SIGKILL)
@@ -166,36 +198,36 @@ class Writer(RespawningCommand):
         super().__init__(command, node, warn)
         self._backlog = backlog
 
-    def _pipes(self, stack: ExitStack) -> dict[str, Any]:
+    def _streams(self, stack: ExitStack) -> _Streams:
         # The command's end stays open here too, so that what it leaves unread can be counted.
         their_end, our_end = os.pipe()
         self._their_end = stack.enter_context(os.fdopen(their_end, "rb", buffering=0))
         self._our_end = stack.enter_context(os.fdopen(our_end, "wb", buffering=0))
-        return {"stdin": self._their_end}
+        return _Streams(stdin=self._their_end, stdout=None)
 
-    def _attend(self, process: "Popen[bytes]") -> bool:
-        """Return whether the command has dealt with a line."""
+    def _serve(self, process: "Popen[bytes]") -> bool:
+        """Give the command the backlog's lines, and return whether it has dealt with any."""
         backlog = self._backlog
         began_at = monotonic()
         in_work: list[bytes] = []  # the line that the command has read last
         while process.poll() is None:
             if lines := backlog.take(1, LOOK_EVERY_S):
-                if not self._is_read(lines[0], process):
+                if not self._hand_over(lines[0], process):
                     break
                 backlog.handed_over()
-                if in_work:
+                if in_work:  # it has come back for more, so it has dealt with the line before
                     backlog.works()
                 in_work = lines
             elif backlog.is_closed:
                 self._our_end.close()
                 process.wait()
             elif monotonic() - max(began_at, backlog.worked_at) > STALL_S:
-                backlog.works()
+                backlog.works()  # it has had no line to read for a while, and still runs
         self._judge_ending(_exit_status(process), in_work)
         return backlog.worked_at > began_at
 
-    def _is_read(self, line: bytes, process: "Popen[bytes]") -> bool:
-        """Give the command a line, and wait until it has either read that or ended."""
+    def _hand_over(self, line: bytes, process: "Popen[bytes]") -> bool:
+        """Give the command a line, and wait. Return True once it has read that, or False if it ends first."""
         self._our_end.write(line)
         pause_s = 1e-5
         while True:
@@ -209,6 +241,7 @@ class Writer(RespawningCommand):
             pause_s = min(1.2 * pause_s, 0.05)
 
     def _judge_ending(self, status: int, in_work: list[bytes]) -> None:
+        """Put back the lines that the command has not dealt with, and warn if it has failed."""
         backlog = self._backlog
         has_had_all = self._our_end.closed
         if self._is_stopped.is_set():
@@ -236,7 +269,9 @@ class Writer(RespawningCommand):
 
 
 def _exit_status(process: "Popen[bytes]") -> int:
-    """As a shell gives it. 0 for one that has closed its pipe and runs on."""
-    with suppress(TimeoutExpired):
-        return status if (status := process.wait(1)) >= 0 else 128 - status
-    return 0
+    """Return a command's exit status as a shell gives it, or 0 if it has only closed its pipe and runs on."""
+    try:
+        status = process.wait(1)
+    except TimeoutExpired:
+        return 0
+    return status if status >= 0 else 128 - status  # Popen gives minus the number of a signal

@@ -46,6 +46,7 @@ class OutputFile:
         return self._log
 
     def write(self, content: bytes) -> None:
+        """Append whole lines. A file that would pass its limit is first copied to its older part, and emptied."""
         log = self._log or self._open()
         if self._limit_bytes and self._path.is_file() and log.size + len(content) > self._limit_bytes:
             # The file itself stays in its place, so that links to it and `tail -f` go on working.
@@ -54,7 +55,8 @@ class OutputFile:
                 files.write_whole(older, lambda copy: shutil.copyfileobj(full, copy))
             os.truncate(self._path, 0)
             self._needs_newline = False
-        log.append("\n" * self._needs_newline + content.decode())
+        text = content.decode()
+        log.append("\n" + text if self._needs_newline else text)
         self._needs_newline = False
 
     def close(self) -> None:
@@ -74,7 +76,10 @@ class Copier(threading.Thread):
 
     def run(self) -> None:
         backlog = self._backlog
-        while not self._is_given_up.is_set() and (lines := backlog.take(LINES_AT_ONCE)):
+        while not self._is_given_up.is_set():
+            lines = backlog.take(LINES_AT_ONCE)
+            if not lines:  # the backlog is closed and empty
+                return
             try:
                 self._write(b"".join(lines))
             except OSError as error:
@@ -94,7 +99,7 @@ class Copier(threading.Thread):
 
 
 class Outputs:
-    """All the outputs of one node. Each gets every line."""
+    """All the outputs of one node. Each gets every line, through a backlog and a thread of its own."""
 
     def __init__(self, node: NodeId, node_can_wait: bool, warn: Callable[[str], None]) -> None:
         self._node = node
@@ -110,6 +115,7 @@ class Outputs:
         return bool(self._outputs)
 
     def add_stream(self, name: str, write: Callable[[bytes], object], may_pause: bool) -> None:
+        """Add an output that `write` delivers to. If it `may_pause`, as a pager does, the node waits for it."""
         backlog = self._new_backlog(name, may_pause)
         copier = Copier(backlog, write, self._warn)
         copier.start()
@@ -138,11 +144,13 @@ class Outputs:
             backlog.put(content)
 
     def hold_node_back(self) -> bool:
+        """Return whether the node should wait until an output has caught up."""
         return any(backlog.holds_node_back for backlog, _ in self._outputs)
 
     def trouble(self) -> str:
-        """Return why an output does not work, or nothing if all do."""
-        return "; ".join(trouble for backlog, _ in self._outputs if (trouble := backlog.trouble))
+        """Return why an output does not work, or an empty string if all do."""
+        troubles = [backlog.trouble for backlog, _ in self._outputs]
+        return "; ".join(filter(None, troubles))
 
     def hurry(self) -> None:
         """Have `close` wait only a moment. A signal handler may call this."""
@@ -154,7 +162,9 @@ class Outputs:
             backlog.close()
         closed_at = monotonic()
         with self._resources:
-            while any(self._is_worth_waiting_for(*output, closed_at) for output in self._outputs):
+            while any(
+                self._is_worth_waiting_for(backlog, deliverer, closed_at) for backlog, deliverer in self._outputs
+            ):
                 sleep(0.005)
             for backlog, deliverer in self._outputs:
                 self._count_losses(backlog, deliverer)
@@ -163,9 +173,10 @@ class Outputs:
         now = monotonic()
         if not deliverer.is_alive() or now > self._gives_up_at:
             return False
+        without_progress_s = now - max(closed_at, backlog.worked_at)
         if backlog.failure:
-            return now - max(closed_at, backlog.worked_at) < PATIENCE_IF_FAILING_S
-        return backlog.may_pause or now - max(closed_at, backlog.worked_at) < PATIENCE_S
+            return without_progress_s < PATIENCE_IF_FAILING_S
+        return backlog.may_pause or without_progress_s < PATIENCE_S
 
     def _count_losses(self, backlog: Backlog, deliverer: Copier | Writer) -> None:
         if lost := backlog.dropped + len(backlog):

@@ -1,4 +1,4 @@
-"""Live time steps to samples: lags, and the gate's verdicts."""
+"""Turns a live sensor's time steps into samples: it adds the lags, and has the gate judge each reading."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,93 +19,135 @@ from lmsnet_node.sources.samples import Coverage, Samples
 class Row:
     """One time step's readings, and what `LiveRows` has made of them."""
 
-    values: Sequence[float]
+    values: Sequence[float]  # the target first
     sound: Sequence[float] = ()  # the same, with NaN for what is wild
     verdict: int = SOUND  # on its target
     sample: int | None = None  # its place among the round's samples, if it has all its numbers
     is_refused: bool = False  # for a reading of its own, or in its lags
-    is_predictable: bool = False  # by the filter's own error: it is learnt, and is not the first
+    is_predictable: bool = False  # it is learnt, and is not the first, so the filter's error gives its prediction
 
 
 class LiveRows(Checkpointed):
-    """Keeps the readings that lags need, and turns each new time step into a judged sample."""
+    """Keeps the readings that lags need, and turns each new time step into a judged sample.
+
+    Readings and their verdicts are arrays of (steps, columns), in which column 0 is the target. A missing reading is
+    NaN. The verdicts are ordered, SOUND < STUCK < WILD < IMPOSSIBLE, so the worst of several is their maximum.
+    """
 
     def __init__(self, data: Data, guard: bool, warn: RareWarnings) -> None:
-        self._names, self._guard, self._warn = data.used_columns(), guard, warn
+        self._names = data.used_columns()
+        self._guard = guard
+        self._warn = warn
         self._may_be_flat = data.may_be_flat
-        self._columns, self._lags = np.array(data.lag_indices()).T
-        self._intercept, self._lead = data.intercept, data.longest_lag
-        self._nothing = Samples(np.empty((0, len(self._lags) + data.intercept)), np.empty(0))
-        self._past = np.full((self._lead, len(self._names)), nan)  # the readings that lags still need
-        self._verdicts = np.zeros(self._past.shape, np.int8)
-        self._first_readings: Array | None = self._past[:0]  # until the gate has its bearings
-        self._gate = SensorGate(self._past[:0], self._may_be_flat)
+        self._has_intercept = data.intercept
+        self._longest_lag = data.longest_lag
+        # A sample's numbers are its inputs and then its target, which is column 0 at lag 0.
+        self._columns, self._lags = np.array([*data.lag_indices(), (0, 0)]).T
+        taps = len(data.lag_indices()) + int(data.intercept)
+        self._no_samples = Samples(np.empty((0, taps)), np.empty(0))
+
+        self._past = np.full((self._longest_lag, len(self._names)), nan)  # the readings that lags still need
+        self._past_verdicts = np.zeros(self._past.shape, np.int8)
+        self._last_verdicts = np.zeros(len(self._names), np.int8)  # on the latest step, even if there are no lags
+        no_readings = self._past[:0]
+        self._first_readings: Array | None = no_readings  # None once the gate has seen enough to be primed
+        self._gate = SensorGate(no_readings, self._may_be_flat)
         self._has_learnt = False
         self.coverage = Coverage()
-        self._last_verdicts = np.zeros(len(self._names), np.int8)
 
     @property
     def sound_past(self) -> Array:
-        return np.where(self._verdicts == SOUND, self._past, nan)
+        """The readings that lags still need, with NaN for those that the gate has refused."""
+        return np.where(self._past_verdicts == SOUND, self._past, nan)
 
     def samples(self, steps: Sequence[tuple[Row, int]]) -> Samples:
-        """Each row comes with the number of empty steps before it. A live filter forgets per sample, not per step."""
+        """Return a sample for each row that has all its numbers, and fill in the other fields of every row.
+
+        Each row comes with the number of empty steps before it. A live filter forgets per sample, not per step.
+        """
         if not steps:
-            return self._nothing
-        places = np.cumsum([1 + min(skipped, self._lead) for _, skipped in steps]) - 1
+            return self._no_samples
+        longest_lag = self._longest_lag
+        rows = [row for row, _ in steps]
+
+        # Lay the rows out in time. No lag reaches across a longer gap than `longest_lag`, so gaps are cut to that,
+        # and `elapsed` tells the gate how many steps each place stands for.
+        places = np.cumsum([1 + min(skipped, longest_lag) for _, skipped in steps]) - 1
         readings = np.full((places[-1] + 1, len(self._names)), nan)
-        readings[places] = [row.values for row, _ in steps]
+        readings[places] = [row.values for row in rows]
         elapsed = np.ones(len(readings))
-        elapsed[places] += [max(skipped - self._lead, 0) for _, skipped in steps]
+        elapsed[places] += [max(skipped - longest_lag, 0) for _, skipped in steps]
+
+        # The window is the past, and then these readings. Its end is the next call's past.
         window = np.concatenate([self._past, readings])
-        verdicts = self._judged(readings, elapsed)
-        self._past, self._verdicts = window[len(readings) :], verdicts[len(readings) :]
+        verdicts = self._judge(readings, elapsed)
+        self._past = window[len(readings) :]
+        self._past_verdicts = verdicts[len(readings) :]
 
-        at = (places + self._lead)[:, None] - np.append(self._lags, 0), np.append(self._columns, 0)
-        numbers, worst = window[at], verdicts[at].max(axis=1)
+        # Pick each row's inputs and target from the window, as (rows, inputs + 1).
+        places_in_window = places + longest_lag
+        lagged_places = places_in_window[:, None] - self._lags
+        numbers = window[lagged_places, self._columns]
+        worst = verdicts[lagged_places, self._columns].max(axis=1)
         is_complete = ~np.isnan(numbers).any(axis=1)
-        is_scored = self._mark([row for row, _ in steps], is_complete.tolist(), worst.tolist(), verdicts[at[0][:, -1]])
-        numbers, refused = numbers[is_complete], worst[is_complete] != SOUND
-        u = np.column_stack([np.ones(len(numbers)), numbers[:, :-1]]) if self._intercept else numbers[:, :-1]
-        return Samples(u, numbers[:, -1], refused=refused if refused.any() else None, scored=np.array(is_scored, bool))
+        is_scored = self._mark(rows, is_complete.tolist(), worst.tolist(), verdicts[places_in_window].tolist())
 
-    def _mark(self, rows: list[Row], is_complete: list[bool], worst: list[int], own: Array) -> list[bool]:
-        """Returns which samples are scored: none that is impossible, nor any up to the first that is learnt."""
+        complete = numbers[is_complete]
+        u = complete[:, :-1]
+        d = complete[:, -1]
+        if self._has_intercept:
+            u = np.column_stack([np.ones(len(u)), u])
+        refused = worst[is_complete] != SOUND
+        return Samples(u, d, refused=refused if refused.any() else None, scored=np.array(is_scored, bool))
+
+    def _mark(
+        self, rows: list[Row], is_complete: list[bool], worst_verdicts: list[int], own_verdicts: list[list[int]]
+    ) -> list[bool]:
+        """Fill in the rows' fields and count their coverage. Return for each sample whether its error is scored.
+
+        A row's worst verdict is that on all the numbers of its sample, and its own are those on its step's readings.
+        No sample that is impossible is scored, nor any up to the first that is learnt.
+        """
         is_scored: list[bool] = []
-        for row, has_all, verdict, verdicts in zip(rows, is_complete, worst, own.tolist(), strict=True):
-            row.sound = [x if each <= STUCK else nan for x, each in zip(row.values, verdicts, strict=True)]
-            row.verdict = verdicts[0]
-            row.is_refused = verdict != SOUND and (has_all or any(verdicts))
-            if (self._has_learnt or verdict == IMPOSSIBLE) and not isnan(row.values[0]):
-                self.coverage.count(is_scored=has_all and verdict != IMPOSSIBLE)
+        for row, has_all, worst, own in zip(rows, is_complete, worst_verdicts, own_verdicts, strict=True):
+            row.sound = [value if verdict <= STUCK else nan for value, verdict in zip(row.values, own, strict=True)]
+            row.verdict = own[0]
+            row.is_refused = worst != SOUND and (has_all or any(own))
+            if (self._has_learnt or worst == IMPOSSIBLE) and not isnan(row.values[0]):
+                self.coverage.count(is_scored=has_all and worst != IMPOSSIBLE)
             if has_all:
-                row.sample, row.is_predictable = len(is_scored), self._has_learnt and verdict == SOUND
-                is_scored.append(self._has_learnt and verdict != IMPOSSIBLE)
-                self._has_learnt |= verdict == SOUND
+                row.sample = len(is_scored)
+                row.is_predictable = self._has_learnt and worst == SOUND
+                is_scored.append(self._has_learnt and worst != IMPOSSIBLE)
+                if worst == SOUND:
+                    self._has_learnt = True
         return is_scored
 
-    def _judged(self, readings: Array, elapsed: Array) -> Array:
-        """The verdicts on the past readings and on these. The first few are judged again as more come."""
-        verdicts = np.concatenate([self._verdicts, np.zeros(readings.shape, np.int8)])
+    def _judge(self, readings: Array, elapsed: Array) -> Array:
+        """Return the verdicts on the past readings, followed by those on the new ones."""
+        verdicts = np.concatenate([self._past_verdicts, np.zeros(readings.shape, np.int8)])
         if not self._guard:
             return verdicts
         if self._first_readings is None:
-            verdicts[self._lead :] = self._gate.judge(readings, elapsed)
+            verdicts[self._longest_lag :] = self._gate.judge(readings, elapsed)
         elif len(self._first_readings) or not np.isnan(readings).all():
-            first = np.concatenate([self._first_readings, readings])
-            self._gate = SensorGate(first, self._may_be_flat)
-            self._first_readings = first if len(first) < PRIMING_CHANGES + self._lead else None
-            verdicts[-len(first) :] = self._gate.judge(first)[-len(verdicts) :]
+            # Until it is primed, the gate is made anew from all the readings so far, and judges them all again.
+            so_far = np.concatenate([self._first_readings, readings])
+            self._gate = SensorGate(so_far, self._may_be_flat)
+            is_primed = len(so_far) >= PRIMING_CHANGES + self._longest_lag
+            self._first_readings = None if is_primed else so_far
+            verdicts[-len(so_far) :] = self._gate.judge(so_far)[-len(verdicts) :]
         # Without hindsight a glitch cannot be told from a sudden change, so no wild reading is scored.
         verdicts[verdicts == WILD] = IMPOSSIBLE
-        self._tell_refusals(readings, verdicts[self._lead :])
+        self._warn_of_refusals(readings, verdicts[self._longest_lag :])
         return verdicts
 
-    def _tell_refusals(self, readings: Array, verdicts: Array) -> None:
-        """Each stretch of refused readings once."""
+    def _warn_of_refusals(self, readings: Array, verdicts: Array) -> None:
+        """Warn at the start of each stretch of refused readings."""
         if verdicts.any():
-            earlier = np.concatenate([self._last_verdicts[None], verdicts[:-1]])
-            for row, column in np.argwhere((verdicts > 0) & (verdicts != earlier)).tolist():
+            one_step_earlier = np.concatenate([self._last_verdicts[None], verdicts[:-1]])
+            starts_stretch = (verdicts != SOUND) & (verdicts != one_step_earlier)
+            for row, column in np.argwhere(starts_stretch).tolist():
                 why = "stuck at" if verdicts[row, column] == STUCK else "wild:"
                 name = self._names[column]
                 value = readings[row, column]
@@ -114,13 +156,15 @@ class LiveRows(Checkpointed):
 
     def save(self) -> StateDict:
         sound = self.sound_past
-        memory = {
+        memory: StateDict = {
             "past": {"readings": np.nan_to_num(sound), "is_known": ~np.isnan(sound)},  # since JSON has no NaN
             "has_learnt": np.array(self._has_learnt),
             "coverage": self.coverage.save(),
         }
-        has_bearings = self._guard and self._first_readings is None
-        return memory | {"gate": self._gate.save()} if has_bearings else memory
+        is_primed = self._guard and self._first_readings is None
+        if is_primed:
+            memory["gate"] = self._gate.save()
+        return memory
 
     def load(self, memory: StateDict) -> None:
         require_names(memory, ("past", "has_learnt", "coverage", "gate"), optional=("coverage", "gate"), owner=self)

@@ -1,4 +1,4 @@
-"""Whether a live node's sensor is well."""
+"""Judges whether a live node's sensor is well, by the pace of its readings and by how many are refused."""
 
 from collections import deque
 from time import monotonic
@@ -8,59 +8,83 @@ import numpy as np
 from lmsnet_node.checkpoint import Checkpointed, StateDict, require_names
 from lmsnet_node.live.forecast import Step
 
-OK, WAITING, SILENT, REFUSED = "ok", "waiting", "silent", "refused"
-MISSED_READINGS, SHORTEST_SILENCE_S = 5, 5.0
-FIRST_READING_S, SECOND_READING_S = 60.0, 7200.0  # how long each may take, while the sensor's pace is not known
+# The states of a sensor.
+OK = "ok"
+WAITING = "waiting"  # for its first reading
+SILENT = "silent"
+REFUSED = "refused"
+
+MISSED_READINGS = 5  # after which a sensor is silent
+SHORTEST_SILENCE_S = 5.0
+# While the sensor's pace is not known, its first two readings may take this long.
+FIRST_READING_S = 60.0
+SECOND_READING_S = 7200.0
 RECENT_STEPS = 200
 STALLED_READINGS = 16  # in a row; more than a radio repeats a message
 REFUSED_READINGS = 8  # in a row; more than one wild reading costs
 
 
 class SensorWatch(Checkpointed):
+    """Keeps a sensor's latest steps and the intervals between its readings, and tells its state from those."""
+
     def __init__(self) -> None:
         self.trouble = ""  # of the reader, until the next reading
         self.steps: deque[Step] = deque(maxlen=RECENT_STEPS)
         self._started_at = monotonic()
         self._read_at: float | None = None
         self._intervals: deque[float] = deque(maxlen=32)
-        self._refused = self.stalled = 0  # readings in a row that the gate, or the clock, has left out
+        self._refused = 0  # readings in a row that the gate has refused
+        self.stalled = 0  # readings in a row that the clock has left out
 
     def saw_reading(self) -> None:
         now = monotonic()
         if self._read_at is not None and not self.trouble:
             self._intervals.append(now - self._read_at)
-        self._read_at, self.trouble = now, ""
+        self._read_at = now
+        self.trouble = ""
 
     def saw_step(self, step: Step) -> None:
         self.steps.append(step)
         if step.target is not None:
-            self._refused = (self._refused + 1) * step.refused
+            self._refused = self._refused + 1 if step.refused else 0
 
     @property
     def usual_s(self) -> float | None:
-        """Between two readings. Some sensors send in bursts, so it is one of the longer intervals."""
-        intervals = sorted(self._intervals.copy())
-        return intervals[-1 - len(intervals) // 16] if intervals else None
+        """The usual time between two readings, or None before the second.
+
+        Some sensors send in bursts, so it is one of the longer intervals.
+        """
+        intervals = sorted(self._intervals.copy())  # a copy, since another thread adds to them
+        if not intervals:
+            return None
+        outliers = len(intervals) // 16
+        return intervals[-1 - outliers]
 
     @property
     def silent_s(self) -> float:
-        return monotonic() - (self._started_at if self._read_at is None else self._read_at)
+        """The time since the last reading, or since the start if there has been none."""
+        since = self._started_at if self._read_at is None else self._read_at
+        return monotonic() - since
 
     @property
     def patience_s(self) -> float:
-        if (usual := self.usual_s) is not None:
-            return max(MISSED_READINGS * usual, SHORTEST_SILENCE_S)
+        """How long the sensor may give no reading before it counts as silent."""
+        usual_s = self.usual_s
+        if usual_s is not None:
+            return max(MISSED_READINGS * usual_s, SHORTEST_SILENCE_S)
         return FIRST_READING_S if self._read_at is None else SECOND_READING_S
 
     def state(self) -> tuple[str, str]:
-        """And why, unless it is well."""
+        """Return the sensor's state, and the reason for it unless that is OK."""
         if self.trouble or self.silent_s > self.patience_s:
             return SILENT, self.trouble or f"no reading for {self.silent_s:,.0f} s"
         if self._refused >= REFUSED_READINGS:
             return REFUSED, f"its last {self._refused:,} readings are wild or stuck; see data.may_be_flat"
         if self.stalled >= STALLED_READINGS:
             return REFUSED, f"the time of its last {self.stalled:,} readings stands still, or is no time"
-        return (WAITING, "no reading yet") if self._read_at is None else (OK, "")
+        if self._read_at is None:
+            return WAITING, "no reading yet"
+        return OK, ""
 
     def save(self) -> StateDict:
         return {"intervals": np.array(self._intervals.copy()).round(3)}
