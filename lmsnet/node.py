@@ -1,4 +1,4 @@
-"""A node inside the user's own program."""
+"""A node inside the user's own program: `Node`, and `AsyncNode` for programs that use asyncio."""
 
 import asyncio
 import atexit
@@ -17,8 +17,9 @@ from lmsnet.sensor.options import NodeOptions, address_of, keyword_options
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, Diverged
 from lmsnet_node.graph import label
+from lmsnet_node.live.feeder import Feeder
 from lmsnet_node.live.forecast import Step
-from lmsnet_node.live.source import LONGEST_QUEUE, Feeder
+from lmsnet_node.live.source import LONGEST_QUEUE
 from lmsnet_node.runtime.admin import AdminHandler
 from lmsnet_node.runtime.loop import EventLoop
 from lmsnet_node.runtime.resuming import wish_to_resume
@@ -30,12 +31,16 @@ log = logging.getLogger("lmsnet")
 
 
 def _path(file: File) -> Path | None:
-    """Absolute, since the program may change its directory."""
+    """Return the file as an absolute path, since the program may change its directory."""
     return Path(file).absolute() if file else None
 
 
 class _Embedded:
-    """Runs a station in a thread of its own. Each request to it is a future, which fails if the node ends first."""
+    """Runs a `StandaloneNode` in a thread of its own.
+
+    Each request to it is a future, which fails if the node ends first. `Node` waits for those, and `AsyncNode` awaits
+    them.
+    """
 
     def __init__(
         self,
@@ -50,81 +55,97 @@ class _Embedded:
         reader: str | None = None,
         output: File = None,
         output_command: str | None = None,
-        **options: Any,
+        **options: object,
     ) -> None:
         """`options` are the other options of `node start`, and any key of an experiment."""
         self.id = id
         self._options: NodeOptions = keyword_options(id, peers, options)
-        place = f":{listen}" if isinstance(listen, int) else listen
-        wish = wish_to_resume(resume, fresh or resume is False)
-        self._around = IoOptions(place, _path(key), _path(out), wish, reader, _path(output), output_command)
-        self._lock = threading.Lock()
-        self._starting = threading.Lock()
+        self._io_options = IoOptions(
+            listen=f":{listen}" if isinstance(listen, int) else listen,
+            key=_path(key),
+            out=_path(out),
+            resume=wish_to_resume(resume, fresh or resume is False),
+            reader=reader,
+            output=_path(output),
+            output_command=output_command,
+        )
+        self._start_lock = threading.Lock()  # held while the node starts or closes
+        self._is_start_cancelled = False
         self._process_id = os.getpid()
-        self._pending: set[Future[Any]] = set()
         self._thread: threading.Thread | None = None
-        self._failure: Exception | None = None
-        self._is_running = self._has_raised = self._is_called_off = False
+        self._lock = threading.Lock()  # for the next two
+        self._is_running = False
+        self._pending: set[Future[Any]] = set()
+        self._failure: Exception | None = None  # what has ended the node
+        self._has_raised = False  # whether a caller has been told that it is not running
+
+    def _say(self, text: str) -> None:
+        log.info("%s: %s", label(self.id), text)
 
     def _warn(self, text: str) -> None:
         log.warning("%s: %s", label(self.id), text)
 
     def _start(self) -> None:
-        with self._starting:
-            if not self._is_called_off:
+        """Start the node, and return once its event loop is ready."""
+        with self._start_lock:
+            if not self._is_start_cancelled:
                 self._launch()
 
     def _launch(self) -> None:
         if self._thread:
             raise RuntimeError(f"{label(self.id)} has been started already; make a new one")
         self._process_id = os.getpid()
-        standalone = self._standalone = StandaloneNode(self._options, self._around, self._warn)
-        self._feeder = Feeder(standalone.setup.data, standalone.live, self._warn)
+        self._standalone = StandaloneNode(self._options, self._io_options, self._warn)
+        self._feeder = Feeder(self._standalone.setup.data, self._standalone.live, self._warn)
         self._is_running = True
         ready = self._new_future()
-        self._thread = threading.Thread(target=self._live, args=(ready,), name=f"lmsnet {label(self.id)}", daemon=True)
+        self._thread = threading.Thread(target=self._run, args=(ready,), name=f"lmsnet {label(self.id)}", daemon=True)
         self._thread.start()
         self._event_loop: EventLoop = ready.result()
         atexit.register(self._close, may_raise=False)  # so that a program that forgets to still saves its model
 
-    def _live(self, ready: "Future[EventLoop]") -> None:
-        standalone = self._standalone
-        event_logger = EventLogger(
-            standalone.plan,
-            self.id,
-            standalone.wiring,
-            lambda text: log.info("%s: %s", label(self.id), text),
-            self._warn,
-        )
+    def _run(self, ready: "Future[EventLoop]") -> None:
+        """Be the node's thread: run the node, and then fail every request that is still pending."""
         try:
-            ending = standalone.run(event_logger, ready.set_result)
-            if ending.kind == "refused":
-                raise BadInput(ending.reason)
-            if ending.kind in ("diverged", "crashed"):
-                raise (Diverged if ending.kind == "diverged" else RuntimeError)(event_logger.describe_failure(ending))
-            if standalone.losses:
-                raise OSError(f"{label(self.id)}: {'; '.join(standalone.losses)}")
+            self._run_or_raise(ready)
         except Exception as error:
             self._failure = error
         except SystemExit:
             self._failure = RuntimeError(f"a class of {label(self.id)} has called sys.exit")
         with self._lock:
-            self._is_running, pending = False, list(self._pending)
+            self._is_running = False
+            pending = list(self._pending)
         for future in pending:
             future.set_exception(self._why_not_running())
 
+    def _run_or_raise(self, ready: "Future[EventLoop]") -> None:
+        """Run the node to its end. If it has ended badly, raise the exception that the program is to see."""
+        standalone = self._standalone
+        event_logger = EventLogger(standalone.plan, self.id, standalone.wiring, self._say, self._warn)
+        ending = standalone.run(event_logger, ready.set_result)
+        if ending.kind == "refused":
+            raise BadInput(ending.reason)
+        if ending.kind == "diverged":
+            raise Diverged(event_logger.describe_failure(ending))
+        if ending.kind == "crashed":
+            raise RuntimeError(event_logger.describe_failure(ending))
+        if standalone.losses:
+            raise OSError(f"{label(self.id)}: {'; '.join(standalone.losses)}")
+
     def _why_not_running(self) -> Exception:
+        """Return the exception for a call that needs a running node. `close` then does not raise it again."""
         self._has_raised = True
         why = "it has ended" if self._thread else "use it inside its `with` block"
         return self._failure or RuntimeError(f"{label(self.id)} is not running; {why}")
 
     def _new_future(self) -> "Future[Any]":
+        """Return the future of a new request. Raise at once if the node could never answer it."""
         if self._thread and os.getpid() != self._process_id:
             raise RuntimeError(f"{label(self.id)} runs in the process that started it; start a node after the fork")
         if threading.current_thread() is self._thread:
             raise RuntimeError(f"{label(self.id)} cannot be called from its own thread, as by a logging handler")
         future: Future[Any] = Future()
-        future.set_running_or_notify_cancel()  # a caller that gives up must not spoil the answer
+        future.set_running_or_notify_cancel()  # a caller that gives up must not be able to cancel it
         with self._lock:
             if not self._is_running:
                 raise self._why_not_running()
@@ -136,7 +157,7 @@ class _Embedded:
         with self._lock:
             self._pending.discard(future)
 
-    def _feed(self, values: Any, time: Any) -> "Future[Step | None]":
+    def _feed(self, values: object, time: object) -> "Future[Step | None]":
         future = self._new_future()
         try:
             self._feeder.feed(values, time, future.set_result)
@@ -146,13 +167,15 @@ class _Embedded:
         return future
 
     def _ask(self, question: Callable[[AdminHandler], T]) -> "Future[T]":
+        """Have the node's thread call `question` between two polls, and return the future of its result."""
         future = self._new_future()
 
         def answer() -> None:
-            assert self._standalone.life.admin
-            self._event_loop.flush()
+            admin = self._standalone.process.admin
+            assert admin
+            self._event_loop.flush()  # so that the answer covers the latest rounds
             try:
-                future.set_result(question(self._standalone.life.admin))
+                future.set_result(question(admin))
             except BadInput as error:
                 future.set_exception(error)
 
@@ -160,19 +183,19 @@ class _Embedded:
         return future
 
     def _status(self) -> "Future[dict[str, Any]]":
-        return self._ask(lambda admin: admin.health().as_entry())
+        return self._ask(lambda admin: admin.node_status().as_entry())
 
     def _add_peer(self, peer: int, address: str | int | None) -> "Future[None]":
         found = address_of(peer, address)
-        return self._ask(lambda admin: admin.add_peer(peer, found))
+        return self._ask(lambda admin: admin.peer_manager.add_peer(peer, found))
 
     def _remove_peer(self, peer: int) -> "Future[None]":
-        return self._ask(lambda admin: admin.remove_peer(peer))
+        return self._ask(lambda admin: admin.peer_manager.remove_peer(peer))
 
     def _close(self, may_raise: bool = True) -> None:
         if os.getpid() != self._process_id:  # the node is the parent's
             return
-        with self._starting:
+        with self._start_lock:
             atexit.unregister(self._close)
             if self._thread and self._thread.is_alive():
                 self._event_loop.stop()
@@ -182,19 +205,23 @@ class _Embedded:
 
     @property
     def weights(self) -> Array | None:
-        """In the order of `inputs`, and in raw units. None until it has learnt or heard something."""
+        """A copy of the weights, in raw units and in the order of `inputs`.
 
-        def read(_: object = None) -> Array | None:
-            member = self._standalone.life.member
-            weights = member.learner.model if member else None
-            return None if weights is None else weights.copy()
-
+        It is None until the node has learnt or heard something.
+        """
         has_ended_well = self._thread and not self._is_running and not self._failure
-        return read() if has_ended_well else self._ask(read).result()
+        if has_ended_well:
+            return self._copy_weights()
+        return self._ask(lambda _: self._copy_weights()).result()
+
+    def _copy_weights(self) -> Array | None:
+        member = self._standalone.process.member
+        weights = member.learner.model if member else None
+        return None if weights is None else weights.copy()
 
     @property
     def inputs(self) -> list[str]:
-        """What each weight stands for."""
+        """The names of the inputs that the weights stand for."""
         return self._standalone.plan.model.inputs
 
 
@@ -210,7 +237,7 @@ class Node(_Embedded):
         return self
 
     def close(self) -> None:
-        """Raises what has ended the node, unless a call has raised that already."""
+        """Stop the node, and raise any error that has ended it, unless a call has raised that already."""
         self._close()
 
     def __enter__(self) -> Self:
@@ -219,12 +246,15 @@ class Node(_Embedded):
     def __exit__(self, kind: object, *_: object) -> None:
         self._close(may_raise=kind is None)
 
-    def feed(self, values: Any, time: Any = None) -> Step | None:
-        """One time step: a number, a dict by column, or None for no reading. Returns None if `where` leaves it out."""
+    def feed(self, values: object, time: object = None) -> Step | None:
+        """Give the node one time step, and return what it says of that, or None if `where` leaves it out.
+
+        `values` is a number, a dict by column, or None for a step with no reading.
+        """
         return self._feed(values, time).result()
 
     def status(self) -> dict[str, Any]:
-        """Its entry in `lmsnet status --json`."""
+        """Return the node's entry in `lmsnet status --json`."""
         return self._status().result()
 
     def add_peer(self, peer: int, address: str | int | None = None) -> None:
@@ -238,11 +268,11 @@ class AsyncNode(_Embedded):
     """A `Node` under `async with`, whose methods are awaited."""
 
     async def start(self) -> Self:
-        self._room = asyncio.Semaphore(LONGEST_QUEUE // 2)  # a full queue would block the event loop
+        self._room = asyncio.Semaphore(LONGEST_QUEUE // 2)  # a full queue would block asyncio's loop
         try:
             await asyncio.to_thread(self._start)
         except asyncio.CancelledError:
-            self._is_called_off = True  # the thread that starts it cannot be cancelled
+            self._is_start_cancelled = True  # the thread that starts it cannot be cancelled
             await self._close_in_thread(may_raise=False)
             raise
         return self
@@ -259,7 +289,7 @@ class AsyncNode(_Embedded):
     async def __aexit__(self, kind: object, *_: object) -> None:
         await self._close_in_thread(may_raise=kind is None)
 
-    async def feed(self, values: Any, time: Any = None) -> Step | None:
+    async def feed(self, values: object, time: object = None) -> Step | None:
         if not self._is_running:
             raise self._why_not_running()
         await self._room.acquire()

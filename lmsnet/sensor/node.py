@@ -5,7 +5,6 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from lmsnet.sensor.event_logger import EventLogger
 from lmsnet.sensor.options import NodeOptions
@@ -26,10 +25,10 @@ from lmsnet_node.runtime.addresses import EVERYWHERE, LOOPBACK, Address, Wiring
 from lmsnet_node.runtime.keys import Key
 from lmsnet_node.runtime.loop import EventLoop
 from lmsnet_node.runtime.observer import Observer
-from lmsnet_node.runtime.peers import PeerBook
+from lmsnet_node.runtime.peers import KnownPeers
 from lmsnet_node.runtime.process import Ending, NodeProcess
 from lmsnet_node.runtime.resuming import Resume, inheritance_of
-from lmsnet_node.settings import Layout
+from lmsnet_node.settings import Layout, Plan
 from lmsnet_node.sources.samples import Coverage
 
 
@@ -47,95 +46,120 @@ class IoOptions:
 
 
 class StandaloneNode:
-    """Raises BadInput if the member cannot start. Otherwise it has bound its port, and must be `run`."""
+    """Puts a member's process together with its source of samples, its reader and its outputs.
 
-    def __init__(self, typed: NodeOptions, around: IoOptions, warn: Callable[[str], None]) -> None:
-        self.id, self.setup, self._around, self._warn = typed.member, set_up(typed), around, warn
-        setup, folder = self.setup, around.out
-        require(
-            not folder or folder.is_dir() or not folder.exists(), f"--out is {folder}, which is a file; name a folder"
-        )
-        require(folder or around.resume is not Resume.ALWAYS, "resume needs out, the folder that holds the saved model")
-        require(not (around.output and around.output.is_dir()), f"--output is {around.output}, a folder; name a file")
-        inheritance = inheritance_of(folder, setup.plan, around.resume, _step_of(setup))
-        self.plan = setup.plan
-        book = self._peer_book(typed, inheritance.goes_on)
-        if self.plan.takes_newcomers:
-            peers = [peer for peer in book.peers if self.plan.has_room_for(peer)]
-            self.plan = replace(self.plan, layout=Layout.around(self.id, peers))
-        plan, key = self.plan, Key.read(around.key) if around.key else None
-        listen = Address.parse(around.listen or "", self.id, EVERYWHERE if key else LOOPBACK)
-        self.wiring = Wiring(listen, {peer: book.peers[peer][0] for peer in plan.peers(self.id)}, key, by_hand=True)
+    The constructor raises BadInput if the member cannot start. Otherwise it has bound its port, and must be `run`.
+    """
 
+    def __init__(self, options: NodeOptions, io_options: IoOptions, warn: Callable[[str], None]) -> None:
+        self.id = options.member
+        self.setup = setup = set_up(options)
+        self._io_options = io_options
+        self._warn = warn
+        _check_paths(io_options)
+        inheritance = inheritance_of(io_options.out, setup.plan, io_options.resume, _step_of(setup))
+        known_peers = self._known_peers(options, inheritance.goes_on)
+        self.plan = plan = self._plan_with(known_peers)
+        self.wiring = self._wiring_to(known_peers)
+
+        # A member has at most one of these two sources. With neither, any samples that it takes are synthetic.
         self.live: Live | None = None
         if setup.data and plan.model.live and self.id != COORDINATOR:
             self.live = Live(self.id, setup.data, bool(plan.method.guard), plan.goes_by_readings)
         self._recorded = setup.recording.source(setup.sensor, plan.run.samples_per_round) if setup.recording else None
+        source = self.live or self._recorded
+
         for remark in setup.remarks:
             warn(remark)
-        about: dict[str, Any] = {"id": self.id, "step": plan.model.step}
-        about |= (
-            {"data": replace(setup.data, files=None).given()}
-            if setup.data
-            else {"signal": plan.signal and plan.signal.given()}
-        )
+        builder = NetworkAssembly(plan, setup.code)
+        self.process = NodeProcess(builder, self.id, self.wiring, inheritance, source, known_peers, self._about())
+        self.reader: Reader | None = None
+        self.outputs = Outputs(self.id, node_can_wait=not io_options.reader, warn=warn)
+
+    def _known_peers(self, options: NodeOptions, goes_on: bool) -> KnownPeers:
+        """Return the peers that were given, with the changes that an earlier boot has stored if this one resumes."""
+        plan = self.setup.plan
+        given = {peer: options.peers.get(peer) or Address.parse("", peer) for peer in plan.peers(self.id)}
+        return KnownPeers(given, self._io_options.out, resume=goes_on and plan.takes_newcomers)
+
+    def _plan_with(self, known_peers: KnownPeers) -> Plan:
+        """Return the plan, with the known peers as its neighbours if those may change."""
+        plan = self.setup.plan
+        if not plan.takes_newcomers:
+            return plan
+        peers = [peer for peer in known_peers.addresses if plan.has_room_for(peer)]
+        return replace(plan, layout=Layout.around(self.id, peers))
+
+    def _wiring_to(self, known_peers: KnownPeers) -> Wiring:
+        key_file = self._io_options.key
+        key = Key.read(key_file) if key_file else None
+        default_host = EVERYWHERE if key else LOOPBACK
+        listen = Address.parse(self._io_options.listen or "", self.id, default_host)
+        addresses = known_peers.addresses
+        likeliest = {peer: addresses[peer][0] for peer in self.plan.peers(self.id)}
+        return Wiring(listen, likeliest, key, by_hand=True)
+
+    def _about(self) -> dict[str, object]:
+        """Return what is saved with the model to say what it has learnt from."""
+        about: dict[str, object] = {"id": self.id, "step": self.plan.model.step}
+        if self.setup.data:
+            about["data"] = replace(self.setup.data, files=None).given()
+        else:
+            about["signal"] = self.plan.signal.given() if self.plan.signal else None
         if self._recorded:
             about["coverage"] = asdict(self.coverage)
-        builder, source = NetworkAssembly(plan, setup.code), self.live or self._recorded
-        self.life = NodeProcess(builder, self.id, self.wiring, inheritance, source, book, about)
-        self.reader: Reader | None = None
-        self.outputs = Outputs(self.id, node_can_wait=not around.reader, warn=warn)
-
-    def _peer_book(self, typed: NodeOptions, goes_on: bool) -> PeerBook:
-        plan = self.setup.plan
-        given = {peer: typed.peers.get(peer) or Address.parse("", peer) for peer in plan.peers(self.id)}
-        return PeerBook(given, self._around.out, goes_on and plan.takes_newcomers)
+        return about
 
     @property
     def coverage(self) -> Coverage:
         """How many of the sensor's rows its error figures cover."""
         if self._recorded and self.id != COORDINATOR:
             rounds = self.plan.run.rounds
-            return self._recorded.coverage(rounds and rounds * self.plan.run.samples_per_round)
+            samples = None if rounds is None else rounds * self.plan.run.samples_per_round
+            return self._recorded.coverage(samples)
         return self.live.coverage if self.live else Coverage()
 
     @property
     def losses(self) -> list[str]:
-        """What a member that has ended could not deliver or save."""
-        member = self.life.member
-        trouble = self.life.recorder.trouble
-        is_unsaved = trouble and member and member.position.has_learnt
-        return self.outputs.losses + ([f"this node's last model is not saved: {trouble}"] if is_unsaved else [])
+        """The messages that say what a member that has ended could not deliver or save."""
+        losses = list(self.outputs.losses)
+        member = self.process.member
+        trouble = self.process.recorder.trouble
+        if trouble and member and member.position.has_learnt:
+            losses.append(f"this node's last model is not saved: {trouble}")
+        return losses
 
     def new_readings(self, owner: str) -> Readings:
+        """Return a parser of this sensor's lines. Its messages call the place that they come from `owner`."""
         assert self.setup.data
         return Readings(self.setup.data, self._warn, owner)
 
     def run(self, event_logger: EventLogger, when_ready: Callable[[EventLoop], None]) -> Ending:
+        """Run the member to its end, and wait for its outputs. `when_ready` gets the event loop before that starts."""
         with closing(self.outputs), ExitStack() as stack:
 
             def get_ready(event_loop: EventLoop) -> None:
                 if self.live:
-                    self.live.on_arrival = event_loop.poke
+                    self.live.on_arrival = event_loop.wake
                     stack.callback(self.live.abandon)
                 self._open_outputs()
                 self._start_reader(stack)
                 when_ready(event_loop)
 
-            has_outputs = bool(self.outputs or self._around.output or self._around.output_command)
+            has_outputs = bool(self.outputs or self._io_options.output or self._io_options.output_command)
             round_steps = self._round_steps() if has_outputs and not self.live else None
-            return self.life.run(_NodeObserver(self, event_logger, round_steps), get_ready)
+            return self.process.run(_NodeObserver(self, event_logger, round_steps), get_ready)
 
     def _open_outputs(self) -> None:
-        path = self._around.output
-        limit_mb = self.setup.output_limit_mb
+        path = self._io_options.output
         if path:
+            limit_mb = self.setup.output_limit_mb
             try:
-                self.outputs.add_file(path, limit_mb and limit_mb * 1e6)
+                self.outputs.add_file(path, limit_bytes=limit_mb * 1e6 if limit_mb else None)
             except OSError as error:
                 raise BadInput(f"--output is {path}, which cannot be opened: {error.strerror}") from None
-        if self._around.output_command:
-            self.outputs.add_command(self._around.output_command)
+        if self._io_options.output_command:
+            self.outputs.add_command(self._io_options.output_command)
 
     def _round_steps(self) -> RoundSteps:
         """Return what makes output lines of the rounds of a recording or a synthetic signal."""
@@ -145,13 +169,15 @@ class StandaloneNode:
         return RoundSteps(self.id, self.setup.data, times, self.put_out)
 
     def put_out(self, step: Step) -> None:
+        """Give a step's line to every output."""
         if self.outputs:
             self.outputs.put(step.as_line())
 
     def _start_reader(self, stack: ExitStack) -> None:
-        if self._around.reader and self.live:
+        command = self._io_options.reader
+        if command and self.live:
             readings = self.new_readings("the reader")
-            self.reader = stack.enter_context(Reader(self._around.reader, self.id, self._warn, self.live, readings))
+            self.reader = stack.enter_context(Reader(command, self.id, self._warn, self.live, readings))
             stack.callback(self.live.abandon)  # before the reader is stopped, which may be waiting for room
 
 
@@ -194,6 +220,17 @@ class _NodeObserver(Observer):
 
     def output_trouble(self) -> str:
         return self._node.outputs.trouble()
+
+
+def _check_paths(io_options: IoOptions) -> None:
+    """Raise BadInput if the folder or the output cannot be what the options take it for."""
+    folder = io_options.out
+    if folder is None:
+        require(io_options.resume is not Resume.ALWAYS, "resume needs out, the folder that holds the saved model")
+    else:
+        require(folder.is_dir() or not folder.exists(), f"--out is {folder}, which is a file; name a folder")
+    if io_options.output:
+        require(not io_options.output.is_dir(), f"--output is {io_options.output}, a folder; name a file")
 
 
 def _step_of(setup: Setup) -> float | None:

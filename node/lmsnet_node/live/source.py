@@ -1,65 +1,75 @@
-"""Samples from live readings as they come, whether as lines or from a program."""
+"""The source of a live node's samples: a queue of readings, which the node's rounds take and then answer."""
 
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from math import isnan, nan
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.checkpoint import Checkpointed, StateDict, require_names
-from lmsnet_node.errors import BadInput, RareWarnings, require, suggest
+from lmsnet_node.errors import BadInput, RareWarnings
 from lmsnet_node.graph import NodeId
 from lmsnet_node.live.clock import UNKNOWN, Clock
 from lmsnet_node.live.forecast import Answer, Forecaster, Step
-from lmsnet_node.live.lines import Reading, Readings
+from lmsnet_node.live.lines import Reading
 from lmsnet_node.live.rows import LiveRows, Row
 from lmsnet_node.live.sensor import SensorWatch
-from lmsnet_node.parsing.records import flattened, header_of
 from lmsnet_node.parsing.steps import is_same_step
 from lmsnet_node.settings import Data
 from lmsnet_node.settings.plan import LIVE_SAMPLES_PER_ROUND
 from lmsnet_node.sources.samples import Coverage, Samples
 
-LONGEST_QUEUE = 256
+LONGEST_QUEUE = 256  # readings
 BEHIND_READINGS = 2000  # in a row that had to wait, after which a round takes many
 
 
-class Moment(NamedTuple):
+class PendingStep(NamedTuple):
     """A time step that has been taken, and not yet answered."""
 
-    time: Any
+    time: object  # as the output is to show it
     row: Row
     reply: Callable[[Step], None] | None
-    steps_skipped: int  # just before it, too far into a gap to be told of
+    steps_skipped: int  # just before it; they are too far into a gap to get a line of their own
 
 
 class Live(Checkpointed):
-    """Any thread may `put`. A round takes what has come, so a slow sensor holds nobody up, and then `answer`s it."""
+    """Queues a sensor's readings, and gives them to the node's rounds as samples.
+
+    Any thread may `put` a reading. A round calls `take`, which returns whatever has come, so a slow sensor holds
+    nobody up. When the round has learnt from those samples it calls `answer`, which returns what to say of each.
+    """
 
     def __init__(self, node: NodeId, data: Data, guard: bool, by_reading: bool) -> None:
         """`by_reading` gives each reading a round of its own, as long as the node keeps up."""
-        self.on_arrival: Callable[[], None] = lambda: None
-        self.sensor = SensorWatch()
         self._node = node
         self._data = data
         self._by_reading = by_reading
         self._warnings: list[str] = []
         self._warn = RareWarnings(self._warnings.append, time.monotonic)
-        self._left_out: list[Answer] = []
-        self._rows, self._forecaster = LiveRows(data, guard, self._warn), Forecaster(node, data)
+        self.on_arrival: Callable[[], None] = lambda: None  # wakes the driver
+        self.sensor = SensorWatch()
         self.clock = Clock(data, self._warn)
+        self._rows = LiveRows(data, guard, self._warn)
+        self._forecaster = Forecaster(node, data)
+
+        # Between `put` and `take`. Each reading comes with its arrival by the wall clock and by the monotonic one.
         self._queue: deque[tuple[Reading | BadInput, float, float]] = deque()
         self._room = threading.Semaphore(LONGEST_QUEUE)
-        self._is_closed = self._is_abandoned = False
-        self._behind = self._round = 0
-        self._unanswered: list[Moment] = []
+        self._is_closed = False
+        self._is_abandoned = False
+        self._rounds_behind = 0  # in a row that have found more than one reading waiting
+
+        # Between `take` and `answer`.
+        self._round = 0
+        self._unanswered: list[PendingStep] = []
+        self._left_out: list[Answer] = []
         self._weights: Array | None = None  # at the last answer
         self._saved_step: float | None = None  # the time between the readings that a resumed model has learnt
 
     def put(self, reading: Reading | BadInput) -> None:
-        """Waits while the queue is full. An error is raised by the round that takes it."""
+        """Queue a reading, and wait if the queue is full. An error is raised by the round that takes it."""
         self._room.acquire()
         if self._is_abandoned:
             self._room.release()  # for the next thread that waits
@@ -70,7 +80,7 @@ class Live(Checkpointed):
         self.on_arrival()
 
     def follow(self, readings: Iterable[Reading]) -> None:
-        """Puts them all from a thread of its own, and then closes."""
+        """Start a thread that puts all these readings, and then closes the source."""
 
         def put_all() -> None:
             try:
@@ -84,7 +94,7 @@ class Live(Checkpointed):
         threading.Thread(target=put_all, daemon=True).start()
 
     def close(self) -> None:
-        """No more will be put."""
+        """Say that nothing more will be put."""
         self._is_closed = True
         self.on_arrival()
 
@@ -95,6 +105,7 @@ class Live(Checkpointed):
 
     @property
     def is_waiting(self) -> bool:
+        """Whether any reading waits to be taken."""
         return bool(self._queue)
 
     @property
@@ -102,35 +113,61 @@ class Live(Checkpointed):
         return self._is_closed and not self._queue
 
     def take(self, round_: int) -> Samples:
-        self._behind = self._behind + 1 if len(self._queue) > 1 else 0
-        most = 1 if self._by_reading and self._behind < BEHIND_READINGS else LIVE_SAMPLES_PER_ROUND
-        moments: list[Moment] = []
-        while self._queue and most and len(moments) < LIVE_SAMPLES_PER_ROUND:
-            (reading, *arrival), most = self._queue.popleft(), most - 1
+        """Return the samples of the readings that wait, which may be none. It never blocks."""
+        self._rounds_behind = self._rounds_behind + 1 if len(self._queue) > 1 else 0
+        keeps_up = self._rounds_behind < BEHIND_READINGS
+        readings_left = 1 if self._by_reading and keeps_up else LIVE_SAMPLES_PER_ROUND
+        taken: list[PendingStep] = []
+        while self._queue and readings_left and len(taken) < LIVE_SAMPLES_PER_ROUND:
+            reading, wall_time, arrived_at = self._queue.popleft()
             self._room.release()
+            readings_left -= 1
             if isinstance(reading, BadInput):
                 raise reading
-            moments += self._moments_to(reading, round_, *arrival)
-        self._unanswered, self._round = self._unanswered + moments, round_
-        return self._rows.samples([(moment.row, moment.steps_skipped) for moment in moments])
+            taken += self._steps_up_to(reading, round_, wall_time, arrived_at)
+        self._unanswered += taken
+        self._round = round_
+        return self._rows.samples([(pending.row, pending.steps_skipped) for pending in taken])
 
-    def _moments_to(self, reading: Reading, round_: int, wall_time: float, now: float) -> list[Moment]:
-        """The steps of any gap before it, and its own."""
-        steps, stamp, step_length, before = self.clock.place(reading, wall_time, now)
+    def _steps_up_to(self, reading: Reading, round_: int, wall_time: float, arrived_at: float) -> list[PendingStep]:
+        """Return the empty steps of any gap before a reading, and then its own step.
+
+        A reading that the clock leaves out, such as a repeated message, has no step, and is answered as refused.
+        """
+        steps_since_last, stamp, step_length, last_time = self.clock.place(reading, wall_time, arrived_at)
         self.sensor.stalled = self.clock.stalled
-        self._notice_another_step()
-        if not steps:
-            target = None if isnan(reading.values[0]) else reading.values[0]
-            step = Step(self._node, stamp.written, round_, target, None, None, None, None, None, True)
-            self._left_out.append(Answer(step, reading.reply, is_left_out=True))
+        self._notice_another_pace()
+        if steps_since_last == 0:
+            self._leave_out(reading, stamp.written, round_)
             return []
-        told = 0 if steps == UNKNOWN else min(steps - 1, self._data.fill_steps)
-        times = (stamp.spell(before + (at + 1) * step_length) for at in range(told))
-        gap = [Moment(each, Row([nan] * len(reading.values)), None, 0) for each in times]
-        return [*gap, Moment(stamp.written, Row(reading.values), reading.reply, steps - 1 - told)]
+        missing = steps_since_last - 1
+        filled = 0 if steps_since_last == UNKNOWN else min(missing, self._data.fill_steps)
+        steps = []
+        for count in range(1, filled + 1):
+            gap_time = stamp.spell(last_time + count * step_length)
+            empty_row = Row([nan] * len(reading.values))
+            steps.append(PendingStep(gap_time, empty_row, reply=None, steps_skipped=0))
+        steps.append(PendingStep(stamp.written, Row(reading.values), reading.reply, steps_skipped=missing - filled))
+        return steps
 
-    def _notice_another_step(self) -> None:
-        """Without `step`, only the readings can show that a resumed node now runs at another pace."""
+    def _leave_out(self, reading: Reading, written_time: object, round_: int) -> None:
+        target = reading.values[0]
+        step = Step(
+            node=self._node,
+            time=written_time,
+            round=round_,
+            target=None if isnan(target) else target,
+            prediction=None,
+            error=None,
+            forecast=None,
+            score=None,
+            anomaly=None,
+            refused=True,
+        )
+        self._left_out.append(Answer(step, reading.reply, is_left_out=True))
+
+    def _notice_another_pace(self) -> None:
+        """Warn once if a resumed node's readings come at another pace. Without `data.step`, only they can show it."""
         saved = self._saved_step
         step = self.clock.step
         if saved and step and not is_same_step(saved, step):
@@ -149,22 +186,31 @@ class Live(Checkpointed):
         answers = self._left_out
         self._left_out = []
         if self._unanswered:
-            answers += self._answers_to_moments(errors, weights())
+            answers += self._answer_pending_steps(errors, weights())
         warnings = self._warnings.copy()
         self._warnings.clear()
         return answers, warnings
 
-    def _answers_to_moments(self, errors: Array, weights: Array | None) -> Iterator[Answer]:
-        moments, self._unanswered, before, self._weights = self._unanswered, [], self._weights, weights
-        for at, (written, row, reply, skipped) in enumerate(moments):
-            if skipped:
-                self._forecaster.skip(skipped)
-            # Weights that have learnt a later reading would be hindsight.
-            is_latest = not any(later.row.sample is not None for later in moments[at + 1 :])
-            error = nan if row.sample is None or not row.is_predictable else float(errors[row.sample])
-            is_first = row.sample is not None and not row.is_predictable and not row.is_refused
-            known = (weights if is_latest and not is_first else before), (weights if is_latest else before)
-            step = self._forecaster.step(written, self._round, row, error, *known)
+    def _answer_pending_steps(self, errors: Array, new_weights: Array | None) -> Iterator[Answer]:
+        pending_steps = self._unanswered
+        self._unanswered = []
+        old_weights = self._weights
+        self._weights = new_weights
+        for at, (written_time, row, reply, steps_skipped) in enumerate(pending_steps):
+            if steps_skipped:
+                self._forecaster.skip(steps_skipped)
+            error = nan
+            if row.sample is not None and row.is_predictable:
+                error = float(errors[row.sample])
+            # The new weights are hindsight for a forecast if they have learnt a later row, and for a prediction
+            # also if they have learnt this one. Of the rows that are learnt, only the very first has no error.
+            has_later_sample = any(later.row.sample is not None for later in pending_steps[at + 1 :])
+            is_first_learnt = row.sample is not None and not row.is_predictable and not row.is_refused
+            forecast_with = old_weights if has_later_sample else new_weights
+            predict_with = old_weights if is_first_learnt else forecast_with
+            step = self._forecaster.step(
+                written_time, self._round, row, error, predict_with=predict_with, forecast_with=forecast_with
+            )
             self.sensor.saw_step(step)
             yield Answer(step, reply)
 
@@ -173,9 +219,10 @@ class Live(Checkpointed):
         return self._rows.coverage
 
     def save(self) -> StateDict:
-        """The source is saved so that after a restart a power-on value is caught, and lags that still hold are kept."""
+        """Return what a restarted node needs to catch a power-on value, and to keep the lags that still hold."""
         memory = {"rows": self._rows.save(), "scale": self._forecaster.scale.save(), "sensor": self.sensor.save()}
-        if (timeline := self.clock.save()) and not self._unanswered:
+        timeline = self.clock.save()
+        if timeline and not self._unanswered:
             memory["timeline"] = timeline
         return memory
 
@@ -188,39 +235,3 @@ class Live(Checkpointed):
             self.clock.load(memory["timeline"])
             self._forecaster.resume(self._rows.sound_past)
             self._saved_step = self.clock.step
-
-
-class Feeder:
-    """Any thread may `feed`. What is wrong with a call is raised there, and does not end the node."""
-
-    def __init__(self, data: Data | None, live: Live | None, warn: Callable[[str], None]) -> None:
-        self._live = live
-        self._lock = threading.Lock()
-        if data:
-            self._readings = Readings(data, warn, "a reading")
-            self._has_where = bool(data.where)
-
-    def feed(self, values: Any, time: Any, reply: Callable[[Step | None], None]) -> None:
-        if self._live is None:
-            raise BadInput("this node has a recording or a synthetic signal; to feed it, give it a target and no data")
-        names = self._readings.names
-        if not hasattr(values, "items"):
-            is_one = isinstance(values, str) or not hasattr(values, "__len__")
-            require(is_one, "feed takes one time step: a number, or a dict by column")
-            require(values is None or len(names) == 1, f"this node needs {', '.join(names)}; feed it a dict of those")
-            values = dict.fromkeys(names, values)
-        record = dict(flattened(values))
-        with self._lock:
-            reading = self._readings.reading(header := header_of(tuple(record)), list(record.values()), "a reading")
-            if reading is None:
-                is_known = self._has_where or any(map(header.matches, names))
-                require(
-                    is_known,
-                    f"the reading has no {names[0]!r} (give None if it is missing); {suggest(names[0], record)}",
-                )
-                reply(None)
-                return
-            if time is not None:
-                reading = reading._replace(time_cells=[time], time_names=["time"], is_timed=True)
-            self._live.clock.require_time(reading)
-            self._live.put(reading._replace(reply=reply))

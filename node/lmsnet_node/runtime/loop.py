@@ -1,4 +1,11 @@
-"""The ZeroMQ driver: one synchronous loop that feeds a state machine and carries out what it asks."""
+"""The ZeroMQ driver: one synchronous loop that feeds a `Member` and carries out what it asks.
+
+Each pass of the loop has three parts:
+
+1. It waits for a frame, decodes it, and hands the message to `Member.receive`.
+2. If a tick is due, it does the housekeeping: it checks the links, writes the log and saves the model.
+3. It calls `Member.poll`, records what the member has done, and sends the member's messages.
+"""
 
 import os
 import signal
@@ -19,16 +26,24 @@ from lmsnet_node.runtime.admin import AdminHandler
 from lmsnet_node.runtime.observer import EventLog, Observer
 from lmsnet_node.runtime.recorder import Unrecorded
 from lmsnet_node.runtime.sockets import Links
-from lmsnet_node.runtime.status import ARRAY_OF_THREE
+from lmsnet_node.runtime.status import QUERY_FIRST_BYTE
 from lmsnet_node.runtime.wire import OtherVersion, Rejected, Wire
 from lmsnet_node.settings import Fault
 
 FLUSH_ROUNDS = 256  # all members pause to write at the same rounds, so that none waits for another
-SPOILT_RETRY_S = 20.0
+DEGRADED_RETRY_S = 20.0  # at the latest, after a model that was not fit to be saved
 SAVING_SHARE = 0.05  # of the time; a large model or a slow disk is saved less often
+LONGEST_SAVING_DELAY_S = 60.0  # that SAVING_SHARE can cause
+STOP_WITHIN_S = 0.5  # how long a stop waits for the round to end
+WRONG_KEY_GRACE_S = 1.0  # before a wrong key is reported, since the other side needs a moment to notice too
 
 
 class EventLoop:
+    """Runs one member until it has finished or is stopped.
+
+    Other threads may call `stop`, `wake` and `call_soon`. Everything else belongs to the thread that calls `run`.
+    """
+
     def __init__(
         self,
         member: Member,
@@ -40,122 +55,143 @@ class EventLoop:
         faults: dict[int, Fault],
         admin: AdminHandler | None,
     ) -> None:
-        """`faults` are the kills and pauses that this process is still to suffer, by index."""
-        self._member, self._links, self._wire = member, links, wire
-        self._recorder, self._observer, self._admin = recorder, observer, admin
+        """`faults` are the kills and pauses that this process is still to suffer, by their index in the plan.
+
+        Only a member that was started by hand has an `admin`.
+        """
+        self._member = member
+        self._links = links
+        self._wire = wire
+        self._recorder = recorder
+        self._observer = observer
         self._log = log
-        self._calls: deque[Callable[[], None]] = deque()
-        self._is_poked = False
+        self._admin = admin
         self._faults = sorted(faults.items(), key=lambda item: item[1].round)
-        self._flush_at, self._save_at = monotonic(), monotonic() + recorder.save_every_s(monotonic())
-        self._flush_round = self._round_at_chores = 0
-        self._saved_step: int | None = None
-        self._stop_by = inf
-        self._warned: set[int | str] = set()  # of these peers, host names and topics
+
+        self._calls: deque[Callable[[], None]] = deque()
+        self._wants_tick = False
+        self._round_at_last_tick = 0
+        self._stop_by = inf  # finite once a stop has been asked for
+        self._warned: set[int | str] = set()  # the peers, host names and topics that have had their warning
         self._rejected: Counter[str] = Counter()  # frames, by the reason
+
+        now = monotonic()
         self._unlogged: list[RoundDone] = []
+        self._flush_at = now
+        self._flush_round = 0
         self._unsaved: Snapshot | None = None
+        self._save_at = now + recorder.save_every_s(now)
+        self._saved_step: int | None = None  # the member's step at the last save; None if that has to be repeated
 
     def stop(self, *_: object) -> None:
-        """Stop between two rounds if that comes soon, so that the last model is saved. Safe in a handler."""
-        self._stop_by = min(self._stop_by, monotonic() + 0.5)
-        self.poke()
+        """Stop between two rounds if that comes soon, so that the last model is saved. This can be a signal handler."""
+        self._stop_by = min(self._stop_by, monotonic() + STOP_WITHIN_S)
+        self.wake()
 
-    def poke(self) -> None:
-        """Has it look at its chores at once. Any thread may."""
-        self._is_poked = True
+    def wake(self) -> None:
+        """Have the loop tick and poll at once."""
+        self._wants_tick = True
         self._links.wake()
 
     def call_soon(self, action: Callable[[], None]) -> None:
-        """In its own thread, between two polls."""
+        """Have the loop call `action` in its own thread, between two polls."""
         self._calls.append(action)
-        self.poke()
+        self.wake()
 
     def run(self) -> str:
-        """Returns "finished" or "stopped"."""
+        """Run the member to its end and save its model. Return "finished" or "stopped"."""
         try:
             self._loop()
         except Exception as error:
-            self._keep(last := self._member.last_words())
-            for to, message in last.sends if isinstance(error, BadInput) else ():
-                for peer in to:  # the other side should learn of the disagreement too
-                    self._links.send_last(peer, self._wire.encode(message))
+            last_poll = self._member.last_words()
+            self._record(last_poll)
+            if isinstance(error, BadInput):  # the other side should learn of the disagreement too
+                for receivers, message in last_poll.sends:
+                    for peer in receivers:
+                        self._links.send_last(peer, self._wire.encode(message))
             raise
         finally:
             self.flush()
-        self._unsaved = self._member.snapshot() or self._unsaved
+        self._save_last_model()
         position = self._member.position
-        if self._unsaved and self._unsaved.is_spoilt:
-            self._log.record(
-                Warned(position.round, "this node's last model is spoilt, so it keeps the one saved before")
-            )
-            self._recorder.counts(self._unsaved, self._member.dropped + self._rejected)
-        self._save()
         return "finished" if position.round >= position.rounds else "stopped"
 
     def _loop(self) -> None:
-        member, position, links, wire = self._member, self._member.position, self._links, self._wire
-        now = chores_done_at = monotonic()
-        poll = Poll(due_at=now)
+        # This runs for every frame, so it uses local names, and the usual case calls no helper.
+        member = self._member
+        position = member.position
+        links = self._links
+        wire = self._wire
         admin = self._admin
-        is_behind = self._observer.is_behind
+        observer = self._observer
+        now = monotonic()
+        ticked_at = now
+        poll = Poll(due_at=now)
         while not poll.is_done:
+            # 1. Wait for a frame, and hand its message to the member.
             frame = links.receive(poll.due_at - now)
-            before, now, message = now, monotonic(), None
+            previous_now = now
+            now = monotonic()
+            message = None
             if frame is not None:
                 try:
-                    message = wire.decode(frame) if admin is None else self._by_way_of(admin, frame)
+                    message = wire.decode(frame) if admin is None else self._decode_with_admin(admin, frame)
                 except Rejected as reason:
                     self._reject(reason)
-                else:
-                    if (
-                        message is not None
-                        and not member.receive(message, now)
-                        and now < poll.due_at
-                        and now < chores_done_at + links.next_tick_s
-                    ):
-                        continue
-            if (
-                now >= chores_done_at + links.next_tick_s
-                or self._is_poked
-                or (frame is None and self._observer.wants_each_round)
-            ):
-                chores_done_at = now
-                if now - before > 1.5 * links.tick_s:  # no call blocks that long
+            next_tick_at = ticked_at + links.next_tick_s
+            if message is not None:
+                can_progress = member.receive(message, now)
+                if not can_progress and now < poll.due_at and now < next_tick_at:
+                    continue  # still waiting for other neighbours
+
+            # 2. Do the housekeeping, if that is due.
+            if now >= next_tick_at or self._wants_tick or (frame is None and observer.wants_each_round):
+                ticked_at = now
+                if now - previous_now > 1.5 * links.tick_s:  # no call blocks that long
                     member.was_frozen(now)
-                if not self._chores(now, isinstance(message, Payload)):
-                    self._keep(member.last_words())
+                goes_on = self._tick(now, has_payload=isinstance(message, Payload))
+                if not goes_on:
+                    self._record(member.last_words())
                     return
-            poll = member.poll(now, is_held=is_behind() and self._stop_by == inf)
+
+            # 3. Let the member work, record what it has done, and send its messages.
+            poll = member.poll(now, is_held=observer.is_behind() and self._stop_by == inf)
             if self._stop_by < inf and not position.is_mid_round:
-                self._is_poked, poll.due_at = True, now  # there is no need to wait for the next tick
+                # It can stop now, so there is no need to wait for the next tick.
+                self._wants_tick = True
+                poll.due_at = now
             if poll.events or poll.snapshot or poll.answers:
-                self._keep(poll)
+                self._record(poll)
             else:
                 self._unlogged += poll.rounds
             if self._faults and position.round >= self._faults[0][1].round:
-                self._inject_fault(*self._faults.pop(0))
-            for to, message in poll.sends:
-                frame = wire.encode(message)
-                for peer in to:
-                    links.send(peer, frame)
+                self._inject_next_fault()
+            for receivers, outgoing in poll.sends:
+                outgoing_frame = wire.encode(outgoing)
+                for peer in receivers:
+                    links.send(peer, outgoing_frame)
             if position.round >= self._flush_round:
                 self.flush()
 
-    def _by_way_of(self, admin: AdminHandler, frame: bytes) -> Message | None:
-        if frame and frame[0] == ARRAY_OF_THREE:
-            self.flush()
+    def _decode_with_admin(self, admin: AdminHandler, frame: bytes) -> Message | None:
+        """Return the message in a frame, or None for a query or a greeting that is dealt with here."""
+        if frame and frame[0] == QUERY_FIRST_BYTE:
+            self.flush()  # so that the answer covers the latest rounds
             admin.answer(frame)
             return None
         message = self._wire.decode(frame)
-        return None if isinstance(message, Heartbeat) and admin.screens_out(message, self._wire) else message
+        if not isinstance(message, Heartbeat):
+            return message
+        is_for_member = admin.peer_manager.handle_greeting(message)
+        return message if is_for_member else None
 
     def _reject(self, reason: Rejected) -> None:
         self._rejected[str(reason)] += 1
         if isinstance(reason, OtherVersion):
             self._warn_once("/version", "a peer runs another release of lmsnet, and is ignored; upgrade all nodes")
 
-    def _keep(self, poll: Poll) -> None:
+    def _record(self, poll: Poll) -> None:
+        """Pass on a poll's events and answers. Keep its rounds for the next flush, and its model for the next save."""
         for event in poll.events:
             self._log.record(event)
         if poll.answers:
@@ -163,43 +199,56 @@ class EventLoop:
         self._unlogged += poll.rounds
         self._unsaved = poll.snapshot or self._unsaved
 
-    def _chores(self, now: float, has_payload: bool) -> bool:
-        """Returns whether to go on."""
-        member, position = self._member, self._member.position
-        is_flowing = has_payload and position.round > self._round_at_chores  # heartbeats also come during a stall
-        self._round_at_chores, self._is_poked = position.round, False
+    def _tick(self, now: float, has_payload: bool) -> bool:
+        """Do the housekeeping, and return whether the loop is to go on.
+
+        `has_payload` says whether the frame that has just come was a payload.
+        """
+        member = self._member
+        position = member.position
+        # Heartbeats also come during a stall, so only a payload shows that rounds flow.
+        is_flowing = has_payload and position.round > self._round_at_last_tick
+        self._round_at_last_tick = position.round
+        self._wants_tick = False
         while self._calls:
-            self._calls.popleft()()
-        for peer, is_open in self._links.changes(now, is_flowing):
-            member.link_changed(peer, is_open)
-        self._report_wrong_keys(now)
-        for host, text in self._links.names.failures.items():
-            self._warn_once(host, f"{text}. This node keeps looking")
+            action = self._calls.popleft()
+            action()
+        self._check_links(now, is_flowing)
         if now >= self._flush_at or self._observer.wants_each_round:
             self.flush()
         if self._unsaved:
             self._save()
             if self._stop_by < inf and not position.is_mid_round:
                 return False
+
         self._observer.look_around()
         if self._observer.has_had_enough():
             self.stop()
         if self._stop_by < inf:
             member.wind_up()
-        if position.has_learnt and (
-            self._stop_by < inf or (now >= self._save_at and position.step != self._saved_step)
-        ):
-            self._save_at, self._saved_step, self._unsaved = inf, position.step, member.snapshot()
-        return self._stop_by == inf or (position.is_mid_round and now < self._stop_by)
+        is_save_due = now >= self._save_at and position.step != self._saved_step
+        if position.has_learnt and (is_save_due or self._stop_by < inf):
+            self._ask_for_snapshot()
+        if self._stop_by == inf:
+            return True
+        return position.is_mid_round and now < self._stop_by
+
+    def _check_links(self, now: float, is_flowing: bool) -> None:
+        """Tell the member which links have opened or closed, and the user which cannot open."""
+        for peer, is_open in self._links.changes(now, is_flowing):
+            self._member.link_changed(peer, is_open)
+        self._report_wrong_keys(now)
+        for host, text in self._links.names.failures.items():
+            self._warn_once(host, f"{text}. This node keeps looking")
 
     def _report_wrong_keys(self, now: float) -> None:
-        for peer, since in self._links.mistrusted.items():
-            if (
-                now - since > 1 and peer not in self._warned and self._member.lists(peer)
-            ):  # the other side needs a moment to notice too
+        """Warn of peers that have another key. A newcomer that hears nobody raises BadInput instead."""
+        member = self._member
+        for peer, since in self._links.handshake_fails_since.items():
+            if now - since > WRONG_KEY_GRACE_S and peer not in self._warned and member.lists(peer):
                 place = f"{label(peer)} at {self._links.addresses[peer]}"
                 text = f"{place} does not accept this node's key; give both the same --key file"
-                if self._member.position.is_newcomer and not self._member.hears_anyone:
+                if member.position.is_newcomer and not member.hears_anyone:
                     raise BadInput(text)
                 self._warn_once(peer, text)
 
@@ -212,31 +261,59 @@ class EventLoop:
         self._log.record(Warned(self._member.position.round, text))
 
     def flush(self) -> None:
-        self._flush_at = (now := monotonic()) + 0.8 * self._recorder.flush_every_s(now)
+        """Log the rounds that have been done since the last flush, and show them to the observer."""
+        now = monotonic()
+        self._flush_at = now + 0.8 * self._recorder.flush_every_s(now)
         self._flush_round = (self._member.position.round // FLUSH_ROUNDS + 1) * FLUSH_ROUNDS
-        rounds, self._unlogged = self._unlogged, []
+        rounds = self._unlogged
+        self._unlogged = []
         if rounds:
-            self._observer.saw_rounds(rounds, rows := self._recorder.rounds(rounds, self._member.learner.filter))
+            rows = self._recorder.rounds(rounds, self._member.learner.filter)
+            self._observer.saw_rounds(rounds, rows)
             if self._admin:
                 self._admin.saw_rows(rows)
 
+    def _ask_for_snapshot(self) -> None:
+        """Take a snapshot for the next save. In the middle of a round, the poll that ends the round brings it."""
+        self._unsaved = self._member.snapshot()
+        self._saved_step = self._member.position.step
+        self._save_at = inf  # until `_save` sets the next time
+
     def _save(self) -> None:
-        snapshot, self._unsaved = self._unsaved, None
-        if snapshot and snapshot.is_spoilt:
-            self._save_at = monotonic() + min(self._recorder.save_every_s(monotonic()), SPOILT_RETRY_S)
+        """Save the snapshot that waits, unless its model is degraded, and set the time of the next save."""
+        snapshot = self._unsaved
+        self._unsaved = None
+        if snapshot is None:
+            return
+        if snapshot.is_spoilt:
+            now = monotonic()
+            self._save_at = now + min(self._recorder.save_every_s(now), DEGRADED_RETRY_S)
             self._saved_step = None
-        elif snapshot and self._member.position.has_learnt:
+        elif self._member.position.has_learnt:
             self.flush()  # a resumed node must leave no hole in the log
-            began = monotonic()
-            self._recorder.model(snapshot, self._member.dropped + self._rejected)
+            began_at = monotonic()
+            self._recorder.model(snapshot, self._dropped())
             if self._recorder.trouble:
                 self._saved_step = None
-            self._save_at = began + max(
-                self._recorder.save_every_s(began), min((monotonic() - began) / SAVING_SHARE, 60)
-            )
+            saving_s = monotonic() - began_at
+            affordable_gap_s = min(saving_s / SAVING_SHARE, LONGEST_SAVING_DELAY_S)
+            self._save_at = began_at + max(self._recorder.save_every_s(began_at), affordable_gap_s)
 
-    def _inject_fault(self, index: int, fault: Fault) -> None:
-        """The process signals itself, which is the only way to hit an exact round."""
+    def _save_last_model(self) -> None:
+        """Save the model with which the member ends. If that is degraded, save only its counts."""
+        self._unsaved = self._member.snapshot() or self._unsaved
+        if self._unsaved and self._unsaved.is_spoilt:
+            self.warn("this node's last model is spoilt, so it keeps the one saved before")
+            self._recorder.counts(self._unsaved, self._dropped())
+        self._save()
+
+    def _dropped(self) -> Counter[str]:
+        """Return how many frames the member or the decoder had no use for, by the reason."""
+        return self._member.dropped + self._rejected
+
+    def _inject_next_fault(self) -> None:
+        """Have the process kill or pause itself, which is the only way to hit an exact round."""
+        index, fault = self._faults.pop(0)
         kind = KINDS[fault.kind]
         assert issubclass(kind, ProcessFault)
         self.flush()

@@ -13,23 +13,24 @@ from lmsnet_node.runtime.status import RECENT_EVENTS
 
 
 class Observer:
-    """Is told what the event loop does, and may ask it to wait or to stop."""
+    """Is told what the event loop does, and may ask it to wait or to stop. This base class ignores everything."""
 
-    wants_each_round = False
+    wants_each_round = False  # as soon as the loop is idle, and not only at the regular flushes
 
     def saw_event(self, event: Event) -> None:
         pass
 
     def saw_rounds(self, rounds: Sequence[RoundDone], rows: Array) -> None:
-        pass
+        """Take note of rounds that have just been logged, and of their rows in the round log."""
 
     def saw_answers(self, answers: Sequence[Answer]) -> None:
-        pass
+        """Take note of what a live node has to say of its latest time steps."""
 
     def look_around(self) -> None:
-        """Called at least once a tick."""
+        """Do any periodic work. The loop calls this once in each tick."""
 
     def has_had_enough(self) -> bool:
+        """Return whether the member should stop."""
         return False
 
     def is_behind(self) -> bool:
@@ -52,6 +53,7 @@ class EventLog:
     def record(self, event: Event) -> None:
         self._recorder.event(event)
         self._observer.saw_event(event)
-        if event.log == Event.log and not isinstance(event, Hearing):
+        is_in_main_log = event.log == Event.log
+        if is_in_main_log and not isinstance(event, Hearing):
             fields = {key: value for key, value in vars(event).items() if key != "memory"}
             self.recent.append({"event": event.name, "time": time(), **fields})

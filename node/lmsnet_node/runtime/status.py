@@ -1,4 +1,4 @@
-"""What a node answers to a query, and the frames of both."""
+"""The query that a hand-started node can be sent, the status with which it answers, and the frames of both."""
 
 from typing import Annotated, Any, Literal
 
@@ -6,59 +6,70 @@ from msgspec import Meta, Struct, msgpack, to_builtins
 
 from lmsnet_node.runtime.wire import VERSION, Count, Id
 
-Text = Annotated[str, Meta(max_length=2000)]
-ARRAY_OF_THREE = 0x93  # how a query starts
-OK, STARTING, ALONE, UNREACHABLE = "ok", "starting", "alone", "unreachable"
-# Its output is not delivered; its files cannot be written.
-BLOCKED = "blocked"
-UNSAVED = "unsaved"
-SOUND = (OK, STARTING)
+LONGEST_TEXT = 2000
+Text = Annotated[str, Meta(max_length=LONGEST_TEXT)]
+QUERY_FIRST_BYTE = 0x93  # in MessagePack, an array of three
 RECENT_EVENTS = 12
+
+# The states of a node.
+OK = "ok"
+STARTING = "starting"  # it waits for its neighbours
+ALONE = "alone"  # it hears no neighbour that it can use
+UNREACHABLE = "unreachable"  # it does not answer
+BLOCKED = "blocked"  # its output is not delivered
+UNSAVED = "unsaved"  # its files cannot be written
+SOUND = (OK, STARTING)
 
 
 class Query(Struct, array_like=True, forbid_unknown_fields=True):
+    """A request for a node's status. With the verb "remove" or "admit", that is first done to the neighbour `node`."""
+
     version: int
     verb: Literal["status", "detail", "remove", "admit"]
     node: Id | None
 
 
 class Neighbour(Struct):
+    """One neighbour, as the node that answers sees it."""
+
     address: Text
     alive: bool
-    barred: Text | None = None  # why
+    barred: Text | None = None  # the reason, if it is barred
 
 
 class NodeStatus(Struct):
+    """How one running node is. The names of the fields are those on the wire and in `status --json`."""
+
     id: Id
-    status: Text  # one of those above, or its sensor's silent or refused
+    status: Text  # one of the states above, or its sensor's silent or refused
     reason: Text = ""
     method: Text = ""
     round: Count = 0
     uptime_s: float = 0.0
     boots: Count = 0
-    mse_db: float | None = None  # of late
+    mse_db: float | None = None  # over its recent samples
     peers: dict[Id, Neighbour] = {}
     sensor: Text | None = None  # of a live node: ok, waiting, silent or refused
     silent_s: float | None = None
     left_out: float | None = None  # the share of its rows that `mse_db` does not cover, if that is over 1%
     last: dict[Text, Any] | None = None  # its latest step
     weights: Any = None
-    inputs: list[Text] = []  # these three only in detail
+    # Only a query for detail gets the next three.
+    inputs: list[Text] = []
     events: list[dict[Text, Any]] = []
     steps: list[dict[Text, Any]] = []
     refusal: Text = ""  # why it did not do what the query asked
 
     def as_entry(self) -> dict[str, Any]:
-        """For `status --json`."""
-        return {
-            key: value
-            for key, value in to_builtins(self).items()
-            if key not in ("inputs", "events", "steps", "refusal")
-        }
+        """Return the node's entry in `status --json`."""
+        left_out = ("inputs", "events", "steps", "refusal")
+        return {key: value for key, value in to_builtins(self).items() if key not in left_out}
 
 
-def encode_query(verb: Any, node: int | None = None) -> bytes:
-    return msgpack.encode(Query(VERSION, verb, node))
+def encode_query(verb: str, node: int | None = None) -> bytes:
+    """Return the frame of a `Query`. The node that receives it checks the verb."""
+    return msgpack.encode((VERSION, verb, node))
 
 
-decode_query, decode_health = msgpack.Decoder(Query).decode, msgpack.Decoder(NodeStatus).decode
+decode_query = msgpack.Decoder(Query).decode
+decode_health = msgpack.Decoder(NodeStatus).decode

@@ -1,7 +1,8 @@
-"""The wire format: one MessagePack array per frame. Decoding trusts nothing.
+"""The wire format, which docs/wire.md specifies: one MessagePack array per frame. Decoding trusts nothing.
 
-Numbers are little-endian. An extension's code is 1 + the type's place in `DTYPES`, or 0 for what a protocol has packed.
-Truth values take a bit each, after a byte that tells how many bits at the end are padding.
+An array of the model's own type goes as plain little-endian bytes. Any other goes as a MessagePack extension, whose
+code is 1 + the type's place in `DTYPES`, or 0 for what a protocol has packed. Truth values take a bit each, after a
+byte that tells how many bits at the end are padding.
 """
 
 from typing import Annotated, Protocol
@@ -18,14 +19,17 @@ from lmsnet_node.member.position import Phase
 from lmsnet_node.round.neighbourhood import NodeInfo
 from lmsnet_node.round.payload import Payload
 
+# Codes of extensions.
 PACKED = 0
+BOOLEAN = 1
+
 # A double's last byte is its sign and the top of its exponent. ASCII here means a size below 1e150, so neither
 # NaN, nor infinity, nor a square that overflows. Testing bytes is several times cheaper than asking numpy.
 _ASCII_IF_MODEST = bytes(0 if byte & 0x7F < 0x5F else 0xFF for byte in range(256))
 VERSION = 2
 LARGEST = 2**62
 LAST_STEP = limits.ROUNDS * limits.EXCHANGES
-_ARRAY_OF_ELEVEN = 0x9B  # how a payload starts
+_PAYLOAD_FIRST_BYTE = 0x9B  # in MessagePack, an array of eleven
 
 Id = Annotated[int, Meta(ge=-1, lt=LARGEST)]
 Count = Annotated[int, Meta(ge=0, lt=LARGEST)]
@@ -33,51 +37,66 @@ Text = Annotated[str, Meta(max_length=512)]
 
 
 class Rejected(ValueError):
-    """Its text is the name of the counter that the frame goes to."""
+    """A frame cannot be used. The text is the name of the counter that the frame goes to."""
+
+
+class OtherVersion(Rejected):
+    """A frame comes from a release with another wire format."""
 
 
 class Packer(Protocol):
+    """A protocol that turns its arrays into bytes by itself."""
+
     def pack(self, numbers: Array) -> bytes: ...
 
     def unpack(self, data: bytes) -> Array: ...
 
 
 class ArrayCodec:
+    """Turns arrays into MessagePack values and back. `dtype` is the model's own type."""
+
     def __init__(self, dtype: type, packer: Packer | None) -> None:
-        self._dtype, self.packer = np.dtype(dtype), packer
+        self._dtype = np.dtype(dtype)
+        self.packer = packer
         assert self._dtype.newbyteorder("<").isnative, "big-endian machines are not supported"
 
     def encode(self, array: Array) -> bytes | Ext:
         if array.dtype == self._dtype:
             return array.tobytes()
-        data = bytes([-len(array) % 8]) + np.packbits(array).tobytes() if array.dtype == bool else array.tobytes()
-        return Ext(1 + DTYPES.index(array.dtype), data)
+        if array.dtype == bool:
+            padding_bits = -len(array) % 8
+            return Ext(BOOLEAN, bytes([padding_bits]) + np.packbits(array).tobytes())
+        return Ext(1 + DTYPES.index(array.dtype), array.tobytes())
 
     def packed(self, array: Array | None) -> Ext | None:
+        """Return an array as the protocol packs it."""
         assert self.packer
         return None if array is None else Ext(PACKED, self.packer.pack(array))
 
     def decode(self, raw: bytes | Ext) -> Array:
+        """Return a flat array. Raise Rejected if it is misshapen, or has a number that is not finite or is huge."""
         if not isinstance(raw, bytes):
-            array = self._of_extension(raw.code, bytes(raw.data))
+            array = self._decode_extension(raw.code, bytes(raw.data))
             if array.dtype.kind in "fc" and not float(abs(array).max(initial=0)) < 1e150:
                 raise Rejected("non-finite")
             return array
-        if not raw[7::8].translate(_ASCII_IF_MODEST).isascii():
+        last_bytes = raw[7::8]  # of each double
+        if not last_bytes.translate(_ASCII_IF_MODEST).isascii():
             raise Rejected("non-finite")
         try:
             return np.frombuffer(raw, self._dtype)
         except ValueError:
             raise Rejected("misshapen") from None
 
-    def _of_extension(self, code: int, data: bytes) -> Array:
+    def _decode_extension(self, code: int, data: bytes) -> Array:
         try:
             if code == PACKED and self.packer:
                 return np.asarray(self.packer.unpack(data))
-            if code == 1:
+            if code == BOOLEAN:
+                padding_bits = data[0]
                 bits = np.unpackbits(np.frombuffer(data[1:], np.uint8))
-                return bits[: len(bits) - data[0]].view(bool)
-            if code > 1:
+                return bits[: len(bits) - padding_bits].view(bool)
+            if code > BOOLEAN:
                 return np.frombuffer(data, DTYPES[code - 1])
         except Exception as error:  # `unpack` may fail in any way on bytes that `pack` never gave
             raise Rejected("misshapen") from error
@@ -85,6 +104,8 @@ class ArrayCodec:
 
 
 class _Frame(Struct, array_like=True, gc=False, forbid_unknown_fields=True):
+    """The fields with which every frame starts. msgspec checks each field against its annotation as it decodes."""
+
     version: int
     sender: Id
     boot: Annotated[int, Meta(gt=0, lt=LARGEST)]
@@ -101,7 +122,7 @@ class _PayloadFrame(_Frame):
     echo: Id
 
 
-class _StatusFrame(_Frame):
+class _HeartbeatFrame(_Frame):
     phase: Phase
     to: Id
     heard: Id
@@ -114,42 +135,63 @@ class _StatusFrame(_Frame):
     address: Text
 
 
-_unpack_payload, _unpack_status = msgpack.Decoder(_PayloadFrame).decode, msgpack.Decoder(_StatusFrame).decode
-
-
-class OtherVersion(Rejected):
-    pass
+_unpack_payload = msgpack.Decoder(_PayloadFrame).decode
+_unpack_heartbeat = msgpack.Decoder(_HeartbeatFrame).decode
 
 
 class Wire:
-    """Frames to messages and back. `packer` is a protocol that has its own `pack` and `unpack`."""
+    """Turns messages into frames, and frames into messages.
+
+    `address` is where this member listens, which its heartbeats state. `packer` is its protocol, if that has its own
+    `pack` and `unpack`.
+    """
 
     def __init__(self, dtype: type, address: str = "", packer: Packer | None = None) -> None:
-        self._arrays, self._address = ArrayCodec(dtype, packer), address
+        self._arrays = ArrayCodec(dtype, packer)
+        self._address = address
         self._pack = msgpack.Encoder(enc_hook=self._arrays.encode).encode
 
     def encode(self, message: Message) -> bytes:
-        if isinstance(message, Payload):
-            return self._pack((VERSION, *astuple(message if self._arrays.packer is None else self._packed(message))))
-        notes = np.array(message.notes, "<i8").tobytes()
-        return self._pack(
-            (VERSION, *message[:7], *message.facts, message.settings, message.offer, notes, self._address)
-        )
+        if not isinstance(message, Payload):
+            return self._encode_heartbeat(message)
+        if self._arrays.packer is not None:
+            message = self._with_packed_arrays(message)
+        return self._pack((VERSION, *astuple(message)))  # a Payload's fields are in the order of `_PayloadFrame`
 
-    def _packed(self, payload: Payload) -> Payload:
-        return replace(
-            payload, value=self._arrays.packed(payload.value), per_link=self._arrays.packed(payload.per_link)
+    def _encode_heartbeat(self, heartbeat: Heartbeat) -> bytes:
+        fields = (  # in the order of `_HeartbeatFrame`
+            VERSION,
+            heartbeat.sender,
+            heartbeat.boot,
+            heartbeat.step,
+            heartbeat.phase,
+            heartbeat.to,
+            heartbeat.heard,
+            heartbeat.rounds,
+            heartbeat.facts.degree,
+            heartbeat.facts.noise_var,
+            heartbeat.settings,
+            heartbeat.offer,
+            np.array(heartbeat.notes, "<i8").tobytes(),
+            self._address,
         )
+        return self._pack(fields)
+
+    def _with_packed_arrays(self, payload: Payload) -> Payload:
+        value = self._arrays.packed(payload.value)
+        per_link = self._arrays.packed(payload.per_link)
+        return replace(payload, value=value, per_link=per_link)
 
     def decode(self, raw: bytes) -> Message:
+        """Return the message in a frame, or raise Rejected."""
         try:
-            frame = _unpack_payload(raw) if raw and raw[0] == _ARRAY_OF_ELEVEN else _unpack_status(raw)
+            frame = _unpack_payload(raw) if raw and raw[0] == _PAYLOAD_FIRST_BYTE else _unpack_heartbeat(raw)
         except (DecodeError, UnicodeDecodeError) as error:
             raise Rejected("junk") from error
         if frame.version != VERSION:
             raise OtherVersion("foreign")
         if not isinstance(frame, _PayloadFrame):
-            return self._status(frame)
+            return self._heartbeat_in(frame)
         return Payload(
             frame.sender,
             frame.boot,
@@ -163,13 +205,21 @@ class Wire:
             frame.echo,
         )
 
-    def _status(self, frame: _StatusFrame) -> Heartbeat:
-        if (
-            len(frame.notes) % 8
-            or not "".join((*frame.settings, *frame.settings.values(), frame.address)).isprintable()
-        ):
+    def _heartbeat_in(self, frame: _HeartbeatFrame) -> Heartbeat:
+        all_text = "".join((*frame.settings, *frame.settings.values(), frame.address))
+        if len(frame.notes) % 8 or not all_text.isprintable():
             raise Rejected("junk")
-        head = frame.sender, frame.boot, frame.step, frame.phase, frame.to, frame.heard, frame.rounds
-        offer = None if frame.offer is None else self._arrays.decode(frame.offer)
-        notes = tuple(np.frombuffer(frame.notes, "<i8").tolist())
-        return Heartbeat(*head, NodeInfo(frame.degree, frame.noise_var), frame.settings, offer, notes, frame.address)
+        return Heartbeat(
+            sender=frame.sender,
+            boot=frame.boot,
+            step=frame.step,
+            phase=frame.phase,
+            to=frame.to,
+            heard=frame.heard,
+            rounds=frame.rounds,
+            facts=NodeInfo(frame.degree, frame.noise_var),
+            settings=frame.settings,
+            offer=None if frame.offer is None else self._arrays.decode(frame.offer),
+            notes=tuple(np.frombuffer(frame.notes, "<i8").tolist()),
+            address=frame.address,
+        )
