@@ -11,7 +11,6 @@ import pytest
 
 import lmsnet
 from support import (
-    CLASSIC,
     COOPERATING,
     cases,
     cli,
@@ -29,6 +28,9 @@ from support import (
 pytestmark = pytest.mark.on_the_clock
 
 EVEN = {"noise_var": 0.01}
+# Over a graph, round a ring, through bridges and through a coordinator. The others meet the same faults
+# in virtual time.
+ONE_OF_EACH_KIND = ["atc", "incremental", "dlms-bridge", "center"]
 
 
 def run(*faults, protocols, **settings):
@@ -44,7 +46,7 @@ def lost(method):
     return {peer for event in events(method.entry.job.path, "neighbours") for peer in event["lost"]}
 
 
-@pytest.mark.parametrize("protocol", cases(COOPERATING, lambda p: p in (*CLASSIC, "quantised")))
+@pytest.mark.parametrize("protocol", cases(COOPERATING, lambda protocol: protocol in ONE_OF_EACH_KIND))
 def test_every_protocol_survives_a_kill_and_takes_the_node_back(protocol):
     kill = {"kind": "kill", "node": 0, "round": 300, "restart_after_s": 0.5}
     experiment, result = run(kill, protocols=[protocol], rounds=1200, rate_hz=400)
@@ -58,7 +60,7 @@ def test_every_protocol_survives_a_kill_and_takes_the_node_back(protocol):
         assert [fault["kind"] for fault in method.run.faults] == ["kill", "restart"]
 
 
-@pytest.mark.parametrize("protocol", ["atc", "incremental", "dlms-bridge", "center"])
+@pytest.mark.parametrize("protocol", ONE_OF_EACH_KIND)
 def test_a_freeze_stalls_the_others_once_and_not_again_at_the_thaw(protocol):
     _, result = run({"kind": "pause", "node": 4, "round": 100, "for_s": 5}, protocols=[protocol], rounds=1400)
     method = result[protocol]
