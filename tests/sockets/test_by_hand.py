@@ -16,22 +16,7 @@ import lmsnet
 from lmsnet_node.round.payload import Payload
 from lmsnet_node.runtime.keys import Key
 from lmsnet_node.runtime.wire import Wire
-from support import cli, events, free_ports, last_round, s8, save, until
-
-
-@pytest.fixture
-def ports():
-    return free_ports(9)
-
-
-@pytest.fixture
-def start(spawn, ports):
-    def start(node, peers, *options, **pipes):
-        program = ["lmsnet", "coordinator", "start"] if node == -1 else ["node", "start", "--id", node]
-        listed = ["--peers", ",".join(f"{k}=127.0.0.1:{ports[k]}" for k in peers)] if peers else []
-        return spawn(*program, *listed, "--listen", f"127.0.0.1:{ports[node]}", *options, **pipes)
-
-    return start
+from support import cli, events, last_round, s8, save, until
 
 
 def entry(process):
@@ -87,16 +72,16 @@ def test_peers_that_disagree_both_name_the_setting(start):
 
 def test_mistaken_newcomers_are_told_and_do_not_stop_those_who_learn(start):
     options = ["--set", "start_timeout_s=0.5", "--json"]
-    veteran = start(0, [1], *options)
+    running = start(0, [1], *options)
     until(lambda: last_round("runs") > 0)
     assert "node 0 does not list node 2" in refusal(start(2, [0]))
     assert "node 0 has protocol = atc, this node has cta" in refusal(start(1, [0], "--protocol", "cta"))
     newcomer = start(1, [0], "--json")
     until(lambda: last_round("runs/node-1") > 0)
-    for node in (veteran, newcomer):
+    for node in (running, newcomer):
         node.send_signal(signal.SIGINT)
     assert "joined at round" in entry(newcomer)["said"]
-    assert entry(veteran)["status"] == "stopped"
+    assert entry(running)["status"] == "stopped"
 
 
 def test_a_port_in_use(start, ports):

@@ -129,11 +129,11 @@ def test_a_bad_call_is_raised_and_the_node_goes_on(caplog):
 
 def test_what_ends_a_node_is_raised_in_its_program():
     a, b = free_ports(2)
-    with Node(0, listen=a, target="temp") as veteran:
-        veteran.feed(1)
+    with Node(0, listen=a, target="temp") as running:
+        running.feed(1)
         with Node(1, {0: a}, listen=b, target="hum") as node, pytest.raises(BadInput, match=f"target = temp.*:{a}"):
             node.feed(1)
-        assert veteran.status()["peers"] == {}
+        assert running.status()["peers"] == {}
     with (
         pytest.raises(lmsnet.Diverged, match="lower --mu"),
         Node(0, listen=a, filter="lms", mu=9, guard=False, **REGRESSION) as node,

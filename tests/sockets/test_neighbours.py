@@ -11,21 +11,19 @@ from support import cli, events, free_ports, last_round, s8, save, summary, unti
 
 
 @pytest.fixture
-def start(spawn):
-    ports = free_ports(3)
+def start_in_triangle(start):
+    """Starts one of three nodes that all list each other."""
 
-    def start(node, *options):
-        peers = ",".join(f"{k}=:{ports[k]}" for k in range(3) if k != node)
-        wiring = "--id", node, "--listen", f":{ports[node]}", "--peers", peers
-        return spawn("node", "start", *wiring, "--set", "start_timeout_s=1", "--json", *options)
+    def start_in_triangle(node, *options):
+        return start(node, {0, 1, 2} - {node}, "--set", "start_timeout_s=1", "--json", *options)
 
-    return start
+    return start_in_triangle
 
 
-def test_a_newcomer_with_a_wild_step_harms_nobody(start):
-    healthy = [start(k, "--rounds", 3000, "--rate-hz", 400, "--set", "steady_from=2400") for k in (0, 1)]
+def test_a_newcomer_with_a_wild_step_harms_nobody(start_in_triangle):
+    healthy = [start_in_triangle(k, "--rounds", 3000, "--rate-hz", 400, "--set", "steady_from=2400") for k in (0, 1)]
     until(lambda: last_round("runs") > 300)
-    newcomer = start(2, "--rounds", 3000, "--rate-hz", 400, "--mu", 2)
+    newcomer = start_in_triangle(2, "--rounds", 3000, "--rate-hz", 400, "--mu", 2)
     outputs = [node.communicate(timeout=60) for node in healthy]
     assert "lower mu" in newcomer.communicate(timeout=60)[1]
     without = lmsnet.Experiment(
@@ -43,10 +41,10 @@ def test_a_newcomer_with_a_wild_step_harms_nobody(start):
         assert "barred node 2: " in said
 
 
-def test_the_summary_counts_what_was_refused_after_the_last_model_that_was_saved(start):
+def test_the_summary_counts_what_was_refused_after_the_last_model_that_was_saved(start_in_triangle):
     lie = {"kind": "lie", "node": 2, "round": 300, "drift": 0.5}
     experiment = save(lmsnet.Experiment(run={"rounds": 350}, network={"nodes": 3}, fault=[lie]))
-    nodes = [start(k, "--experiment", experiment) for k in range(3)]
+    nodes = [start_in_triangle(k, "--experiment", experiment) for k in range(3)]
     entries = [json.loads(node.communicate(timeout=60)[0]) for node in nodes]
     for k in (0, 1):
         counts = json.loads(Path(f"runs/node-{k}/001/counts.json").read_text())
@@ -54,11 +52,12 @@ def test_the_summary_counts_what_was_refused_after_the_last_model_that_was_saved
 
 
 @pytest.mark.parametrize(("mu", "rounds", "status"), [(2, 505, 0), (0.6, 1500, 1)])
-def test_a_spoilt_model_does_not_replace_a_good_one(mu, rounds, status):
+def test_a_degraded_model_does_not_replace_a_good_one(mu, rounds, status):
     alone = "node", "start", "--id", 0, "--protocol", "alone", "--listen", f":{free_ports(1)[0]}"
     cli(*alone, "--rounds", 500)
     cli(*alone, "--rounds", rounds, "--rate-hz", 100, "--resume", "--mu", mu, status=status)
     saved = [json.loads(path.read_text())["weights"] for path in Path("runs").rglob("model.json")]
+    assert saved
     assert np.array(saved) == pytest.approx(0.5, abs=0.4)
 
 
@@ -86,10 +85,11 @@ def test_nodes_that_run_free_keep_their_rate_and_replay_under_every_fault():
         assert again["methods"][name]["mse_db"] == pytest.approx(method.summary["mse_db"], abs=1e-9)
 
 
-def test_nodes_that_run_free_may_have_different_rates(start):
+def test_nodes_that_run_free_may_have_different_rates(start_in_triangle):
     rates = {0: 200, 1: 200, 2: 20}
     nodes = [
-        start(k, "--schedule", "async", "--rate-hz", hz, "--rounds", 4 * hz, "--mu", 0.05) for k, hz in rates.items()
+        start_in_triangle(k, "--schedule", "async", "--rate-hz", hz, "--rounds", 4 * hz, "--mu", 0.05)
+        for k, hz in rates.items()
     ]
     slow = [json.loads(node.communicate(timeout=60)[0]) for node in nodes][-1]
     assert np.array(slow["weights"]) == pytest.approx(0.5, abs=0.06)
@@ -116,7 +116,7 @@ def test_a_guarded_run_with_a_liar_equals_its_simulation_and_its_replay():
     assert summary("replay", result.folder)["largest_difference"] < 1e-10
 
 
-def test_refusals_are_counted_to_the_end_though_the_last_model_is_spoilt():
+def test_refusals_are_counted_to_the_end_though_the_last_model_is_degraded():
     lie = {"kind": "lie", "node": 3, "round": 300, "until": 350, "drift": 0.3}
     method = {"protocol": "incremental", "guard": True, "mu": 0.05}
     experiment = s8(method, fault=[lie], rounds=450, rate_hz=150)  # a good model is saved before the lie

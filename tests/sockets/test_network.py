@@ -21,65 +21,50 @@ TICKING = "while sleep 0.05; do echo $(date +%N | cut -c 4-5); done"
 
 
 @pytest.fixture
-def ports():
-    return free_ports(6)
+def start_live(start):
+    """Starts a node that resumes, and learns from what its reader prints."""
 
+    def start_live(node, peers, *options, reader=TICKING, port=None):
+        return start(node, peers, "--target", "x", "--reader", reader, "--resume", *options, port=port)
 
-@pytest.fixture
-def start(spawn, ports):
-    def start(node, peers, *options, reader=TICKING, port=None):
-        listed = ["--peers", ",".join(f"{k}=:{ports[k]}" for k in peers)] if peers else []
-        words = [
-            "--id",
-            node,
-            *listed,
-            "--listen",
-            f"127.0.0.1:{port or ports[node]}",
-            "--target",
-            "x",
-            "--reader",
-            reader,
-        ]
-        return spawn("node", "start", *words, "--resume", *options)
-
-    return start
+    return start_live
 
 
 def links_of(nodes):
     return {int(k): [int(j) for j, peer in node["peers"].items() if peer["alive"]] for k, node in nodes.items()}
 
 
-def test_a_network_grows_follows_a_move_drops_a_node_and_remembers_it_all(start, ports):
+def test_a_network_grows_follows_a_move_drops_a_node_and_remembers_it_all(start_live, ports):
     def settles_as(links):
         until(lambda: links_of((found := ask("--peers", f"0=:{ports[0]}"))[1]) == links and not found[0])
 
-    nodes = [start(0, []), start(1, [0]), start(2, [1])]
+    nodes = [start_live(0, []), start_live(1, [0]), start_live(2, [1])]
     settles_as({0: [1], 1: [0, 2], 2: [1]})
     nodes[2].kill()
     seen = until(lambda: (found := ask("--peers", f"0=:{ports[0]}"))[0] and found[1])
     assert [node["status"] for node in seen.values()] == ["ok", "ok", "unreachable"]
 
-    nodes[2] = start(2, [1], port=ports[3])
+    nodes[2] = start_live(2, [1], port=ports[3])
     settles_as({0: [1], 1: [0, 2], 2: [1]})
-    twin = start(2, [1], "--out", "twin", "--set", "start_timeout_s=1", port=ports[4])
+    twin = start_live(2, [1], "--out", "twin", "--set", "start_timeout_s=1", port=ports[4])
     assert next(line for line in twin.stderr if "already hears a node 2 at another address" in line)
     twin.kill()
 
     cli("node", "remove", 2, "--peers", f"0=:{ports[0]}")
     nodes[1].kill()
-    nodes[1] = start(1, [0])
+    nodes[1] = start_live(1, [0])
     settles_as({0: [1], 1: [0]})
-    refused = start(2, [1], "--out", "again", port=ports[5])
+    refused = start_live(2, [1], "--out", "again", port=ports[5])
     said = refused.communicate(timeout=20)[1]
     assert "node 1 has removed node 2" in said and f"tried node 1 at 127.0.0.1:{ports[1]}" in said
     cli("node", "admit", 2, "--peers", f"0=:{ports[0]}")
     settles_as({0: [1], 1: [0, 2], 2: [1]})
 
 
-def test_without_the_key_a_query_learns_nothing(start, ports):
+def test_without_the_key_a_query_learns_nothing(start_live, ports):
     for name in ("lab.key", "other.key"):
         Key.generate().write(Path(name))
-    start(0, [], "--key", "lab.key", "--protocol", "alone")
+    start_live(0, [], "--key", "lab.key", "--protocol", "alone")
     until(lambda: ask("--peers", f"0=:{ports[0]}", "--key", "lab.key")[0] == 0)
     for key in ([], ["--key", "other.key"]):
         code, nodes = ask("--peers", f"0=:{ports[0]}", *key)
@@ -87,11 +72,11 @@ def test_without_the_key_a_query_learns_nothing(start, ports):
         assert "another key" in nodes["0"]["reason"]
 
 
-def test_watch_tells_of_changes_and_a_stuck_sensor_is_unwell(start, spawn, ports):
+def test_watch_tells_of_changes_and_a_stuck_sensor_is_unwell(start_live, spawn, ports):
     reader = (
         "seq 200 | awk '{ print sin($1) }'; until [ -e stuck ]; do sleep 0.1; done; while sleep 0.01; do echo 0.5; done"
     )
-    node = start(0, [], "--protocol", "alone", reader=reader)
+    node = start_live(0, [], "--protocol", "alone", reader=reader)
     watch = spawn("lmsnet", "watch", "--peers", f"0=:{ports[0]}")
     assert next(line for line in watch.stderr if "node 0 is ok" in line)
     Path("stuck").touch()
@@ -102,9 +87,9 @@ def test_watch_tells_of_changes_and_a_stuck_sensor_is_unwell(start, spawn, ports
     assert watch.wait(10) == 0
 
 
-def test_commands_that_fail_are_started_again_and_end_with_a_killed_node(start):
+def test_commands_that_fail_are_started_again_and_end_with_a_killed_node(start_live):
     reader = f"[ -e tried ] || {{ touch tried; exit 1; }}; echo $$ > reader; trap '' PIPE; {TICKING}"
-    node = start(0, [], "--output-command", "head -n 2 >> lines", reader=reader)
+    node = start_live(0, [], "--output-command", "head -n 2 >> lines", reader=reader)
     until(lambda: len(files.read_records(Path("lines"))) > 2)
     node.kill()
     until(lambda: not is_alive(int(Path("reader").read_text())))
