@@ -48,7 +48,7 @@ class KnownPeers:
 
     @property
     def addresses(self) -> dict[NodeId, list[Address]]:
-        """For each peer that has not been removed, the addresses at which it may be, the likeliest first."""
+        """The addresses at which each peer may be, the likeliest first. Removed peers are left out."""
         addresses = {}
         for peer in sorted({*self._given, *self._found}.difference(self.removed)):
             candidates = [table[peer] for table in (self._found, self._given) if peer in table]
