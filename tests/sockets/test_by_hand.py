@@ -189,7 +189,7 @@ def test_live_lines_are_learnt_as_they_come_and_a_silent_sensor_holds_nobody_up(
     assert (lines[56]["target"], lines[56]["prediction"]) == (None, pytest.approx(20 + 5 * np.sin(18), abs=0.1))
     assert abs(lines[-1]["error"]) < 0.05
     assert lines[-1]["target"] == pytest.approx(lines[-1]["prediction"] + lines[-1]["error"])
-    assert "line 64 of standard input has 'oops'" in err
+    assert "line 64 of standard input: Temp is 'oops', which is not a number" in err
     silent.terminate()
     assert silent.wait(10) == 0
 
