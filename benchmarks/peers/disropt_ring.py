@@ -4,7 +4,7 @@ import sys
 import time
 
 import numpy as np
-from disropt.agents import EventLoop
+from disropt.agents import Agent
 from disropt.utils.graph_constructor import metropolis_hastings, ring_graph
 from mpi4py import MPI
 
@@ -14,9 +14,7 @@ TAPS, MU, WARM_UP = 10, 0.01, 100
 def main(rounds: int) -> None:
     rank, adjacency = MPI.COMM_WORLD.rank, ring_graph(MPI.COMM_WORLD.size)
     near = np.flatnonzero(adjacency[rank]).tolist()
-    event_loop = EventLoop(
-        in_neighbors=near, out_neighbors=near, in_weights=metropolis_hastings(adjacency)[rank].tolist()
-    )
+    agent = Agent(in_neighbors=near, out_neighbors=near, in_weights=metropolis_hastings(adjacency)[rank].tolist())
     draw, truth = np.random.default_rng(rank).standard_normal, np.full(TAPS, TAPS**-0.5)
     inputs = draw((WARM_UP + rounds, TAPS))
     w, began = np.zeros(TAPS), 0.0
@@ -24,9 +22,9 @@ def main(rounds: int) -> None:
         if index == WARM_UP:
             began = time.perf_counter()
         psi = w + MU * (d - u @ w) * u
-        w = event_loop.in_weights[rank] * psi
-        for peer, theirs in event_loop.neighbors_exchange(psi).items():
-            w += event_loop.in_weights[peer] * theirs
+        w = agent.in_weights[rank] * psi
+        for peer, theirs in agent.neighbors_exchange(psi).items():
+            w += agent.in_weights[peer] * theirs
     assert np.abs(w - truth).max() < 0.05
     if rank == 0:
         print(rounds / (time.perf_counter() - began))
