@@ -15,30 +15,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-# Each takes up to a minute or so, and a quicker test covers the same code. `scripts/test --long` runs these instead.
-LONG = (
-    "test_samples_run[papers.md]",
-    "test_s8_with_drift_and_link_noise",
-    "test_the_other_reference_levels",
-    "test_all_reference_levels_and_speeds",
-    "test_a_hundred_nodes_and_coloured_input",
-    "test_reference_figures_on_real_recordings[forecast",
-    "test_reference_figures_on_real_recordings[telosb",
-    "test_a_failing_sensor_leaves_a_synthetic_network_as_it_was[fault0]",
-    "test_a_failing_sensor_leaves_a_synthetic_network_as_it_was[fault1]",
-    "test_a_failing_sensor_leaves_a_synthetic_network_as_it_was[fault3]",
-    "test_a_restart_on_molene_costs_less_than_a_tenth_of_a_db[300]",
-)
-
-
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run only the long tests, which are otherwise left out")
 
 
 def pytest_collection_modifyitems(config, items):
     """The longest first, so that parallel workers end together."""
-    is_long = {item: item.name.startswith(LONG) or bool(item.get_closest_marker("long")) for item in items}
-    items[:] = [item for item in items if is_long[item] == config.getoption("long")]
+    items[:] = [item for item in items if bool(item.get_closest_marker("long")) == config.getoption("long")]
     longest = ("test_reference_figures", "test_samples_run", "test_s8_steady", "test_from_a_wheel")
     items.sort(key=lambda item: not item.name.startswith(longest))
 

@@ -138,10 +138,10 @@ def test_what_is_refused_is_a_row_of_zeros_to_the_textbook_recursion():
 @pytest.mark.parametrize(
     "fault",
     [
-        {"kind": "spike", "value": 1e30},
-        {"kind": "spike", "value": 85, "rate": 0.01},
+        pytest.param({"kind": "spike", "value": 1e30}, marks=pytest.mark.long),
+        pytest.param({"kind": "spike", "value": 85, "rate": 0.01}, marks=pytest.mark.long),
         {"kind": "stuck", "value": 0},
-        {"kind": "stuck", "value": -127},
+        pytest.param({"kind": "stuck", "value": -127}, marks=pytest.mark.long),
     ],
 )
 def test_a_failing_sensor_leaves_a_synthetic_network_as_it_was(fault):

@@ -21,7 +21,12 @@ PRELUDE = 'set -eo pipefail; wait() { for pid in $(jobs -p); do builtin wait "$p
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if re.search("```(sh|python)", page.read_text())], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.long] if page.name == "papers.md" else [])
+        for page in PAGES
+        if re.search("```(sh|python)", page.read_text())
+    ],
 )
 def test_samples_run(page):
     Path("scripts").mkdir()

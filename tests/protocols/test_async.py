@@ -41,6 +41,7 @@ def test_the_reference_level_and_speed(setting, name):
 
 @pytest.mark.parametrize("setting", LEVELS)
 @pytest.mark.parametrize("name", ["lms", "moment-rls"])
+@pytest.mark.long
 def test_all_reference_levels_and_speeds(setting, name):
     test_the_reference_level_and_speed(setting, name)
 

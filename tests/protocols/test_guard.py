@@ -38,6 +38,7 @@ def test_the_healthy_nodes_end_at_the_reference_level(fault, protocol):
 
 
 @pytest.mark.parametrize(("fault", "protocol"), [case for case in LEVELS if case not in QUICK])
+@pytest.mark.long
 def test_the_other_reference_levels(fault, protocol):
     test_the_healthy_nodes_end_at_the_reference_level(fault, protocol)
 

@@ -17,6 +17,7 @@ def test_s8_steady_states():
 
 
 @pytest.mark.parametrize("condition", S8_BY_CONDITION)
+@pytest.mark.long
 def test_s8_with_drift_and_link_noise(condition):
     result = lmsnet.simulate(conditioned(*condition), trials=60)
     assert list(figures(result).values()) == pytest.approx([level for _, level in S8_BY_CONDITION[condition]], abs=0.3)
@@ -33,6 +34,7 @@ def test_two_nodes(second_var):
     assert found == pytest.approx([level for _, level in T2_LEVELS[second_var]], abs=0.3)
 
 
+@pytest.mark.long
 def test_a_hundred_nodes_and_coloured_input():
     assert figures(lmsnet.simulate(g100({"weights": "hastings"}), trials=8))["atc"] == pytest.approx(-37.68, abs=0.3)
     assert list(figures(lmsnet.simulate(COLOURED, trials=60)).values()) == pytest.approx([-34.83, -33.50], abs=0.3)

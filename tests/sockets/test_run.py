@@ -129,9 +129,9 @@ def test_run_equals_one_simulated_trial(experiment):
 @pytest.mark.parametrize(
     ("task", "alone", "shared", "blend", "persistence"),
     [
-        ("forecast", 25.33, None, 25.10, 25.64),
+        pytest.param("forecast", 25.33, None, 25.10, 25.64, marks=pytest.mark.long),
         ("molene", -2.73, -3.16, -3.18, -2.79),
-        ("telosb", -14.85, -14.54, -15.04, -15.26),
+        pytest.param("telosb", -14.85, -14.54, -15.04, -15.26, marks=pytest.mark.long),
     ],
 )
 def test_reference_figures_on_real_recordings(task, alone, shared, blend, persistence):
@@ -142,7 +142,7 @@ def test_reference_figures_on_real_recordings(task, alone, shared, blend, persis
     assert result["blend"].summary["persistence_mse_db"] == pytest.approx(persistence, abs=0.01)
 
 
-@pytest.mark.parametrize("round_", [20, 300])
+@pytest.mark.parametrize("round_", [20, pytest.param(300, marks=pytest.mark.long)])
 def test_a_restart_on_molene_costs_less_than_a_tenth_of_a_db(round_):
     kill = {"kind": "kill", "node": 0, "round": round_, "restart_after_s": 0.5}
     method = lmsnet.run(real_task("molene", {}, fault=[kill]), report=False)["atc"].summary
