@@ -33,7 +33,6 @@ class NodeOptions:
 
     member: NodeId
     peers: dict[NodeId, Address]
-    unused: object = None  # workflows/unit_files.py still fills this place
     experiment: "Experiment | None" = None
     method: str | None = None  # the name of one of the experiment's methods
     settings: list[Setting] = field(default_factory=list)

@@ -62,7 +62,7 @@ class DeploymentSpec:
     def _plan(self, experiment: Experiment) -> Plan:
         """Return the plan that `node start` would make of this experiment."""
         data = LIVE if "data" in experiment.raw else None
-        return set_up(NodeOptions(0, {}, {"method": {}}, experiment, self.method, data=data)).plan
+        return set_up(NodeOptions(0, {}, experiment, self.method, data=data)).plan
 
     def plan_for(self, hosts: Hosts) -> Plan:
         """Return the plan for these hosts. A topology is laid over the ids in their order, whatever gaps they have."""
