@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from lmsnet_deploy import bundle, on_host
 from lmsnet_deploy.hosts import Hosts
-from lmsnet_deploy.site import Unreachable
-from lmsnet_deploy.ssh import RemoteFailure, Ssh, in_parallel, naming_host, output_lines
+from lmsnet_deploy.ssh import RemoteFailure, Ssh, Unreachable, in_parallel, naming_host, output_lines
 from lmsnet_node.errors import BadInput
 from lmsnet_node.graph import NodeId
 from lmsnet_node.runtime.sockets import allow_descriptors

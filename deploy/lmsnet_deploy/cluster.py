@@ -9,8 +9,8 @@ from lmsnet_deploy.curves import CurveFollower
 from lmsnet_deploy.folder import Job
 from lmsnet_deploy.overview import MemberDetail, MemberStatus, NetworkStatus
 from lmsnet_deploy.remote import Lan, merge_faults
-from lmsnet_deploy.site import Site, ThisMachine, Unreachable
-from lmsnet_deploy.ssh import in_parallel
+from lmsnet_deploy.site import Site, ThisMachine
+from lmsnet_deploy.ssh import Unreachable, in_parallel
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import NodeId, label
 

@@ -9,8 +9,7 @@ from typing import NamedTuple
 from lmsnet_deploy import bundle, on_host
 from lmsnet_deploy.checks import HostCheck, HostFacts, examine_all
 from lmsnet_deploy.hosts import Hosts
-from lmsnet_deploy.site import Unreachable
-from lmsnet_deploy.ssh import RemoteFailure, in_parallel, pack
+from lmsnet_deploy.ssh import RemoteFailure, Unreachable, in_parallel, pack
 
 
 class _Platform(NamedTuple):

@@ -19,10 +19,6 @@ from lmsnet_node.graph import NodeId
 from lmsnet_node.threads import ONE_THREAD
 
 
-class Unreachable(Exception):
-    """A host did not answer. The text says which, why, and what to try."""
-
-
 class Site(Protocol):
     """A machine on which some of a job's members run. Any method that talks to it may raise Unreachable."""
 

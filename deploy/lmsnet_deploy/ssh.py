@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from lmsnet_deploy.hosts import Host, Hosts
-from lmsnet_deploy.site import Unreachable
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import NodeId
 from lmsnet_node.runtime.addresses import Address
@@ -30,6 +29,10 @@ FIXES = {  # by a clue in what ssh says
     "invalid characters": "correct the ssh entry, or give the host a plain alias in your ssh config",
     "refused": "enable the ssh server on the host",
 }
+
+
+class Unreachable(Exception):
+    """A host did not answer. The text says which, why, and what to try."""
 
 
 class RemoteFailure(Exception):

@@ -304,7 +304,7 @@ def _act_on_link(action: str, run: Path, names: tuple[str, str], trust: bool) ->
 @contextmanager
 def _running_cluster(run: Path, trust: bool) -> Iterator["Cluster"]:
     """Yield the processes of the method that is running. A host that is out of reach is reported as bad input."""
-    from lmsnet_deploy.site import Unreachable
+    from lmsnet_deploy.ssh import Unreachable
 
     launch = _open_run(run, trust)
     with launch.cluster(launch.current()) as cluster:

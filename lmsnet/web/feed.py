@@ -8,7 +8,7 @@ from dataclasses import replace
 from queue import Empty, SimpleQueue
 
 from lmsnet.web.picture import Picture, Subject
-from lmsnet_deploy.site import Unreachable
+from lmsnet_deploy.ssh import Unreachable
 from lmsnet_node.errors import BadInput
 from lmsnet_node.graph import NodeId
 

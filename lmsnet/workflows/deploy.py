@@ -18,8 +18,7 @@ from lmsnet_deploy.deployment_state import COMMANDS, DeploymentState, HostRecord
 from lmsnet_deploy.hosts import Host
 from lmsnet_deploy.install import install
 from lmsnet_deploy.on_host import services
-from lmsnet_deploy.site import Unreachable
-from lmsnet_deploy.ssh import RemoteFailure, Ssh, in_parallel, naming_host
+from lmsnet_deploy.ssh import RemoteFailure, Ssh, Unreachable, in_parallel, naming_host
 from lmsnet_node.errors import require
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.runtime.addresses import Address

@@ -11,8 +11,7 @@ import pytest
 from lmsnet_deploy.folder import Job
 from lmsnet_deploy.hosts import Host, Hosts
 from lmsnet_deploy.remote import Lan, RemoteHost
-from lmsnet_deploy.site import Unreachable
-from lmsnet_deploy.ssh import MARK, Ssh
+from lmsnet_deploy.ssh import MARK, Ssh, Unreachable
 from lmsnet_node.errors import BadInput
 from support import need
 
