@@ -82,8 +82,8 @@ class Cluster:
         if "curves" in report:
             status.curves.append(report["curves"])
         status.faults.extend([fault for fault in report.get("faults", ()) if fault["method"] == self._method_name])
-        if report["is_kept"]:
-            status.is_kept = True
+        if report["is_supervised"]:
+            status.is_supervised = True
         if problem := report["problem"]:
             where = f"on {site.name}, " if self._lan else ""
             status.problem = problem | {"text": where + problem["text"]}
@@ -106,10 +106,10 @@ class Cluster:
             if should_stop() or status.problem:
                 self.stop()
                 return status
-            if status.is_kept and not status.has_run_its_course:
+            if status.is_supervised and not status.has_run_its_course:
                 active_at = began_at
             elif self._is_over(status, idle_s=began_at - active_at):
-                if status.is_kept and not status.unreachable:
+                if status.is_supervised and not status.unreachable:
                     self.stop()  # a host whose members are all dead cannot know that the others are done
                 return status
             # Watching the logs must not take the processor from those who write them. So it takes about
@@ -123,7 +123,7 @@ class Cluster:
         """Return whether to stop following a job of which nothing in sight has run for `idle_s`."""
         if self._lan:
             return not status.unreachable or idle_s > WAIT_FOR_HOSTS_S
-        return not status.is_kept  # a local launcher sees all members, and so ends by itself
+        return not status.is_supervised  # a local launcher sees all members, and so ends by itself
 
     def act(self, action: str, member: NodeId) -> None:
         """Kill, pause, resume or restart a member."""

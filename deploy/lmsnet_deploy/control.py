@@ -23,9 +23,9 @@ ANSWER_S = 15.0
 
 def read_status(job: Job, curves: CurveFollower | None = None) -> SiteStatus:
     """Return the status of the job's members on this machine. With `curves`, it has those and the faults so far."""
-    is_kept = is_held(job.control / LOCK)
-    processes, problem = _read_state(job, is_kept)
-    status = SiteStatus(is_kept=is_kept, problem=problem, members=[], cuts=[])
+    is_supervised = is_held(job.control / LOCK)
+    processes, problem = _read_state(job, is_supervised)
+    status = SiteStatus(is_supervised=is_supervised, problem=problem, members=[], cuts=[])
     for process in processes:
         status["members"].append({**process, **_progress(job, process["id"])})
     with suppress(FileNotFoundError, ValueError):
@@ -42,7 +42,7 @@ def read_processes(job: Job) -> dict[NodeId, ProcessStatus]:
     return {process["id"]: process for process in processes}
 
 
-def _read_state(job: Job, is_kept: bool) -> tuple[list[ProcessStatus], Problem | None]:
+def _read_state(job: Job, is_supervised: bool) -> tuple[list[ProcessStatus], Problem | None]:
     """Return the supervisor's latest report. If it no longer lives, its members have died with it."""
     try:
         report = json.loads((job.control / STATE).read_bytes())
@@ -56,10 +56,10 @@ def _read_state(job: Job, is_kept: bool) -> tuple[list[ProcessStatus], Problem |
         processes.append(
             ProcessStatus(
                 id=int(name),
-                state="killed" if had_process and not is_kept else state,
-                pid=pid if had_process and is_kept else None,
+                state="killed" if had_process and not is_supervised else state,
+                pid=pid if had_process and is_supervised else None,
                 boots=boots,
-                is_awaited=is_awaited and is_kept,
+                is_awaited=is_awaited and is_supervised,
             )
         )
     return processes, report["problem"]

@@ -54,7 +54,7 @@ class SiteCurves(TypedDict):
 class SiteStatus(TypedDict):
     """The part of a job that runs on one machine, at one moment."""
 
-    is_kept: bool  # whether the supervisor lives
+    is_supervised: bool  # whether the supervisor lives
     problem: Problem | None
     members: list[MemberStatus]
     cuts: list[tuple[NodeId, NodeId, int | None]]  # made by hand: the two ends, and the round of any healing
@@ -75,7 +75,7 @@ class NetworkStatus:
     """A job at one moment, on all its sites."""
 
     members: list[Any] = field(default_factory=list)  # each a MemberStatus, which the front ends take as a dict
-    is_kept: bool = False  # whether the supervisor of any site lives
+    is_supervised: bool = False  # whether the supervisor of any site lives
     problem: Problem | None = None
     unreachable: dict[str, str] = field(default_factory=dict)  # the reason, by host
     cuts: dict[Link, int | None] = field(default_factory=dict)  # made by hand: the round of any healing

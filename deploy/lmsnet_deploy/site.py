@@ -80,7 +80,7 @@ class ThisMachine:
             self._launcher = None
         status = control.read_status(job, self._curves)
         if self._launcher:
-            status["is_kept"] = True  # even if it has yet to take its lock
+            status["is_supervised"] = True  # even if it has yet to take its lock
         status["problem"] = status["problem"] or self._problem
         return status
 

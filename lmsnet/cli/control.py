@@ -125,7 +125,7 @@ def _run_status_as_json(launch: "Launch", entry: "Entry", overview: "NetworkStat
         nodes[name_of(member["id"])] = shown
     return {
         "method": entry.name,
-        "running": overview.is_kept or launch.is_attended,
+        "running": overview.is_supervised or launch.is_attended,
         "nodes": nodes,
         "unreachable": list(overview.unreachable),
         "cut": [[as_written(a), as_written(b)] for a, b in overview.cut_links(entry.plan)],
@@ -138,7 +138,7 @@ def _print_run_status(launch: "Launch", entry: "Entry", overview: "NetworkStatus
     from lmsnet.cli.printing import print_table
     from lmsnet.results.timing import describe_holdup
 
-    if overview.is_kept:
+    if overview.is_supervised:
         condition = "is running"
     elif overview.members:
         condition = "has ended"
@@ -163,7 +163,7 @@ def _watch_run(launch: "Launch") -> None:
             with launch.cluster(entry) as cluster:
                 while True:
                     overview = cluster.look()
-                    is_going_on = overview.is_kept or (launch.is_attended and launch.current() is entry)
+                    is_going_on = overview.is_supervised or (launch.is_attended and launch.current() is entry)
                     if not is_going_on:
                         break
                     terminal.show(entry, overview)
@@ -309,7 +309,9 @@ def _running_cluster(run: Path, trust: bool) -> Iterator["Cluster"]:
     launch = _open_run(run, trust)
     with launch.cluster(launch.current()) as cluster:
         overview = cluster.look()
-        require(overview.is_kept or overview.unreachable, f"{run} is not running; start one with lmsnet run --detach")
+        require(
+            overview.is_supervised or overview.unreachable, f"{run} is not running; start one with lmsnet run --detach"
+        )
         try:
             yield cluster
         except Unreachable as error:

@@ -59,7 +59,7 @@ class RunFeed(Feed):
             self._turn_to(entry)
         plan, overview = entry.plan, self._cluster.look()
         reached, rounds = max((member["round"] for member in overview.members), default=0), plan.run.rounds or 1
-        is_over = not (overview.is_kept or is_attended or overview.unreachable)
+        is_over = not (overview.is_supervised or is_attended or overview.unreachable)
         if is_over and not self._is_over:
             self._is_over = True
             self._when_over()
@@ -87,7 +87,7 @@ class RunFeed(Feed):
             marks=[mark for mark in fault_marks(plan, overview.faults) if mark[0] <= reached + plan.layout.diameter],
             details={node: self._detail(entry, node) for node in watched if node in plan.members},
             notes=list(filter(None, troubles)),
-            can_act=overview.is_kept,
+            can_act=overview.is_supervised,
             has_report=is_over and (self._launch.folder.path / REPORT).exists(),
         )
 
@@ -110,7 +110,7 @@ class RunFeed(Feed):
     def _condition(self, entry: Entry, overview: NetworkStatus, reached: int) -> str:
         entries = self._launch.folder.entries
         name = entry.name + f" (method {entries.index(entry) + 1} of {len(entries)})" * (len(entries) > 1)
-        if not overview.is_kept:
+        if not overview.is_supervised:
             return f"{name} has ended, after {reached:,} rounds" if overview.members else f"{name} is starting"
         running = sum(member["state"] == "running" for member in overview.members)
         progress = f"round {reached:,} of {entry.plan.run.rounds:,}"

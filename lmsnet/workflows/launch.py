@@ -118,7 +118,7 @@ class Launch:
         members = {member: "running" for member, state in states.items() if state in ("running", "paused")}
         if unreachable:
             members |= {member: "unreachable" for member in entry.plan.members if member not in states}
-        elif self._lan and (not status.is_kept or status.has_run_its_course):
+        elif self._lan and (not status.is_supervised or status.has_run_its_course):
             (entry.job.control / COLLECTED).touch()
         return _Outstanding(members, unreachable)
 
