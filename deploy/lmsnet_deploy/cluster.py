@@ -7,7 +7,7 @@ from functools import cached_property
 
 from lmsnet_deploy.curves import CurveFollower
 from lmsnet_deploy.folder import Job
-from lmsnet_deploy.overview import MemberDetail, MemberStatus, NetworkStatus
+from lmsnet_deploy.overview import MemberDetail, MemberStatus, NetworkStatus, link_between
 from lmsnet_deploy.remote import Lan, merge_faults
 from lmsnet_deploy.site import Site, ThisMachine
 from lmsnet_deploy.ssh import Unreachable, in_parallel
@@ -141,7 +141,7 @@ class Cluster:
         """Cut or heal the link between two members."""
         status = self.look()
         plan = self.job.plan()
-        link = (min(a, b), max(a, b))
+        link = link_between(a, b)
         ends = f"{label(a)} and {label(b)}"
         require(a in plan.members and b in plan.peers(a), f"{plan.method.name} has no link between {ends}")
         for end in link:

@@ -4,7 +4,7 @@ A site's report is plain JSON, since it also crosses ssh.
 """
 
 from dataclasses import dataclass, field
-from typing import Any, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
 from lmsnet_node.faults.kinds import Cut
 from lmsnet_node.faults.links import is_cut
@@ -15,6 +15,10 @@ from lmsnet_node.settings import Plan
 Link = tuple[NodeId, NodeId]  # the lower id first
 Problem = dict[str, str]  # why a job was given up: its "kind", such as "disk", and a "text" for the user
 NEVER_CUT_BY_HAND = -1  # as the round in which a link was healed
+
+
+def link_between(a: NodeId, b: NodeId) -> Link:
+    return min(a, b), max(a, b)
 
 
 class ProcessStatus(TypedDict):
@@ -74,20 +78,20 @@ class MemberDetail(TypedDict, total=False):
 class NetworkStatus:
     """A job at one moment, on all its sites."""
 
-    members: list[Any] = field(default_factory=list)  # each a MemberStatus, which the front ends take as a dict
+    members: list[MemberStatus] = field(default_factory=list)  # in the order of their ids
     is_supervised: bool = False  # whether the supervisor of any site lives
     problem: Problem | None = None
     unreachable: dict[str, str] = field(default_factory=dict)  # the reason, by host
     cuts: dict[Link, int | None] = field(default_factory=dict)  # made by hand: the round of any healing
     # These two are empty unless curves were asked for.
-    curves: list[Any] = field(default_factory=list)  # each a SiteCurves, which the page takes as a dict
+    curves: list[SiteCurves] = field(default_factory=list)
     faults: list[Record] = field(default_factory=list)
 
     def cut_links(self, plan: Plan) -> list[Link]:
         """Return the links that are now cut, by script or by hand, in either direction."""
         scripted = plan.faults_of(Cut)
         rounds = {member["id"]: member["round"] for member in self.members}
-        scripted_links = {(min(pair), max(pair)) for cut in scripted for pair in cut.pairs()}
+        scripted_links = {link_between(a, b) for cut in scripted for a, b in cut.pairs()}
         links = []
         for a, b in sorted(scripted_links | self.cuts.keys()):
             healed_in = self.cuts.get((a, b), NEVER_CUT_BY_HAND)
@@ -96,12 +100,20 @@ class NetworkStatus:
         return links
 
     @property
+    def latest_round(self) -> int:
+        """The number of rounds that the foremost member has reached."""
+        return max((member["round"] for member in self.members), default=0)
+
+    @property
+    def running(self) -> list[MemberStatus]:
+        """The members that are neither paused, nor dead, nor done."""
+        return [member for member in self.members if member["state"] == "running"]
+
+    @property
     def waits(self) -> dict[NodeId, dict[NodeId, float]]:
         """The share of its time that each running member now waits for each peer."""
         return {
-            member["id"]: {int(peer): share for peer, share in member["waiting_for"].items()}
-            for member in self.members
-            if member["state"] == "running"
+            member["id"]: {int(peer): share for peer, share in member["waiting_for"].items()} for member in self.running
         }
 
     @property

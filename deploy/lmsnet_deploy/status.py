@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from contextlib import suppress
 from time import monotonic, sleep
+from typing import NamedTuple
 
 import msgspec
 import zmq
@@ -65,6 +66,17 @@ def _exchange(address: Address, key: Key | None, query: bytes) -> bytes:
     raise BadInput("no answer")
 
 
+class Answers(NamedTuple):
+    """What the nodes of a permanent network have answered at one look."""
+
+    nodes: dict[NodeId, NodeStatus]  # in the order of their ids
+    addresses: dict[NodeId, Address]  # where each answered, or was first tried
+
+    @property
+    def is_well(self) -> bool:
+        return all(node.status in SOUND for node in self.nodes.values())
+
+
 class StatusClient:
     """Finds the status of a whole network from the addresses of some of its nodes.
 
@@ -77,16 +89,11 @@ class StatusClient:
         self._given = given
         self._key = key
         self._neighbours: dict[NodeId, dict[NodeId, Address]] = {}
-        self.addresses: dict[NodeId, Address] = {}  # where each answered, or was first tried
-        self.nodes: dict[NodeId, NodeStatus] = {}  # as of the last call
 
-    @property
-    def is_well(self) -> bool:
-        return all(node.status in SOUND for node in self.nodes.values())
-
-    def call(self, in_detail: Collection[NodeId] = ()) -> dict[NodeId, NodeStatus]:
+    def look(self, in_detail: Collection[NodeId] = ()) -> Answers:
         """Ask the given nodes, then their neighbours, and so on in waves. Return the status of all that were named."""
         nodes: dict[NodeId, NodeStatus] = {}
+        addresses: dict[NodeId, Address] = {}
 
         def ask_at(target: tuple[NodeId, Address]) -> NodeStatus:
             node, address = target
@@ -102,7 +109,7 @@ class StatusClient:
                 is_reached = answer.status != UNREACHABLE
                 if node not in nodes or (is_reached and not has_answered(node)):
                     nodes[node] = answer
-                    self.addresses[node] = address
+                    addresses[node] = address
                 if is_reached:
                     self._neighbours[node] = _neighbours_of(answer, address)
             named = {target for node, _ in wave for target in self._neighbours.get(node, {}).items()}
@@ -110,24 +117,24 @@ class StatusClient:
             tries_left = max(2 * limits.NODES - len(tried), 0)
             wave = untried[:tries_left]
             tried.update(wave)
-        self.nodes = dict(sorted(nodes.items()))
-        return self.nodes
+        return Answers(dict(sorted(nodes.items())), addresses)
 
-    def wait_until_settled(self) -> None:
-        """Wait after a start, until each node is well and has had a reading, or has been up for a while."""
+    def wait_until_settled(self) -> Answers:
+        """Return the answers once each node is well and has had a reading, or has been up for a while."""
         gives_up_at = monotonic() + STARTING_S
-        while monotonic() < gives_up_at:
-            if all(map(_has_settled, self.call().values())):
-                return
+        while True:
+            answers = self.look()
+            if all(map(_has_settled, answers.nodes.values())) or monotonic() >= gives_up_at:
+                return answers
             sleep(0.5)
 
-    def tell_all(self, verb: str, about: NodeId) -> dict[NodeId, NodeStatus]:
+    def tell_all(self, seen: Answers, verb: str, about: NodeId) -> dict[NodeId, NodeStatus]:
         """Send a query to every node, and return their answers.
 
-        It goes to the nodes of the last call, since the change that it makes may cut the way to some.
+        It goes to the nodes that an earlier look has `seen`, since the change that it makes may cut the way to some.
         """
-        answers = in_parallel(lambda node: ask(node, self.addresses[node], self._key, verb, about), self.nodes)
-        return dict(zip(self.nodes, answers, strict=True))
+        answers = in_parallel(lambda node: ask(node, seen.addresses[node], self._key, verb, about), seen.nodes)
+        return dict(zip(seen.nodes, answers, strict=True))
 
 
 def _has_settled(node: NodeStatus) -> bool:

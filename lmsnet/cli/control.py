@@ -7,7 +7,7 @@ started the nodes of a network, so they are asked over their own ports.
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,15 +20,12 @@ from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import NodeId, as_written, label
 
 if TYPE_CHECKING:
-    from lmsnet.store.folder import Entry
-    from lmsnet.workflows.launch import Launch
+    from lmsnet.workflows.launch import Launch, RunFollower, RunStatus
     from lmsnet_deploy.cluster import Cluster
-    from lmsnet_deploy.overview import NetworkStatus
-    from lmsnet_deploy.status import StatusClient
+    from lmsnet_deploy.status import Answers, StatusClient
 
 LOOK_AT_RUN_EVERY_S = 0.25
 LOOK_AT_NETWORK_EVERY_S = 1.0
-JSON_KEYS_OF_MEMBER = ("state", "pid", "host", "boots", "round", "neighbours", "barred", "waiting_for")
 
 OptionalRun = Annotated[Path | None, argument("[RUN]")]
 DeployedHosts = Annotated[Path | None, option("--hosts", "FILE", "Ask the nodes that are deployed there.")]
@@ -53,10 +50,9 @@ def status(
     if run:
         _show_run_status(_open_run(run, trust, needs_hosts=False), as_json)
         return
-    network = open_network(peers, hosts, key)
-    network.call()
-    show_network_status(network, as_json)
-    if not network.is_well:
+    answers = open_network(peers, hosts, key).look()
+    show_network_status(answers, as_json)
+    if not answers.is_well:
         sys.exit(1)
 
 
@@ -79,7 +75,7 @@ def watch(
     elif web:
         page.show_network(open_network(peers, hosts, key), sockets)
     else:
-        _watch_network(open_network(peers, hosts, key))
+        _watch(open_network(peers, hosts, key), LOOK_AT_NETWORK_EVERY_S)
 
 
 def _require_run_or_network(run: Path | None, peers: str | None, hosts: Path | None, key: Path | None) -> None:
@@ -100,81 +96,101 @@ def _open_run(run: Path, trust: bool, needs_hosts: bool = True) -> "Launch":
     return launch
 
 
-def _show_run_status(launch: "Launch", as_json: bool) -> None:
-    entry = launch.current()
-    with launch.cluster(entry) as cluster:
-        overview = cluster.look()
-    if as_json:
-        print_json(_run_status_as_json(launch, entry, overview))
-    else:
-        _print_run_status(launch, entry, overview)
-    for reason in [*overview.unreachable.values(), launch.distrust]:
-        if reason:
-            say(reason)
-
-
-def _run_status_as_json(launch: "Launch", entry: "Entry", overview: "NetworkStatus") -> dict[str, object]:
-    from lmsnet.cli.live import name_of
-    from lmsnet.results.timing import holding_up
-    from lmsnet_node.arrays import decibels
-
-    nodes = {}
-    for member in overview.members:
-        shown = {key: member[key] for key in JSON_KEYS_OF_MEMBER}
-        shown["mse_db"] = decibels(member["mse"])
-        nodes[name_of(member["id"])] = shown
-    return {
-        "method": entry.name,
-        "running": overview.is_supervised or launch.is_attended,
-        "nodes": nodes,
-        "unreachable": list(overview.unreachable),
-        "cut": [[as_written(a), as_written(b)] for a, b in overview.cut_links(entry.plan)],
-        "held_up_by": [as_written(member) for member in holding_up(overview.waits)],
-    }
-
-
-def _print_run_status(launch: "Launch", entry: "Entry", overview: "NetworkStatus") -> None:
-    from lmsnet.cli.live import name_of, overview_table
-    from lmsnet.cli.printing import print_table
-    from lmsnet.results.timing import describe_holdup
-
-    if overview.is_supervised:
-        condition = "is running"
-    elif overview.members:
-        condition = "has ended"
-    else:
-        condition = "is not in sight"
-    say(f"{entry.name} (method {len(launch.started())} of {len(launch.folder.entries)}) {condition}")
-    print_table(overview_table(entry, overview))
-    if holdup := describe_holdup(overview.waits):
-        say(holdup)
-    if cuts := overview.cut_links(entry.plan):
-        say("cut: " + ", ".join(f"{name_of(a)}-{name_of(b)}" for a, b in cuts))
-
-
-def _watch_run(launch: "Launch") -> None:
-    """Show each method of a run in turn, and then the run's last status."""
+def _watch(watched: "RunFollower | StatusClient", every_s: float) -> bool:
+    """Show a run or a network live. Return True once a run has ended, or False at Ctrl-C."""
     from lmsnet.cli.live import Terminal
+    from lmsnet_deploy.status import Answers
 
     terminal = Terminal()
     try:
         while True:
-            entry = launch.current()
-            with launch.cluster(entry) as cluster:
-                while True:
-                    overview = cluster.look()
-                    is_going_on = overview.is_supervised or (launch.is_attended and launch.current() is entry)
-                    if not is_going_on:
-                        break
-                    terminal.show(entry, overview)
-                    time.sleep(LOOK_AT_RUN_EVERY_S)
-            terminal.clear()
-            if launch.current() is entry:  # no other method has followed
-                break
+            seen = watched.look()
+            if isinstance(seen, Answers):
+                terminal.show_network(seen)
+            elif seen.is_running:
+                terminal.show(seen.entry, seen.job)
+            else:
+                return True
+            time.sleep(every_s)
     except KeyboardInterrupt:
+        return False
+    finally:
         terminal.clear()
-        return
-    _show_run_status(launch, as_json=False)
+
+
+def _watch_run(launch: "Launch") -> None:
+    """Show each method of a run in turn, and then the run's last status."""
+    from lmsnet.workflows.launch import RunFollower
+
+    with closing(RunFollower(launch)) as follower:
+        has_ended = _watch(follower, LOOK_AT_RUN_EVERY_S)
+    if has_ended:
+        _show_run_status(launch, as_json=False)
+
+
+def _show_run_status(launch: "Launch", as_json: bool) -> None:
+    from lmsnet.workflows.launch import RunFollower
+
+    with closing(RunFollower(launch)) as follower:
+        seen = follower.look()
+    if as_json:
+        print_json(_run_status_as_json(seen))
+    else:
+        _print_run_status(launch, seen)
+    for reason in [*seen.job.unreachable.values(), launch.distrust]:
+        if reason:
+            say(reason)
+
+
+def _run_status_as_json(seen: "RunStatus") -> dict[str, object]:
+    from lmsnet.results.health import name_of
+    from lmsnet.results.timing import holding_up
+    from lmsnet_node.arrays import decibels
+
+    job = seen.job
+    nodes = {
+        name_of(member["id"]): {
+            "state": member["state"],
+            "pid": member["pid"],
+            "host": member["host"],
+            "boots": member["boots"],
+            "round": member["round"],
+            "neighbours": member["neighbours"],
+            "barred": member["barred"],
+            "waiting_for": member["waiting_for"],
+            "mse_db": decibels(member["mse"]),
+        }
+        for member in job.members
+    }
+    return {
+        "method": seen.entry.name,
+        "running": seen.is_running,
+        "nodes": nodes,
+        "unreachable": list(job.unreachable),
+        "cut": [[as_written(a), as_written(b)] for a, b in job.cut_links(seen.entry.plan)],
+        "held_up_by": [as_written(member) for member in holding_up(job.waits)],
+    }
+
+
+def _print_run_status(launch: "Launch", seen: "RunStatus") -> None:
+    from lmsnet.cli.printing import print_table
+    from lmsnet.results.health import names_of, run_table
+    from lmsnet.results.timing import describe_holdup
+
+    entry = seen.entry
+    job = seen.job
+    if job.is_supervised:
+        condition = "is running"
+    elif job.members:
+        condition = "has ended"
+    else:
+        condition = "is not in sight"
+    say(f"{entry.name} (method {len(launch.started())} of {len(launch.folder.entries)}) {condition}")
+    print_table(run_table(entry, job))
+    if holdup := describe_holdup(job.waits):
+        say(holdup)
+    if cuts := job.cut_links(entry.plan):
+        say("cut: " + ", ".join(names_of(link, separator="-") for link in cuts))
 
 
 def open_network(peers: str | None, hosts: Path | None, key: Path | None) -> "StatusClient":
@@ -194,34 +210,22 @@ def open_network(peers: str | None, hosts: Path | None, key: Path | None) -> "St
     return StatusClient(addresses, Key.read(key) if key else None)
 
 
-def show_network_status(network: "StatusClient", as_json: bool) -> None:
-    """Print what the nodes of a network answered when they were last asked."""
+def show_network_status(answers: "Answers", as_json: bool) -> None:
+    """Print what the nodes of a network have answered, and a line on each that is not well."""
     from lmsnet.cli.printing import print_table
-    from lmsnet.results.health import health_table, troubles
+    from lmsnet.results.health import name_of, network_table, troubles
 
     if as_json:
         nodes = {
-            str(as_written(member)): node.as_entry() | {"address": str(network.addresses[member])}
-            for member, node in network.nodes.items()
+            name_of(member): node.as_entry() | {"address": str(answers.addresses[member])}
+            for member, node in answers.nodes.items()
         }
-        print_json({"healthy": network.is_well, "nodes": nodes})
+        print_json({"healthy": answers.is_well, "nodes": nodes})
     else:
-        print_table(health_table(network.nodes, network.addresses))
+        print_table(network_table(answers))
         sys.stdout.flush()
-    for text in troubles(network.nodes, network.addresses):
+    for text in troubles(answers):
         say(text)
-
-
-def _watch_network(network: "StatusClient") -> None:
-    from lmsnet.cli.live import Terminal
-
-    terminal = Terminal()
-    try:
-        while True:
-            terminal.show_network(network.call(), network.addresses)
-            time.sleep(LOOK_AT_NETWORK_EVERY_S)
-    except KeyboardInterrupt:
-        terminal.clear()
 
 
 # Acting on a run.
@@ -308,10 +312,8 @@ def _running_cluster(run: Path, trust: bool) -> Iterator["Cluster"]:
 
     launch = _open_run(run, trust)
     with launch.cluster(launch.current()) as cluster:
-        overview = cluster.look()
-        require(
-            overview.is_supervised or overview.unreachable, f"{run} is not running; start one with lmsnet run --detach"
-        )
+        job = cluster.look()
+        require(job.is_supervised or job.unreachable, f"{run} is not running; start one with lmsnet run --detach")
         try:
             yield cluster
         except Unreachable as error:
@@ -339,9 +341,9 @@ def remove(
 ) -> None:
     """Have every node drop this one as a neighbour, and turn it away."""
     network = open_network(peers, hosts, key)
-    network.call()
-    require(node in network.nodes, f"no node that answers lists {label(node)}; check the id")
-    _tell_the_others(network, node, verb="remove", past_tense="removed")
+    seen = network.look()
+    require(node in seen.nodes, f"no node that answers lists {label(node)}; check the id")
+    _tell_the_others(network, seen, node, verb="remove", past_tense="removed")
 
 
 def admit(
@@ -349,15 +351,14 @@ def admit(
 ) -> None:
     """Let a removed node back."""
     network = open_network(peers, hosts, key)
-    network.call()
-    _tell_the_others(network, node, verb="admit", past_tense="admitted")
+    _tell_the_others(network, network.look(), node, verb="admit", past_tense="admitted")
 
 
-def _tell_the_others(network: "StatusClient", node: NodeId, verb: str, past_tense: str) -> None:
+def _tell_the_others(network: "StatusClient", seen: "Answers", node: NodeId, verb: str, past_tense: str) -> None:
     """Ask the other nodes to remove or admit this one, and print their answers. Exit with 1 if any has not done so."""
     from lmsnet_node.runtime.status import UNREACHABLE
 
-    answers = network.tell_all(verb, node)
+    answers = network.tell_all(seen, verb, node)
     answers.pop(node, None)
     require(answers, f"only {label(node)} was named, and it led to no other; name one of those in --peers")
     has_failed = False

@@ -102,9 +102,9 @@ def deploy(
     require(not deployment.failures, "\n".join(deployment.failures.values()))
 
     network = control.open_network(peers=None, hosts=file, key=None)
-    network.wait_until_settled()
-    control.show_network_status(network, as_json=False)
-    if any(node.status == UNREACHABLE for node in network.nodes.values()):
+    answers = network.wait_until_settled()
+    control.show_network_status(answers, as_json=False)
+    if any(node.status == UNREACHABLE for node in answers.nodes.values()):
         say("on its host, `journalctl --user-unit 'lmsnet-*'` tells what a node has said")
         sys.exit(1)
 

@@ -78,7 +78,6 @@ def _serve_run(
     from lmsnet.web.run_feed import RunFeed
     from lmsnet.web.server import serve
 
-    launch.current()  # raises BadInput if the folder has started nothing
     serve(RunFeed(launch, when_over), sockets, launch.folder.path.absolute(), announce)
 
 

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from lmsnet.basics.text import printable
 from lmsnet.cli.terminal import print_json, say
-from lmsnet.results import tables
+from lmsnet.results import health, tables
 from lmsnet.results.findings import findings, theory_notes
 from lmsnet.results.node_history import NodeHistory
 from lmsnet.store.folder import REPORT
@@ -18,9 +18,9 @@ from lmsnet.workflows.publishing import Result
 
 EXIT_STATUS_BY_PROBLEM = {"refused": 2, "interrupted": 130}  # any other gives 1
 COLOUR_BY_STATE = {
-    **dict.fromkeys(["ok", "running"], "green"),
-    **dict.fromkeys(["paused", "alone", "silent", "refused", "blocked", "unsaved"], "yellow"),
-    **dict.fromkeys(["diverged", "crashed", "killed", "unreachable"], "red"),
+    **dict.fromkeys(health.WORKING, "green"),
+    **dict.fromkeys(health.AILING, "yellow"),
+    **dict.fromkeys(health.FAILED, "red"),
 }
 LEFT_ALIGNED = ("status", "state", "skipped", "neighbours", "host", "address", "finding", "check", "error")
 MOST_SENSORS = 30

@@ -1,63 +1,181 @@
-"""What running nodes answer, as text."""
+"""How running nodes are, as text for the terminal and the live page.
 
-from collections.abc import Mapping
-from typing import Any
+A run reports a `NetworkStatus`, which is read from its members' logs. A permanent network gives `Answers` to queries.
+Each has a table of its own, and they share the meanings of the states.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from lmsnet.basics.text import percent
-from lmsnet.results.tables import ABSENT, TextTable, count, level, number
-from lmsnet_node.graph import NodeId, as_written, label
-from lmsnet_node.runtime.status import SOUND, UNREACHABLE, NodeStatus
+from lmsnet.results.tables import ABSENT, TextTable, count, level, number, waits
+from lmsnet.store.folder import Entry
+from lmsnet_deploy.overview import MemberStatus, NetworkStatus
+from lmsnet_node.arrays import decibels
+from lmsnet_node.graph import COORDINATOR, NodeId, as_written, label
+from lmsnet_node.runtime.status import SOUND, UNREACHABLE, Neighbour, NodeStatus
 
-Nodes = Mapping[NodeId, NodeStatus]
-Addresses = Mapping[NodeId, object]
+if TYPE_CHECKING:
+    from lmsnet_deploy.status import Answers
 
+# The states of a run's members and of a permanent network's nodes, by how grave they are. "starting" is in no group.
+WORKING = ("running", "ok")
+ENDED = ("finished", "stopped")
+AILING = ("paused", "alone", "silent", "refused", "blocked", "unsaved")
+FAILED = ("killed", "crashed", "diverged", UNREACHABLE)
 
-def health_table(nodes: Nodes, addresses: Addresses) -> TextTable:
-    columns: dict[str, Any] = {
-        "up": lambda node: duration(node.uptime_s),
-        "boots": lambda node: count(node.boots),
-        "round": lambda node: count(node.round),
-        "MSE dB": lambda node: level(node.mse_db),
-    }
-    if any(node.left_out for node in nodes.values()):
-        columns["rows left out"] = lambda node: percent(node.left_out) if node.left_out else ABSENT
-    if any(node.sensor for node in nodes.values()):
-        columns |= {
-            "read": lambda node: (
-                f"{duration(node.silent_s)} ago" if node.last and node.silent_s is not None else ABSENT
-            ),
-            "reading": lambda node: _of_last(node, "target") + "!" * bool(node.last and node.last.get("anomaly")),
-            "forecast": lambda node: _of_last(node, "forecast"),
-        }
-    columns["neighbours"] = _neighbours
-    rows = [
-        [str(as_written(k)), str(addresses[k]), node.status]
-        + [ABSENT if node.status == UNREACHABLE else cell(node) for cell in columns.values()]
-        for k, node in nodes.items()
-    ]
-    return TextTable(["node", "address", "status", *columns], rows)
+MOST_NAMES_IN_CELL = 8
+SENSOR_NAME_LENGTH = 18
+SECONDS_BY_UNIT = {"d": 86_400, "h": 3600, "min": 60}
 
 
-def troubles(nodes: Nodes, addresses: Addresses) -> list[str]:
-    unwell = {k: node for k, node in nodes.items() if node.status not in SOUND}
-    return [f"{label(k)} at {addresses[k]} is {node.status}: {node.reason}" for k, node in unwell.items()]
+def name_of(member: NodeId) -> str:
+    """Return a member's id as users write it: a number, or "coordinator"."""
+    return str(as_written(member))
+
+
+def names_of(members: Iterable[NodeId], separator: str = ", ") -> str:
+    """Return several members' ids as one text."""
+    return separator.join(map(name_of, members))
 
 
 def duration(seconds: float) -> str:
-    length, unit = next(((n, u) for n, u in ((86_400, "d"), (3600, "h"), (60, "min")) if seconds >= 2 * n), (1, "s"))
-    return f"{seconds / length:.0f} {unit}"
+    """Return a time in the largest unit of which it has at least two."""
+    for unit, unit_s in SECONDS_BY_UNIT.items():
+        if seconds >= 2 * unit_s:
+            return f"{seconds / unit_s:.0f} {unit}"
+    return f"{seconds:.0f} s"
 
 
-def _of_last(node: NodeStatus, key: str) -> str:
+def _table(columns: dict[str, list[str]]) -> TextTable:
+    """Return the table that has these cells beneath each title."""
+    rows = [list(row) for row in zip(*columns.values(), strict=True)]
+    return TextTable(list(columns), rows)
+
+
+# A run.
+
+
+def run_table(
+    entry: Entry, job: NetworkStatus, sparklines: Mapping[NodeId, str] | None = None, most: int | None = None
+) -> TextTable:
+    """Return a table with a row for each member of a run.
+
+    The live view gives `sparklines`, which take the place of the process ids and boots. If there are more than
+    `most` members, the healthy ones are left out first.
+    """
+    troubled_first = sorted(job.members, key=lambda member: member["state"] in ("running", "finished"))
+    members = sorted(troubled_first[:most], key=lambda member: member["id"])
+
+    columns = {"node": [name_of(member["id"]) for member in members]}
+    if entry.samples:
+        columns["sensor"] = [_sensor(entry, member["id"]) for member in members]
+    if len({member["host"] for member in job.members}) > 1:
+        columns["host"] = [member["host"] for member in members]
+    columns["state"] = [member["state"] for member in members]
+    if sparklines is None:
+        columns["pid"] = [str(member["pid"] or ABSENT) for member in members]
+        columns["boots"] = [str(member["boots"]) for member in members]
+    columns["round"] = [count(member["round"]) for member in members]
+    columns["MSE dB"] = [level(decibels(member["mse"])) for member in members]
+    if sparklines is not None:
+        columns["error"] = [sparklines[member["id"]] for member in members]
+    columns["neighbours"] = [_live_neighbours(member) for member in members]
+    if any(member["barred"] for member in members):
+        columns["barred"] = [_names_cell(member["barred"][:MOST_NAMES_IN_CELL]) for member in members]
+    if any(job.waits.values()):
+        columns["waits for"] = [_waits_for(member) for member in members]
+    return _table(columns)
+
+
+def _sensor(entry: Entry, member: NodeId) -> str:
+    """Return the end of the name of a member's sensor."""
+    return ABSENT if member == COORDINATOR else entry.sensors[member][-SENSOR_NAME_LENGTH:]
+
+
+def _names_cell(members: Sequence[NodeId]) -> str:
+    return names_of(members, separator=" ") or ABSENT
+
+
+def _live_neighbours(member: MemberStatus) -> str:
+    """Return the names of a member's live neighbours, or their number if there are many."""
+    alive = member["neighbours"] if member["state"] == "running" else []
+    if len(alive) > MOST_NAMES_IN_CELL:
+        return f"{len(alive)} alive"
+    return _names_cell(alive)
+
+
+def _waits_for(member: MemberStatus) -> str:
+    return waits(member["waiting_for"]) if member["state"] == "running" else ABSENT
+
+
+# A permanent network.
+
+
+def network_table(answers: "Answers") -> TextTable:
+    """Return a table with a row for each node of a permanent network."""
+    nodes = answers.nodes.values()
+
+    def cells(cell_of: Callable[[NodeStatus], str]) -> list[str]:
+        return [ABSENT if node.status == UNREACHABLE else cell_of(node) for node in nodes]
+
+    columns = {
+        "node": [name_of(node.id) for node in nodes],
+        "address": [str(answers.addresses[node.id]) for node in nodes],
+        "status": [node.status for node in nodes],
+        "up": cells(lambda node: duration(node.uptime_s)),
+        "boots": cells(lambda node: count(node.boots)),
+        "round": cells(lambda node: count(node.round)),
+        "MSE dB": cells(lambda node: level(node.mse_db)),
+    }
+    if any(node.left_out for node in nodes):
+        columns["rows left out"] = cells(lambda node: percent(node.left_out) if node.left_out else ABSENT)
+    if any(node.sensor for node in nodes):
+        columns["read"] = cells(_age_of_reading)
+        columns["reading"] = cells(_reading)
+        columns["forecast"] = cells(lambda node: _of_last_step(node, "forecast"))
+    columns["neighbours"] = cells(_all_neighbours)
+    return _table(columns)
+
+
+def troubles(answers: "Answers") -> list[str]:
+    """Return a line on each node of a permanent network that is not well."""
+    return [
+        f"{label(node.id)} at {answers.addresses[node.id]} is {node.status}: {node.reason}"
+        for node in answers.nodes.values()
+        if node.status not in SOUND
+    ]
+
+
+def _age_of_reading(node: NodeStatus) -> str:
+    if not node.last or node.silent_s is None:
+        return ABSENT
+    return f"{duration(node.silent_s)} ago"
+
+
+def _reading(node: NodeStatus) -> str:
+    """Return a node's latest reading, with an exclamation mark if it is an anomaly."""
+    reading = _of_last_step(node, "target")
+    is_anomaly = node.last and node.last.get("anomaly")
+    return f"{reading}!" if is_anomaly else reading
+
+
+def _of_last_step(node: NodeStatus, key: str) -> str:
     value = (node.last or {}).get(key)
     return number(value) if isinstance(value, int | float) else ABSENT
 
 
-def _neighbours(node: NodeStatus) -> str:
-    """Those that it does not hear, or bars, are marked."""
-    marks = {
-        k: "" if p.alive and not p.barred else " (barred)" if p.alive else " (gone)" for k, p in node.peers.items()
-    }
-    if len(marks) > 8:
-        return f"{sum(not mark for mark in marks.values())} of {len(marks)}"
-    return ", ".join(f"{as_written(k)}{mark}" for k, mark in marks.items()) or ABSENT
+def _all_neighbours(node: NodeStatus) -> str:
+    """Return the names of a node's neighbours, or, if there are many, how many of them it hears and does not bar."""
+    if len(node.peers) > MOST_NAMES_IN_CELL:
+        in_use = sum(peer.alive and not peer.barred for peer in node.peers.values())
+        return f"{in_use} of {len(node.peers)}"
+    return ", ".join(_neighbour(member, peer) for member, peer in node.peers.items()) or ABSENT
+
+
+def _neighbour(member: NodeId, peer: Neighbour) -> str:
+    if not peer.alive:
+        return f"{name_of(member)} (gone)"
+    if peer.barred:
+        return f"{name_of(member)} (barred)"
+    return name_of(member)

@@ -1,1 +1,13 @@
-"""The live page: what it shows, where that comes from, and its server. Sensors never import it."""
+"""The live page. Sensors never import it.
+
+A feed looks at the nodes again and again, and makes a picture of each look. Each browser draws the latest picture.
+
+feed.py          the picture, and the thread that keeps it up to date
+run_feed.py      the pictures of a run
+network_feed.py  the pictures of a permanent network
+server.py        who may see the page
+page.py          one browser's page: its texts, its selection and its buttons
+network_view.py  the chart of the nodes and links
+curve_views.py   the charts of the learning curves and of a node's readings
+charts.py        the colours and parts that those charts share
+"""

@@ -1,20 +1,27 @@
 """Draws the learning curves, and a node's latest readings."""
 
-from math import nan, pi
-from typing import Any
+from math import inf, isnan, nan, pi
 
 import numpy as np
 from bokeh.core.properties import value
 from bokeh.models import BasicTicker, ColumnDataSource, NumeralTickFormatter, Range1d
+from bokeh.plotting import figure
 
-from lmsnet.web.looks import AMBER, BLUE, FONT, INK, RED, Table, new_chart
-from lmsnet.web.picture import Curve, Picture, Subject
+from lmsnet.web.charts import AMBER, BLUE, FONT, INK, RED, Row, Table, new_chart, scale_around
+from lmsnet.web.feed import Curve, Picture, Subject
+from lmsnet_node.runtime.files import Record
 
-WORD_SPACING = 1 / 28  # of the axis
+MARK_SPACING = 1 / 28  # the share of the x axis that a mark's upright label needs
+NAME_SPACING = 1 / 22  # the share of the y axis that a method's name needs
+MOST_JOINED_MARKS = 3
+NAME_LENGTH = 30
+EMPTY_SCALE_DB = (-10, 0)
 
 
 class _Line:
-    def __init__(self, chart: Any, **look: Any) -> None:
+    """One curve of a chart, which is sent to the browser only when it is another object than before."""
+
+    def __init__(self, chart: figure, **look: object) -> None:
         self._source = ColumnDataSource({"x": [], "y": []})
         self._curve: Curve | None = None
         self.glyph = chart.line("x", "y", source=self._source, **look).glyph
@@ -26,100 +33,157 @@ class _Line:
 
 
 class CurvesView:
+    """The chart of the learning curves: the network's, theory's, the selected node's and those of earlier methods."""
+
     def __init__(self) -> None:
-        self.chart = chart = new_chart("curves", x_range=Range1d(0, 1), y_range=Range1d(-10, 0), min_border_right=22)
-        chart.xaxis.formatter, chart.xaxis.ticker = (
-            NumeralTickFormatter(format="0,0.[00]"),
-            BasicTicker(desired_num_ticks=4),
-        )
-        self._rules, self._words = Table("x"), Table("x", "y", "text", "offset")
+        chart = new_chart("curves", x_range=Range1d(0, 1), y_range=Range1d(*EMPTY_SCALE_DB), min_border_right=22)
+        chart.xaxis.formatter = NumeralTickFormatter(format="0,0.[00]")
+        chart.xaxis.ticker = BasicTicker(desired_num_ticks=4)
+        self.chart = chart
+
         self._earlier = Table("xs", "ys", "colour")
-        self._names = Table("x", "y", "text", "colour")
         chart.multi_line("xs", "ys", source=self._earlier.source, color="colour", line_width=1.2)
-        chart.vspan("x", source=self._rules.source, line_color=RED, line_dash=value([2, 3]))
+        self._mark_lines = Table("x")
+        chart.vspan("x", source=self._mark_lines.source, line_color=RED, line_dash=value([2, 3]))
         self._own = _Line(chart, color=AMBER, line_width=1)
         self._mean = _Line(chart, color=BLUE, line_width=2.5)
         self._theory = _Line(chart, color=INK, line_width=1.5, line_dash=[7, 5])
+
         text = {"text_font": value(FONT), "text_font_size": "12px", "text_align": "right", "text_baseline": "bottom"}
-        chart.text(
-            "x", "y", source=self._words.source, angle=pi / 2, text_color=RED, x_offset="offset", y_offset=4, **text
-        )
+        self._mark_labels = Table("x", "y", "text", "offset")
+        upright = {"angle": pi / 2, "x_offset": "offset", "y_offset": 4}
+        chart.text("x", "y", source=self._mark_labels.source, text_color=RED, **upright, **text)
+        self._names = Table("x", "y", "text", "colour")
         chart.text("x", "y", source=self._names.source, text_color="colour", x_offset=-4, y_offset=-2, **text)
-        self._shown_earlier: tuple[Any, ...] = ()
+        self._earlier_drawn_for: tuple[int, float, int] | None = None  # their number, and the extents of the axes
 
     def show(self, picture: Picture, chosen: Subject | None) -> None:
         own = picture.by_node.get(chosen) if isinstance(chosen, int) else None
-        for line, curve in ((self._mean, picture.curve), (self._theory, picture.theory), (self._own, own)):
-            line.show(curve)
+        self._mean.show(picture.curve)
         self._mean.glyph.line_color = picture.colour
-        curves = filter(None, (picture.curve, picture.theory, *picture.earlier.values()))
-        peak = [np.fmax.reduce(own.db)] if own else []  # one node's curve has deep dips
-        levels = np.concatenate([peak, *(curve.db for curve in curves)])
-        levels = levels[np.isfinite(levels)]
-        low, high = (5 * ((levels.min() - 1) // 5), -5 * ((-levels.max() - 1) // 5)) if len(levels) else (-10, 0)
-        start, end = picture.span
-        self.chart.x_range.update(start=start, end=end)
-        self.chart.y_range.update(start=float(low), end=float(high))
-        self.chart.xaxis.axis_label, self.chart.yaxis.axis_label = picture.axis, f"{picture.metric} (dB)"
-        self._rules.show([(x,) for x, _ in picture.marks])
-        words = _spaced(picture.marks, spacing := (end - start) * WORD_SPACING)
-        self._words.show([(x, float(high), word, -1 if x > start + 2 * spacing else 16) for x, word in words])
-        if (shown := (len(picture.earlier), end, high - low)) != self._shown_earlier:
-            self._shown_earlier = shown
-            self._show_earlier(picture, end, (high - low) / 22)
+        self._theory.show(picture.theory)
+        self._own.show(own)
 
-    def _show_earlier(self, picture: Picture, end: float, gap_db: float) -> None:
-        earlier = picture.earlier
-        colours = picture.colours
-        known = {name: Curve(*(part[np.isfinite(c.db) & (c.x <= end)] for part in c)) for name, c in earlier.items()}
-        self._earlier.show([(curve.x.tolist(), curve.db.tolist(), colours[name]) for name, curve in known.items()])
-        ends = sorted((float(np.median(c.db[-10:])), float(c.x[-1]), name) for name, c in known.items() if len(c.x))
-        names: list[tuple[float, float, str, str]] = []
-        for level, x, name in ends:
-            height = max(level, names[-1][1] + gap_db) if names else level
-            names.append((max(x, end / 6), height, name[:30], colours[name]))
+        start, end = picture.span
+        low_db, high_db = _scale_db(picture, own)
+        self.chart.x_range.update(start=start, end=end)
+        self.chart.y_range.update(start=low_db, end=high_db)
+        self.chart.xaxis.axis_label = picture.axis
+        self.chart.yaxis.axis_label = f"{picture.metric} (dB)"
+        self._show_marks(picture, high_db)
+
+        height_db = high_db - low_db
+        drawn_for = (len(picture.earlier), end, height_db)
+        if drawn_for != self._earlier_drawn_for:
+            self._earlier_drawn_for = drawn_for
+            self._show_earlier(picture, gap_db=height_db * NAME_SPACING)
+
+    def _show_marks(self, picture: Picture, top_db: float) -> None:
+        """Draw a line at each mark, with its label on the left, or on the right where the axis is in the way."""
+        start, end = picture.span
+        spacing = (end - start) * MARK_SPACING
+        labels: list[Row] = []
+        for x, text in _joined(picture.marks, spacing):
+            offset_px = -1 if x > start + 2 * spacing else 16
+            labels.append((x, top_db, text, offset_px))
+        self._mark_lines.show([(x,) for x, _ in picture.marks])
+        self._mark_labels.show(labels)
+
+    def _show_earlier(self, picture: Picture, gap_db: float) -> None:
+        """Draw the curves of the earlier methods, with their names at their ends and at least `gap_db` apart."""
+        _, axis_end = picture.span
+        lines: list[Row] = []
+        ends = []
+        for name, curve in picture.earlier.items():
+            is_shown = np.isfinite(curve.db) & (curve.x <= axis_end)
+            rounds = curve.x[is_shown].tolist()
+            levels = curve.db[is_shown].tolist()
+            lines.append((rounds, levels, picture.colours[name]))
+            if rounds:
+                ends.append((float(np.median(levels[-10:])), rounds[-1], name))
+        self._earlier.show(lines)
+
+        names: list[Row] = []
+        height = -inf
+        for last_level, last_round, name in sorted(ends):
+            height = max(last_level, height + gap_db)
+            x = max(last_round, axis_end / 6)  # a name ends there, so it needs room to its left
+            names.append((x, height, name[:NAME_LENGTH], picture.colours[name]))
         self._names.show(names)
 
 
-def _spaced(marks: list[tuple[float, str]], spacing: float) -> list[tuple[float, str]]:
-    """Words that would overlap are joined."""
-    groups: list[tuple[float, list[str]]] = []
-    for x, word in marks:
-        if groups and x - groups[-1][0] < spacing:
-            groups[-1][1].append(word)
-        else:
-            groups.append((x, [word]))
-    return [(x, ", ".join(words[:3]) + ", \u2026" * (len(words) > 3)) for x, words in groups]
+def _scale_db(picture: Picture, own: Curve | None) -> tuple[int, int]:
+    """Return the ends of a y axis that holds all the curves, with at least 1 dB to spare."""
+    curves = [picture.curve, picture.theory, *picture.earlier.values()]
+    own_peak = [np.fmax.reduce(own.db)] if own else []  # only its peak counts, since one node's curve has deep dips
+    levels = np.concatenate([own_peak, *(curve.db for curve in curves if curve)])
+    levels = levels[np.isfinite(levels)]
+    if len(levels) == 0:
+        return EMPTY_SCALE_DB
+    return scale_around(levels.min() - 1, levels.max() + 1)
+
+
+def _joined(marks: list[tuple[float, str]], spacing: float) -> list[tuple[float, str]]:
+    """Return the marks, with the texts of those that would overlap joined at the place of the first."""
+    groups: dict[float, list[str]] = {}
+    group_x = -inf
+    for x, text in marks:
+        if x - group_x >= spacing:
+            group_x = x
+        groups.setdefault(group_x, []).append(text)
+
+    joined = []
+    for x, texts in groups.items():
+        if len(texts) > MOST_JOINED_MARKS:
+            texts = [*texts[:MOST_JOINED_MARKS], "\u2026"]
+        joined.append((x, ", ".join(texts)))
+    return joined
 
 
 class ReadingsView:
+    """The chart of the selected node's latest readings, with their forecasts and anomalies."""
+
     def __init__(self) -> None:
-        self.chart = chart = new_chart(
+        chart = new_chart(
             "readings", x_range=Range1d(1, -2), y_range=Range1d(0, 1), x_axis_label="steps ago", visible=False
         )
-        chart.sizing_mode, chart.height = "stretch_width", 230
-        self._steps, self._anomalies = Table("x", "target", "forecast"), Table("x", "y")
+        chart.sizing_mode = "stretch_width"
+        chart.height = 230
+        self.chart = chart
+
+        self._steps = Table("x", "target", "forecast")
         chart.line("x", "target", source=self._steps.source, color=INK, line_width=1.6)
         chart.line("x", "forecast", source=self._steps.source, color=BLUE, line_width=1.4, line_dash=[5, 3])
+        self._anomalies = Table("x", "y")
         chart.scatter("x", "y", source=self._anomalies.source, marker="x", size=11, color=RED, line_width=2.5)
 
-    def show(self, steps: list[dict[str, Any]]) -> None:
-        """A wild reading is drawn at the edge."""
-        usual = [x for step in steps if not step.get("refused") and (x := _number(step, "target")) == x]
+    def show(self, steps: list[Record]) -> None:
+        """Draw these steps, or hide the chart if none has a usable reading. A wild reading is drawn at the edge."""
+        accepted = [_number(step, "target") for step in steps if not step.get("refused")]
+        usual = [reading for reading in accepted if not isnan(reading)]
         self.chart.visible = bool(usual)
-        if usual:
-            margin = (max(usual) - min(usual) or 1) / 4
-            low, high = min(usual) - margin, max(usual) + margin
-            self.chart.y_range.update(start=low - margin / 4, end=high + margin / 4)
-            self.chart.x_range.start = len(steps)
-            ago = range(len(steps) - 1, -1, -1)
-            targets = np.clip([_number(step, "target") for step in steps], low, high).tolist()
-            rows = [(at, x, _number(step, "prediction")) for at, x, step in zip(ago, targets, steps, strict=True)]
-            self._steps.show([*rows, (-1, nan, _number(steps[-1], "forecast"))])
-            self._anomalies.show(
-                [(at, x) for at, x, step in zip(ago, targets, steps, strict=True) if step.get("anomaly")]
-            )
+        if not usual:
+            return
+        margin = (max(usual) - min(usual) or 1) / 4
+        low = min(usual) - margin
+        high = max(usual) + margin
+        self.chart.y_range.update(start=low - margin / 4, end=high + margin / 4)
+        self.chart.x_range.start = len(steps)
+
+        readings = np.clip([_number(step, "target") for step in steps], low, high).tolist()
+        rows: list[Row] = []
+        anomalies: list[Row] = []
+        for index, (step, reading) in enumerate(zip(steps, readings, strict=True)):
+            steps_ago = len(steps) - 1 - index
+            rows.append((steps_ago, reading, _number(step, "prediction")))
+            if step.get("anomaly"):
+                anomalies.append((steps_ago, reading))
+        rows.append((-1, nan, _number(steps[-1], "forecast")))  # the step that is yet to come
+        self._steps.show(rows)
+        self._anomalies.show(anomalies)
 
 
-def _number(step: dict[str, Any], key: str) -> float:
-    return number if isinstance(number := step.get(key), float) else nan
+def _number(step: Record, key: str) -> float:
+    """Return a value of a step, or NaN if that is not a float."""
+    found = step.get(key)
+    return found if isinstance(found, float) else nan

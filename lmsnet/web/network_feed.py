@@ -6,88 +6,142 @@ from dataclasses import replace
 
 import numpy as np
 
-from lmsnet.results.health import duration, troubles
+from lmsnet.results.health import duration, name_of, troubles
 from lmsnet.results.places import laid_out
 from lmsnet.results.tables import count
-from lmsnet.web.feed import Feed
-from lmsnet.web.picture import BARRED, DOWN, LIVE, Curve, Detail, Link, NodeMark, Picture, link
-from lmsnet.web.run_graph import fitted
-from lmsnet_deploy.status import StatusClient
-from lmsnet_node.checkpoint import from_json
-from lmsnet_node.graph import NodeId, as_written
-from lmsnet_node.runtime.status import SOUND, UNREACHABLE, NodeStatus
+from lmsnet.web.feed import (
+    BARRED,
+    DOWN,
+    LIVE,
+    Curve,
+    Detail,
+    Feed,
+    NodeMark,
+    Picture,
+    Place,
+    fitted,
+    neighbour_facts,
+    weights_by_input,
+)
+from lmsnet_deploy.overview import Link, link_between
+from lmsnet_deploy.status import Answers, StatusClient
+from lmsnet_node.graph import NodeId
+from lmsnet_node.runtime.addresses import Address
+from lmsnet_node.runtime.status import SOUND, UNREACHABLE, Neighbour, NodeStatus
 
-KEPT_LOOKS, KEPT_MARKS = 1800, 100
+KEPT_LOOKS = 1800
+KEPT_MARKS = 100
 
 
 class NetworkFeed(Feed):
-    """Its curves begin with the page's server, and cover about the last half hour."""
+    """Makes the pictures of a permanent network, on which the page cannot act.
+
+    The nodes report only their present error. So the curves begin with the page's server, and cover about the last
+    half hour.
+    """
 
     every_s = 1.0
 
     def __init__(self, network: StatusClient, title: str) -> None:
         super().__init__(title)
-        self._network, self._began = network, time.monotonic()
-        self._levels: deque[tuple[float, dict[NodeId, float]]] = deque(maxlen=KEPT_LOOKS)
+        self._network = network
+        self._began_at = time.monotonic()
+        # For each of the latest looks, its time and the nodes' errors.
+        self._minutes: deque[float] = deque(maxlen=KEPT_LOOKS)
+        self._levels_db: deque[dict[NodeId, float]] = deque(maxlen=KEPT_LOOKS)
         self._marks: deque[tuple[float, str]] = deque(maxlen=KEPT_MARKS)
+        self._states: dict[NodeId, str] = {}  # as of the last look
         self._graph: dict[NodeId, list[NodeId]] = {}
+        self._places: list[Place] = []  # of that graph's nodes
 
     def look(self, watched: list[NodeId]) -> Picture:
-        before, nodes = self._network.nodes, self._network.call(in_detail=watched)
-        minutes = (time.monotonic() - self._began) / 60
-        changed = (node for k, node in nodes.items() if k in before and node.status != before[k].status)
-        self._marks.extend((minutes, f"{as_written(node.id)} {node.status}") for node in changed)
-        self._levels.append((minutes, {k: node.mse_db for k, node in nodes.items() if node.mse_db is not None}))
-        times = np.array([at for at, _ in self._levels])
-        levels = np.array([[of_nodes.get(k, np.nan) for _, of_nodes in self._levels] for k in nodes])
-        counts = np.isfinite(levels).sum(axis=0)
-        mean = np.nansum(10 ** (levels / 10), axis=0) / np.where(counts > 0, counts, np.nan)
+        answers = self._network.look(in_detail=watched)
+        nodes = answers.nodes
+        self._remember(nodes)
+        by_node, mean = self._curves(list(nodes))
         links = self._links(nodes)
+        well = sum(node.status in SOUND for node in nodes.values())
         return replace(
             self.picture,
-            condition=f"{sum(node.status in SOUND for node in nodes.values())} of {len(nodes)} nodes are well",
-            nodes=self._nodes(nodes, links),
+            condition=f"{well} of {len(nodes)} nodes are well",
+            nodes=self._nodes(answers, links),
             links=links,
             axis="minutes since watching began",
-            span=(times[0] // 1, minutes // 1 + 1),
-            curve=Curve(times, 10 * np.log10(mean)),
-            by_node={k: Curve(times, row) for k, row in zip(nodes, levels, strict=True)},
+            span=(self._minutes[0] // 1, self._minutes[-1] // 1 + 1),
+            curve=mean,
+            by_node=by_node,
             marks=list(self._marks),
             details={k: _detail(nodes[k]) for k in watched if k in nodes},
-            notes=troubles(nodes, self._network.addresses),
+            notes=troubles(answers),
         )
 
-    def _links(self, nodes: dict[NodeId, NodeStatus]) -> dict[Link, str]:
-        """Those between two unreachable nodes stay as they were drawn."""
-        lost = {k for k, node in nodes.items() if node.status == UNREACHABLE}
-        links = {pair: DOWN for pair in self.picture.links if lost.issuperset(pair)}
+    def _remember(self, nodes: dict[NodeId, NodeStatus]) -> None:
+        """Add the nodes' errors to the history, and a mark for each whose state has changed."""
+        minutes = (time.monotonic() - self._began_at) / 60
+        self._minutes.append(minutes)
+        self._levels_db.append({k: node.mse_db for k, node in nodes.items() if node.mse_db is not None})
         for k, node in nodes.items():
-            for j, peer in node.peers.items():
-                if j in nodes and j != k and links.get(link(j, k), LIVE) == LIVE:
-                    links[link(j, k)] = DOWN if not peer.alive else BARRED if peer.barred else LIVE
+            if k in self._states and node.status != self._states[k]:
+                self._marks.append((minutes, f"{name_of(k)} {node.status}"))
+        self._states = {k: node.status for k, node in nodes.items()}
+
+    def _curves(self, nodes: list[NodeId]) -> tuple[dict[NodeId, Curve], Curve]:
+        """Return the curve of each of these nodes, and that of their mean power."""
+        minutes = np.array(self._minutes)
+        levels_db = np.array([[at_look.get(k, np.nan) for at_look in self._levels_db] for k in nodes])  # (nodes, looks)
+        counts = np.isfinite(levels_db).sum(axis=0)
+        mean = np.nansum(10 ** (levels_db / 10), axis=0) / np.where(counts > 0, counts, np.nan)
+        by_node = {k: Curve(minutes, row) for k, row in zip(nodes, levels_db, strict=True)}
+        return by_node, Curve(minutes, 10 * np.log10(mean))
+
+    def _links(self, nodes: dict[NodeId, NodeStatus]) -> dict[Link, str]:
+        """Return the state of each link. It is live only if no end says otherwise."""
+        # Nobody reports a link between two unreachable nodes, so it is taken from the last picture.
+        lost = {k for k, node in nodes.items() if node.status == UNREACHABLE}
+        links = {link: DOWN for link in self.picture.links if lost.issuperset(link)}
+        for k, node in nodes.items():
+            for other, peer in node.peers.items():
+                link = link_between(k, other)
+                if other in nodes and other != k and links.get(link, LIVE) == LIVE:
+                    links[link] = _link_state(peer)
         return dict(sorted(links.items()))
 
-    def _nodes(self, nodes: dict[NodeId, NodeStatus], links: dict[Link, str]) -> dict[NodeId, NodeMark]:
-        graph: dict[NodeId, list[NodeId]] = {k: [] for k in nodes}
+    def _nodes(self, answers: Answers, links: dict[Link, str]) -> dict[NodeId, NodeMark]:
+        """Return each node's mark. The nodes are laid out anew only when the graph has changed."""
+        graph: dict[NodeId, list[NodeId]] = {k: [] for k in answers.nodes}
         for a, b in links:
             graph[a].append(b)
         if graph != self._graph:
-            self._graph, self._places = graph, fitted(laid_out(graph)).tolist()
+            self._graph = graph
+            self._places = fitted(laid_out(graph)).tolist()
         return {
-            k: NodeMark("", x, y, node.status, node.mse_db, self._facts(node))
-            for (k, node), (x, y) in zip(nodes.items(), self._places, strict=True)
+            k: NodeMark("", x, y, node.status, node.mse_db, _facts(node, answers.addresses[k]))
+            for (k, node), (x, y) in zip(answers.nodes.items(), self._places, strict=True)
         }
 
-    def _facts(self, node: NodeStatus) -> dict[str, str]:
-        facts = {"why": node.reason, "address": str(self._network.addresses[node.id])}
-        if node.status == UNREACHABLE:
-            return facts
-        hears = ", ".join(str(as_written(k)) for k, peer in node.peers.items() if peer.alive) or "nobody"
-        bars = ", ".join(str(as_written(k)) for k, peer in node.peers.items() if peer.barred)
-        ages = {"round": count(node.round), "up": duration(node.uptime_s), "boots": count(node.boots)}
-        return facts | {"method": node.method} | ages | {"hears": hears, "bars": bars}
+
+def _link_state(peer: Neighbour) -> str:
+    """Return the state of a link as one end sees it."""
+    if not peer.alive:
+        return DOWN
+    return BARRED if peer.barred else LIVE
+
+
+def _facts(node: NodeStatus, address: Address) -> dict[str, str]:
+    facts = {"why": node.reason, "address": str(address)}
+    if node.status == UNREACHABLE:
+        return facts
+    heard = [k for k, peer in node.peers.items() if peer.alive]
+    barred = [k for k, peer in node.peers.items() if peer.barred]
+    return {
+        **facts,
+        "method": node.method,
+        "round": count(node.round),
+        "up": duration(node.uptime_s),
+        "boots": count(node.boots),
+        **neighbour_facts(heard, barred),
+    }
 
 
 def _detail(node: NodeStatus) -> Detail:
-    weights = from_json(node.weights).tolist() if node.weights else ()
-    return Detail(dict(zip(node.inputs, weights, strict=False)), node.events, node.steps)
+    return Detail(weights_by_input(node.inputs, node.weights), node.events, node.steps)

@@ -1,20 +1,30 @@
 """Draws the nodes and links, and finds which of them a click means."""
 
-from math import hypot
+from math import hypot, isnan, sqrt
+from typing import NamedTuple
 
 import numpy as np
 from bokeh.core.properties import value
 from bokeh.models import DataRange1d
 
-from lmsnet.web.looks import AMBER, FAINT, FONT, INK, LINK_LOOKS, MUTED, RAMP, RED, Table, new_chart
-from lmsnet.web.picture import LIVE, NodeMark, Picture, Subject
-from lmsnet_node.graph import COORDINATOR
+from lmsnet.results.health import AILING, ENDED, WORKING
+from lmsnet.web.charts import AMBER, FAINT, FONT, INK, MUTED, PURPLE, RAMP, RED, Row, Table, new_chart, scale_around
+from lmsnet.web.feed import BARRED, CUT, DOWN, LIVE, SLOW, NodeMark, Picture, Subject
+from lmsnet_node.graph import COORDINATOR, NodeId
 
-LARGEST_RADIUS, SMALLEST_RADIUS, LABELLED_RADIUS, REACH = 0.14, 0.028, 0.062, 0.09
-MOST_NAMED, SMALLEST_SPAN_DB = 16, 10
-WELL = ("running", "ok", "finished", "stopped")
-AILING = ("silent", "alone", "refused", "blocked", "unsaved")  # but still learning
-SIGNS = {
+# These lengths are in the units of the nodes' places, which run from -1 to 1.
+LARGEST_RADIUS = 0.14
+SMALLEST_RADIUS = 0.028
+LABELLED_RADIUS = 0.062  # a smaller disc has no room for a label
+CLICK_REACH = 0.09
+
+MOST_NAMED = 16  # in a larger network, the sensors' names are not written
+NAME_LENGTH = 14
+SMALLEST_SPAN_DB = 10
+LAST_SHADE = 15  # the discs have 16 shades, so that small changes of an error need not be sent
+HALO = "#bfe0f5"  # behind what is selected
+WELL = (*WORKING, *ENDED)
+SIGNS = {  # a node in one of these states has a white disc, with the sign in place of its id if there is one
     "killed": "\u2715",
     "crashed": "\u2715",
     "diverged": "\u2715",
@@ -24,125 +34,225 @@ SIGNS = {
 }
 
 
+class _LinkLook(NamedTuple):
+    colour: str
+    dashes: list[int]
+    marker: str | None
+
+
+LINK_LOOKS = {
+    LIVE: _LinkLook(MUTED, [], None),
+    SLOW: _LinkLook(AMBER, [9, 4], "triangle"),
+    BARRED: _LinkLook(PURPLE, [9, 3, 2, 3], "square"),
+    CUT: _LinkLook(RED, [3, 5], "x"),
+    DOWN: _LinkLook(FAINT, [2, 4], None),
+}
+
+
 class NetworkView:
+    """The chart of the network. A node is a disc with a label in it, and at times a tag beneath it."""
+
     def __init__(self) -> None:
-        ranges = {axis: DataRange1d(range_padding=0) for axis in ("x_range", "y_range")}
-        self.chart = chart = new_chart("network", match_aspect=True, min_border=0, css_classes=["network"], **ranges)
-        chart.axis.visible = chart.grid.visible = False
-        chart.styles = {"cursor": "pointer"}
+        self.chart = new_chart(
+            "network",
+            match_aspect=True,
+            min_border=0,
+            css_classes=["network"],
+            x_range=DataRange1d(range_padding=0),
+            y_range=DataRange1d(range_padding=0),
+        )
+        self.chart.axis.visible = False
+        self.chart.grid.visible = False
+        self.chart.styles = {"cursor": "pointer"}
+        self.scale_db = (-SMALLEST_SPAN_DB, 0)  # the errors at the two ends of the colour ramp
+        self._radius = LARGEST_RADIUS
+        self._node_count = 0  # for which that radius was chosen
+        # Later glyphs are drawn over earlier ones.
+        self._add_frame()
+        self._add_halos()
+        self._links = {state: self._add_links(look) for state, look in LINK_LOOKS.items()}
+        self._add_nodes()
+
+    def _add_frame(self) -> None:
+        """Add two unseen corners, which alone decide the ranges of the axes."""
         self._frame = Table("x", "y")
-        chart.x_range.renderers = chart.y_range.renderers = [
-            chart.scatter("x", "y", source=self._frame.source, alpha=0)
-        ]
-        self._halo_link, self._halo_node = Table("x0", "y0", "x1", "y1"), Table("x", "y", "r")
-        chart.segment(
-            "x0", "y0", "x1", "y1", source=self._halo_link.source, color="#bfe0f5", line_width=14, line_cap="round"
+        corners = self.chart.scatter("x", "y", source=self._frame.source, alpha=0)
+        self.chart.x_range.renderers = [corners]
+        self.chart.y_range.renderers = [corners]
+
+    def _add_halos(self) -> None:
+        self._link_halo = Table("x0", "y0", "x1", "y1")
+        self.chart.segment(
+            "x0", "y0", "x1", "y1", source=self._link_halo.source, color=HALO, line_width=14, line_cap="round"
         )
-        chart.circle("x", "y", "r", source=self._halo_node.source, color="#bfe0f5")
-        self._links = {state: Table("x0", "y0", "x1", "y1", "x", "y", "width", "size") for state in LINK_LOOKS}
-        for state, (colour, dashes, marker) in LINK_LOOKS.items():
-            source = self._links[state].source
-            chart.segment(
-                "x0", "y0", "x1", "y1", source=source, color=colour, line_dash=value(dashes), line_width="width"
-            )
-            if marker:
-                chart.scatter(
-                    "x",
-                    "y",
-                    size="size",
-                    marker=marker,
-                    source=source,
-                    color=colour,
-                    line_width=1 + 2 * (marker == "x"),
-                )
-        self._nodes, self._labels = (
-            Table("x", "y", "r", "fill", "edge", "width"),
-            Table("x", "y", "text", "colour", "size"),
+        self._node_halo = Table("x", "y", "r")
+        self.chart.circle("x", "y", "r", source=self._node_halo.source, color=HALO)
+
+    def _add_links(self, look: _LinkLook) -> Table:
+        """Add the glyphs for the links of one state, and return their table."""
+        table = Table("x0", "y0", "x1", "y1", "x", "y", "width", "size")
+        shared = {"source": table.source, "color": look.colour}
+        self.chart.segment("x0", "y0", "x1", "y1", line_dash=value(look.dashes), line_width="width", **shared)
+        if look.marker:
+            line_width = 3 if look.marker == "x" else 1
+            self.chart.scatter("x", "y", size="size", marker=look.marker, line_width=line_width, **shared)
+        return table
+
+    def _add_nodes(self) -> None:
+        self._discs = Table("x", "y", "r", "fill", "edge", "width")
+        self.chart.circle(
+            "x", "y", "r", source=self._discs.source, fill_color="fill", line_color="edge", line_width="width"
         )
-        chart.circle("x", "y", "r", source=self._nodes.source, fill_color="fill", line_color="edge", line_width="width")
         text = {"text_align": "center", "text_font": value(FONT), "text_color": "colour"}
-        chart.text(
-            "x",
-            "y",
-            source=self._labels.source,
-            text_baseline="middle",
-            text_font_size="size",
-            text_font_style="bold",
-            **text,
-        )
+        self._labels = Table("x", "y", "text", "colour", "size")
+        label = {"text_baseline": "middle", "text_font_size": "size", "text_font_style": "bold"}
+        self.chart.text("x", "y", source=self._labels.source, **label, **text)
         self._tags = Table("x", "y", "text", "colour")
+        tag = {"text_baseline": "top", "text_font_size": "12px"}
         backing = {"background_fill_color": "white", "background_fill_alpha": 0.7, "padding": 2}
-        chart.text("x", "y", source=self._tags.source, text_baseline="top", text_font_size="12px", **backing, **text)
-        self._radius, self._places = LARGEST_RADIUS, list[tuple[float, float]]()
-        self.scale_db = (-SMALLEST_SPAN_DB, 0)
+        self.chart.text("x", "y", source=self._tags.source, **tag, **backing, **text)
 
     def show(self, picture: Picture, chosen: Subject | None) -> None:
-        nodes = picture.nodes
-        self._fit(picture)
-        radius, is_small = self._radius, self._radius >= LABELLED_RADIUS
-        self._frame.show([(-1.12 - radius, -1.16 - radius), (1.12 + radius, 1.06 + radius)])
-        rows: dict[str, list[tuple[float, ...]]] = {state: [] for state in LINK_LOOKS}
+        self._fit_radius(picture)
+        self._fit_scale(picture)
+        radius = self._radius
+        self._frame.show([(-1.12 - radius, -1.16 - radius), (1.12 + radius, 1.06 + radius)])  # with room for the tags
+        self._show_links(picture)
+        self._show_nodes(picture, chosen)
+        self._show_halo(picture, chosen)
+
+    @property
+    def _has_labels(self) -> bool:
+        return self._radius >= LABELLED_RADIUS
+
+    def _fit_radius(self, picture: Picture) -> None:
+        """Size the discs to the gaps between them, whenever their number has changed."""
+        count = len(picture.nodes)
+        if count in (0, self._node_count):
+            return
+        self._node_count = count
+        places = np.array([(node.x, node.y) for node in picture.nodes.values()])
+        distances = np.linalg.norm(places[:, None] - places, axis=-1)
+        np.fill_diagonal(distances, np.inf)
+        to_nearest = distances.min(axis=1).clip(max=2)
+        narrow_gap = float(np.percentile(to_nearest, 30))
+        radius = min(0.36 * narrow_gap, 0.5 / sqrt(count), LARGEST_RADIUS)
+        self._radius = max(radius, SMALLEST_RADIUS)
+
+    def _fit_scale(self, picture: Picture) -> None:
+        """Stretch the colours over the nodes' present errors and over the whole curve so far."""
+        levels = [node.level_db for node in picture.nodes.values() if node.level_db is not None]
+        if picture.curve:
+            levels += [db for db in picture.curve.db.tolist() if not isnan(db)]
+        if levels:
+            low, high = scale_around(min(levels), max(levels))
+            self.scale_db = (low, max(high, low + SMALLEST_SPAN_DB))
+
+    def _show_links(self, picture: Picture) -> None:
+        live_width = 2.2 if self._has_labels else 1.0
+        marker_size = 14 if self._has_labels else 10
+        rows: dict[str, list[Row]] = {state: [] for state in LINK_LOOKS}
         for (a, b), state in picture.links.items():
-            p, q, width = nodes[a], nodes[b], (2.2 if is_small else 1.0) + (state != LIVE) * 0.8
-            rows[state].append((p.x, p.y, q.x, q.y, *_along(p, q), width, 14 if is_small else 10))
+            start = picture.nodes[a]
+            end = picture.nodes[b]
+            width = live_width if state == LIVE else live_width + 0.8
+            rows[state].append((start.x, start.y, end.x, end.y, *_marker_place(start, end), width, marker_size))
         for state, table in self._links.items():
             table.show(rows[state])
-        discs, labels, tags = [], [], []
-        for k, node in nodes.items():
-            fill, edge, ink = self._colours(node)
-            name, is_well = "C" if k == COORDINATOR else str(k), node.state in WELL
-            discs.append((node.x, node.y, radius, fill, edge, 1 if is_well else 2.5))
-            if is_small:
-                labels.append((node.x, node.y, SIGNS.get(node.state) or name, ink, "15px" if radius > 0.1 else "11px"))
-            words = [name] * (not is_small or bool(SIGNS.get(node.state))) if k == chosen or not is_well else []
-            words += [_short(node.name)] * bool(node.name and len(nodes) <= MOST_NAMED) + [node.state] * (not is_well)
-            if words and node.state != "starting":
-                tags.append((0.97 * node.x, node.y - radius - 0.015, " ".join(words), INK if is_well else edge))
-        self._nodes.show(discs)
+
+    def _show_nodes(self, picture: Picture, chosen: Subject | None) -> None:
+        font_size = "15px" if self._radius > 0.1 else "11px"
+        discs: list[Row] = []
+        labels: list[Row] = []
+        tags: list[Row] = []
+        for k, node in picture.nodes.items():
+            is_well = node.state in WELL
+            edge = _edge_colour(node.state)
+            fill, ink = self._fill_and_ink(node)
+            discs.append((node.x, node.y, self._radius, fill, edge, 1 if is_well else 2.5))
+            if self._has_labels:
+                labels.append((node.x, node.y, SIGNS.get(node.state) or _short_id(k), ink, font_size))
+            if tag := self._tag(picture, k, is_chosen=k == chosen):
+                tags.append((0.97 * node.x, node.y - self._radius - 0.015, tag, INK if is_well else edge))
+        self._discs.show(discs)
         self._labels.show(labels)
         self._tags.show(tags)
-        ends = [nodes[k] for k in (chosen if isinstance(chosen, tuple) else [chosen]) if k in nodes]
-        self._halo_node.show([(ends[0].x, ends[0].y, radius + 0.045)] if len(ends) == 1 else [])
-        self._halo_link.show([(ends[0].x, ends[0].y, ends[1].x, ends[1].y)] if len(ends) == 2 else [])
 
-    def _fit(self, picture: Picture) -> None:
-        """The discs to the gaps between them, and the colours to the errors, in steps of 5 dB."""
-        if (places := [(node.x, node.y) for node in picture.nodes.values()]) and len(places) != len(self._places):
-            gaps = np.linalg.norm(np.array(places)[:, None] - places, axis=-1) + np.diag([np.inf] * len(places))
-            crowding = min(0.36 * float(np.percentile(gaps.min(axis=1).clip(max=2), 30)), 0.5 / len(places) ** 0.5)
-            self._places, self._radius = places, max(min(crowding, LARGEST_RADIUS), SMALLEST_RADIUS)
-        levels = [node.level_db for node in picture.nodes.values() if node.level_db is not None]
-        levels += [db for db in picture.curve.db.tolist() if db == db] if picture.curve else []
-        if levels:
-            low = 5 * int(min(levels) // 5)
-            self.scale_db = low, max(-5 * int(-max(levels) // 5), low + SMALLEST_SPAN_DB)
+    def _tag(self, picture: Picture, k: NodeId, is_chosen: bool) -> str:
+        """Return what is written beneath a node, which may be nothing: its id, its sensor's name and its state."""
+        node = picture.nodes[k]
+        if node.state == "starting":
+            return ""
+        is_well = node.state in WELL
+        disc_shows_id = self._has_labels and not SIGNS.get(node.state)
+        words = []
+        if not disc_shows_id and (is_chosen or not is_well):
+            words.append(_short_id(k))
+        if node.name and len(picture.nodes) <= MOST_NAMED:
+            words.append(_end_of(node.name))
+        if not is_well:
+            words.append(node.state)
+        return " ".join(words)
 
-    def _colours(self, node: NodeMark) -> tuple[str, str, str]:
-        """Of its disc, its edge and its label."""
-        edge = MUTED if node.state in (*WELL, "starting") else AMBER if node.state in (*AILING, "paused") else RED
-        if node.state in SIGNS or node.level_db is None:
-            return "white" if node.state in SIGNS else FAINT, edge, edge if node.state in SIGNS else INK
+    def _fill_and_ink(self, node: NodeMark) -> tuple[str, str]:
+        """Return the colours of a node's disc and of the label in it."""
+        if node.state in SIGNS:
+            return "white", _edge_colour(node.state)
+        if node.level_db is None:
+            return FAINT, INK
         low, high = self.scale_db
         share = (node.level_db - low) / (high - low)
-        return RAMP[round(share * 15) * (len(RAMP) - 1) // 15], edge, "white" if share < 0.55 else INK
+        shade = round(share * LAST_SHADE)
+        is_dark = share < 0.55
+        return RAMP[shade * (len(RAMP) - 1) // LAST_SHADE], "white" if is_dark else INK
+
+    def _show_halo(self, picture: Picture, chosen: Subject | None) -> None:
+        ids = chosen if isinstance(chosen, tuple) else [chosen]
+        ends = [picture.nodes[k] for k in ids if k in picture.nodes]
+        self._node_halo.show([(ends[0].x, ends[0].y, self._radius + 0.045)] if len(ends) == 1 else [])
+        self._link_halo.show([(ends[0].x, ends[0].y, ends[1].x, ends[1].y)] if len(ends) == 2 else [])
 
     def subject_at(self, picture: Picture, x: float, y: float) -> Subject | None:
-        """A node under the pointer, or else the nearest link or node within reach."""
-        gaps: dict[Subject, float] = {k: hypot(x - n.x, y - n.y) - self._radius for k, n in picture.nodes.items()}
-        for a, b in picture.links if min(gaps.values(), default=0) > 0.2 * self._radius else ():
-            p, q = picture.nodes[a], picture.nodes[b]
-            dx, dy = q.x - p.x, q.y - p.y
-            along = min(max(((x - p.x) * dx + (y - p.y) * dy) / (dx * dx + dy * dy or 1), 0), 1)
-            gaps[a, b] = hypot(x - p.x - along * dx, y - p.y - along * dy)
-        nearest = min(gaps, key=lambda subject: gaps[subject], default=None)
-        return nearest if nearest is not None and gaps[nearest] < REACH else None
+        """Return the node under the pointer, or else the nearest link or node within reach."""
+        gaps: dict[Subject, float] = {
+            k: hypot(x - node.x, y - node.y) - self._radius for k, node in picture.nodes.items()
+        }
+        is_on_a_node = min(gaps.values(), default=0) <= 0.2 * self._radius
+        if not is_on_a_node:
+            for a, b in picture.links:
+                gaps[a, b] = _distance_to_link(x, y, picture.nodes[a], picture.nodes[b])
+        within_reach = [subject for subject, gap in gaps.items() if gap < CLICK_REACH]
+        return min(within_reach, key=lambda subject: gaps[subject], default=None)
 
 
-def _along(p: NodeMark, q: NodeMark) -> tuple[float, float]:
-    """Where a link's marker goes. Long links tend to cross at their middles."""
-    share = 0.5 if hypot(q.x - p.x, q.y - p.y) < 1.2 else 0.36
-    return p.x + share * (q.x - p.x), p.y + share * (q.y - p.y)
+def _edge_colour(state: str) -> str:
+    if state in WELL or state == "starting":
+        return MUTED
+    return AMBER if state in AILING else RED
 
 
-def _short(name: str) -> str:
-    return name if len(name) <= 14 else "\u2026" + name[-13:]
+def _distance_to_link(x: float, y: float, start: NodeMark, end: NodeMark) -> float:
+    """Return the distance from a point to the nearest point of the segment between two nodes."""
+    dx = end.x - start.x
+    dy = end.y - start.y
+    squared_length = dx * dx + dy * dy
+    projection = ((x - start.x) * dx + (y - start.y) * dy) / (squared_length or 1)
+    share = min(max(projection, 0), 1)
+    return hypot(x - start.x - share * dx, y - start.y - share * dy)
+
+
+def _marker_place(start: NodeMark, end: NodeMark) -> tuple[float, float]:
+    """Return where a link's marker goes. That is off the middle of a long link, since those tend to cross there."""
+    dx = end.x - start.x
+    dy = end.y - start.y
+    share = 0.5 if hypot(dx, dy) < 1.2 else 0.36
+    return start.x + share * dx, start.y + share * dy
+
+
+def _short_id(member: NodeId) -> str:
+    return "C" if member == COORDINATOR else str(member)
+
+
+def _end_of(name: str) -> str:
+    """Return a sensor's name, cut at its start if it is long."""
+    return name if len(name) <= NAME_LENGTH else "\u2026" + name[1 - NAME_LENGTH :]

@@ -8,7 +8,6 @@ import signal
 from collections.abc import Callable
 from pathlib import Path
 from socket import socket
-from typing import Any
 
 from bokeh.server.server import BaseServer
 from bokeh.server.tornado import BokehTornado
@@ -25,37 +24,50 @@ from lmsnet_node.runtime.addresses import LOOPBACK
 OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")  # on any port, as through a tunnel
 POLICY = "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'; frame-ancestors 'none'"
 LARGEST_MESSAGE = 2**20
+REPORT_FILES = r"/(report\.html|figures/[\w-]+\.(?:svg|pdf|csv))"  # all that is served of a run folder
 
 
 class _Application(BokehTornado):
-    """Another host name would mean DNS rebinding, and another origin a foreign page."""
+    """Answers 403 to a request that lacks the token, or names another host or origin than this server.
 
-    def find_handler(self, request: httputil.HTTPServerRequest, **options: Any) -> Any:
-        host, token = request.headers.get("Host", ""), request.path[: len(self.prefix)]
-        is_own = OWN_HOST.fullmatch(host) and request.headers.get("Origin", f"http://{host}") == f"http://{host}"
-        if is_own and secrets.compare_digest(token.encode(), self.prefix.encode()):
+    Another host name would mean DNS rebinding, and another origin a foreign page.
+    """
+
+    def find_handler(self, request: httputil.HTTPServerRequest, **options: object) -> httputil.HTTPMessageDelegate:
+        host = request.headers.get("Host", "")
+        own_origin = f"http://{host}"
+        origin = request.headers.get("Origin", own_origin)
+        start_of_path = request.path[: len(self.prefix)]
+        has_token = secrets.compare_digest(start_of_path.encode(), self.prefix.encode())
+        if OWN_HOST.fullmatch(host) and origin == own_origin and has_token:
             return super().find_handler(request, **options)
         return self.get_handler_delegate(request, web.ErrorHandler, {"status_code": 403})
 
 
 class _Headers(web.OutputTransform):
+    """Sets the headers that keep every response, and the token in its address, from other sites."""
+
     def transform_first_chunk(
         self, status_code: int, headers: httputil.HTTPHeaders, chunk: bytes, finishing: bool
-    ) -> Any:
+    ) -> tuple[int, httputil.HTTPHeaders, bytes]:
         headers.add("Content-Security-Policy", POLICY)
-        headers["Referrer-Policy"], headers["X-Content-Type-Options"] = "no-referrer", "nosniff"
+        headers["Referrer-Policy"] = "no-referrer"
+        headers["X-Content-Type-Options"] = "nosniff"
         headers.pop("Access-Control-Allow-Origin", None)
         return status_code, headers, chunk
 
 
 class _Report(web.StaticFileHandler):
+    """Serves the report and its figures."""
+
     def set_extra_headers(self, path: str) -> None:
-        """Anyone may have written a run folder, so no script in it may act as this page."""
+        # Anyone may have written a run folder, so no script in it may act as this page.
         self.set_header("Content-Security-Policy", "sandbox allow-downloads")
         self.set_header("Cache-Control", "no-cache")
 
 
 def listen(port: int | None) -> list[socket]:
+    """Return sockets that listen on loopback, on this port or else on a free one."""
     try:
         return netutil.bind_sockets(port or 0, LOOPBACK)
     except OSError as error:
@@ -63,7 +75,7 @@ def listen(port: int | None) -> list[socket]:
 
 
 def serve(feed: Feed, sockets: list[socket], folder: Path | None, announce: Callable[[str], None]) -> None:
-    """Until SIGINT or SIGTERM. `folder` holds the report."""
+    """Serve the page until SIGINT or SIGTERM. `folder` holds any report, and `announce` is given the address."""
     settings.resources.set_value("server")  # whatever the environment says, nothing comes from a CDN
     for name in ("tornado.access", "bokeh"):  # their lines hold the token, or tell of browsers that have gone
         logging.getLogger(name).setLevel(logging.ERROR)
@@ -75,14 +87,12 @@ def serve(feed: Feed, sockets: list[socket], folder: Path | None, announce: Call
 
 
 async def _serve(feed: Feed, sockets: list[socket], folder: Path | None, announce: Callable[[str], None]) -> None:
-    report: Any = (
-        [(r"/(report\.html|figures/[\w-]+\.(?:svg|pdf|csv))", _Report, {"path": str(folder)})] if folder else []
-    )
+    report_routes = [(REPORT_FILES, _Report, {"path": str(folder)})] if folder else []
     application = _Application(
         {"/": lambda document: Page(document, feed)},
         prefix=secrets.token_hex(16),
         extra_websocket_origins=[LOOPBACK, "localhost"],
-        extra_patterns=report,
+        extra_patterns=report_routes,
         use_index=False,
         websocket_max_message_size_bytes=LARGEST_MESSAGE,
         transforms=[_Headers],
@@ -93,6 +103,7 @@ async def _serve(feed: Feed, sockets: list[socket], folder: Path | None, announc
     is_ended = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, is_ended.set)
-    announce(f"http://{LOOPBACK}:{sockets[0].getsockname()[1]}{application.prefix}/")
+    port = sockets[0].getsockname()[1]
+    announce(f"http://{LOOPBACK}:{port}{application.prefix}/")
     await is_ended.wait()
     http.stop()

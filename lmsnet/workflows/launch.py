@@ -12,7 +12,7 @@ from lmsnet_deploy.cluster import Cluster
 from lmsnet_deploy.folder import CONTROL
 from lmsnet_deploy.hosts import Host, Hosts
 from lmsnet_deploy.locks import hold, is_held
-from lmsnet_deploy.overview import Problem
+from lmsnet_deploy.overview import NetworkStatus, Problem
 from lmsnet_deploy.remote import Lan
 from lmsnet_node.errors import BadInput
 from lmsnet_node.graph import NodeId
@@ -70,9 +70,13 @@ class Launch:
             return started[-1]
         raise BadInput(f"{self.folder.path} has started no processes; it must come from lmsnet run")
 
-    def cluster(self, entry: Entry, with_curves: bool = False) -> "closing[Cluster]":
+    def open_cluster(self, entry: Entry, with_curves: bool = False) -> Cluster:
+        """Return the sites of one method, which the caller must close."""
+        return Cluster(entry.job, self._lan, with_curves)
+
+    def cluster(self, entry: Entry) -> "closing[Cluster]":
         """Return the sites of one method, for use in a `with` statement."""
-        return closing(Cluster(entry.job, self._lan, with_curves))
+        return closing(self.open_cluster(entry))
 
     def run_methods(self, progress: Progress) -> Problem | None:
         """Run each method in turn, and return what ended the run early, if anything did."""
@@ -135,3 +139,36 @@ class Launch:
         later = f"its logs are still there, and `lmsnet report {self.folder.path}` will collect them"
         result.warnings += [reason if self.distrust else f"{reason}; {later}" for reason in unreachable.values()]
         return result
+
+
+class RunStatus(NamedTuple):
+    """A run at one moment."""
+
+    entry: Entry  # the method that was started last
+    job: NetworkStatus  # that method's processes
+    is_running: bool  # whether that method goes on, or a process is still there to start the next or to report
+
+
+class RunFollower:
+    """Looks at a run from outside, and moves on from each method to the next. Close it after use."""
+
+    def __init__(self, launch: Launch, with_curves: bool = False) -> None:
+        self._launch = launch
+        self._with_curves = with_curves
+        self._entry = launch.current()
+        self.cluster = launch.open_cluster(self._entry, with_curves)  # of the method of the last look
+
+    def look(self) -> RunStatus:
+        """Return the status of the method that was started last."""
+        # This is asked first. Once the answer is no, no further method can start, so the rest of the look is final.
+        is_attended = self._launch.is_attended
+        entry = self._launch.current()
+        if entry is not self._entry:
+            self.cluster.close()
+            self.cluster = self._launch.open_cluster(entry, self._with_curves)
+            self._entry = entry
+        job = self.cluster.look()
+        return RunStatus(entry, job, is_running=job.is_supervised or is_attended)
+
+    def close(self) -> None:
+        self.cluster.close()

@@ -13,7 +13,7 @@ class Progress:
     def say(self, text: str) -> None:
         """Pass a remark on to the user."""
 
-    def show(self, entry: "Entry", overview: "NetworkStatus") -> None:
+    def show(self, entry: "Entry", job: "NetworkStatus") -> None:
         """Show the state of the processes of the method that is running."""
 
     def advance(self, share: float) -> None:
