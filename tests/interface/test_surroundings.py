@@ -96,7 +96,7 @@ def test_the_nodes_of_a_run_do_not_load_typer(monkeypatch):
         assert "typer" not in modules
 
 
-def test_ctrl_c_ends_a_run_whose_supervisor_is_frozen(spawn):
+def test_ctrl_c_ends_a_run_whose_launcher_is_frozen(spawn):
     run = spawn("lmsnet", "run", "ring", "--set", "rate_hz=200", "--out", "out", "--no-report")
     until(lambda: last_round("out") > 10)
     pids = [event["pid"] for event in events("out", "started")]
