@@ -7,10 +7,10 @@ from functools import cached_property
 
 from lmsnet_deploy.curves import CurveFollower
 from lmsnet_deploy.folder import Job
-from lmsnet_deploy.overview import MemberDetail, MemberStatus, NetworkStatus, link_between
 from lmsnet_deploy.remote import Lan, merge_faults
 from lmsnet_deploy.site import Site, ThisMachine
 from lmsnet_deploy.ssh import Unreachable, in_parallel
+from lmsnet_deploy.status import MemberDetail, MemberStatus, NetworkStatus, link_between
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import NodeId, label
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from lmsnet_deploy.curves import CurveFollower
 from lmsnet_deploy.folder import CUTS, FAULTS, LAST_EVENTS_BYTES, LOCK, REQUEST, STATE, STEPS, WATCHED, Job
 from lmsnet_deploy.locks import is_held
-from lmsnet_deploy.overview import Link, MemberDetail, MemberProgress, Problem, ProcessStatus, SiteStatus
+from lmsnet_deploy.status import Link, MemberDetail, MemberProgress, Problem, ProcessStatus, SiteStatus
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import NodeId, label
 from lmsnet_node.member.events import Barred, Hearing, LetBack, NeighboursChanged

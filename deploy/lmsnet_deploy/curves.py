@@ -7,7 +7,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from lmsnet_deploy.folder import Job
-from lmsnet_deploy.overview import SiteCurves
+from lmsnet_deploy.status import SiteCurves
 from lmsnet_node.arrays import Array
 from lmsnet_node.graph import NodeId
 from lmsnet_node.runtime import files

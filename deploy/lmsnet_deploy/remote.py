@@ -14,9 +14,9 @@ from typing import NamedTuple
 from lmsnet_deploy.control import Target
 from lmsnet_deploy.folder import FAULTS, PLAN, SAMPLES, Job
 from lmsnet_deploy.hosts import Hosts
-from lmsnet_deploy.overview import MemberDetail, SiteStatus
 from lmsnet_deploy.site import Site
 from lmsnet_deploy.ssh import RemoteFailure, Ssh, Unreachable, member_addresses, output_lines, pack
+from lmsnet_deploy.status import MemberDetail, SiteStatus
 from lmsnet_node.graph import NodeId
 from lmsnet_node.plugins.loading import CODE
 from lmsnet_node.runtime import files

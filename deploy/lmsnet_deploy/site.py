@@ -13,7 +13,7 @@ from lmsnet_deploy import control
 from lmsnet_deploy.control import Target
 from lmsnet_deploy.curves import CurveFollower
 from lmsnet_deploy.folder import Job
-from lmsnet_deploy.overview import MemberDetail, Problem, SiteStatus
+from lmsnet_deploy.status import MemberDetail, Problem, SiteStatus
 from lmsnet_deploy.supervisor import STOP_PATIENCE_S
 from lmsnet_node.graph import NodeId
 from lmsnet_node.threads import ONE_THREAD

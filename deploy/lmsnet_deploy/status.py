@@ -1,156 +1,123 @@
-"""Asks running nodes how they are, over their own ports, and follows their neighbours to the rest."""
+"""The status of a job: what each site reports of its members, and all those reports together.
 
-from collections.abc import Collection
-from contextlib import suppress
-from time import monotonic, sleep
-from typing import NamedTuple
+A site's report is plain JSON, since it also crosses ssh.
+"""
 
-import msgspec
-import zmq
-from zmq.utils.monitor import recv_monitor_message
+from dataclasses import dataclass, field
+from typing import NotRequired, TypedDict
 
-from lmsnet_deploy.ssh import in_parallel
-from lmsnet_node import limits
-from lmsnet_node.errors import BadInput
-from lmsnet_node.graph import NodeId, label
-from lmsnet_node.live.sensor import WAITING
-from lmsnet_node.runtime.addresses import Address, require_key_for
-from lmsnet_node.runtime.keys import Key
-from lmsnet_node.runtime.status import OK, SOUND, UNREACHABLE, NodeStatus, decode_health, encode_query
+from lmsnet_node.faults.kinds import Cut
+from lmsnet_node.faults.links import is_cut
+from lmsnet_node.graph import NodeId
+from lmsnet_node.runtime.files import ENDINGS, Record
+from lmsnet_node.settings import Plan
 
-PATIENCE_S = 3.0
-STARTING_S = 60.0  # the longest wait for nodes that have just been started
-SETTLING_S = 8.0  # a node that has been up for so long is as well as it will get
-HUNG_UP = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+Link = tuple[NodeId, NodeId]  # the lower id first
+Problem = dict[str, str]  # why a job was given up: its "kind", such as "disk", and a "text" for the user
+NEVER_CUT_BY_HAND = -1  # as the round in which a link was healed
 
 
-def ask(
-    node: NodeId, address: Address, key: Key | None, verb: str = "status", about: NodeId | None = None
-) -> NodeStatus:
-    """Send a node one query, and return its status. One that does not answer is `unreachable`, with the reason."""
-    try:
-        require_key_for(address, key)
-        answer = decode_health(_exchange(address.numeric(), key, encode_query(verb, about)))
-    except BadInput as error:
-        return NodeStatus(node, UNREACHABLE, str(error))
-    except msgspec.DecodeError:
-        return NodeStatus(node, UNREACHABLE, "what answers there is not an lmsnet node of this release")
-    return answer if answer.id == node else NodeStatus(node, UNREACHABLE, f"{label(answer.id)} answers there")
+def link_between(a: NodeId, b: NodeId) -> Link:
+    return min(a, b), max(a, b)
 
 
-def _exchange(address: Address, key: Key | None, query: bytes) -> bytes:
-    """Return the answer to a query. If there is none, raise BadInput with the likeliest reason."""
-    with zmq.Context() as context, context.socket(zmq.DEALER) as socket:
-        socket.linger = 0
-        socket.maxmsgsize = limits.MESSAGE_BYTES
-        if key:
-            key.present(socket)
-        with socket.get_monitor_socket(HUNG_UP | zmq.EVENT_CONNECT_RETRIED) as monitor:
-            socket.connect(f"tcp://{address}")
-            with suppress(zmq.Again):  # ZeroMQ gives a link up once its handshake is refused, which the monitor shows
-                socket.send(query, zmq.DONTWAIT)
-            began_at = monotonic()
-            poller = zmq.Poller()
-            poller.register(socket, zmq.POLLIN)
-            poller.register(monitor, zmq.POLLIN)
-            ready = dict(poller.poll(int(1000 * PATIENCE_S)))
-            answer = socket.recv() if socket in ready else None
-            event = recv_monitor_message(monitor)["event"] if monitor in ready else 0
-            socket.disable_monitor()
-    if answer is not None:
-        return answer
-    if event & HUNG_UP:
-        raise BadInput("it hung up: it has another key, or `lmsnet run` started it")
-    if event and monotonic() - began_at < 1:  # the connection was refused at once
-        raise BadInput("nothing listens there")
-    raise BadInput("no answer")
+class ProcessStatus(TypedDict):
+    """What the supervisor knows of a member's process."""
+
+    id: NodeId
+    state: str  # "running", "paused", "killed", or one of files.ENDINGS
+    pid: int | None  # None if it has no process
+    boots: int
+    is_awaited: bool  # whether a restart or a resume is planned for it
 
 
-class Answers(NamedTuple):
-    """What the nodes of a permanent network have answered at one look."""
+class MemberProgress(TypedDict):
+    """What a member's logs say of it."""
 
-    nodes: dict[NodeId, NodeStatus]  # in the order of their ids
-    addresses: dict[NodeId, Address]  # where each answered, or was first tried
+    round: int  # the number of rounds that it has reached
+    mse: float | None  # the mean over its latest rounds, in linear units
+    msd: float | None
+    neighbours: list[NodeId]  # those that it takes to be alive
+    barred: list[NodeId]
+    waiting_for: dict[str, float]  # the share of its time, by the id of the peer that it waits for
+
+
+class MemberStatus(ProcessStatus, MemberProgress):
+    """A member of a job at one moment."""
+
+    host: NotRequired[str]  # the site's name, which `Cluster.look` adds to the site's own report
+
+
+class SiteCurves(TypedDict):
+    """The learning curves of a site's members."""
+
+    width: int  # the rounds that one point stands for
+    means: dict[str, list[float]]  # by member's id, in linear units, with NaN where there is no figure
+
+
+class SiteStatus(TypedDict):
+    """The part of a job that runs on one machine, at one moment."""
+
+    is_supervised: bool  # whether the supervisor lives
+    problem: Problem | None
+    members: list[MemberStatus]
+    cuts: list[tuple[NodeId, NodeId, int | None]]  # made by hand: the two ends, and the round of any healing
+    curves: NotRequired[SiteCurves]  # these two only if curves were asked for
+    faults: NotRequired[list[Record]]
+
+
+class MemberDetail(TypedDict, total=False):
+    """A closer look at one member. It is empty if the member is out of reach."""
+
+    weights: object  # the last that it saved, as its model's file has them
+    events: list[Record]
+    steps: list[Record]
+
+
+@dataclass
+class NetworkStatus:
+    """A job at one moment, on all its sites."""
+
+    members: list[MemberStatus] = field(default_factory=list)  # in the order of their ids
+    is_supervised: bool = False  # whether the supervisor of any site lives
+    problem: Problem | None = None
+    unreachable: dict[str, str] = field(default_factory=dict)  # the reason, by host
+    cuts: dict[Link, int | None] = field(default_factory=dict)  # made by hand: the round of any healing
+    # These two are empty unless curves were asked for.
+    curves: list[SiteCurves] = field(default_factory=list)
+    faults: list[Record] = field(default_factory=list)
+
+    def cut_links(self, plan: Plan) -> list[Link]:
+        """Return the links that are now cut, by script or by hand, in either direction."""
+        scripted = plan.faults_of(Cut)
+        rounds = {member["id"]: member["round"] for member in self.members}
+        scripted_links = {link_between(a, b) for cut in scripted for a, b in cut.pairs()}
+        links = []
+        for a, b in sorted(scripted_links | self.cuts.keys()):
+            healed_in = self.cuts.get((a, b), NEVER_CUT_BY_HAND)
+            if any(is_cut(scripted, near, far, rounds.get(near, 0), healed_in) for near, far in ((a, b), (b, a))):
+                links.append((a, b))
+        return links
 
     @property
-    def is_well(self) -> bool:
-        return all(node.status in SOUND for node in self.nodes.values())
+    def latest_round(self) -> int:
+        """The number of rounds that the foremost member has reached."""
+        return max((member["round"] for member in self.members), default=0)
 
+    @property
+    def running(self) -> list[MemberStatus]:
+        """The members that are neither paused, nor dead, nor done."""
+        return [member for member in self.members if member["state"] == "running"]
 
-class StatusClient:
-    """Finds the status of a whole network from the addresses of some of its nodes.
+    @property
+    def waits(self) -> dict[NodeId, dict[NodeId, float]]:
+        """The share of its time that each running member now waits for each peer."""
+        return {
+            member["id"]: {int(peer): share for peer, share in member["waiting_for"].items()} for member in self.running
+        }
 
-    It remembers who listed whom, so that a node stays in sight while it and its neighbours are out of reach.
-    """
-
-    def __init__(self, given: dict[NodeId, Address], key: Key | None) -> None:
-        for address in given.values():
-            require_key_for(address, key)
-        self._given = given
-        self._key = key
-        self._neighbours: dict[NodeId, dict[NodeId, Address]] = {}
-
-    def look(self, in_detail: Collection[NodeId] = ()) -> Answers:
-        """Ask the given nodes, then their neighbours, and so on in waves. Return the status of all that were named."""
-        nodes: dict[NodeId, NodeStatus] = {}
-        addresses: dict[NodeId, Address] = {}
-
-        def ask_at(target: tuple[NodeId, Address]) -> NodeStatus:
-            node, address = target
-            return ask(node, address, self._key, "detail" if node in in_detail else "status")
-
-        def has_answered(node: NodeId) -> bool:
-            return node in nodes and nodes[node].status != UNREACHABLE
-
-        wave = list(self._given.items())
-        tried = set(wave)
-        while wave:
-            for (node, address), answer in zip(wave, in_parallel(ask_at, wave), strict=True):
-                is_reached = answer.status != UNREACHABLE
-                if node not in nodes or (is_reached and not has_answered(node)):
-                    nodes[node] = answer
-                    addresses[node] = address
-                if is_reached:
-                    self._neighbours[node] = _neighbours_of(answer, address)
-            named = {target for node, _ in wave for target in self._neighbours.get(node, {}).items()}
-            untried = [(node, address) for node, address in sorted(named - tried) if not has_answered(node)]
-            tries_left = max(2 * limits.NODES - len(tried), 0)
-            wave = untried[:tries_left]
-            tried.update(wave)
-        return Answers(dict(sorted(nodes.items())), addresses)
-
-    def wait_until_settled(self) -> Answers:
-        """Return the answers once each node is well and has had a reading, or has been up for a while."""
-        gives_up_at = monotonic() + STARTING_S
-        while True:
-            answers = self.look()
-            if all(map(_has_settled, answers.nodes.values())) or monotonic() >= gives_up_at:
-                return answers
-            sleep(0.5)
-
-    def tell_all(self, seen: Answers, verb: str, about: NodeId) -> dict[NodeId, NodeStatus]:
-        """Send a query to every node, and return their answers.
-
-        It goes to the nodes that an earlier look has `seen`, since the change that it makes may cut the way to some.
-        """
-        answers = in_parallel(lambda node: ask(node, seen.addresses[node], self._key, verb, about), seen.nodes)
-        return dict(zip(seen.nodes, answers, strict=True))
-
-
-def _has_settled(node: NodeStatus) -> bool:
-    is_working = node.status == OK and node.sensor != WAITING
-    return is_working or node.uptime_s > SETTLING_S
-
-
-def _neighbours_of(answer: NodeStatus, address: Address) -> dict[NodeId, Address]:
-    """Return where to reach the neighbours of the node at `address`. What is loopback to it is its host to us."""
-    found = {}
-    for peer, neighbour in answer.peers.items():
-        try:
-            place = Address.parse(neighbour.address, peer)
-        except BadInput:
-            continue
-        if place.is_loopback and not address.is_loopback:
-            place = place._replace(host=address.host)
-        found[peer] = place
-    return found
+    @property
+    def has_run_its_course(self) -> bool:
+        """Whether some members have ended, and the rest are dead or frozen with nothing planned for them."""
+        is_busy = any(member["state"] == "running" or member["is_awaited"] for member in self.members)
+        return not is_busy and any(member["state"] in ENDINGS for member in self.members)

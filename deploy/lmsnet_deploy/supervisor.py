@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from lmsnet_deploy.folder import CUTS, FAULTS, REQUEST, STATE, Job
 from lmsnet_deploy.member import EXIT_DISK_FULL
-from lmsnet_deploy.overview import Link, Problem
+from lmsnet_deploy.status import Link, Problem
 from lmsnet_node.graph import NodeId, as_written, label
 from lmsnet_node.runtime import files
 from lmsnet_node.settings import Plan

@@ -22,7 +22,7 @@ from lmsnet_node.graph import NodeId, as_written, label
 if TYPE_CHECKING:
     from lmsnet.workflows.launch import Launch, RunFollower, RunStatus
     from lmsnet_deploy.cluster import Cluster
-    from lmsnet_deploy.status import Answers, StatusClient
+    from lmsnet_deploy.status_client import Answers, StatusClient
 
 LOOK_AT_RUN_EVERY_S = 0.25
 LOOK_AT_NETWORK_EVERY_S = 1.0
@@ -99,7 +99,7 @@ def _open_run(run: Path, trust: bool, needs_hosts: bool = True) -> "Launch":
 def _watch(watched: "RunFollower | StatusClient", every_s: float) -> bool:
     """Show a run or a network live. Return True once a run has ended, or False at Ctrl-C."""
     from lmsnet.cli.live import Terminal
-    from lmsnet_deploy.status import Answers
+    from lmsnet_deploy.status_client import Answers
 
     terminal = Terminal()
     try:
@@ -196,7 +196,7 @@ def _print_run_status(launch: "Launch", seen: "RunStatus") -> None:
 def open_network(peers: str | None, hosts: Path | None, key: Path | None) -> "StatusClient":
     """Return a client for the nodes that --peers lists, and for those that are deployed on --hosts."""
     from lmsnet.sensor.options import parse_peers
-    from lmsnet_deploy.status import StatusClient
+    from lmsnet_deploy.status_client import StatusClient
     from lmsnet_node.runtime.keys import Key
 
     require(peers or hosts, "name a node to ask, as in --peers 3=pi3.local --key lab.key, or give --hosts FILE")

@@ -33,7 +33,7 @@ def check(file: options.File, experiment: ExperimentFile = None, as_json: option
     """Check ssh, Python, architecture, our version, ports and reachability on every host."""
     from lmsnet.experiment.definition import Experiment
     from lmsnet.experiment.resolved import resolve
-    from lmsnet.workflows.hosts_file import load_hosts
+    from lmsnet.workflows.deploy import load_hosts
     from lmsnet_deploy.checks import examine_all, examine_network
 
     hosts = load_hosts(file)
@@ -72,7 +72,7 @@ def _print_checks(checks: Sequence["HostCheck"]) -> None:
 
 def install(file: options.File) -> None:
     """Install this lmsnet on every host, from wheels gathered here. Safe to repeat."""
-    from lmsnet.workflows.hosts_file import load_hosts
+    from lmsnet.workflows.deploy import load_hosts
     from lmsnet_deploy.install import install as install_on
 
     failures = install_on(load_hosts(file), say)
@@ -141,8 +141,7 @@ def units(
     out: Annotated[Path, option("--out", "DIR", "Where they go, a folder per host.")] = Path("units"),
 ) -> None:
     """Write the systemd units that deploy would, to look at or to copy yourself."""
-    from lmsnet.workflows.deploy import as_settings, spec_of
-    from lmsnet.workflows.hosts_file import load_hosts
+    from lmsnet.workflows.deploy import as_settings, load_hosts, spec_of
     from lmsnet.workflows.unit_files import write_units
 
     hosts = load_hosts(file)

@@ -17,12 +17,12 @@ from lmsnet.results import health
 from lmsnet.results.timing import describe_holdup, holding_up
 from lmsnet.store.folder import Entry
 from lmsnet.workflows.progress import Progress
-from lmsnet_deploy.overview import NetworkStatus
+from lmsnet_deploy.status import NetworkStatus
 from lmsnet_node.arrays import decibels
 from lmsnet_node.graph import NodeId, label
 
 if TYPE_CHECKING:
-    from lmsnet_deploy.status import Answers
+    from lmsnet_deploy.status_client import Answers
 
 BARS = "\u2581\u2582\u2583\u2584\u2585\u2586\u2587\u2588"
 CURVE_POINTS = 24

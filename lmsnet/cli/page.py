@@ -12,7 +12,7 @@ from lmsnet_node.errors import require
 
 if TYPE_CHECKING:
     from lmsnet.workflows.launch import Launch
-    from lmsnet_deploy.status import StatusClient
+    from lmsnet_deploy.status_client import StatusClient
 
 
 def listen(web: bool, port: int | None) -> list[socket]:

@@ -6,5 +6,6 @@ curves.py     the learning curves
 sweeps.py     the figures of a sweep
 charts.py     all other figures of a run
 canvas.py     a figure's size, panels and legend, and its files
-style.py      colours, markers, fonts and labels
+style.py      markers, fonts and labels, and each method's colour
+shared.py     the palette, short names and levels, which the live page uses too
 """

@@ -16,7 +16,8 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 
 from lmsnet.basics.text import cell_text
-from lmsnet.report.style import HALF, WIDE, short
+from lmsnet.report.shared import short
+from lmsnet.report.style import HALF, WIDE
 from lmsnet_node.runtime.files import write_whole
 
 Cell = str | float | None

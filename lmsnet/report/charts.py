@@ -13,23 +13,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from lmsnet.basics.text import counted
 from lmsnet.report.canvas import Chart, LegendEntry, Panels, add_legend, new_figure
-from lmsnet.report.style import (
-    COLOURS,
-    DASHED,
-    FAULT,
-    HALF,
-    INK,
-    MOST_NAMED,
-    MUTED,
-    WIDE,
-    Look,
-    distinct_parts,
-    in_db,
-    looks,
-    marked,
-    score_of,
-    short,
-)
+from lmsnet.report.shared import COLOURS, FAULT, INK, MUTED, distinct_parts, in_db, short
+from lmsnet.report.style import DASHED, HALF, MOST_NAMED, WIDE, Look, looks, marked, score_of
 from lmsnet.results import applications
 from lmsnet.results.error_sums import plotted_width
 from lmsnet.results.places import places_of

@@ -17,7 +17,8 @@ from matplotlib.ticker import EngFormatter, NullFormatter
 from matplotlib.typing import ColorType
 
 from lmsnet.report.canvas import Chart, LegendEntry, Panels, add_legend, is_narrow, new_figure
-from lmsnet.report.style import DASHED, FAULT, INK, MARKERS, MUTED, WIDE, Look, in_db, looks, marked, short, symbol
+from lmsnet.report.shared import FAULT, INK, MUTED, in_db, short
+from lmsnet.report.style import DASHED, MARKERS, WIDE, Look, looks, marked, symbol
 from lmsnet.report.sweeps import by_panel, swept_values, value_label
 from lmsnet.results.error_sums import METRICS, STEADY, plotted_width
 from lmsnet.results.marks import fault_marks

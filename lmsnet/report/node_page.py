@@ -6,7 +6,8 @@ import numpy as np
 
 from lmsnet.report.canvas import Chart, add_legend, new_figure
 from lmsnet.report.page import drawn, write_page
-from lmsnet.report.style import COLOURS, FAULT, INK, MUTED, WIDE, in_db, short
+from lmsnet.report.shared import COLOURS, FAULT, INK, MUTED, in_db, short
+from lmsnet.report.style import WIDE
 from lmsnet.results import tables
 from lmsnet.results.marks import event_cells
 from lmsnet.results.node_history import NodeHistory

@@ -9,16 +9,10 @@ import numpy as np
 from matplotlib.colors import to_hex
 from matplotlib.typing import ColorType, LineStyleType
 
-from lmsnet.basics.text import printable
+from lmsnet.report.shared import COLOURS, INK, MUTED, short
 from lmsnet.results.result import Analysis
-from lmsnet_node.arrays import Array
 from lmsnet_node.settings import Method
 
-INK = "#1f2933"
-MUTED = "#7b8794"
-FAULT = "#b42318"
-# Okabe and Ito's colours, which people with colour blindness can tell apart.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f4e9c", "#8c6d31", "#a3a300")
 MARKERS = "osD^vP<X>"
 DASHED = (0, (4, 2))
 MARKS = 7  # on a curve
@@ -127,21 +121,6 @@ def score_of(result: Analysis) -> tuple[str, str]:
     return f"steady_{result.main_metric}_db", f"steady {result.main_metric.upper()} (dB)"
 
 
-def short(name: str, most: int = 30) -> str:
-    """Return a name that is safe to print, cut at its end to at most so many characters."""
-    return printable(name if len(name) <= most else name[: most - 1] + "\u2026")
-
-
-def distinct_parts(names: list[str], most: int = 14) -> list[str]:
-    """Return sensors' names, cut at their start, since long names of logger files tend to differ at the end."""
-    return [short(name if len(name) <= most else "\u2026" + name[1 - most :]) for name in names]
-
-
 def symbol(key: str) -> str:
     """Return a setting's key as a label, with mu as the Greek letter."""
     return re.sub(r"\bmu$", "\u03bc", short(key))
-
-
-def in_db(values: Array) -> Array:
-    """Return powers in dB, with NaN for those that are not positive. A plot leaves a gap there."""
-    return 10 * np.log10(np.where(values > 0, values, np.nan))

@@ -13,7 +13,8 @@ from matplotlib.collections import QuadMesh
 from matplotlib.colors import Normalize
 
 from lmsnet.report.canvas import Chart, Panels, add_legend, new_figure
-from lmsnet.report.style import DASHED, INK, WIDE, looks, score_of, short, symbol
+from lmsnet.report.shared import INK, short
+from lmsnet.report.style import DASHED, WIDE, looks, score_of, symbol
 from lmsnet.results.result import Analysis, MethodResult
 
 MOST_MAPS = 24

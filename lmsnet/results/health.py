@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 from lmsnet.basics.text import percent
 from lmsnet.results.tables import ABSENT, TextTable, count, level, number, waits
 from lmsnet.store.folder import Entry
-from lmsnet_deploy.overview import MemberStatus, NetworkStatus
+from lmsnet_deploy.status import MemberStatus, NetworkStatus
 from lmsnet_node.arrays import decibels
 from lmsnet_node.graph import COORDINATOR, NodeId, as_written, label
 from lmsnet_node.runtime.status import SOUND, UNREACHABLE, Neighbour, NodeStatus
 
 if TYPE_CHECKING:
-    from lmsnet_deploy.status import Answers
+    from lmsnet_deploy.status_client import Answers
 
 # The states of a run's members and of a permanent network's nodes, by how grave they are. "starting" is in no group.
 WORKING = ("running", "ok")

@@ -7,12 +7,13 @@ from bokeh.models import ColumnDataSource
 from bokeh.palettes import Viridis256
 from bokeh.plotting import figure
 
-INK = "#1f2933"
+from lmsnet.report.shared import COLOURS, FAULT
+
 MUTED = "#66727f"
 FAINT = "#c3cbd3"
 GRID = "#e9edf1"
-BLUE = "#0072b2"
-RED = "#b42318"
+BLUE = COLOURS[0]
+RED = FAULT
 AMBER = "#b26a00"
 PURPLE = "#6f4e9c"
 RAMP = Viridis256[30:]  # from dark, for a small error, to light

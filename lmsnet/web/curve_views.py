@@ -7,7 +7,8 @@ from bokeh.core.properties import value
 from bokeh.models import BasicTicker, ColumnDataSource, NumeralTickFormatter, Range1d
 from bokeh.plotting import figure
 
-from lmsnet.web.charts import AMBER, BLUE, FONT, INK, RED, Row, Table, new_chart, scale_around
+from lmsnet.report.shared import INK
+from lmsnet.web.charts import AMBER, BLUE, FONT, RED, Row, Table, new_chart, scale_around
 from lmsnet.web.feed import Curve, Picture, Subject
 from lmsnet_node.runtime.files import Record
 

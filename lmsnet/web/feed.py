@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from lmsnet.results.health import names_of
 from lmsnet.web.charts import BLUE
-from lmsnet_deploy.overview import Link
 from lmsnet_deploy.ssh import Unreachable
+from lmsnet_deploy.status import Link
 from lmsnet_node.arrays import Array
 from lmsnet_node.checkpoint import from_json
 from lmsnet_node.errors import BadInput

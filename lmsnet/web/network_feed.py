@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from lmsnet.report.shared import in_db
 from lmsnet.results.health import duration, name_of, troubles
 from lmsnet.results.places import laid_out
 from lmsnet.results.tables import count
@@ -23,8 +24,8 @@ from lmsnet.web.feed import (
     neighbour_facts,
     weights_by_input,
 )
-from lmsnet_deploy.overview import Link, link_between
-from lmsnet_deploy.status import Answers, StatusClient
+from lmsnet_deploy.status import Link, link_between
+from lmsnet_deploy.status_client import Answers, StatusClient
 from lmsnet_node.graph import NodeId
 from lmsnet_node.runtime.addresses import Address
 from lmsnet_node.runtime.status import SOUND, UNREACHABLE, Neighbour, NodeStatus
@@ -92,7 +93,7 @@ class NetworkFeed(Feed):
         counts = np.isfinite(levels_db).sum(axis=0)
         mean = np.nansum(10 ** (levels_db / 10), axis=0) / np.where(counts > 0, counts, np.nan)
         by_node = {k: Curve(minutes, row) for k, row in zip(nodes, levels_db, strict=True)}
-        return by_node, Curve(minutes, 10 * np.log10(mean))
+        return by_node, Curve(minutes, in_db(mean))
 
     def _links(self, nodes: dict[NodeId, NodeStatus]) -> dict[Link, str]:
         """Return the state of each link. It is live only if no end says otherwise."""

@@ -7,8 +7,9 @@ import numpy as np
 from bokeh.core.properties import value
 from bokeh.models import DataRange1d
 
+from lmsnet.report.shared import INK, distinct_parts
 from lmsnet.results.health import AILING, ENDED, WORKING
-from lmsnet.web.charts import AMBER, FAINT, FONT, INK, MUTED, PURPLE, RAMP, RED, Row, Table, new_chart, scale_around
+from lmsnet.web.charts import AMBER, FAINT, FONT, MUTED, PURPLE, RAMP, RED, Row, Table, new_chart, scale_around
 from lmsnet.web.feed import BARRED, CUT, DOWN, LIVE, SLOW, NodeMark, Picture, Subject
 from lmsnet_node.graph import COORDINATOR, NodeId
 
@@ -19,7 +20,6 @@ LABELLED_RADIUS = 0.062  # a smaller disc has no room for a label
 CLICK_REACH = 0.09
 
 MOST_NAMED = 16  # in a larger network, the sensors' names are not written
-NAME_LENGTH = 14
 SMALLEST_SPAN_DB = 10
 LAST_SHADE = 15  # the discs have 16 shades, so that small changes of an error need not be sent
 HALO = "#bfe0f5"  # behind what is selected
@@ -189,7 +189,7 @@ class NetworkView:
         if not disc_shows_id and (is_chosen or not is_well):
             words.append(_short_id(k))
         if node.name and len(picture.nodes) <= MOST_NAMED:
-            words.append(_end_of(node.name))
+            words += distinct_parts([node.name])
         if not is_well:
             words.append(node.state)
         return " ".join(words)
@@ -251,8 +251,3 @@ def _marker_place(start: NodeMark, end: NodeMark) -> tuple[float, float]:
 
 def _short_id(member: NodeId) -> str:
     return "C" if member == COORDINATOR else str(member)
-
-
-def _end_of(name: str) -> str:
-    """Return a sensor's name, cut at its start if it is long."""
-    return name if len(name) <= NAME_LENGTH else "\u2026" + name[1 - NAME_LENGTH :]

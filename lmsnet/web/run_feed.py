@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from lmsnet.report.style import colours_of, in_db
+from lmsnet.report.shared import in_db
+from lmsnet.report.style import colours_of
 from lmsnet.results.logs import read_measured
 from lmsnet.results.marks import fault_marks
 from lmsnet.results.places import laid_out, places_of
@@ -33,7 +34,7 @@ from lmsnet.web.feed import (
 )
 from lmsnet.workflows.launch import Launch, RunFollower
 from lmsnet_deploy.curves import POINTS, halved
-from lmsnet_deploy.overview import Link, MemberStatus, NetworkStatus, SiteCurves, link_between
+from lmsnet_deploy.status import Link, MemberStatus, NetworkStatus, SiteCurves, link_between
 from lmsnet_node.arrays import Array, decibels
 from lmsnet_node.faults.kinds import Delay
 from lmsnet_node.graph import COORDINATOR, NodeId

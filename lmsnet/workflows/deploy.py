@@ -8,14 +8,15 @@ from pathlib import Path
 
 import msgspec
 
+from lmsnet.basics.validation import read_toml, validate
 from lmsnet.experiment.definition import Experiment, parse_setting
 from lmsnet.sensor.options import parse_lags
 from lmsnet.store.trust import reading
-from lmsnet.workflows.hosts_file import load_hosts
 from lmsnet.workflows.unit_files import DeploymentSpec, addresses_of
 from lmsnet_deploy import on_host
+from lmsnet_deploy.checks import examine_all
 from lmsnet_deploy.deployment_state import COMMANDS, DeploymentState, HostRecord
-from lmsnet_deploy.hosts import Host
+from lmsnet_deploy.hosts import Host, Hosts
 from lmsnet_deploy.install import install
 from lmsnet_deploy.on_host import services
 from lmsnet_deploy.ssh import RemoteFailure, Ssh, Unreachable, in_parallel, naming_host
@@ -27,6 +28,21 @@ from lmsnet_node.runtime.keys import Key
 
 FREE_IT = "to free a host, run `lmsnet hosts remove` on a new hosts file that lists only that host"
 NO_LINGER = "its nodes will stop at the next logout or reboot; run there: sudo loginctl enable-linger $USER"
+
+
+def load_hosts(path: Path) -> Hosts:
+    """Read and check a hosts file. Its `ssh_config` is relative to the file, and is made absolute."""
+    raw = read_toml(path)
+    if isinstance(config := raw.get("ssh_config"), str):
+        raw["ssh_config"] = str(path.parent.absolute() / Path(config).expanduser())
+        require(Path(raw["ssh_config"]).exists(), f"{path}: ssh_config names {raw['ssh_config']}, which does not exist")
+    return validate(Hosts, raw, str(path), {"host": Host})
+
+
+def require_ready(hosts: Hosts) -> None:
+    """Raise BadInput, with every failure and its fix, unless all hosts can run this build."""
+    failures = [text for host in examine_all(hosts) for text in host.failures()]
+    require(not failures, "\n".join(failures))
 
 
 def key_beside(hosts_file: Path) -> Path:

@@ -12,8 +12,8 @@ from lmsnet_deploy.cluster import Cluster
 from lmsnet_deploy.folder import CONTROL
 from lmsnet_deploy.hosts import Host, Hosts
 from lmsnet_deploy.locks import hold, is_held
-from lmsnet_deploy.overview import NetworkStatus, Problem
 from lmsnet_deploy.remote import Lan
+from lmsnet_deploy.status import NetworkStatus, Problem
 from lmsnet_node.errors import BadInput
 from lmsnet_node.graph import NodeId
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lmsnet.store.folder import Entry
-    from lmsnet_deploy.overview import NetworkStatus
+    from lmsnet_deploy.status import NetworkStatus
 
 
 class Progress:

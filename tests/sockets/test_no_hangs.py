@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from lmsnet import AsyncNode, BadInput, Node
-from lmsnet_deploy.status import ask
+from lmsnet_deploy.status_client import ask
 from lmsnet_node.live.source import LONGEST_QUEUE
 from lmsnet_node.runtime.addresses import Address
 from lmsnet_node.runtime.keys import Key
