@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lmsnet.engines.batch import Batch
-from lmsnet_coordinator.build import NetworkAssembly
+from lmsnet_coordinator.build import NetworkBuilder
 from lmsnet_node.filters.lms import LMS
 from support import db, plan_of, s8
 
@@ -45,7 +45,7 @@ class Mistuned(LMS):
 
 
 @dataclass
-class WithMistuned(NetworkAssembly):
+class WithMistuned(NetworkBuilder):
     bad_step: tuple = ()
 
     def filter(self, draws, share=1.0):
@@ -89,7 +89,7 @@ UNEVEN = {
 }
 
 
-def run_free(faults, method=None, trials=30, flip_at=300, rounds=2600):
+def run_async(faults, method=None, trials=30, flip_at=300, rounds=2600):
     """The steady MSD in dB, and the ticks from a sign flip to -15 dB."""
     method = {"schedule": "async", "guard": False} | (method or {})
     run = play(method, faults, trials=trials, signal={"flip_at": flip_at}, rounds=rounds, rate_hz=1000)

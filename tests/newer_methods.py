@@ -7,7 +7,7 @@ import numpy as np
 
 import lmsnet
 from lmsnet.engines.batch import Batch
-from lmsnet_coordinator.build import NetworkAssembly
+from lmsnet_coordinator.build import NetworkBuilder
 from support import S8_NOISE, db, plan_of, s8
 
 LMS = {"filter": "lms", "mu": 0.05}
@@ -137,7 +137,7 @@ class OnOutages:
 
 
 @dataclass
-class WithOutages(NetworkAssembly):
+class WithOutages(NetworkBuilder):
     works: Any = None
 
     def channel(self, receivers, senders):

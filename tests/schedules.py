@@ -7,7 +7,7 @@ import numpy as np
 
 import lmsnet
 from lmsnet.engines.events import VirtualNetwork
-from lmsnet_coordinator.build import NetworkAssembly
+from lmsnet_coordinator.build import NetworkBuilder
 from lmsnet_node.faults.kinds import Lie, ProcessFault
 from lmsnet_node.protocols import PROTOCOLS
 from support import plan_of
@@ -91,7 +91,7 @@ def play_schedule(protocol, seed, schedule=None):
             words = [event.round, event.name, *(list(value) if isinstance(value, dict) else value for value in shown)]
             events[member.id].append(" ".join(map(str, words)))
 
-    network = VirtualNetwork(NetworkAssembly(plan), watch, latency=lambda: dice.expovariate(500))
+    network = VirtualNetwork(NetworkBuilder(plan), watch, latency=lambda: dice.expovariate(500))
     network.run(until=LONGEST_S, starts={member: dice.choice([0, 0, 0.5, 3]) for member in plan.members})
     rounds = {k: [done for member, done in by_boot.items() if member.id == k] for k in plan.members}
     return network, events, rounds
@@ -107,7 +107,7 @@ def check_schedule(protocol, schedule, seed):
         is_gone_for_good = any(fault.lasts_s is None for fault in plan.faults_of(ProcessFault, process.id))
         assert process.state == "finished" or is_gone_for_good, f"{process.id} is {process.state}"
     boots = [boot for of_member in rounds.values() for boot in of_member]
-    weights = NetworkAssembly(plan).learner([0]).filter.weights
+    weights = NetworkBuilder(plan).learner([0]).filter.weights
     for boot in boots:
         numbers = [done.round for done in boot]
         assert numbers == sorted(set(numbers)), "a round was repeated"

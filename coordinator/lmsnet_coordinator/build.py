@@ -10,7 +10,7 @@ from lmsnet_node.round.runner import RoundRunner
 from lmsnet_node.sources.samples import Source
 
 
-class NetworkAssembly(Builder):
+class NetworkBuilder(Builder):
     """A builder that also knows the coordinator, whose code a sensor does not import."""
 
     def source(self, node: NodeId) -> Source:
@@ -28,6 +28,6 @@ class NetworkAssembly(Builder):
         gate = StepGate(self.trials) if is_guarded else None
         own_learner = self.learner(nodes, blended=False)
         own_learner.gate = gate
-        runner = self._at_work(Fusion(self.plan, by_sensor, gate), own_learner, nodes)
+        runner = self._runner_for(Fusion(self.plan, by_sensor, gate), own_learner, nodes)
         runner.sensors_learners = by_sensor
         return runner

@@ -66,11 +66,11 @@ def gather(folder: Path, python: str, machine: str, glibc: str, say: Callable[[s
     done = subprocess.run([*download, f"numpy=={our_numpy}"], capture_output=True, text=True)
     if done.returncode:
         done = subprocess.run([*download, "numpy"], capture_output=True, text=True)
-        last_words = " ".join(done.stderr.strip().splitlines()[-2:])
+        final_poll = " ".join(done.stderr.strip().splitlines()[-2:])
         require(
             done.returncode == 0,
             f"pip found no wheels for Python {python} on {machine} with glibc {glibc}: "
-            f"{last_words}; check this machine's access to PyPI",
+            f"{final_poll}; check this machine's access to PyPI",
         )
         say(f"numpy {our_numpy} has no wheel for Python {python}, so these hosts get another; last digits may differ")
     return sorted(folder.glob("*.whl"))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lmsnet_coordinator.build import NetworkAssembly
+from lmsnet_coordinator.build import NetworkBuilder
 from lmsnet_deploy.folder import CUTS, SAMPLES, STEPS, WATCHED, Job
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput
@@ -23,7 +23,7 @@ from lmsnet_node.plugins.loading import CODE
 from lmsnet_node.round.runner import RoundDone
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.addresses import Wiring
-from lmsnet_node.runtime.loop import Observer
+from lmsnet_node.runtime.observer import Observer
 from lmsnet_node.runtime.process import EXIT_STATUS, NodeProcess, run_process
 from lmsnet_node.runtime.resuming import Resume, inheritance_of
 from lmsnet_node.settings import Plan
@@ -37,7 +37,7 @@ def run_member(job: Job, plan: Plan, member: NodeId, wiring: Wiring) -> int:
     """Run a member in this process until it ends, and return the exit status."""
     folder = job.member(member)
     is_restart = bool(files.boots(folder))
-    builder = NetworkAssembly(plan.for_restart() if is_restart else plan, job.root / CODE)
+    builder = NetworkBuilder(plan.for_restart() if is_restart else plan, job.root / CODE)
     if plan.users_classes:
         np.random.seed()  # or all that were forked from one launcher would draw the same
     source = None
@@ -75,7 +75,7 @@ class ControlFileWatcher(Observer):
         self._steps: deque[Step] = deque(maxlen=RECENT_STEPS)
         self._round_steps = RoundSteps(node, None, None, self._steps.append)
 
-    def look_around(self) -> None:
+    def on_tick(self) -> None:
         """Pass the cuts of this member's links on to it, if their file has changed."""
         version = _version(self._cuts_path)
         if version == self._cuts_version or not self._process.member:

@@ -16,7 +16,7 @@ from lmsnet_node.graph import NodeId, label
 from lmsnet_node.live.sensor import WAITING
 from lmsnet_node.runtime.addresses import Address, require_key_for
 from lmsnet_node.runtime.keys import Key
-from lmsnet_node.runtime.status import OK, SOUND, UNREACHABLE, NodeStatus, decode_health, encode_query
+from lmsnet_node.runtime.status import OK, SOUND, UNREACHABLE, NodeStatus, decode_status, encode_query
 
 PATIENCE_S = 3.0
 STARTING_S = 60.0  # the longest wait for nodes that have just been started
@@ -30,7 +30,7 @@ def ask(
     """Send a node one query, and return its status. One that does not answer is `unreachable`, with the reason."""
     try:
         require_key_for(address, key)
-        answer = decode_health(_exchange(address.numeric(), key, encode_query(verb, about)))
+        answer = decode_status(_exchange(address.numeric(), key, encode_query(verb, about)))
     except BadInput as error:
         return NodeStatus(node, UNREACHABLE, str(error))
     except msgspec.DecodeError:

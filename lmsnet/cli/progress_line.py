@@ -112,7 +112,7 @@ class ProgressLine(EventLogger):
             self._next_line_at = now + min(max(gap_s, SHORTEST_GAP_IN_LOG_S), LONGEST_GAP_IN_LOG_S)
             say(line)
 
-    def has_had_enough(self) -> bool:
+    def wants_to_stop(self) -> bool:
         """Return whether the node should stop because its pipeline has ended, at one side or the other.
 
         With --rounds, a node whose input has ended stays on as a relay.

@@ -18,7 +18,7 @@ from lmsnet.engines.lane_check import LaneCheck, check_vectorisation
 from lmsnet.engines.samples import SampleCache
 from lmsnet.results.error_sums import ErrorSums
 from lmsnet.results.method_run import KEPT_TRIALS, MethodRun, NodeResult
-from lmsnet_coordinator.build import NetworkAssembly
+from lmsnet_coordinator.build import NetworkBuilder
 from lmsnet_node.errors import Diverged
 from lmsnet_node.faults.kinds import Delay, Loss, SensorFault, Slow
 from lmsnet_node.graph import NodeId
@@ -205,9 +205,9 @@ class Batch:
             run.rounds_per_s = collector.timing.rounds_per_s()
         return run
 
-    def _builder(self, plan: Plan) -> NetworkAssembly:
+    def _builder(self, plan: Plan) -> NetworkBuilder:
         trials_axis = (self.trials,) if self.trials > 1 else ()
-        return NetworkAssembly(plan, self.code, trials_axis, self.index, block_length(plan, self.trials))
+        return NetworkBuilder(plan, self.code, trials_axis, self.index, block_length(plan, self.trials))
 
     def _method_run(self, collector: MetricsCollector, results: dict[NodeId, NodeResult]) -> MethodRun:
         collector.finish()

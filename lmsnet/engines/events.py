@@ -14,7 +14,7 @@ from typing import TypeVarTuple
 
 import numpy as np
 
-from lmsnet_coordinator.build import NetworkAssembly
+from lmsnet_coordinator.build import NetworkBuilder
 from lmsnet_node.errors import Diverged, traceback_of
 from lmsnet_node.faults.kinds import Kill, ProcessFault
 from lmsnet_node.graph import NodeId, as_written
@@ -51,7 +51,7 @@ class Process:
     links: dict[NodeId, bool] = field(default_factory=dict)  # for each peer that it has dialled, whether it is open
 
     def save(self, snapshot: Snapshot | None) -> None:
-        if snapshot and not snapshot.is_spoilt:
+        if snapshot and not snapshot.is_degraded:
             self.saved = snapshot
 
 
@@ -60,7 +60,7 @@ class VirtualNetwork:
 
     def __init__(
         self,
-        builder: NetworkAssembly,
+        builder: NetworkBuilder,
         watch: Callable[[Member, Poll], None],
         sources: Mapping[NodeId, Source] | None = None,
         latency: Callable[[], float] | None = None,
@@ -231,7 +231,7 @@ class VirtualNetwork:
         process.state = state
         process.backlog = []
         process.unsent = []
-        self._watch(process.member, process.member.last_words())
+        self._watch(process.member, process.member.final_poll())
         self._disconnect(process)
 
     def _inject(self, process: Process, fault: Fault) -> None:

@@ -44,9 +44,9 @@ def _charts(history: NodeHistory) -> list[Chart]:
 
 def _error_chart(history: NodeHistory) -> Chart | None:
     """Draw the mean squared error over all the boots that are kept, if there was any round."""
-    if not history.tally.rounds:
+    if not history.sums.rounds:
         return None
-    means = history.tally.as_means()
+    means = history.sums.as_means()
     rounds = means[:, -1].cumsum()  # the last column counts each bin's rounds
     levels = in_db(means[:, binned_sums.MSE])
     figure = new_figure((WIDE[0], 3.0))

@@ -20,7 +20,7 @@ class NodeHistory:
 
     def __init__(self, folder: NodeFolder) -> None:
         self.folder = folder
-        self.tally = binned_sums.BinnedSums(None)
+        self.sums = binned_sums.BinnedSums(None)
         self.restarts: list[int] = []  # after how many of the kept rounds
         self.events: list[files.Record] = []
         self._samples = 0.0
@@ -30,10 +30,10 @@ class NodeHistory:
             self.steps = files.read_records(folder.path / files.PREDICTIONS, TAIL_BYTES)
 
     def _read_boot(self, boot: Path) -> None:
-        if self.tally.rounds:
-            self.restarts.append(self.tally.rounds)
+        if self.sums.rounds:
+            self.restarts.append(self.sums.rounds)
         for rows in read_rows(boot, self.folder.damage.append):
-            self.tally.add(rows)
+            self.sums.add(rows)
             self._samples += float(np.nansum(rows[:, binned_sums.SAMPLES]))
         self.events += files.read_records(boot / files.EVENTS, TAIL_BYTES)
 
@@ -49,7 +49,7 @@ class NodeHistory:
                 "name": self.folder.name,
                 "method": model.get("method", {}).get("name") if model else None,
                 "status": last_event if last_event in files.ENDINGS else "running or killed",
-                **summarise_node_folder(self.folder.path, self.tally),
+                **summarise_node_folder(self.folder.path, self.sums),
                 "samples": round(self._samples),
                 "inputs": model.get("inputs") if model else None,
             }

@@ -9,7 +9,7 @@ from pathlib import Path
 from lmsnet.sensor.event_logger import EventLogger
 from lmsnet.sensor.options import NodeOptions
 from lmsnet.sensor.plan import Setup, set_up
-from lmsnet_coordinator.build import NetworkAssembly
+from lmsnet_coordinator.build import NetworkBuilder
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import COORDINATOR
@@ -71,7 +71,7 @@ class StandaloneNode:
 
         for remark in setup.remarks:
             warn(remark)
-        builder = NetworkAssembly(plan, setup.code)
+        builder = NetworkBuilder(plan, setup.code)
         self.process = NodeProcess(builder, self.id, self.wiring, inheritance, source, known_peers, self._about())
         self.reader: Reader | None = None
         self.outputs = Outputs(self.id, node_can_wait=not io_options.reader, warn=warn)
@@ -88,7 +88,7 @@ class StandaloneNode:
         if not plan.takes_newcomers:
             return plan
         peers = [peer for peer in known_peers.addresses if plan.has_room_for(peer)]
-        return replace(plan, layout=Layout.around(self.id, peers))
+        return replace(plan, layout=Layout.star(self.id, peers))
 
     def _wiring_to(self, known_peers: KnownPeers) -> Wiring:
         key_file = self._io_options.key
@@ -208,12 +208,12 @@ class _NodeObserver(Observer):
         if live and live.has_ended:
             live.on_arrival()  # so that the loop asks at once whether it has had enough
 
-    def look_around(self) -> None:
+    def on_tick(self) -> None:
         if self._node.reader:
             self._node.reader.watch()
 
-    def has_had_enough(self) -> bool:
-        return self._event_logger.has_had_enough()
+    def wants_to_stop(self) -> bool:
+        return self._event_logger.wants_to_stop()
 
     def is_behind(self) -> bool:
         return self._node.outputs.hold_node_back()

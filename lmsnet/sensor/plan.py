@@ -208,7 +208,7 @@ def _layout_from_peers(options: NodeOptions, method: Method) -> Layout:
     require(listed or may_start_alone, "--peers is missing; list the neighbours' ids, as in --peers 2,4")
     if options.member == COORDINATOR:
         return Layout(listed, [], whole=False)
-    return Layout.around(options.member, listed)
+    return Layout.star(options.member, listed)
 
 
 def _check_peers(options: NodeOptions, layout: Layout, method: Method) -> None:

@@ -20,7 +20,7 @@ from lmsnet.store.folder import NOT_OWN, Entry, RunFolder
 from lmsnet.store.trust import reading
 from lmsnet.workflows.progress import Progress
 from lmsnet.workflows.publishing import Result, publish
-from lmsnet_coordinator.build import NetworkAssembly
+from lmsnet_coordinator.build import NetworkBuilder
 from lmsnet_deploy.folder import CONTROL
 from lmsnet_node import limits
 from lmsnet_node.errors import require, require_choice, require_range
@@ -227,4 +227,4 @@ def _replay_method(method: MethodResult, code: Path) -> MethodRun:
     plan = method.plan
     with reading(entry.job.path):
         sessions = [session for node in plan.layout.nodes for session in read_sessions(node, entry.job.member(node))]
-    return replay_method(NetworkAssembly(plan, code), sessions, entry.recording(), method.run)
+    return replay_method(NetworkBuilder(plan, code), sessions, entry.recording(), method.run)

@@ -100,13 +100,13 @@ class Builder:
         """Build what plays the protocol's rounds for these nodes."""
         method = self.plan.method
         learner = self.learner(nodes, is_guarded=method.guard and method.co_operates)
-        runner = self._at_work(self.protocol(nodes[0]), learner, nodes)
+        runner = self._runner_for(self.protocol(nodes[0]), learner, nodes)
         # An endless node outlasts its neighbours' mistakes.
         runner.receiver.is_strict = is_users(method.protocol) and self.plan.run.rounds is not None
         runner.takes_weights = bool(self.plan.run.history) or self.plan.model.has_truth  # a blend's change by the row
         return runner
 
-    def _at_work(self, protocol: Protocol, learner: Learner, nodes: Sequence[NodeId]) -> RoundRunner:
+    def _runner_for(self, protocol: Protocol, learner: Learner, nodes: Sequence[NodeId]) -> RoundRunner:
         """Build a runner of this protocol and learner, with the nodes' links, combination rule and faults."""
         neighbourhood = self.plan.neighbourhood(nodes, self.shape(nodes))
         lie_faults = self.plan.faults_of(Lie, *nodes)

@@ -45,7 +45,7 @@ class Layout:
         return max(map(len, self.graph.values()))
 
     @classmethod
-    def around(cls, node: NodeId, peers: Collection[NodeId]) -> "Layout":
+    def star(cls, node: NodeId, peers: Collection[NodeId]) -> "Layout":
         """Return the part of a network that one node knows: itself, and its links to its peers."""
         return cls(sorted([node, *peers]), [[node, peer] for peer in sorted(peers)], whole=False)
 

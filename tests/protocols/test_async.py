@@ -11,13 +11,13 @@ import lmsnet
 from lmsnet.engines.events import VirtualNetwork
 from lmsnet.experiment.resolved import resolve
 from lmsnet.results.findings import findings
-from lmsnet_coordinator.build import NetworkAssembly
+from lmsnet_coordinator.build import NetworkBuilder
 from lmsnet_node.member.messages import Heartbeat
 from lmsnet_node.member.position import Phase
 from lmsnet_node.round.neighbourhood import NodeInfo
 from lmsnet_node.round.payload import Payload
 from lmsnet_node.sources.samples import Samples
-from misbehaving import UNEVEN, run_free
+from misbehaving import UNEVEN, run_async
 from support import S8_EDGES, exact_samples, plan_of, s8
 
 # By a plain matrix recursion: the steady MSD in dB of lms and of moment-rls, and the ticks to recover from a sign flip.
@@ -33,7 +33,7 @@ LEVELS = {
 
 @pytest.mark.parametrize(("setting", "name"), [("all", "lms")])
 def test_the_reference_level_and_speed(setting, name):
-    level, ticks = run_free(UNEVEN[setting], {"filter": name}, flip_at=800, rounds=3000)
+    level, ticks = run_async(UNEVEN[setting], {"filter": name}, flip_at=800, rounds=3000)
     lms_level, rls_level, expected_ticks = LEVELS[setting]
     assert level == pytest.approx(lms_level if name == "lms" else rls_level, abs=0.5)
     assert ticks == pytest.approx(expected_ticks, rel=0.1)
@@ -70,7 +70,7 @@ def greeted_members(u, d):
     plan = resolve(experiment, (u, d)).plans[-1]
     plan = dataclasses.replace(plan, run=dataclasses.replace(plan.run, rounds=60))
     sources = [SampleOfTheTick(u[k], d[k]) for k in range(8)]
-    members = [NetworkAssembly(plan).member(k, boot=1, now=-1.0, source=sources[k]) for k in range(8)]
+    members = [NetworkBuilder(plan).member(k, boot=1, now=-1.0, source=sources[k]) for k in range(8)]
     for member in members:
         for peer in plan.peers(member.id):
             greeting = Heartbeat(peer, 1, -1, Phase.RUNNING, member.id, 1, 0, NodeInfo(2, 1), plan.agreement())
@@ -123,7 +123,7 @@ def test_exact_vector_with_uneven_rates_and_delays(is_lossy, expected):
 def test_with_equal_rates_and_prompt_links_it_is_lock_step(protocol):
     def weights(schedule):
         plan = plan_of(s8({"protocol": protocol, "schedule": schedule}, rounds=60))
-        network = VirtualNetwork(NetworkAssembly(plan), lambda *_: None)
+        network = VirtualNetwork(NetworkBuilder(plan), lambda *_: None)
         network.run(starts={2: 0.0013, 5: 0.0021})
         return np.array([process.member.learner.weights for process in network.processes.values()])
 

@@ -8,7 +8,7 @@ import pytest
 
 import lmsnet
 from lmsnet.engines.events import VirtualNetwork
-from lmsnet_coordinator.build import NetworkAssembly
+from lmsnet_coordinator.build import NetworkBuilder
 from lmsnet_node.filters import FILTERS
 from lmsnet_node.protocols import PROTOCOLS as CLASSES
 from lmsnet_node.protocols.base import Reach
@@ -35,7 +35,7 @@ def simulate(protocol, *faults, trials=1, **settings):
 def rounds_by_member(experiment, **how_to_run):
     """Run the experiment in virtual time. Return the network, and the rounds that each member has completed."""
     rounds = defaultdict(list)
-    assembly = NetworkAssembly(plan_of(experiment))
+    assembly = NetworkBuilder(plan_of(experiment))
     network = VirtualNetwork(assembly, lambda member, poll: rounds[member.id].extend(poll.rounds))
     network.run(**how_to_run)
     assert {process.state for process in network.processes.values()} == {"finished"}

@@ -10,7 +10,7 @@ from lmsnet.engines.arrays import ArrayEngine
 from lmsnet.engines.collector import MetricsCollector
 from lmsnet.engines.events import VirtualNetwork
 from lmsnet.experiment.resolved import resolve
-from lmsnet_coordinator.build import NetworkAssembly
+from lmsnet_coordinator.build import NetworkBuilder
 from newer_methods import EXACT, LMS
 from oracles import local, network
 from support import PROTOCOLS, S8_EDGES, S8_NOISE, exact_samples, plan_of, s8, s8_adjacency
@@ -50,7 +50,7 @@ class EverySeventh:
         return (round_ + self.offsets) % 7 != 0
 
 
-class Lossy(NetworkAssembly):
+class Lossy(NetworkBuilder):
     """Builds a network whose links all lose every seventh message."""
 
     def channel(self, receivers, senders):
@@ -78,7 +78,7 @@ def test_exact_vectors_with_loss(name):
 
 def samples_of(plan):
     """Return the plan's synthetic u as (nodes, rounds, taps), and its d as (nodes, rounds)."""
-    sources = [NetworkAssembly(plan).synthetic(k) for k in plan.layout.nodes]
+    sources = [NetworkBuilder(plan).synthetic(k) for k in plan.layout.nodes]
     by_node = [[source.take(round_) for round_ in range(plan.run.rounds)] for source in sources]
     u = np.array([[samples.u[0] for samples in rounds] for rounds in by_node])
     d = np.array([[samples.d[0] for samples in rounds] for rounds in by_node])
@@ -92,7 +92,7 @@ def samples_of(plan):
 def test_every_fixed_rule(protocol, rule):
     plan = plan_of(s8({"protocol": protocol, "weights": rule, "mu": 0.05}, rounds=60))
     expected = getattr(network, protocol)(*samples_of(plan), s8_adjacency(), 0.05, rule.replace("-", "_"), S8_NOISE)
-    assert final_weights(NetworkAssembly(plan)) == pytest.approx(expected[:, -1], abs=1e-12)
+    assert final_weights(NetworkBuilder(plan)) == pytest.approx(expected[:, -1], abs=1e-12)
 
 
 @pytest.mark.parametrize(("protocol", "oracle"), [("center", network.block), ("incremental", network.incremental)])
@@ -100,7 +100,7 @@ def test_noise_weighted_center_and_ring(protocol, oracle):
     plan = plan_of(s8({"protocol": protocol, "weights": "relative-variance", "mu": 0.05}, rounds=60))
     trust = 1 / np.array(S8_NOISE)
     expected = oracle(*samples_of(plan), 0.05 * trust / trust.sum())[-1]
-    assert final_weights(NetworkAssembly(plan))[-1] == pytest.approx(expected, abs=1e-12)
+    assert final_weights(NetworkBuilder(plan))[-1] == pytest.approx(expected, abs=1e-12)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -116,7 +116,7 @@ def test_bridges_are_chosen_greedily_on_random_graphs(seed):
 
 def test_several_samples_a_round_are_local_steps_between_exchanges():
     plan = plan_of(s8({"protocol": "atc", "filter": "nlms"}, rounds=5, samples_per_round=40))
-    sources = [NetworkAssembly(plan).synthetic(k) for k in range(8)]
+    sources = [NetworkBuilder(plan).synthetic(k) for k in range(8)]
     w = np.zeros((8, 4))
     for round_ in range(5):
         for k, source in enumerate(sources):
@@ -124,12 +124,12 @@ def test_several_samples_a_round_are_local_steps_between_exchanges():
             for u, d in zip(samples.u, samples.d, strict=True):
                 w[k] = local.nlms(w[k], None, u, u, d - u @ w[k], mu=0.5)[0]
         w = network.weights(s8_adjacency(), "metropolis") @ w
-    assert final_weights(NetworkAssembly(plan)) == pytest.approx(w, abs=1e-12)
+    assert final_weights(NetworkBuilder(plan)) == pytest.approx(w, abs=1e-12)
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_the_order_of_starting_makes_no_difference(protocol):
-    builder = NetworkAssembly(plan_of(s8({"protocol": protocol}, rounds=20)))
+    builder = NetworkBuilder(plan_of(s8({"protocol": protocol}, rounds=20)))
     together = final_weights(builder)
     for dice in map(random.Random, range(10)):
         starts = {member: dice.uniform(0, 8) for member in builder.plan.members}

@@ -8,7 +8,7 @@ import pytest
 import lmsnet
 from lmsnet.engines.events import VirtualNetwork
 from lmsnet.results.findings import findings
-from lmsnet_coordinator.build import NetworkAssembly
+from lmsnet_coordinator.build import NetworkBuilder
 from lmsnet_node.filters import FILTERS
 from lmsnet_node.guard.own_model import CheckpointValidator
 from lmsnet_node.member.events import Barred, LetBack
@@ -112,7 +112,7 @@ def test_steps_of_a_fixed_length_are_barred_only_if_that_is_large():
 def test_a_node_says_whom_it_bars_and_why_and_when_it_lets_them_back():
     plan = plan_of(s8({"guard": True}, rounds=500, **lie(value=1e6, round=200, until=210)))
     told = []
-    VirtualNetwork(NetworkAssembly(plan), lambda member, poll: told.extend((member.id, e) for e in poll.events)).run()
+    VirtualNetwork(NetworkBuilder(plan), lambda member, poll: told.extend((member.id, e) for e in poll.events)).run()
     barred = {(k, e.peer, e.round, e.why) for k, e in told if isinstance(e, Barred)}
     assert barred == {(k, BAD, 200, "what it sends is out of all proportion") for k in (2, 4)}
     back = {k: e.round for k, e in told if isinstance(e, LetBack)}
@@ -144,5 +144,5 @@ def test_a_model_cannot_be_spoilt_in_small_steps():
     dice, vetting = np.random.default_rng(15), CheckpointValidator(1, is_real_sensor=False)
     for u in dice.standard_normal((40, 1, 2)):
         vetting.add(Samples(u, u.sum(axis=-1) + 0.1 * dice.standard_normal(1)))
-    passed = [gap for gap in 0.01 * 1.5 ** np.arange(20) if not vetting.is_spoilt(np.array([1 + gap, 1]))]
+    passed = [gap for gap in 0.01 * 1.5 ** np.arange(20) if not vetting.is_degraded(np.array([1 + gap, 1]))]
     assert 0.1 < max(passed) < 0.4  # where the error is three times the noise

@@ -8,7 +8,7 @@ import pytest
 
 import lmsnet
 from lmsnet.engines.events import VirtualNetwork
-from lmsnet_coordinator.build import NetworkAssembly
+from lmsnet_coordinator.build import NetworkBuilder
 from support import plan_of
 
 
@@ -33,7 +33,7 @@ def witnessed(seed, *faults):
     )
     plan = plan_of(experiment)
     Witness.seen = {}
-    network = VirtualNetwork(NetworkAssembly(plan), lambda member, poll: None, latency=lambda: dice.expovariate(200))
+    network = VirtualNetwork(NetworkBuilder(plan), lambda member, poll: None, latency=lambda: dice.expovariate(200))
     network.run(until=100, starts={node: dice.random() for node in plan.members})
     return Witness.seen
 

@@ -13,7 +13,7 @@ import pytest
 
 import lmsnet
 from lmsnet.engines.events import VirtualNetwork
-from lmsnet_coordinator.build import NetworkAssembly
+from lmsnet_coordinator.build import NetworkBuilder
 from lmsnet_node.graph import COORDINATOR
 from lmsnet_node.member.events import Joined, LeftBehind, NeighboursChanged, SuccessorChosen
 from support import plan_of
@@ -102,7 +102,7 @@ def play(method, network, fault, rounds=30, timeout_s=TIMEOUT_S):
     run = {"rounds": rounds, "rate_hz": 1, "timeout_s": timeout_s}
     plan = plan_of(lmsnet.Experiment(run=run, network=network, method=[method], fault=[fault]))
     transcript = Transcript(plan.members)
-    virtual = VirtualNetwork(NetworkAssembly(plan), transcript.watch)
+    virtual = VirtualNetwork(NetworkBuilder(plan), transcript.watch)
     virtual.run(until=rounds + 10)
     assert {process.state for process in virtual.processes.values()} == {"finished"}
     return transcript

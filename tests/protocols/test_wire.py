@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from msgspec.structs import replace
 
-from lmsnet_coordinator.build import NetworkAssembly
+from lmsnet_coordinator.build import NetworkBuilder
 from lmsnet_node.errors import BadInput
 from lmsnet_node.member.messages import Heartbeat
 from lmsnet_node.member.position import Phase
@@ -105,7 +105,7 @@ def greeting(protocol, sender, to, step=-1, notes=()):
 def greeted(protocol, node):
     """Return a member that all its peers have greeted."""
     plan = PLANS[protocol]
-    member = NetworkAssembly(plan).member(node, boot=OWN_BOOT, now=0.0)
+    member = NetworkBuilder(plan).member(node, boot=OWN_BOOT, now=0.0)
     for peer in plan.peers(node):
         member.receive(greeting(protocol, peer, node), 0.0)
     return member

@@ -193,7 +193,7 @@ class SensorFault(Kind):
     distorts = True
 
     @classmethod
-    def spoilt(cls, fault: Fault, readings: Array, start: int, first: int, seeds: Seeds) -> float | Array:
+    def distorted(cls, fault: Fault, readings: Array, start: int, first: int, seeds: Seeds) -> float | Array:
         """Return what the readings would be if the fault were active during all of them.
 
         The readings begin with sample number `start`, and the fault began at sample number `first`.
@@ -208,7 +208,7 @@ class Stuck(SensorFault):
     may_have = ("until", "value")
 
     @classmethod
-    def spoilt(cls, fault: Fault, readings: Array, start: int, first: int, seeds: Seeds) -> float | Array:
+    def distorted(cls, fault: Fault, readings: Array, start: int, first: int, seeds: Seeds) -> float | Array:
         return fault.value or 0.0
 
 
@@ -219,7 +219,7 @@ class Spike(SensorFault):
     may_have = ("until", "rate")
 
     @classmethod
-    def spoilt(cls, fault: Fault, readings: Array, start: int, first: int, seeds: Seeds) -> float | Array:
+    def distorted(cls, fault: Fault, readings: Array, start: int, first: int, seeds: Seeds) -> float | Array:
         if fault.rate is None:
             is_hit = _sample_numbers(readings, start) == first
         else:
@@ -234,7 +234,7 @@ class Noisy(SensorFault):
     needs = ("node", "var")
 
     @classmethod
-    def spoilt(cls, fault: Fault, readings: Array, start: int, first: int, seeds: Seeds) -> float | Array:
+    def distorted(cls, fault: Fault, readings: Array, start: int, first: int, seeds: Seeds) -> float | Array:
         noise = seeds.normal(fault.kind, fault.node, fault.round).read(start, start + len(readings))
         return readings + noise * (fault.var or 0.0) ** 0.5
 
@@ -253,7 +253,7 @@ def distort(readings: Array, start: int, per_round: int, fault: Fault, seeds: Se
     is_active = numbers >= first
     if fault.until is not None:
         is_active &= numbers < fault.until * per_round
-    return np.where(is_active, kind.spoilt(fault, readings, start, first, seeds), readings)
+    return np.where(is_active, kind.distorted(fault, readings, start, first, seeds), readings)
 
 
 def _sample_numbers(readings: Array, start: int) -> Array:

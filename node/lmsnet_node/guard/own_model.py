@@ -210,9 +210,9 @@ class ErrorTracker(Checkpointed):
 class CheckpointValidator:
     """Decides whether a model is fit to be saved.
 
-    A model is *spoilt* if, on the latest rows, it errs three times as much as the best saved one, or as zeros if none
+    A model is *degraded* if, on the latest rows, it errs three times as much as the best saved one, or as zeros if none
     has been saved. A real sensor may rest, as solar power does at night, and then the smallest error looks large. So
-    its model is not spoilt while it errs less than the sensor usually changes from one row to the next.
+    its model is not degraded while it errs less than the sensor usually changes from one row to the next.
     """
 
     def __init__(self, samples_per_round: int, is_real_sensor: bool) -> None:
@@ -241,8 +241,8 @@ class CheckpointValidator:
                 self._change_power += (change * change - self._change_power) / min(self._changes, REMEMBERED_CHANGES)
             self._last_target = target
 
-    def is_spoilt(self, weights: Array | None) -> bool:
-        """Return whether these weights are spoilt. If they are not, they count as saved from now on."""
+    def is_degraded(self, weights: Array | None) -> bool:
+        """Return whether these weights are degraded. If they are not, they count as saved from now on."""
         if weights is None or not self._latest or self._idle_saves > PATIENCE:
             self.best = weights
             return False

@@ -177,7 +177,7 @@ class Snapshot(NamedTuple):
     round: int  # the next one
     weights: Array | None  # None if nothing has been learnt or heard
     memory: StateDict
-    is_spoilt: bool = False  # the model has degraded, and so is not to be saved
+    is_degraded: bool = False  # the model has degraded, and so is not to be saved
 
 
 Envelope = tuple[Sequence[NodeId], Message]  # a message, and those who are to get it

@@ -63,7 +63,7 @@ class Handshake:
             to=to,
             heard=heard,
             rounds=0 if position.rounds == ENDLESS else position.rounds,
-            facts=self.node_info,
+            node_info=self.node_info,
             settings=self._settings,
         )
 

@@ -27,7 +27,7 @@ class Joining:
 
     def on_heartbeat(self, peer: Peer, heartbeat: Heartbeat) -> None:
         """Note what a neighbour says of itself, and keep its offer if this member is about to join."""
-        self._runner.neighbourhood.learn(peer.id, heartbeat.facts)
+        self._runner.neighbourhood.learn(peer.id, heartbeat.node_info)
         if self._position.phase is GREETING and peer.hears_us and heartbeat.offer is not None:
             peer.offer = heartbeat.offer
 

@@ -130,7 +130,7 @@ class Member:
         """Note that the driver wants to stop between two rounds."""
         self._schedule.wind_up()
 
-    def last_words(self) -> Poll:
+    def final_poll(self) -> Poll:
         """Return what is left to record and to send after an exception."""
         return self._output.take(inf, inf)
 

@@ -22,7 +22,7 @@ class Heartbeat(NamedTuple):
     to: NodeId
     heard: int  # the receiver's boot if the sender hears it, else 0; -1 if the sender does not list it
     rounds: int  # the length of the sender's run, or 0 if that is endless
-    facts: NodeInfo  # what the combination rules need to know about the sender
+    node_info: NodeInfo  # what the combination rules need to know about the sender
     settings: dict[str, str]  # those that must agree; if empty, this boot's earlier ones still hold
     offer: Array | None = None  # the sender's shared state, for a receiver that is about to join
     notes: tuple[int, ...] = ()  # the schedule's or the protocol's own gossip

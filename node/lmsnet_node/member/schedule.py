@@ -159,7 +159,7 @@ class Schedule:
         if isinstance(self._source, Checkpointed):
             memory = memory | {SOURCE: self._source.save()}
         weights = self._runner.learner.model
-        is_degraded = self._validator is not None and self._validator.is_spoilt(weights)
+        is_degraded = self._validator is not None and self._validator.is_degraded(weights)
         next_round = position.round + 1 if position.is_mid_round else position.round
         return Snapshot(next_round, weights, memory, is_degraded)
 

@@ -103,7 +103,7 @@ class EventLoop:
         try:
             self._loop()
         except Exception as error:
-            last_poll = self._member.last_words()
+            last_poll = self._member.final_poll()
             self._record(last_poll)
             if isinstance(error, BadInput):  # the other side should learn of the disagreement too
                 for receivers, message in last_poll.sends:
@@ -151,7 +151,7 @@ class EventLoop:
                     member.was_frozen(now)
                 goes_on = self._tick(now, has_payload=isinstance(message, Payload))
                 if not goes_on:
-                    self._record(member.last_words())
+                    self._record(member.final_poll())
                     return
 
             # 3. Let the member work, record what it has done, and send its messages.
@@ -221,8 +221,8 @@ class EventLoop:
             if self._stop_by < inf and not position.is_mid_round:
                 return False
 
-        self._observer.look_around()
-        if self._observer.has_had_enough():
+        self._observer.on_tick()
+        if self._observer.wants_to_stop():
             self.stop()
         if self._stop_by < inf:
             member.wind_up()
@@ -285,7 +285,7 @@ class EventLoop:
         self._unsaved = None
         if snapshot is None:
             return
-        if snapshot.is_spoilt:
+        if snapshot.is_degraded:
             now = monotonic()
             self._save_at = now + min(self._recorder.save_every_s(now), DEGRADED_RETRY_S)
             self._saved_step = None
@@ -302,7 +302,7 @@ class EventLoop:
     def _save_last_model(self) -> None:
         """Save the model with which the member ends. If that is degraded, save only its counts."""
         self._unsaved = self._member.snapshot() or self._unsaved
-        if self._unsaved and self._unsaved.is_spoilt:
+        if self._unsaved and self._unsaved.is_degraded:
             self.warn("this node's last model is spoilt, so it keeps the one saved before")
             self._recorder.counts(self._unsaved, self._dropped())
         self._save()

@@ -26,10 +26,10 @@ class Observer:
     def saw_answers(self, answers: Sequence[Answer]) -> None:
         """Take note of what a live node has to say of its latest time steps."""
 
-    def look_around(self) -> None:
+    def on_tick(self) -> None:
         """Do any periodic work. The loop calls this once in each tick."""
 
-    def has_had_enough(self) -> bool:
+    def wants_to_stop(self) -> bool:
         """Return whether the member should stop."""
         return False
 

@@ -188,6 +188,6 @@ class PeerManager:
         for former_peer in set(self.peers).difference(peers):
             self._greeted_from.pop(former_peer, None)
             self._links.note_stranger(former_peer, self._links.addresses[former_peer])
-        plan = replace(self.plan, layout=Layout.around(node, peers))
+        plan = replace(self.plan, layout=Layout.star(node, peers))
         self._builder = replace(self._builder, plan=plan)
         self._member.set_peers(plan, self._builder.protocol(node), monotonic())

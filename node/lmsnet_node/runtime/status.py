@@ -72,4 +72,4 @@ def encode_query(verb: str, node: int | None = None) -> bytes:
 
 
 decode_query = msgpack.Decoder(Query).decode
-decode_health = msgpack.Decoder(NodeStatus).decode
+decode_status = msgpack.Decoder(NodeStatus).decode
