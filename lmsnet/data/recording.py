@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -24,9 +24,19 @@ from lmsnet_node.streams import Seeds
 REFUSED = "refused.csv"  # beside a run folder's samples
 
 
+class RowCounts(TypedDict):
+    """How many of one sensor's rows were read, used, and skipped for each reason."""
+
+    rows: int
+    used: int
+    skipped: dict[str, int]
+
+
 @dataclass(frozen=True)
 class Recording:
-    names: list[str]
+    """The readings of some sensors, step by step, and the model that says how samples are made of them."""
+
+    names: list[str]  # of the sensors
     column_names: list[str]
     columns: list[Array]  # per sensor (time steps, columns), the target first
     model: Model
@@ -40,45 +50,57 @@ class Recording:
     @cached_property
     def guarded(self) -> "Recording":
         """This recording with the gate's verdicts."""
-        judged = (judge_recording(columns, self.model.may_be_flat) for columns in self.columns)
-        return self if self.verdicts else replace(self, verdicts=list(judged))
+        if self.verdicts:
+            return self
+        return replace(self, verdicts=[judge_recording(columns, self.model.may_be_flat) for columns in self.columns])
 
     def seen_by(self, method: Method) -> "Recording":
         return self.guarded if method.guard else self
 
     @property
     def lead(self) -> int:
+        """The longest lag, which is the number of steps before the first sample."""
         return max(lag for _, lag in self.model.lagged or [])
 
     @property
     def steps(self) -> int:
-        """Those that have all their lags."""
+        """The number of time steps that have all their lags."""
         return max(map(len, self.columns)) - self.lead
 
     def rounds(self, per_round: int) -> int:
-        return -(-self.steps // per_round)
+        """Return how many rounds the steps fill. The last may be short."""
+        return (self.steps + per_round - 1) // per_round
 
     def source(self, node: int, per_round: int = 1) -> Recorded:
-        verdicts, truth = (by_node[node] if by_node else None for by_node in (self.verdicts, self.truths))
+        """Return one sensor's readings as a source of samples."""
+        verdicts = self.verdicts[node] if self.verdicts else None
+        truth = self.truths[node] if self.truths else None
         return Recorded(self.columns[node], self.model, per_round, verdicts, truth=truth)
 
     def times_of_round(self, source: Recorded, per_round: int, round_: int) -> list[str]:
-        """Of the samples that one of its sources gives."""
-        steps = round_ * per_round + np.flatnonzero(source.complete[round_ * per_round : (round_ + 1) * per_round])
+        """Return the times of the samples that one of its sources gives in a round."""
+        first = round_ * per_round
+        steps = first + np.flatnonzero(source.complete[first : first + per_round])
         return [self.times.label(step + source.lead) for step in steps.tolist()]
 
     def against_optimum(self) -> "Recording":
-        """With the weights that suit all sensors' inputs and truths best, in place of each one's own."""
+        """Return this recording with the weights that suit all sensors best, in place of each one's own truth.
+
+        Those are (sum_k R_k)^-1 sum_k R_k w_k, where R_k is the correlation of sensor k's inputs and w_k is its truth.
+        """
         assert self.truths
-        rows, moved = np.arange(max(map(len, self.truths))), 0
-        correlations = [
-            source.correlation(source.possible) for source in map(self.guarded.source, range(len(self.names)))
-        ]
-        for correlation, truth in zip(correlations, self.truths, strict=True):
-            moved = moved + truth.take(rows, axis=0, mode="clip") @ correlation.T
-        return replace(self, truths=[moved @ np.linalg.pinv(np.sum(correlations, axis=0)).T] * len(self.names))
+        sources = map(self.guarded.source, range(len(self.names)))
+        correlations = [source.correlation(source.possible) for source in sources]
+        rows = np.arange(max(map(len, self.truths)))  # a truth that is constant has one row, which is repeated
+        weighted = sum(
+            truth.take(rows, axis=0, mode="clip") @ correlation.T
+            for correlation, truth in zip(correlations, self.truths, strict=True)
+        )
+        optimum = weighted @ np.linalg.pinv(np.sum(correlations, axis=0)).T
+        return replace(self, truths=[optimum] * len(self.names))
 
     def require_rows(self) -> "Recording":
+        """Return this recording, or raise BadInput if it gives no sample at all."""
         reasons = {reason for account in self.accounts for reason in account.skipped}
         require(
             any(self.source(node).complete.any() for node in range(len(self.names))),
@@ -88,7 +110,10 @@ class Recording:
         return self
 
     def with_faults(self, faults: Iterable[Fault], run: Run, sensors: Mapping[NodeId, int]) -> "Recording":
-        """`sensors` gives each node's place in this recording. Faults of other nodes do nothing."""
+        """Return this recording as faulty sensors would have made it.
+
+        `sensors` gives each node's place in this recording. Faults of other nodes do nothing.
+        """
         recording = self
         for fault in faults:
             if fault.is_a(SensorFault) and fault.target is not None and fault.target in sensors:
@@ -96,10 +121,10 @@ class Recording:
         return recording
 
     def _with_fault(self, fault: Fault, run: Run, node: int) -> "Recording":
-        """The fault strikes the target column, and so its lags too."""
+        """Return this recording with one fault, which strikes the target column, and so its lags too."""
         columns = self.columns[node].copy()
         readings = columns[self.lead :, 0]
-        if fault.kind == "stuck" and fault.value is None:
+        if fault.kind == "stuck" and fault.value is None:  # then it sticks at its last reading, or at 0
             before = columns[: self.lead + fault.round * run.samples_per_round + 1, 0].real
             fault = replace(fault, value=float(np.append(0.0, before[np.isfinite(before)])[-1]))
         if len(readings):
@@ -107,33 +132,41 @@ class Recording:
         return replace(self, columns=[columns if k == node else c for k, c in enumerate(self.columns)])
 
     def trained_steps(self, run: Run) -> int:
-        return min(run.training_rounds * run.samples_per_round, self.steps) if run.training_rounds else self.steps
+        """Return how many of the steps a run learns from."""
+        if not run.training_rounds:
+            return self.steps
+        return min(run.training_rounds * run.samples_per_round, self.steps)
 
     def standardized(self, run: Run) -> Model:
-        """With one scaling, pooled over the sound readings of all sensors, as far as they are trained on.
+        """Return the model with one scaling, pooled over the sound readings that all sensors are trained on.
 
         Means are removed only if an intercept can restore them.
         """
-        model, offsets, spreads = self.model, [], []
         trained = slice(self.lead + self.trained_steps(run))
-        for column in range(self.columns[0].shape[1]):
-            values = np.concatenate([sensor[trained, column] for sensor in self.columns])
-            if self.verdicts:
-                values = values[np.concatenate([sensor[trained, column] for sensor in self.verdicts]) == SOUND]
-            values = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
-            offsets.append(float(values.mean().real) if model.intercept else 0.0)
-            spread = float(np.sqrt(power(values - offsets[-1]).mean()))
-            spreads.append(spread if spread > 1e-12 * abs(offsets[-1]) else 1.0)
-        order = [column for column, _ in model.lagged or []] + [0]
-        return replace(
-            model,
-            offsets=[0.0] * model.intercept + [offsets[column] for column in order],
-            spreads=[1.0] * model.intercept + [spreads[column] for column in order],
-        )
+        by_column = [self._offset_and_spread(column, trained) for column in range(self.columns[0].shape[1])]
+        # The model has one for each input, the intercept first, and then one for the target.
+        scalings = [(0.0, 1.0)] if self.model.intercept else []
+        scalings += [by_column[column] for column, _ in self.model.lagged or []]
+        scalings.append(by_column[0])
+        offsets, spreads = zip(*scalings, strict=True)
+        return replace(self.model, offsets=list(offsets), spreads=list(spreads))
+
+    def _offset_and_spread(self, column: int, steps: slice) -> tuple[float, float]:
+        values = np.concatenate([sensor[steps, column] for sensor in self.columns])
+        if self.verdicts:
+            values = values[np.concatenate([sensor[steps, column] for sensor in self.verdicts]) == SOUND]
+        values = values[np.isfinite(values)]
+        if not len(values):
+            return 0.0, 1.0
+        offset = float(values.mean().real) if self.model.intercept else 0.0
+        spread = float(np.sqrt(power(values - offset).mean()))
+        varies = spread > 1e-12 * abs(offset)  # by more than rounding errors
+        return offset, spread if varies else 1.0
 
     def largest_input_power(self, model: Model, run: Run) -> float:
-        """The largest eigenvalue of any sensor's input correlation, in the units that its filter sees."""
-        offsets, spreads = (model.offsets or [0.0] * 2)[:-1], (model.spreads or [1.0] * 2)[:-1]
+        """Return the largest eigenvalue of any sensor's input correlation, in the units that its filter sees."""
+        offsets = model.offsets[:-1] if model.offsets else [0.0]  # the last is the target's
+        spreads = model.spreads[:-1] if model.spreads else [1.0]
         largest = 0.0
         for node in range(len(self.names)):
             source = self.source(node)
@@ -143,7 +176,7 @@ class Recording:
                 largest = max(largest, float(np.linalg.eigvalsh(correlation).max()))
         return largest
 
-    def sensor_notes(self) -> list[dict[str, Any]]:
+    def sensor_notes(self) -> list[RowCounts]:
         """Return for each sensor the rows that were read, used and skipped."""
         return [
             {"rows": each.rows, "used": each.rows - sum(each.skipped.values()), "skipped": each.skipped}
@@ -162,39 +195,67 @@ class Stretch(NamedTuple):
     value: float
 
 
+class RefusalNote(TypedDict):
+    """All the stretches of one column and one verdict together. Its value is that of the first."""
+
+    column: str
+    why: str
+    first: str  # time
+    last: str
+    readings: int
+    value: float
+
+
 def refused_stretches(recording: Recording, node: int, steps: int | None = None) -> Iterator[Stretch]:
-    """Among the readings that the first `steps` use, or all."""
+    """Yield what the gate has refused of a sensor: among the readings that the first `steps` use, or among all."""
     if not recording.verdicts:
         return
-    verdicts = recording.verdicts[node][: None if steps is None else recording.lead + steps]
+    verdicts = recording.verdicts[node]
+    if steps is not None:
+        verdicts = verdicts[: recording.lead + steps]
     for column in np.flatnonzero(verdicts.any(axis=0)):
-        present = np.flatnonzero(np.isfinite(recording.columns[node][: len(verdicts), column]))
-        values, judged = recording.columns[node][present, column].real, verdicts[present, column]
-        starts = np.flatnonzero(np.append(True, (values[1:] != values[:-1]) | (judged[1:] != judged[:-1])))
-        for start, stop in np.column_stack([starts, [*starts[1:], len(present)]])[judged[starts] > 0].tolist():
-            times = map(recording.times.label, present[[start, stop - 1]].tolist())
-            name, why = recording.column_names[column], VERDICT_NAMES[judged[start]]
-            yield Stretch(name, why, next(times), next(times), stop - start, float(values[start]))
+        readings = recording.columns[node][: len(verdicts), column]
+        present = np.flatnonzero(np.isfinite(readings))  # a gap does not end a stretch
+        values = readings[present].real
+        judged = verdicts[present, column]
+        has_changed = (values[1:] != values[:-1]) | (judged[1:] != judged[:-1])
+        starts = np.flatnonzero(np.append(True, has_changed))
+        stops = np.append(starts[1:], len(present))
+        is_refused = judged[starts] != SOUND
+        for start, stop in zip(starts[is_refused].tolist(), stops[is_refused].tolist(), strict=True):
+            yield Stretch(
+                column=recording.column_names[column],
+                why=VERDICT_NAMES[judged[start]],
+                first=recording.times.label(int(present[start])),
+                last=recording.times.label(int(present[stop - 1])),
+                readings=stop - start,
+                value=float(values[start]),
+            )
 
 
-def refusal_notes(recording: Recording, node: int, steps: int | None = None) -> list[dict[str, Any]]:
-    """For each column and verdict: how many readings, from when to when, and the first one's value."""
-    notes: dict[tuple[str, str], dict[str, Any]] = {}
-    for stretch in refused_stretches(recording, node, steps):
-        note = notes.setdefault((stretch.column, stretch.why), stretch._asdict() | {"readings": 0})
-        note |= {"last": stretch.last, "readings": note["readings"] + stretch.readings}
+def refusal_notes(recording: Recording, node: int, steps: int | None = None) -> list[RefusalNote]:
+    """Return a sensor's refused stretches, summed up for each column and verdict."""
+    notes: dict[tuple[str, str], RefusalNote] = {}
+    for column, why, first, last, readings, value in refused_stretches(recording, node, steps):
+        empty = RefusalNote(column=column, why=why, first=first, last=last, readings=0, value=value)
+        note = notes.setdefault((column, why), empty)
+        note["last"] = last
+        note["readings"] += readings
     return list(notes.values())
 
 
-def describe_refusals(notes: list[dict[str, Any]]) -> str:
-    return "; ".join(
-        f"{counted(note['readings'], note['why'] + ' reading')} of {note['column']} "
-        f"({'' if note['readings'] == 1 else 'first '}{note['value']:g} at {note['first']})"
-        for note in notes
-    )
+def describe_refusals(notes: Iterable[RefusalNote]) -> str:
+    """Return text such as "2 stuck readings of temp (first 85 at 2024-03-11 09:30:00)"."""
+    phrases = []
+    for note in notes:
+        count = counted(note["readings"], f"{note['why']} reading")
+        first = "" if note["readings"] == 1 else "first "
+        phrases.append(f"{count} of {note['column']} ({first}{note['value']:g} at {note['first']})")
+    return "; ".join(phrases)
 
 
 def refusals_csv(recording: Recording, steps: int) -> str:
+    """Return the text of refused.csv, which lists every refused stretch of every sensor."""
     table = io.StringIO()
     writer = csv.writer(table, lineterminator="\n")
     writer.writerow(("sensor", *Stretch._fields))

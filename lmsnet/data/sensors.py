@@ -1,7 +1,7 @@
 """Splits sheets into sensors, and lays those on one time grid."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,75 +20,97 @@ from lmsnet_node.parsing.steps import DAY
 from lmsnet_node.settings import Data
 from lmsnet_node.sources.recorded import Recorded
 
+# The date in roof_2024, roof-2024-03-11 or roof_20240311T0930, with the sign before it.
 DATE_IN_A_NAME = r"[-_. ]?(?<!\d)(19|20)\d\d([-_.]?[01]\d([-_.]?[0-3]\d([-_T ]?\d\d([-_.]?\d\d){0,2})?)?)?(?!\d)"
 
 
 def select(sheets: dict[str, Sheet], data: Data) -> dict[str, Sheet]:
-    """Keeps the rows that `where` asks for, and the sheets that have any."""
+    """Keep only the rows that data.where asks for, and return the sheets that have any."""
     for name, wanted in data.wanted_labels().items():
         found: set[str] = set()
         for sheet in sheets.values():
             codes, labels = sheet.labels(name)
             sheet.keep(np.array([label.casefold() in wanted for label in labels], bool)[codes])
             found.update(labels)
-        for label in sorted(wanted - {label.casefold() for label in found}):
-            require(len(wanted) > 1, f"data.where: no row has {name} = {label!r}; {suggest(label, sorted(found))}")
+        if len(wanted) == 1 and wanted.isdisjoint(map(str.casefold, found)):
+            (label,) = wanted
+            raise BadInput(f"data.where: no row has {name} = {label!r}; {suggest(label, sorted(found))}")
         sheets = {key: sheet for key, sheet in sheets.items() if len(sheet)}
         require(sheets, f"data.where: no row has such a {name}; choose from {', '.join(sorted(found)[:40])}")
     return sheets
 
 
 def joined_names(names: list[str], join: str | None) -> list[str]:
-    """The sensor of each file."""
+    """Return the sensor that each of these files belongs to under data.join."""
     if join == "all":
         return [common_start(names).strip("-_. /") or names[0]] * len(names)
-    return [re.sub(DATE_IN_A_NAME, "", name).strip("-_. /") or "sensor" for name in names] if join == "dates" else names
+    if join == "dates":
+        return [re.sub(DATE_IN_A_NAME, "", name).strip("-_. /") or "sensor" for name in names]
+    return names
 
 
 def assemble(sheets: dict[str, Sheet], data: Data) -> Recording:
-    """A sheet's key names its sensor, unless it holds several."""
+    """Return the recording of these sheets. A sheet's key names its sensor, unless it holds several."""
     sheets = select(sheets, data)
+    columns = data.used_columns()
     times = read_times(list(sheets.values()), data) if data.time else []
-    is_date, is_local = any(t.is_date for t in times), any(t.is_local for t in times)
-    sensors, columns = _gather(sheets, times, data), data.used_columns()
+    is_date = any(each.is_date for each in times)
+    is_local = any(each.is_local for each in times)
+    sensors = _gather(sheets, times, data)
     del times  # each sensor has a copy of its own
+
+    model = replace(data.model(), complex=any(np.iscomplexobj(sensor.values) for sensor in sensors))
     if data.time:
         grid, slots = lay_out(sensors, data, is_date, is_local)
-        description = f"every {grid.step_text} from {grid.label(0)}"
+        model = replace(model, grid=f"every {grid.step_text} from {grid.label(0)}", step=grid.step)
     else:
-        slots, description = [sensor.rows for sensor in sensors], "row order"
-        grid = Grid(0, 1, max(map(len, slots)), is_date=False)
+        slots = [sensor.rows for sensor in sensors]
+        grid = Grid(start=0, step=1, steps=max(map(len, slots)), is_date=False)
         require_range("the count of numbers", grid.steps * len(slots) * len(columns), 0, limits.RECORDED_VALUES)
-    is_complex = any(np.iscomplexobj(sensor.values) for sensor in sensors)
-    model = replace(data.model(), complex=is_complex, grid=description, step=grid.step if data.time else None)
-    recording = Recording([s.name for s in sensors], columns, [], model, [s.account for s in sensors], grid)
-    for node, (sensor, indices) in enumerate(zip(sensors, slots, strict=True)):
-        values: Array = np.full((grid.steps, len(columns)), np.nan, model.dtype)
-        has_row, is_invalid = np.zeros((2, grid.steps), bool)
-        values[indices], has_row[indices], is_invalid[indices] = sensor.values, True, sensor.is_invalid
-        recording.columns.append(values[_latest(has_row)] if data.hold else values)
-        _account_for_steps(sensor.account, source := recording.source(node), has_row, is_invalid)
-        if len(indices) > 1 and not source.complete.any() and (stride := np.median(np.diff(indices))) > 1:
-            recording.remarks.append(
-                f"{sensor.name} has a row only every {stride:g} steps of {grid.step_text}, so none has its lags; "
-                "to use it, raise data.step, or set data.hold if a reading stands until the next"
-            )
-    recording.remarks.extend(filter(None, map(_damage, sheets.values())))
+        model = replace(model, grid="row order", step=None)
+
+    names = [sensor.name for sensor in sensors]
+    recording = Recording(names, columns, [], model, [sensor.account for sensor in sensors], grid)
+    for sensor, its_slots in zip(sensors, slots, strict=True):
+        _add_sensor(recording, sensor, its_slots, bool(data.hold))
+    recording.remarks.extend(_describe_damage(sheet) for sheet in sheets.values() if sheet.damaged)
     return recording
 
 
+def _add_sensor(recording: Recording, sensor: Series, slots: Array, is_held: bool) -> None:
+    """Append the next sensor's readings to a recording. `slots` has the step of each of its rows."""
+    grid = recording.times
+    values: Array = np.full((grid.steps, len(recording.column_names)), np.nan, recording.model.dtype)
+    values[slots] = sensor.values
+    has_row = np.zeros(grid.steps, bool)
+    has_row[slots] = True
+    is_invalid = np.zeros(grid.steps, bool)
+    is_invalid[slots] = sensor.is_invalid
+    recording.columns.append(values[_latest(has_row)] if is_held else values)
+
+    source = recording.source(len(recording.columns) - 1)
+    _account_for_steps(sensor.account, source, has_row, is_invalid)
+    if len(slots) > 1 and not source.complete.any() and (stride := np.median(np.diff(slots))) > 1:
+        recording.remarks.append(
+            f"{sensor.name} has a row only every {stride:g} steps of {grid.step_text}, so none has its lags; "
+            "to use it, raise data.step, or set data.hold if a reading stands until the next"
+        )
+
+
 def _latest(is_set: Array) -> Array:
-    """For each entry, the index of the last one that is set; 0 before the first."""
+    """Return for each entry the index of the last one that is set, or 0 before the first."""
     return np.maximum.accumulate(is_set * np.arange(len(is_set)))
 
 
 def _gather(sheets: dict[str, Sheet], times: list[Times], data: Data) -> list[Series]:
+    """Return each sensor's rows from all sheets, in the order of the sensors' names."""
     pieces: dict[str, list[Piece]] = {}
-    spellings: dict[str, str] = {}
+    first_spellings: dict[str, str] = {}
     file_names = joined_names(list(sheets), data.join)
     for index, (file_name, sheet) in enumerate(zip(file_names, sheets.values(), strict=True)):
         for name, piece in _split(sheet, times[index] if times else None, data, file_name):
-            name = spellings.setdefault(name.casefold() if data.sensor or data.wide else name, name)
+            if data.sensor or data.wide:  # letter case counts only in the names of files
+                name = first_spellings.setdefault(name.casefold(), name)
             pieces.setdefault(name, []).append(piece)
         require_range("the number of sensors", len(pieces), 0, limits.NODES)
     require(pieces, "the files hold a header but no data")
@@ -97,7 +119,7 @@ def _gather(sheets: dict[str, Sheet], times: list[Times], data: Data) -> list[Se
 
 
 def reading_columns(sheet: Sheet, data: Data) -> dict[str, str]:
-    """The sheet's columns that hold readings, each with the name by which the settings know it."""
+    """Return the sheet's columns that hold readings, each with the name by which the settings know it."""
     if not data.wide:
         for name, _ in data.lagged():
             twin = next(used for used in data.used_columns() if column_key(used) == column_key(name))
@@ -106,8 +128,8 @@ def reading_columns(sheet: Sheet, data: Data) -> dict[str, str]:
                 f"{sheet.name}: {name} and {twin} differ only in case; to use both, rename them with data.columns",
             )
         return {name: name for name in data.used_columns()}
-    spared = {at for name in (*data.time_columns, *data.ignore, *data.where) for at in sheet.header.matches(name)}
-    names = [name for name in sheet.header.named() if not spared.intersection(sheet.header.matches(name))]
+    spared = sheet.header.matches_any([*data.time_columns, *data.ignore, *data.where])
+    names = [name for name in sheet.header.named() if spared.isdisjoint(sheet.header.matches(name))]
     require(names, f"{sheet.name} has no column besides the time")
     return dict.fromkeys(names, data.target_column)
 
@@ -115,18 +137,24 @@ def reading_columns(sheet: Sheet, data: Data) -> dict[str, str]:
 def _readings(sheet: Sheet, data: Data, columns: dict[str, str]) -> tuple[list[Array], list[Array], list[Array]]:
     """Return each column with NaN where it has no reading, which of its cells are missing, and which out of range."""
     numbers = to_numbers(sheet, {name: data.missing_words(known) for name, known in columns.items()}, data.decimal)
-    are_missing, are_invalid = [], []
+    are_missing = []
+    are_invalid = []
     for at, known in enumerate(columns.values()):
-        values, (low, high) = numbers[at], data.valid_range(known)
+        values = numbers[at]
+        low, high = data.valid_range(known)
         is_missing = np.isin(values, data.missing_numbers(known)) | ~np.isfinite(values)
+        is_invalid = ~is_missing & ((values.real < low) | (values.real > high))
+        numbers[at] = np.where(is_missing | is_invalid, np.nan, values)
         are_missing.append(is_missing)
-        are_invalid.append(~is_missing & ((values.real < low) | (values.real > high)))
-        numbers[at] = np.where(is_missing | are_invalid[-1], np.nan, values)
+        are_invalid.append(is_invalid)
     return numbers, are_missing, are_invalid
 
 
 def _written_cells(sheet: Sheet, data: Data, names: list[str]) -> list[Array]:
-    """Where only the cell that changed is written, an empty one beside it is no gap. A row of empty ones is."""
+    """Return for each of these columns a mask of the rows that end its held reading.
+
+    Where only the cell that changed is written, an empty one beside it is no gap. A row of empty ones is.
+    """
     keys = {sheet.position(name) for name in (*data.time_columns, *data.sensor_columns, *data.where)}
     filled = {
         at: np.isfinite(cells) if isinstance(cells, np.ndarray) else matching(cells, ".")
@@ -138,46 +166,53 @@ def _written_cells(sheet: Sheet, data: Data, names: list[str]) -> list[Array]:
 
 
 def _split(sheet: Sheet, times: Times | None, data: Data, file_name: str) -> Iterator[tuple[str, Piece]]:
-    """Each sensor's name and rows."""
+    """Yield the name of each sensor in a sheet, and its rows."""
     columns = reading_columns(sheet, data)
-    names, (numbers, are_missing, are_invalid) = list(columns), _readings(sheet, data, columns)
-    are_written = _written_cells(sheet, data, names) if data.hold else []
+    numbers, are_missing, are_invalid = _readings(sheet, data, columns)
+    are_written = _written_cells(sheet, data, list(columns)) if data.hold else []
+    every_row = np.arange(len(sheet), dtype=np.int32)
+    every_column = range(len(columns))
 
-    def piece(rows: Array, chosen: range) -> Piece:
+    def piece(rows: Array, chosen: Sequence[int]) -> Piece:
         row_times = None if times is None else _true_times(sheet, times, rows, data)
         values = [numbers[at][rows] for at in chosen]
-        if are_written and row_times is not None:
-            order = np.argsort(row_times, kind="stable")
+        if are_written and row_times is not None:  # then each empty cell takes the last one that was written
+            by_time = np.argsort(row_times, kind="stable")
             for column, at in zip(values, chosen, strict=True):
-                column[order] = column[order[_latest(are_written[at][rows][order])]]
-        is_blank = np.all([are_missing[at][rows] for at in (range(len(names)) if data.hold else chosen)], axis=0)
+                last_written = by_time[_latest(are_written[at][rows][by_time])]
+                column[by_time] = column[last_written]
+        telling = every_column if data.hold else chosen  # a held reading stands in the rows of other sensors too
+        is_blank = np.all([are_missing[at][rows] for at in telling], axis=0)
         is_invalid = np.any([are_invalid[at][rows] for at in chosen], axis=0)
         return Piece(sheet, rows, row_times, np.column_stack(values), is_blank, is_invalid)
 
-    every_row, every_column = np.arange(len(sheet), dtype=np.int32), range(len(names))
     if data.wide:
-        yield from ((name, piece(every_row, every_column[at : at + 1])) for at, name in enumerate(names))
+        for at, name in enumerate(columns):
+            yield name, piece(every_row, [at])
     elif data.sensor:
-        yield from ((name, piece(rows, every_column)) for name, rows in _rows_by_sensor(sheet, data.sensor_columns))
+        for name, rows in _rows_by_sensor(sheet, data.sensor_columns):
+            yield name, piece(rows, every_column)
     else:
         yield file_name, piece(every_row, every_column)
 
 
 def _rows_by_sensor(sheet: Sheet, columns: list[str]) -> Iterator[tuple[str, Array]]:
+    """Yield each label of these columns with its rows. A few rows with no label are damaged; more raise BadInput."""
     codes, labels = sheet.labels(*columns)
     column = " and ".join(columns)
-    require_range(f"the number of sensors that {column} names", len(labels) - ("" in labels), 0, limits.NODES)
-    order = np.argsort(codes.astype(np.int16), kind="stable").astype(np.int32)
+    require_range(f"the number of sensors that {column} names", len(set(labels) - {""}), 0, limits.NODES)
+    order = np.argsort(codes.astype(np.int16), kind="stable").astype(np.int32)  # numpy sorts 16 bits by radix
     for label, rows in zip(labels, np.split(order, np.bincount(codes).cumsum()), strict=False):
         if label.strip("/"):
             yield label, rows
         elif not is_few(len(set(sheet.lines[rows]).difference(sheet.damaged)), len(sheet)):
             raise BadInput(f"{sheet.place(rows[0])}: {column} is empty; name the sensor in every row")
         else:
-            sheet.damaged += sheet.lines[rows].tolist()
+            sheet.mark_damaged(rows)
 
 
 def _true_times(sheet: Sheet, times: Times, rows: Array, data: Data) -> Array:
+    """Return the times of one sensor's rows, in UTC if the zone of its wall clock is given."""
     values = times.values[rows]
     is_clock_only = times.is_date and 0 <= values.min(initial=0) <= values.max(initial=0) <= DAY
     if is_clock_only and np.diff(values).min(initial=0) < -DAY / 2:
@@ -185,10 +220,8 @@ def _true_times(sheet: Sheet, times: Times, rows: Array, data: Data) -> Array:
     return from_wall_clock(values, data.time_zone) if times.is_local and data.time_zone and len(rows) else values
 
 
-def _damage(sheet: Sheet) -> str | None:
+def _describe_damage(sheet: Sheet) -> str:
     lines = sorted(set(sheet.damaged))
-    if not lines:
-        return None
     count = counted(len(lines), "damaged line")
     return f"{sheet.name} has {count}, first line {lines[0]}; what may be torn counts as missing"
 

@@ -1,4 +1,4 @@
-"""Whole time columns to seconds, or to a plain count, by the grammar that live lines are read with."""
+"""Reads whole time columns as seconds, or as a plain count, by the grammar that live lines are read with."""
 
 import re
 from collections.abc import Sequence
@@ -19,75 +19,114 @@ from lmsnet_node.parsing.steps import DAY, HOUR, MINUTE
 from lmsnet_node.settings import Data
 
 SAMPLE = 300  # rows from the start, and as many from all over, by which the style is settled
+TRIAL_ROWS = 100  # that Arrow tries first, since a failure on all would take long
+LIKE_A_READING = r"^[-+]?[\d.,]+\b[^:/-]*$"  # 20.5 or 20,5 °C, but not 2024-03-11 or 9:30
+ZONE_IN_A_NAME = re.compile(r"(?:UTC|GMT) ?([+-])(\d\d?):?(\d\d)?")  # GMT+01:00, UTC -5
 
 
 @dataclass
 class Times:
+    """The time of each row of a sheet."""
+
     values: Array  # seconds since 1970 if `is_date`
     is_date: bool
     is_local: bool = False  # read off a wall clock whose zone was not given
 
 
 def read_times(sheets: Sequence[Sheet], data: Data) -> list[Times]:
-    """Drop the rows without a time, such as totals. All files together settle whether the day is first."""
+    """Return the times of each sheet, and drop its rows that have none, such as totals.
+
+    All files together settle whether the day is first.
+    """
     found = [_read(sheet, data) for sheet in sheets]
-    day_first = data.day_first
-    if undecided := [
-        (s, p) for s, p in zip(sheets, found, strict=True) if isinstance(p, grammar.Parts) and p.mark.any()
-    ]:
-        sheet, parts = undecided[0]
-        row = int(parts.mark.argmax())
-        quoted = f"{sheet.place(row)} has {sheet.joined(data.time_columns, ' ')[row].as_py()!r}"
-        together = grammar.Parts(*map(np.concatenate, zip(*(parts for _, parts in undecided), strict=True)))
-        day_first = grammar.day_comes_first(together, quoted) if day_first is None else day_first
+    day_first = _vote_on_day_first(sheets, found, data) if data.day_first is None else data.day_first
     times = [_readable(sheet, each, day_first, data) for sheet, each in zip(sheets, found, strict=True)]
     _apply_zones_of_headers(sheets, times, data)
-    filled = [(sheet, time) for sheet, time in zip(sheets, times, strict=True) if len(time.values)]
-    for sheet, time in filled:
-        first, kind = filled[0]
-        both = f"{sheet.name} and {first.name}"
-        require(time.is_date == kind.is_date, f"{both} give the time as a date and as a number; save them alike")
-        require(
-            time.is_local == kind.is_local or data.time_zone,
-            f"only one of {both} gives a time zone; name the other's, as in {setting('time_zone', 'Europe/Paris')}",
-        )
+    _require_one_kind(sheets, times, data)
     return times
 
 
+def _vote_on_day_first(sheets: Sequence[Sheet], found: Sequence[Times | grammar.Parts], data: Data) -> bool | None:
+    """Return whether dates such as 3/11/24 start with the day, or None if that makes no difference."""
+    in_doubt = [
+        (sheet, parts)
+        for sheet, parts in zip(sheets, found, strict=True)
+        if isinstance(parts, grammar.Parts) and parts.mark.any()
+    ]
+    if not in_doubt:
+        return None
+    sheet, parts = in_doubt[0]
+    row = int(parts.mark.argmax())
+    quoted = f"{sheet.place(row)} has {_written_time(sheet, row, data)!r}"
+    by_part = zip(*(parts for _, parts in in_doubt), strict=True)
+    return grammar.day_comes_first(grammar.Parts(*map(np.concatenate, by_part)), quoted)
+
+
+def _written_time(sheet: Sheet, row: int, data: Data) -> str:
+    return sheet.joined(data.time_columns, " ")[row].as_py()
+
+
+def _require_one_kind(sheets: Sequence[Sheet], times: Sequence[Times], data: Data) -> None:
+    """Raise BadInput if the times of two sheets cannot be compared."""
+    filled = [(sheet, time) for sheet, time in zip(sheets, times, strict=True) if len(time.values)]
+    for sheet, time in filled[1:]:
+        first_sheet, first = filled[0]
+        both = f"{sheet.name} and {first_sheet.name}"
+        require(time.is_date == first.is_date, f"{both} give the time as a date and as a number; save them alike")
+        require(
+            time.is_local == first.is_local or data.time_zone,
+            f"only one of {both} gives a time zone; name the other's, as in {setting('time_zone', 'Europe/Paris')}",
+        )
+
+
 def _read(sheet: Sheet, data: Data) -> Times | grammar.Parts:
+    """Return a sheet's times, or only their parts if they are written dates, whose order may still be open."""
     names = data.time_columns
-    for zone in () if data.time_format or len(names) > 1 else (None, "UTC"):
-        with suppress(pa.ArrowInvalid):  # Arrow is quicker still, if every cell is in ISO 8601
-            pc.cast(sheet.text(names[0])[:100], kind := pa.timestamp("us", zone))  # a failure on all would take long
-            seconds = pc.cast(sheet.text(names[0]), kind).cast(pa.int64()).to_numpy() / 1e6
-            return Times(seconds, is_date=len(sheet) > 0, is_local=zone is None)
+    if len(names) == 1 and not data.time_format and (times := _read_iso(sheet.text(names[0]))):
+        return times
     sheet.keep(matching(sheet.text(names[0]), r"\d"))
     if not len(sheet):
         return Times(np.empty(0), is_date=False)
     rows = np.union1d(np.arange(min(SAMPLE, len(sheet))), np.linspace(0, len(sheet) - 1, SAMPLE).astype(int))
     sample = list(zip(*(sheet.text(name).take(rows).to_pylist() for name in names), strict=True))
-    style, text = grammar.find_style(names, sample, data), sheet.joined(names, " ")
+    style = grammar.find_style(names, sample, data)
+    text = sheet.joined(names, " ")
     if style.patterns:
         return _take_apart(text, style)
-    if (numbers := plain_numbers(text, ())) is None:
+    numbers = plain_numbers(text, ())
+    if numbers is None:
         codes, spellings = distinct(text)
         numbers = np.array(list(map(grammar.number_in, spellings)))[codes]
-    return Times(grammar.seconds_of_numbers(numbers, style), style.is_date, is_local=bool(style.at_1970))
+    is_from_a_spreadsheet = bool(style.at_1970)
+    return Times(grammar.seconds_of_numbers(numbers, style), style.is_date, is_local=is_from_a_spreadsheet)
+
+
+def _read_iso(text: Text) -> Times | None:
+    """Return the times by Arrow, which is quicker still, or None unless every cell is in ISO 8601."""
+    for zone in (None, "UTC"):
+        kind = pa.timestamp("us", zone)
+        with suppress(pa.ArrowInvalid):
+            pc.cast(text[:TRIAL_ROWS], kind)
+            seconds = pc.cast(text, kind).cast(pa.int64()).to_numpy() / 1e6
+            return Times(seconds, is_date=len(text) > 0, is_local=zone is None)
+    return None
 
 
 def _take_apart(text: Text, style: grammar.Style) -> grammar.Parts:
-    """Take all the cells of each shape apart at once."""
+    """Return the parts of every row's time. All the cells of one shape are taken apart at once."""
+    # Arrow keeps the bytes of all cells in one buffer, so one translation gives all their shapes.
     _, offsets, content = text.buffers()
     starts = np.frombuffer(offsets, np.int32)[text.offset : text.offset + len(text)]
     shaped = pa.py_buffer(content.to_pybytes().translate(grammar.TO_SHAPE))
     codes, shapes = distinct(pa.Array.from_buffers(pa.binary(), len(text), [None, offsets, shaped], offset=text.offset))
     digits = np.frombuffer(content, np.uint8)
 
-    def number_at(shape: bytes, rows: Array, start: int, stop: int) -> Array:
+    def number_at(shape: bytes, cell_starts: Array, start: int, stop: int) -> Array:
+        """Return the number between two places of each of some cells, which is read digit by digit."""
         whole, _, fraction = shape[start:stop].replace(b",", b".").partition(b".")
-        number = np.zeros(len(rows))
+        number = np.zeros(len(cell_starts))
         for place in (*range(start, start + len(whole)), *range(stop - len(fraction), stop)):
-            number = 10 * number + (digits[place:].take(rows) - ord("0"))
+            number = 10 * number + (digits[place:].take(cell_starts) - ord("0"))
         return number / 10.0 ** len(fraction) if fraction else number
 
     kinds = grammar.Parts(
@@ -98,53 +137,78 @@ def _take_apart(text: Text, style: grammar.Style) -> grammar.Parts:
     for shape, rows in zip(shapes, by_shape, strict=False):
         found = grammar.take_apart(shape, style, partial(number_at, shape, starts[rows]))  # type: ignore[arg-type]
         for column, part in zip(parts, found, strict=True):
-            column[rows] = np.minimum(part, 1e30)  # a garbled year may not fit
-    if is_few(
-        int(np.count_nonzero(parts.mark)), len(text)
-    ):  # a date that has lost its first digits looks like such a one
-        parts.clock[parts.mark > 0], parts.mark[:] = np.nan, 0
+            column[rows] = np.minimum(part, grammar.LARGEST_COUNT)  # a garbled year may not fit
+    # A date that has lost its first digits, as 24-03-11 has, looks like one that starts with the day or the month.
+    if is_few(int(np.count_nonzero(parts.mark)), len(text)):
+        parts.clock[parts.mark > 0] = np.nan
+        parts.mark[:] = 0
     return parts
 
 
 def _readable(sheet: Sheet, found: Times | grammar.Parts, day_first: bool | None, data: Data) -> Times:
-    """Drop a few rows whose time cannot be read. Raise BadInput if there are more."""
+    """Return the times that can be read, and drop a few rows whose time cannot. Raise BadInput if there are more."""
     if isinstance(found, grammar.Parts):
-        is_local = bool(np.isnan(found.offset).mean() > 0.5)
-        found = Times(np.where(np.isnan(found.offset) == is_local, found.seconds(day_first), np.nan), True, is_local)
-    if len(odd := np.flatnonzero(~np.isfinite(found.values))):
-        others = (cells.take(odd) for cells in sheet.cells if not isinstance(cells, np.ndarray))
-        lost = odd[np.any([matching(cells, r"^[-+]?[\d.,]+\b[^:/-]*$") for cells in others], axis=0)]  # not messages
-        lost = lost if len(odd) < len(sheet) / 2 else odd
-        if not is_few(len(lost), len(sheet)):
-            text = sheet.joined(data.time_columns, " ")[int(lost[0])].as_py()
-            raise BadInput(f"{sheet.place(lost[0])}: {grammar.complaint(text)}")
-        sheet.damaged += sheet.lines[odd].tolist()
-        sheet.keep(np.isfinite(found.values))
-        found.values = np.delete(found.values, odd)
+        lacks_zone = np.isnan(found.offset)
+        is_local = bool(lacks_zone.mean() > 0.5)
+        seconds = np.where(lacks_zone == is_local, found.seconds(day_first), np.nan)  # the others may be torn
+        found = Times(seconds, is_date=True, is_local=is_local)
+    is_readable = np.isfinite(found.values)
+    odd = np.flatnonzero(~is_readable)
+    if not len(odd):
+        return found
+    lost = odd
+    if len(odd) < len(sheet) / 2:  # then a row with no reading is a mere message, of which there may be many
+        columns = (cells.take(odd) for cells in sheet.cells if not isinstance(cells, np.ndarray))
+        lost = odd[np.any([matching(cells, LIKE_A_READING) for cells in columns], axis=0)]
+    if not is_few(len(lost), len(sheet)):
+        row = int(lost[0])
+        raise BadInput(f"{sheet.place(row)}: {grammar.complaint(_written_time(sheet, row, data))}")
+    sheet.mark_damaged(odd)
+    sheet.keep(is_readable)
+    found.values = found.values[is_readable]
     return found
 
 
 def _apply_zones_of_headers(sheets: Sequence[Sheet], times: Sequence[Times], data: Data) -> None:
-    """Files whose time columns are headed, say, GMT+01:00 and GMT+02:00 are not on one clock."""
-    names = (sheet.header.names[sheet.position(data.time_columns[-1])] for sheet in sheets)
-    zones = (re.search(r"(?:UTC|GMT) ?([+-])(\d\d?):?(\d\d)?", name) for name in names)
-    offsets = [zone and int(f"{zone[1]}1") * (HOUR * int(zone[2]) + MINUTE * int(zone[3] or 0)) for zone in zones]
+    """Convert to UTC the files whose time columns are headed by different zones, such as GMT+01:00 and GMT+02:00."""
+    offsets = [_offset_in_name(sheet.header.names[sheet.position(data.time_columns[-1])]) for sheet in sheets]
+    if len(set(offsets)) < 2:
+        return
     for time, offset in zip(times, offsets, strict=True):
-        if len(set(offsets)) > 1 and offset is not None and time.is_local:
-            time.values, time.is_local = time.values - offset, False
+        if offset is not None and time.is_local:
+            time.values = time.values - offset
+            time.is_local = False
+
+
+def _offset_in_name(name: str) -> int | None:
+    """Return the seconds ahead of UTC that a column's name gives, if any."""
+    found = ZONE_IN_A_NAME.search(name)
+    if not found:
+        return None
+    sign, hours, minutes = found.groups("0")
+    offset = HOUR * int(hours) + MINUTE * int(minutes)
+    return -offset if sign == "-" else offset
 
 
 def from_wall_clock(seconds: Array, zone_name: str) -> Array:
-    """Convert one sensor's times, in the order written. In the hour that repeats, that order tells which is meant."""
-    zone, step = grammar.zone_named(zone_name), np.median(np.diff(seconds)) if len(seconds) > 1 else 0
-    order = -1 if step < 0 else 1
-    local = seconds[::order].clip(-1e10, 1e10)
-    days, day_of = np.unique(local // DAY, return_inverse=True)
-    at_dawn, at_dusk = (np.array([grammar.offsets_at(day * DAY, zone)[0] for day in each]) for each in (days, days + 1))
-    offsets, back_on = at_dawn[day_of], None
-    for row in np.flatnonzero((at_dawn != at_dusk)[day_of]):  # of the days on which the clocks change
+    """Return one sensor's times in UTC. In the hour that repeats, the order of the rows tells which is meant."""
+    zone = grammar.zone_named(zone_name)
+    step = np.median(np.diff(seconds)) if len(seconds) > 1 else 0
+    oldest_first = slice(None, None, -1 if step < 0 else 1)
+    local = seconds[oldest_first].clip(-1e10, 1e10)  # so that `datetime` can hold a wild one
+
+    def offsets_at_start(days: Array) -> Array:
+        return np.array([grammar.offsets_at(day * DAY, zone)[0] for day in days])
+
+    # Most days have one offset, so only the rows of those on which the clocks change are looked at one by one.
+    days, day_of_row = np.unique(local // DAY, return_inverse=True)
+    at_start = offsets_at_start(days)
+    has_change = at_start != offsets_at_start(days + 1)
+    offsets = at_start[day_of_row]
+    day_gone_back = None
+    for row in np.flatnonzero(has_change[day_of_row]):
         first, again = grammar.offsets_at(local[row], zone)
-        if first != again and row and grammar.has_gone_back(local[row] - local[row - 1], abs(step)):
-            back_on = day_of[row]
-        offsets[row] = again if back_on == day_of[row] else first
-    return seconds - offsets[::order]
+        if first != again and row > 0 and grammar.has_gone_back(local[row] - local[row - 1], abs(step)):
+            day_gone_back = day_of_row[row]
+        offsets[row] = again if day_of_row[row] == day_gone_back else first
+    return seconds - offsets[oldest_first]

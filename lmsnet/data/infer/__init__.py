@@ -3,9 +3,9 @@
 It guesses only on strong evidence. Where two readings are plausible it stops, and gives the setting for each.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,110 +14,135 @@ from lmsnet.basics.validation import validate
 from lmsnet.data.infer.columns import FIRST_ROWS, Columns, find_target, find_time, require_wide
 from lmsnet.data.infer.layout import MANY_REPEATS, find_layout, repeat_share
 from lmsnet.data.sensors import reading_columns, select
-from lmsnet.data.sheets import Sheet, lenient_numbers
+from lmsnet.data.sheets import Sheet, Text, lenient_numbers
 from lmsnet.data.times import read_times
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import require, setting
 from lmsnet_node.guard.markers import NINES
 from lmsnet_node.guard.readings import IMPOSSIBLE
 from lmsnet_node.guard.sensor_gate import judge_recording
+from lmsnet_node.parsing.numbers import SEVERAL
 from lmsnet_node.parsing.tables import ALWAYS_MISSING
 from lmsnet_node.settings import Data
 from lmsnet_node.settings.data import WIDE_COLUMN
 
-MOST_WORDS = MOST_SENTINELS = 5
+MOST_WORDS = 5  # that are taken to mark gaps in one column
+MOST_SENTINELS = 4  # numbers that do so, at each end of its values
 Markers = list[str | float]
 
 
 class Survey(NamedTuple):
-    table: dict[str, Any]  # without `files`
+    """What has been found out about some files."""
+
+    table: dict[str, object]  # the keys of [data], without `files`
     spare: list[str]  # other columns of readings
     remarks: list[str]
 
 
-def survey(sheets: dict[str, Sheet], target: str | None, given: dict[str, Any]) -> Survey:
-    """What is `given` is not guessed."""
-    table: dict[str, Any] = {}
+def survey(sheets: dict[str, Sheet], target: str | None, given: Mapping[str, object]) -> Survey:
+    """Guess the keys of [data] that are not `given`: the target, the time, the sensors, and what marks a gap."""
+    guessed: dict[str, object] = {}
     remarks: list[str] = []
+    given = dict(given)
 
     def settings() -> Data:
-        """As they stand so far."""
-        return validate(Data, {"target": WIDE_COLUMN} | table | given | {"hold": None}, "--set", {})
+        """Return the settings as they stand so far. `hold` is left out, since it needs a time."""
+        return validate(Data, {"target": WIDE_COLUMN, **guessed, **given, "hold": None}, "--set", {})
 
     sheets = select(sheets, settings())
     columns = Columns(list(sheets.values()))
     require(len(columns.sheet) > 1, f"{columns.sheet.name} has fewer than two rows of data")
-    given = dict(given)
-    target = given.pop("target", target)
+    if "target" in given:
+        target = settings().target
+        del given["target"]  # it is checked and spelt as the argument would be
     if not given.get("wide") and (target or columns.sheet.has(WIDE_COLUMN)):
-        table["target"] = find_target(columns, target or WIDE_COLUMN)
-    if "time" not in given and (time := find_time(columns, table.get("target"), settings(), remarks.append)):
-        table["time"] = time
-    readings = columns.readings(but=[*settings().time_columns, *settings().where])
-    if given.get("wide") or "target" not in table:
-        if not given.get("wide"):
-            times = read_times([columns.sheet], settings())[0].values if settings().time else np.arange(2)
-            is_long = "wide" in given or bool(given.get("sensor")) or repeat_share(times) >= MANY_REPEATS
-            require_wide(columns, list(readings), is_long)
-        others = columns.others([*readings, *settings().time_columns, *settings().where])
-        table |= {"wide": True, "ignore": [name for name in columns.sheet.header.named() if name in others]}
+        target = guessed["target"] = find_target(columns, target or WIDE_COLUMN)
     else:
-        table |= find_layout(sheets, columns, settings(), remarks.append)
+        target = None
+    if "time" not in given and (time := find_time(columns, target, settings(), remarks.append)):
+        guessed["time"] = time
+
     data = settings()
-    spare = (
-        [] if data.wide else [n for n in columns.others([data.target_column, *data.sensor_columns]) if n in readings]
-    )
+    readings = columns.readings(but=[*data.time_columns, *data.where])
+    if target:
+        guessed |= find_layout(sheets, data, remarks.append)
+    else:
+        if not given.get("wide"):
+            is_long = _has_many_repeated_times(columns.sheet, data) or bool(data.sensor) or "wide" in given
+            require_wide(columns, readings, is_long)
+        others = columns.others([*readings, *data.time_columns, *data.where])
+        guessed |= {"wide": True, "ignore": [name for name in columns.sheet.header.named() if name in others]}
+
+    data = settings()
+    spare = []
+    if not data.wide:
+        spare = [name for name in columns.others([data.target_column, *data.sensor_columns]) if name in readings]
     if "missing" not in given:
-        table["missing"] = find_markers(list(sheets.values()), data, spare)
+        guessed["missing"] = find_markers(list(sheets.values()), data, spare)
     is_one_series = len(sheets) == 1 and not data.sensor
-    if alike := [name for name in spare if is_one_series and columns.are_alike([data.target_column, name])]:
+    if is_one_series and (alike := [name for name in spare if columns.are_alike([data.target_column, name])]):
         remarks.append(f"if other columns, such as {alike[0]}, are sensors too, use {setting('wide', True)}")
-    return Survey({key: value for key, value in table.items() if value} | given, spare, remarks)
+    return Survey({key: value for key, value in guessed.items() if value} | given, spare, remarks)
+
+
+def _has_many_repeated_times(sheet: Sheet, data: Data) -> bool:
+    return bool(data.time) and repeat_share(read_times([sheet], data)[0].values) >= MANY_REPEATS
 
 
 def find_markers(sheets: Sequence[Sheet], data: Data, spare: Sequence[str]) -> Markers | dict[str, Markers]:
-    """One list for all columns, unless a number that marks a gap in one could be a reading in another."""
-    cells: dict[str, list[pa.Array]] = {}
-    for sheet in sheets:
-        for name, known in reading_columns(sheet, data).items():
-            cells.setdefault(known, []).append(sheet.text(name))
-        for name in (
-            name for name in spare if name not in data.used_columns() and len(sheet.header.matches(name)) == 1
-        ):
-            cells.setdefault(name, []).append(sheet.text(name)[:FIRST_ROWS])
-    found, ranges = {}, []
-    for name, parts in cells.items():
+    """Return data.missing: one list for all columns, unless a marker in one could be a reading in another."""
+    found: dict[str, Markers] = {}
+    ranges = []
+    for name, parts in _cells_by_column(sheets, data, spare).items():
         text = parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
         values = lenient_numbers(text)
-        words = {
-            word for word in text.filter(np.isnan(values)).unique().to_pylist() if word.casefold() not in ALWAYS_MISSING
-        }
+        words = sorted(filter(_may_mark_a_gap, text.filter(np.isnan(values)).unique().to_pylist()))
         numbers = far_repeats(values)
-        found[name] = [*sorted(word for word in words if not any(map(str.isdigit, word)))[:MOST_WORDS], *numbers]
+        found[name] = [*words[:MOST_WORDS], *numbers]
         readings = values[np.isfinite(values) & ~np.isin(values, numbers)]
-        ranges += [(readings.min(), readings.max())] if len(readings) else []
+        if len(readings):
+            ranges.append((readings.min(), readings.max()))
     used = [marker for name in data.used_columns() for marker in found[name]]
     if any(low <= marker <= high for marker in used if not isinstance(marker, str) for low, high in ranges):
         return {name: markers for name, markers in found.items() if markers}
     return list(dict.fromkeys(used))
 
 
-def far_repeats(readings: Array) -> list[float]:
-    """Exact values that recur far outside all others, as -127 does from a thermometer that has come loose.
+def _cells_by_column(sheets: Sequence[Sheet], data: Data, spare: Sequence[str]) -> dict[str, list[Text]]:
+    """Return from each sheet all the cells of the used columns, and the first of the spare ones."""
+    cells: dict[str, list[Text]] = {}
+    for sheet in sheets:
+        for name, known in reading_columns(sheet, data).items():
+            cells.setdefault(known, []).append(sheet.text(name))
+        for name in spare:
+            if name not in data.used_columns() and sheet.header.has_one(name):
+                cells.setdefault(name, []).append(sheet.text(name)[:FIRST_ROWS])
+    return cells
 
+
+def _may_mark_a_gap(word: str) -> bool:
+    """Return whether a cell that is no number should be listed. One with digits may be a garbled reading."""
+    return word.casefold() not in ALWAYS_MISSING and not any(map(str.isdigit, word))
+
+
+def far_repeats(readings: Array) -> list[float]:
+    """Return the exact values that recur far outside all others, as -127 does from a thermometer that has come loose.
+
+    Such a value comes several times, and lies twice as far out as the rest span, which must be ten values or more.
     A run of nines, such as -999, needs less: it counts if it occurs once, and lies half as far out as the rest span.
     """
     values, counts = np.unique(readings[np.isfinite(readings)], return_counts=True)
     best: list[float] = []
-    for low, high in product(range(MOST_SENTINELS), repeat=2):  # how many to set apart at each end
+    for low, high in product(range(MOST_SENTINELS + 1), repeat=2):  # how many to set apart at each end
         rest = values[low : len(values) - high]
         apart = [*range(low), *range(len(values) - high, len(values))]
-        if len(rest) < 3 or len(apart) <= len(best):
+        if len(rest) < SEVERAL or len(apart) <= len(best):
             continue
-        distances = np.maximum(rest[0] - values[apart], values[apart] - rest[-1]) / (rest[-1] - rest[0])
+        spans_away = np.maximum(rest[0] - values[apart], values[apart] - rest[-1]) / (rest[-1] - rest[0])
         are_nines = np.isin(values[apart], NINES)
-        if np.where(are_nines, distances > 0.5, (distances > 2) & (len(rest) >= 10)).all():
-            best = values[apart][are_nines | (counts[apart] >= 3)].tolist() or best
+        are_far = np.where(are_nines, spans_away > 0.5, (spans_away > 2) & (len(rest) >= 10))
+        if are_far.all():
+            best = values[apart][are_nines | (counts[apart] >= SEVERAL)].tolist() or best
     if not best:
         return []
     # A heater's power and a pump's zero recur too, and the gate knows those from markers.
