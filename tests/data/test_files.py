@@ -21,6 +21,7 @@ TARGET = "Température (°C)"
 
 
 def rows(spell=lambda t: f"{t:%Y-%m-%d %H:%M:%S}", start=START, number=str, separator=","):
+    """Return VALUES as hourly rows, with their times and numbers written by these functions."""
     return [separator.join([spell(start + timedelta(hours=i)), number(v), "ok"]) for i, v in enumerate(VALUES)]
 
 
@@ -29,6 +30,7 @@ def text(lines=None, header=HEADER):
 
 
 def read(content, **keys):
+    """Return the recording of a file with this text or these bytes."""
     Path("a.csv").write_bytes(content.encode() if isinstance(content, str) else content)
     return read_recording(Data(**{"files": "a.csv", "time": "time", "target": TARGET} | keys), Path())
 
@@ -45,7 +47,8 @@ def in_paris(time):
     return time.replace(tzinfo=UTC).astimezone(ZoneInfo("Europe/Paris"))
 
 
-SPRING, AUTUMN = datetime(2024, 3, 30), datetime(2024, 10, 26)
+SPRING = datetime(2024, 3, 30)  # the day before the clocks change in Paris
+AUTUMN = datetime(2024, 10, 26)
 SAME = {
     "semicolons and decimal commas": text(rows(number=comma, separator=";"), HEADER.replace(",", ";")),
     "quoted decimal commas": text(rows(number=lambda v: f'"{comma(v)}"')),
@@ -138,7 +141,8 @@ def test_bad_files(content, keys, words):
 
 def test_torn_and_joined_lines_are_reported_and_not_learnt():
     lines = rows()
-    lines[10], lines[20] = lines[10][:22], lines[20][:22] + lines[21]
+    lines[10] = lines[10][:22]
+    lines[20] = lines[20][:22] + lines[21]
     recording = read(text(lines))
     expected = VALUES.copy()
     expected[[10, 20]] = np.nan
@@ -147,10 +151,7 @@ def test_torn_and_joined_lines_are_reported_and_not_learnt():
 
 
 def test_lags_never_reach_across_a_gap_and_every_row_is_accounted_for():
-    content = "n,who,x\n" + "".join(
-        f"{n},{who},{x}\n"
-        for who, n, x in [*(("b", n, n) for n in (1, 2, 3, 5, 6, 9)), ("b", 7, 99), ("b", 8, "NA"), ("a", 1, "")]
-    )
+    content = "n,who,x\n1,b,1\n2,b,2\n3,b,3\n5,b,5\n6,b,6\n9,b,9\n7,b,99\n8,b,NA\n1,a,\n"
     recording = read(content, time="n", sensor="who", target="x", inputs={"x": 1}, valid={"x": [0, 10]})
     assert recording.names == ["a", "b"]
     assert not recording.source(0).complete.any()

@@ -1,3 +1,5 @@
+"""`init` writes an experiment that reads unknown files, and `apply` uses its model on new ones."""
+
 import csv
 import io
 import tomllib
@@ -95,7 +97,5 @@ DATES = pd.date_range("2024-03-20", periods=120, freq="h")
 def test_what_init_finds(columns, found):
     pd.DataFrame({"temp": READING} | columns).to_csv("a.csv", index=False)
     path, _ = scaffold.from_files(["a.csv"], "temp", {}, None)
-    assert (
-        tomllib.loads(path.read_text())["data"]
-        == {"files": "a.csv", "target": "temp", "inputs": {"temp": [1, 2, 3]}} | found
-    )
+    written = tomllib.loads(path.read_text())["data"]
+    assert written == {"files": "a.csv", "target": "temp", "inputs": {"temp": [1, 2, 3]}} | found

@@ -15,10 +15,16 @@ LOGGERS = Path(__file__).parent / "loggers"
 NAN = float("nan")
 
 
+def as_bytes(content):
+    return content.encode() if isinstance(content, str) else content
+
+
 def live(content, **keys):
-    said, content = [], content.encode() if isinstance(content, str) else content
-    lines = Readings(Data(**{"target": "temp"} | keys), said.append)
-    return [reading.values[0] for reading in lines.read(io.BufferedReader(io.BytesIO(content)))], " ".join(said)
+    """Return the target's readings in a stream, and all the warnings about it as one text."""
+    warnings = []
+    readings = Readings(Data(**{"target": "temp"} | keys), warnings.append)
+    values = [reading.values[0] for reading in readings.read(io.BytesIO(as_bytes(content)))]
+    return values, " ".join(warnings)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +48,7 @@ def live(content, **keys):
 def test_any_header_that_a_file_may_have(content, keys):
     encodings = {b"n,": "cp1252", b"\xff\xfe": "utf-16"}  # which only a file is long enough to tell by itself
     assert live(content, encoding=encodings.get(content[:2]), **keys) == ([1.5, 2], "")
-    Path("a.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+    Path("a.csv").write_bytes(as_bytes(content))
     data = Data(**{"files": "a.csv", "target": "temp"} | keys)
     assert read_recording(data, Path(), for_recall=True).columns[0][:, 0].tolist() == [1.5, 2]
 
@@ -69,7 +75,8 @@ def test_any_header_that_a_file_may_have(content, keys):
 def test_odd_lines(content, values, words):
     found, said = live(content)
     assert found == pytest.approx(values, nan_ok=True)
-    assert words in said if words else not said
+    assert words in said
+    assert bool(said) == bool(words)
 
 
 @pytest.mark.parametrize("keys", [{}, {"sensor": "id"}])
@@ -77,10 +84,9 @@ def test_several_sensors_are_not_learnt_as_one(keys):
     content = (LOGGERS / "l1-several.csv").read_bytes()
     with pytest.raises(BadInput, match=r"data\.where\.id"):
         live(content, **keys)
-    assert (
-        live(content, where={"id": 52}, **keys)[0]
-        == np.loadtxt(LOGGERS / "l1-several.csv", str, delimiter=",")[2::2, 2].astype(float).tolist()
-    )
+    values, _ = live(content, where={"id": 52}, **keys)
+    every_other_row = np.loadtxt(LOGGERS / "l1-several.csv", str, delimiter=",")[2::2]
+    assert values == every_other_row[:, 2].astype(float).tolist()
 
 
 def test_a_second_topic_is_another_sensor():
@@ -90,4 +96,5 @@ def test_a_second_topic_is_another_sensor():
 
 def test_a_where_that_fits_no_line_is_pointed_out():
     readings, said = live("id,temp\n" + "17,20.5\n" * 30, where={"id": 71})
-    assert (readings, "fits data.where; line 25 is '17,20.5'" in said) == ([], True)
+    assert readings == []
+    assert "fits data.where; line 25 is '17,20.5'" in said

@@ -50,20 +50,21 @@ HOURS = pd.date_range("2024-05-20", periods=120, freq="h")
 
 
 def init(files, target="temp", *settings):
-    """The recording that a run of the written experiment gets."""
+    """Run `init` on these files, and return the recording that a run of its experiment gets."""
     Path("experiment.toml").unlink(missing_ok=True)
     path, _ = scaffold.from_files([str(files)], target, data_settings(settings), None)
     return resolve(lmsnet.Experiment.load(path)).recording
 
 
 def refusal(*arguments):
+    """Return the message with which `init` stops."""
     with pytest.raises(BadInput) as stop:
         init(*arguments)
     return str(stop.value)
 
 
 def offered(message, words):
-    """The one option of the message that holds these words."""
+    """Return the one option of the message that holds these words."""
     options = [shlex.split(option)[0].rstrip(";,") for option in re.findall(r"--set ('[^']*'|\S+)", message)]
     (option,) = [option for option in options if words in option]
     return option
@@ -81,7 +82,8 @@ def save(name="a.csv", **columns):
 
 @pytest.mark.parametrize("name", CASES)
 def test_each_kind_of_logger(name):
-    (target, words), expected = CASES[name], EXPECTED[name]
+    target, words = CASES[name]
+    expected = EXPECTED[name]
     settings = [offered(refusal(LOGGERS / name, target), words)] if words else []
     recording = init(LOGGERS / name, target, *settings)
     assert (recording.times.step_text, recording.times.label(0)) == (expected["step"], expected["start"])
@@ -111,11 +113,8 @@ def test_no_advice_and_no_setting_averages_quantities(settings):
 def test_apply_gives_each_row_its_own_date():
     cli("init", LOGGERS / "s11-daily.csv", "--target", "soil_c")
     cli("simulate", "experiment.toml", "--out", "out", "--no-report")
-    assert (
-        cli("apply", "out", LOGGERS / "s11-daily.csv")
-        .stdout.splitlines()[-1]
-        .startswith("s11-daily,2026-08-02 00:00:00,9.1,")
-    )
+    last_row = cli("apply", "out", LOGGERS / "s11-daily.csv").stdout.splitlines()[-1]
+    assert last_row.startswith("s11-daily,2026-08-02 00:00:00,9.1,")
 
 
 @pytest.mark.parametrize(("pace", "step"), [("7D", "7D"), ("1D", "1D"), ("90min", "90min"), ("250ms", "0.25s")])
@@ -199,7 +198,8 @@ def test_files_that_follow_each_other_are_joined(names, extra, words, sensors):
     for at, name in enumerate(names):
         rows = slice(60 * (at % 2), 60 * (at % 2 + 1))
         save(f"logs/{name}.csv", time=HOURS[rows], temp=READING[rows], **{key: ids[at] for key, ids in extra.items()})
-    recording = init("logs", "temp", *([offered(refusal("logs"), words)] if words else []))
+    settings = [offered(refusal("logs"), words)] if words else []
+    recording = init("logs", "temp", *settings)
     assert np.array(list(readings(recording).values())) == pytest.approx(np.array([READING] * sensors))
 
 
@@ -277,7 +277,8 @@ def test_containers(name, write):
 @pytest.mark.parametrize("name", ["a.csv.gz", "a.csv.zip", "a.xlsx", "a.parquet"])
 def test_what_a_packed_file_may_unpack_to_is_capped_and_a_cut_one_is_named(name, monkeypatch):
     zeros = pd.DataFrame({"temp": np.zeros(12_000), "note": "x" * 9})
-    getattr(zeros, {"a.xlsx": "to_excel", "a.parquet": "to_parquet"}.get(name, "to_csv"))(name, index=False)
+    write = {"a.xlsx": zeros.to_excel, "a.parquet": zeros.to_parquet}.get(name, zeros.to_csv)
+    write(name, index=False)
     with monkeypatch.context() as patch:
         patch.setattr(limits, "FILE_BYTES", 160_000)
         assert "unpacks to more than" in refusal(name)

@@ -19,7 +19,8 @@ from lmsnet_node.live.clock import Clock
 from lmsnet_node.live.lines import Readings
 from lmsnet_node.settings import Data
 
-ROWS, START_LINES = 40, 6
+ROWS = 40
+START_LINES = 6  # that settle how a stream is written, so no odd line comes among them
 INDIA = timezone(timedelta(hours=5.5))
 TIMES = {
     "iso": lambda t: f"{t:%Y-%m-%dT%H:%M:%S}",
@@ -77,6 +78,8 @@ UNTIMED = {
 
 @dataclass
 class Log:
+    """The lines of an invented log, the settings that read it, and what they should give."""
+
     lines: list
     header_lines: int
     data: Data
@@ -87,26 +90,29 @@ class Log:
 def logs(draw):
     form = draw(st.sampled_from([*FORMATS, *UNTIMED]))
     header, write = (FORMATS | UNTIMED)[form]
-    spell_time, number = TIMES[draw(st.sampled_from(list(TIMES)))], draw(st.sampled_from(list(NUMBERS)))
+    spell_time = TIMES[draw(st.sampled_from(list(TIMES)))]
+    number = draw(st.sampled_from(list(NUMBERS)))
     start = datetime(2026, draw(st.integers(1, 12)), draw(st.integers(13, 28)), draw(st.integers(0, 23)), tzinfo=UTC)
     step = timedelta(seconds=draw(st.sampled_from([1, 10, 60, 600, 3600])))
-    level, rng = draw(st.sampled_from([-5, 20, 1000])), np.random.default_rng(draw(st.integers(0, 99)))
-    steps = np.arange(ROWS) + (np.arange(ROWS) > 20) * draw(st.sampled_from([0, 3, 50]))
+    level = draw(st.sampled_from([-5, 20, 1000]))
+    rng = np.random.default_rng(draw(st.integers(0, 99)))
+    steps = np.arange(ROWS)
+    steps[21:] += draw(st.sampled_from([0, 3, 50]))  # an outage
     values = (level + rng.normal(0, 3, ROWS)).round(2)
     times = [start + int(count) * step for count in steps]
     lines = [write(spell_time(t), NUMBERS[number](x)) for t, x in zip(times, values, strict=True)]
-    # Without a header, only the key can tell that a comma does not part two fields.
-    decimal = "," if number in ("decimal comma", "thousands points") else "."
     data = Data("a.log", target="temp", time="time" if form in FORMATS else None)
+    if form == "bare":  # without a header, only the key can tell that a comma does not part two fields
+        data = replace(data, decimal="," if number in ("decimal comma", "thousands points") else ".")
     keys = [t.timestamp() for t in times] if data.time else range(ROWS)
-    data = replace(data, decimal=decimal) if form == "bare" else data
     return Log([*header, *lines], len(header), data, dict(zip(keys, values, strict=True)))
 
 
 def from_file(lines, data):
     Path("a.log").write_bytes("\n".join([*lines, ""]).encode(errors="replace"))
     recording = read_recording(data, Path())
-    grid, values = recording.times, recording.columns[0][:, 0]
+    grid = recording.times
+    values = recording.columns[0][:, 0]
     return {grid.start + at * grid.step: value for at, value in enumerate(values) if np.isfinite(value)}
 
 
@@ -116,7 +122,8 @@ def line_by_line(lines, data):
 
 
 def from_stream(lines, data):
-    clock, found = Clock(data, lambda warning: None), {}
+    clock = Clock(data, lambda warning: None)
+    found = {}
     stream = io.BytesIO("\n".join([*lines, ""]).encode(errors="replace"))
     for row, reading in enumerate(Readings(data, lambda warning: None).read(stream)):
         placed = clock.place(reading, 0.0, 0.0)
@@ -145,8 +152,6 @@ MESSAGES = [
     "20.5",
     "1,234",
     "7 kW",
-]
-MESSAGES += [
     '"',
     '2026,"5',
     "{",
@@ -162,7 +167,7 @@ MESSAGES += [
 
 @st.composite
 def odd_lines(draw, log):
-    """Any text, a message, or one of the log's own lines after a power cut."""
+    """Draw any text, a message, or one of the log's own lines after a power cut."""
     own = draw(st.sampled_from(log.lines))
     cut = draw(st.integers(0, len(own)))
     any_text = st.text(st.characters(exclude_characters="\r\n"), max_size=30)
@@ -181,7 +186,8 @@ def test_one_odd_line_changes_at_most_one_reading(read, log, choices):
         changed = [time for time in found | log.readings if found.get(time) != pytest.approx(log.readings.get(time))]
         assert len(changed) <= 1
     else:  # then the line may also be a step of its own
-        values, rows_before = list(found.values()), place - log.header_lines
+        values = list(found.values())
+        rows_before = place - log.header_lines
         if len(values) > ROWS:
             del values[rows_before]
         assert values == pytest.approx(list(log.readings.values()))

@@ -25,6 +25,7 @@ EVEN = [UNKNOWN, *[1] * 59]  # the steps from each reading to the next
 
 
 def at(step, seconds=0.0):
+    """Return the time of a step of ten minutes, or so many seconds after it."""
     return START + timedelta(minutes=10 * step, seconds=seconds)
 
 
@@ -35,7 +36,9 @@ def written(step, seconds=0.0):
 def stream(lines, now=0.0, **keys):
     """Return the readings that a node takes, and how many steps each lies after the one before."""
     data = Data(**{"target": "temp"} | keys)
-    clock, values, steps = Clock(data, lambda warning: None), [], []
+    clock = Clock(data, lambda warning: None)
+    values = []
+    steps = []
     for reading in Readings(data, lambda warning: None).read(io.BytesIO("\n".join([*lines, ""]).encode())):
         if count := clock.place(reading, now, 0.0).steps:
             values.append(reading.values[0])
@@ -44,6 +47,7 @@ def stream(lines, now=0.0, **keys):
 
 
 def recording(lines, **keys):
+    """Return the recording of a file with these lines."""
     Path("a.log").write_text("\n".join([*lines, ""]))
     return read_recording(Data(**{"files": "a.log", "target": "temp", "time": "time"} | keys), Path())
 
@@ -134,10 +138,10 @@ def test_a_line_of_noise_does_not_change_the_encoding(noise):
 
 def test_the_line_protocol_gives_its_time_its_integers_and_its_tags():
     def line(room, n):
-        return rf"air,room={room} co2={600 + n}i,note=\"a, b=c\",temp=7 {int(at(n).timestamp())}000000000"
+        return f'air,room={room} co2={600 + n}i,note="a, b=c",temp=7 {int(at(n).timestamp())}000000000'
 
     kept = [*range(20), *range(45, 60)]
-    lines = [line(room, n).replace('\\"', '"') for n in kept for room in (r"back\ room", "hall")]
+    lines = [line(room, n) for n in kept for room in (r"back\ room", "hall")]
     values, steps = stream(lines, target="co2", where={"room": "back room"})
     assert (values, steps[19:22]) == ([600 + n for n in kept], [1, 26, 1])
     assert recording(lines, target="co2", sensor="room").names == ["back room", "hall"]
