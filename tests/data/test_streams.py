@@ -282,3 +282,31 @@ def test_parquet_may_nest_its_readings_and_hold_other_things():
     columns = {"time": list(map(at, range(60))), "raw": [b"\xff"] * 60, "dht": [{"temp": x} for x in VALUES]}
     pyarrow.parquet.write_table(pa.table(columns), "a.parquet")
     assert readings_of(read_recording(Data("a.parquet", time="time", target="dht.temp"), Path())) == [VALUES]
+
+
+def test_a_burst_is_one_reading_even_if_its_messages_differ():
+    rows = (f"{written(n, k)},{x + k:.2f}" for n, x in enumerate(VALUES) for k in range(2))
+    lines = ["time,temp", *rows]
+    values, steps = stream(lines)  # whose first few intervals cannot show the step yet
+    assert (values[-55:], steps[-55:]) == (VALUES[-55:], [1] * 55)
+    assert readings_of(recording(lines)) == [VALUES]
+
+
+def test_stamps_that_are_coarser_than_a_given_step_lose_no_reading():
+    lines = ["time,temp", *(f"{written(0, n // 2)},{n}" for n in range(60))]
+    assert stream(lines, step=0.5)[0] == list(range(60))
+
+
+@pytest.mark.parametrize(
+    ("columns", "spelling", "start"),
+    [
+        (["clock"], "%H%M", "1970-01-01 06:00:00"),
+        (["date", "clock"], "%Y-%m-%d,%H%M%S", "2026-04-20 06:00:00"),
+        (["doy", "clock"], "%j,%H:%M", "1970-04-20 06:00:00"),
+    ],
+)
+def test_a_clock_may_be_packed_and_a_day_may_lack_its_year(columns, spelling, start):
+    rows = (f"{at(n):{spelling}},{x}" for n, x in enumerate(VALUES))
+    recorded = recording([",".join([*columns, "temp"]), *rows], time=columns)
+    assert (recorded.times.label(0), recorded.times.step_text) == (start, "10min")
+    assert readings_of(recorded) == [VALUES]
