@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from lmsnet.basics.text import counted, listed
-from lmsnet.data.recording import REFUSED, describe_refusals
+from lmsnet.data.refusals import REFUSED, describe_refusals
 from lmsnet.results.method_run import FAILURES, PREDICTED
 from lmsnet.results.result import MOST_NAMED, Analysis, MethodResult
 from lmsnet.results.summary_types import Summary

@@ -140,7 +140,7 @@ def _model(recording: "Recording | None", data: Data | None, signal: Signal | No
 
 def _refused_readings(recording: "Recording", sensor: int, run: Run) -> list[str]:
     """Return a remark on the sensor's readings that the guard refuses, or no remark if there are none."""
-    from lmsnet.data.recording import describe_refusals, refusal_notes
+    from lmsnet.data.refusals import describe_refusals, refusal_notes
 
     notes = refusal_notes(recording, sensor, recording.trained_steps(run))
     return [f"not to be learnt: {describe_refusals(notes)}"] if notes else []

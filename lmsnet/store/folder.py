@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 import numpy as np
 import tomli_w
 
-from lmsnet.data.recording import REFUSED, refusal_notes, refusals_csv
+from lmsnet.data.refusals import REFUSED, refusal_notes, refusals_csv
 from lmsnet.store.trust import SEAL, is_sealed, reading, require_self_contained, seal
 from lmsnet_deploy.folder import CONTROL, FAULTS, PLAN, SAMPLES, Job
 from lmsnet_node import limits

@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 from lmsnet.basics.text import cell_text
 from lmsnet.basics.validation import validate
 from lmsnet.data.files import find_files, open_sheets, read_recording
-from lmsnet.data.recording import Recording, describe_refusals, refusal_notes
+from lmsnet.data.recording import Recording
+from lmsnet.data.refusals import describe_refusals, refusal_notes
 from lmsnet.results.result import MethodResult
 from lmsnet.store.node_folder import NodeFolder
 from lmsnet.store.trust import reading
