@@ -1,4 +1,7 @@
-"""A host of a LAN as a site. Each call becomes an order to `host_agent.py` there, over ssh."""
+"""A host of a LAN as a site, which is a place where members run. It sends orders to `host_agent.py` there, over ssh.
+
+site.py says what a site does, and folder.py what a job is.
+"""
 
 import io
 import json
@@ -140,21 +143,28 @@ class RemoteHost:
     def _follow(self, job: Job) -> None:
         """Keep the latest status at hand until `close`, logging in again whenever the connection ends."""
         while not self._closed.is_set():
-            with self._ssh.open(*self._agent_command) as login:
-                assert login.stdin and login.stderr
-                self._following_login = login
-                with suppress(BrokenPipeError), login.stdin:  # ssh may have failed already; it says why below
-                    login.stdin.write(self._orders(job, "follow", with_curves=self._with_curves))
-                for line in output_lines(login):
-                    if self._closed.is_set():
-                        login.terminate()
-                    if line.startswith(b"{"):
-                        self._latest = json.loads(line)
-                        self._answered.set()
-                stderr = login.stderr.read()
-            self._latest = self._ssh.failure(login.returncode, stderr)
+            try:
+                self._follow_one_login(job)
+            except Exception as error:  # nobody may be left waiting for this thread
+                self._latest = Unreachable(str(error))
             self._answered.set()
             self._closed.wait(RETRY_S)
+
+    def _follow_one_login(self, job: Job) -> None:
+        with self._ssh.open(*self._agent_command) as login:
+            assert login.stdin and login.stderr
+            self._following_login = login
+            with suppress(BrokenPipeError), login.stdin:  # ssh may have failed already; it says why below
+                login.stdin.write(self._orders(job, "follow", with_curves=self._with_curves))
+            for line in output_lines(login):
+                if self._closed.is_set():
+                    login.terminate()
+                if line.startswith(b"{"):
+                    with suppress(ValueError):  # a line may be torn when the connection ends
+                        self._latest = json.loads(line)
+                        self._answered.set()
+            stderr = login.stderr.read()
+        self._latest = self._ssh.failure(login.returncode, stderr)
 
     def idle(self, seconds: float) -> None:
         time.sleep(seconds)

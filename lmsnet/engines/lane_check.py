@@ -21,7 +21,8 @@ from lmsnet_node.round.checks import LAST_AXIS
 from lmsnet_node.settings import Plan
 from lmsnet_node.sources.samples import Samples, Source
 
-NODE_ROUNDS = 1024  # that one try plays, within the next two limits
+# One try plays about this many nodes times rounds, but no fewer and no more rounds than the two limits.
+NODE_ROUNDS = 1024
 FEWEST_ROUNDS = 16
 MOST_ROUNDS = 128
 WATCHED_TRIAL = 1  # one that neither [0] nor [-1] picks
@@ -46,6 +47,7 @@ def check_vectorisation(builder: Builder) -> LaneCheck:
     """Find out whether the user's classes give each trial its own result, and whether nodes may form groups."""
     if not builder.trials:
         return LaneCheck(may_group=False)  # so that there is no leading axis at all
+    names = " or ".join(name.rpartition(":")[2] for name in builder.plan.method.users_classes)
     few_trials = replace(builder, trials=(_distinct_trial_count(builder.plan),))
     try:
         first = _final_states(few_trials)
@@ -53,13 +55,12 @@ def check_vectorisation(builder: Builder) -> LaneCheck:
         beside_other_trials = _final_states(few_trials, change_other_trials=True)
         ignores_global_seed = _agree(first, _final_states(few_trials, global_seed=1))
     except Diverged:
-        return LaneCheck(may_group=False)
+        return LaneCheck(remark=f"{names} diverges at once, so whether it keeps the trials apart is not checked.")
     except Exception as error:
         if not _runs_as_on_a_sensor(builder):
             return LaneCheck(fails_anyway=True)
         return LaneCheck(mistake=f"{traceback_of(error, True)}{LANES_ADVICE}")
 
-    names = " or ".join(name.rpartition(":")[2] for name in builder.plan.method.users_classes)
     if not _agree(first, again):
         return LaneCheck(remark=f"`seed` does not fix the numbers of {names}, so it is not checked; {SEED_ADVICE}.")
     if not _agree(first[:, WATCHED_TRIAL], beside_other_trials[:, WATCHED_TRIAL]):

@@ -65,7 +65,7 @@ def _error_chart(history: NodeHistory) -> Chart | None:
 
 def _readings_chart(history: NodeHistory) -> Chart | None:
     """Draw the latest readings with their predictions and anomalies, if there are any."""
-    steps = history.steps[-MOST_STEPS:]
+    steps = history.predictions[-MOST_STEPS:]
     target = _numbers(step.get("target") for step in steps)
     prediction = _numbers(step.get("prediction") for step in steps)
     if not np.isfinite(target).any():

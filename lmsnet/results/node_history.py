@@ -9,7 +9,7 @@ from lmsnet.results.logs import read_rows
 from lmsnet.results.node_summary import summarise_node_folder
 from lmsnet.results.summary_types import Summary
 from lmsnet.store.node_folder import NodeFolder
-from lmsnet.store.trust import reading
+from lmsnet.store.trust import damage_named
 from lmsnet_node.runtime import binned_sums, files
 
 TAIL_BYTES = 2**18  # how much is read of the end of each log of events, and of the predictions
@@ -21,13 +21,14 @@ class NodeHistory:
     def __init__(self, folder: NodeFolder) -> None:
         self.folder = folder
         self.sums = binned_sums.BinnedSums(None)
-        self.restarts: list[int] = []  # after how many of the kept rounds
+        self.restarts: list[int] = []  # for each, the number of logged rounds before it
         self.events: list[files.Record] = []
         self._samples = 0.0
-        with reading(folder.path):
+        self._last_event: object = None  # the name of the newest boot's last one
+        with damage_named(folder.path):
             for boot in folder.boots:
                 self._read_boot(boot)
-            self.steps = files.read_records(folder.path / files.PREDICTIONS, TAIL_BYTES)
+            self.predictions = files.read_records(folder.path / files.PREDICTIONS, TAIL_BYTES)
 
     def _read_boot(self, boot: Path) -> None:
         if self.sums.rounds:
@@ -35,20 +36,21 @@ class NodeHistory:
         for rows in read_rows(boot, self.folder.damage.append):
             self.sums.add(rows)
             self._samples += float(np.nansum(rows[:, binned_sums.SAMPLES]))
-        self.events += files.read_records(boot / files.EVENTS, TAIL_BYTES)
+        events = files.read_records(boot / files.EVENTS, TAIL_BYTES)
+        self.events += events
+        self._last_event = events[-1].get("event") if events else None
 
     @cached_property
     def summary(self) -> Summary:
         """What `report FOLDER --json` prints."""
         model = self.folder.model
-        last_event = self.events[-1].get("event") if self.events else None
-        with reading(self.folder.path):
+        with damage_named(self.folder.path):
             return {
                 "format": files.FORMAT,
                 "kind": "node",
                 "name": self.folder.name,
                 "method": model.get("method", {}).get("name") if model else None,
-                "status": last_event if last_event in files.ENDINGS else "running or killed",
+                "status": str(self._last_event) if self._last_event in files.ENDINGS else "running or killed",
                 **summarise_node_folder(self.folder.path, self.sums),
                 "samples": round(self._samples),
                 "inputs": model.get("inputs") if model else None,

@@ -19,7 +19,7 @@ from lmsnet.results.method_run import MEASURED, PREDICTED, REPLAYED, SIMULATED, 
 from lmsnet.results.summary import MethodSummariser, summarise_run
 from lmsnet.results.summary_types import MethodSummary, Summary
 from lmsnet.store.folder import Entry, RunFolder
-from lmsnet.store.trust import reading
+from lmsnet.store.trust import damage_named
 from lmsnet_node.arrays import Array
 from lmsnet_node.divergence import ENDED_UNSTABLE, ends_unstable
 from lmsnet_node.errors import require, require_choice
@@ -284,10 +284,10 @@ def _read_runs(entry: Entry, main: str, states: dict[int, str]) -> dict[str, Met
     for source in (PREDICTED, SIMULATED, REPLAYED):
         path = run_file(entry, source)
         if path.exists():
-            with reading(path):
+            with damage_named(path):
                 runs[source] = MethodRun.read(path)
     if main not in runs:  # also a simulation that was interrupted: it has no logs, so "not run"
-        with reading(entry.job.path):
+        with damage_named(entry.job.path):
             runs[main] = read_measured(entry.job, entry.plan, states)
     return runs
 

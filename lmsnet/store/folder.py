@@ -17,7 +17,7 @@ import numpy as np
 import tomli_w
 
 from lmsnet.data.refusals import REFUSED, refusal_notes, refusals_csv
-from lmsnet.store.trust import SEAL, is_sealed, reading, require_self_contained, seal
+from lmsnet.store.trust import SEAL, damage_named, is_sealed, require_self_contained, seal
 from lmsnet_deploy.folder import CONTROL, FAULTS, PLAN, SAMPLES, Job
 from lmsnet_node import limits
 from lmsnet_node.errors import BadInput, require, require_range
@@ -91,7 +91,7 @@ class Entry:
 
     @cached_property
     def plan(self) -> Plan:
-        with reading(self.job.path / PLAN):
+        with damage_named(self.job.path / PLAN):
             plan = self.job.plan()
             require(plan.layout.nodes == list(range(len(self.sensors))), "its nodes are not those of the manifest")
             node_rounds = len(self.sensors) * (plan.run.rounds or 0)
@@ -104,7 +104,7 @@ class Entry:
             return []
         folder = self.job.root / self.samples
         plan = self.plan
-        with reading(folder):
+        with damage_named(folder):
             return [Recorded.read(folder, node, plan) for node in plan.layout.nodes]
 
 
@@ -120,7 +120,7 @@ class RunFolder:
             raise BadInput(
                 f"{path} is not a run folder (it has no readable {MANIFEST}); name one under runs/"
             ) from None
-        with reading(self.path / MANIFEST):
+        with damage_named(self.path / MANIFEST):
             self.manifest: Manifest = json.loads(text)
             found = self.manifest["format"]
             require(found == FORMAT, f"it has format {found}, and this lmsnet reads format {FORMAT}; upgrade lmsnet")

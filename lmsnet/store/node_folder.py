@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from lmsnet.store.folder import FIGURES, MANIFEST, REPORT
-from lmsnet.store.trust import reading, require_self_contained
+from lmsnet.store.trust import damage_named, require_self_contained
 from lmsnet_node.errors import require
 from lmsnet_node.runtime import files
 from lmsnet_node.runtime.resuming import saved_step
@@ -44,7 +44,7 @@ class NodeFolder:
         """Return the settings of the data or the signal that the model was trained on. There must be a model."""
         model = self.model
         assert model
-        with reading(self.path):
+        with damage_named(self.path):
             if model["settings"]["data"] == "synthetic":
                 signal = model.get("signal")
                 return Signal(**signal) if signal else Signal(taps=len(model["inputs"]))
@@ -53,7 +53,7 @@ class NodeFolder:
 
     def step(self) -> float | None:
         """Return the time between two of the readings that the model has learnt, if that is known."""
-        with reading(self.path):
+        with damage_named(self.path):
             return saved_step(self.model) if self.model else None
 
 

@@ -86,7 +86,7 @@ def require_self_contained(folder: Path, names: Iterable[str]) -> None:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def damage_named(path: Path) -> Iterator[None]:
     """Turn an error in reading a file into BadInput that names it.
 
     This is for files that anyone may have written, or that a power cut may have spoilt.

@@ -1,4 +1,7 @@
-"""Cuts a run into stretches, in each of which the same members are there and the links stay the same."""
+"""Splits a run into stretches, in each of which the same members are there and the links stay the same.
+
+It ignores cut links, since its callers refuse a plan that has any.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -29,15 +32,15 @@ class Conditions:
 def conditions_by_stretch(plan: Plan) -> Iterator[tuple[int, int, Conditions]]:
     """Yield each stretch's first round, the round after its last, and its conditions.
 
-    The run is cut wherever a member leaves or returns, or a link's noise or loss changes.
+    The run is split wherever a member leaves or returns, or a link's noise or loss changes.
     """
     rounds = plan.run.training_rounds or 0
     faults = [fault for fault in plan.faults if _changes_conditions(fault, plan)]
-    cuts = {0, rounds}
+    boundaries = {0, rounds}
     for fault in faults:
-        cuts.add(min(fault.round, rounds))
-        cuts.add(int(min(_end_round(fault, plan), rounds)))
-    for start, stop in pairwise(sorted(cuts)):
+        boundaries.add(min(fault.round, rounds))
+        boundaries.add(int(min(_end_round(fault, plan), rounds)))
+    for start, stop in pairwise(sorted(boundaries)):
         active = [fault for fault in faults if fault.round <= start < _end_round(fault, plan)]
         yield start, stop, _conditions_under(active, len(plan.layout.nodes))
 
@@ -50,7 +53,7 @@ def _changes_conditions(fault: Fault, plan: Plan) -> bool:
         return True
     if not plan.method.co_operates:
         return False  # a node on its own takes up where it left off
-    is_short_pause = fault.kind == "pause" and (fault.for_s or inf) < plan.run.silence_s
+    is_short_pause = fault.kind == "pause" and fault.lasts_s < plan.run.silence_s
     is_waited_out = is_short_pause and not plan.method.is_async
     return not is_waited_out
 

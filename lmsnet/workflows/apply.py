@@ -18,7 +18,7 @@ from lmsnet.data.recording import Recording
 from lmsnet.data.refusals import describe_refusals, refusal_notes
 from lmsnet.results.result import MethodResult
 from lmsnet.store.node_folder import NodeFolder
-from lmsnet.store.trust import reading
+from lmsnet.store.trust import damage_named
 from lmsnet.workflows.publishing import Result
 from lmsnet_node.arrays import Array, decibels, power
 from lmsnet_node.checkpoint import from_json
@@ -126,7 +126,7 @@ def _model_of_node(folder: NodeFolder, name: str | None) -> SavedModel:
     """Return the model that a node saved last. If a method is named, it must be the node's."""
     model = folder.model or {}
     require(model.get("weights"), f"{folder.path} holds no learnt weights yet; let the node take some readings")
-    with reading(folder.path):
+    with damage_named(folder.path):
         weights = from_json(model["weights"]) * 1.0  # which fails here, as damage, unless they are numbers
         method = str(model["method"]["name"])
         is_live = model["settings"]["data"] == "live"

@@ -11,7 +11,7 @@ import msgspec
 from lmsnet.basics.validation import read_toml, validate
 from lmsnet.experiment.definition import Experiment, parse_setting
 from lmsnet.sensor.options import parse_lags
-from lmsnet.store.trust import reading
+from lmsnet.store.trust import damage_named
 from lmsnet.workflows.unit_files import DeploymentSpec, addresses_of
 from lmsnet_deploy import on_host
 from lmsnet_deploy.checks import examine_all
@@ -56,7 +56,7 @@ def _state_path(hosts_file: Path) -> Path:
 
 def _read_state(hosts_file: Path) -> DeploymentState:
     path = _state_path(hosts_file)
-    with reading(path):
+    with damage_named(path):
         return msgspec.json.decode(path.read_bytes(), type=DeploymentState) if path.exists() else DeploymentState()
 
 
@@ -252,7 +252,7 @@ class Deployment:
         return output.splitlines()[0]
 
     def _read(self, host: Host) -> HostRecord:
-        with reading(Path(f"{host.ssh}:{host.folder}/{services.RECORD}")):
+        with damage_named(Path(f"{host.ssh}:{host.folder}/{services.RECORD}")):
             answer = self._call(host, "read")
             return msgspec.convert(json.loads(answer), HostRecord) if answer else HostRecord()
 

@@ -12,7 +12,7 @@ from lmsnet.results.result import Analysis
 from lmsnet.results.tables import methods_table
 from lmsnet.store.folder import SUMMARY
 from lmsnet.store.node_folder import NodeFolder
-from lmsnet.store.trust import reading
+from lmsnet.store.trust import damage_named
 from lmsnet_node.runtime.files import write_whole
 
 if TYPE_CHECKING:
@@ -84,6 +84,6 @@ def publish_node(folder: NodeFolder, with_report: bool) -> NodeHistory:
     if with_report:
         from lmsnet.report.node_page import write_node_report
 
-        with reading(folder.path):
+        with damage_named(folder.path):
             write_node_report(history)
     return history

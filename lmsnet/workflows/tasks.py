@@ -17,7 +17,7 @@ from lmsnet.results.method_run import PREDICTED, REPLAYED, SIMULATED, MethodRun
 from lmsnet.results.predicted import THEORY_BESIDE_UP_TO, predicted_run
 from lmsnet.results.result import MethodResult, run_file
 from lmsnet.store.folder import NOT_OWN, Entry, RunFolder
-from lmsnet.store.trust import reading
+from lmsnet.store.trust import damage_named
 from lmsnet.workflows.progress import Progress
 from lmsnet.workflows.publishing import Result, publish
 from lmsnet_coordinator.build import NetworkBuilder
@@ -225,6 +225,6 @@ def _replay_method(method: MethodResult, code: Path) -> MethodRun:
     """Replay one method. `code` is the folder of any classes of the user's."""
     entry = method.entry
     plan = method.plan
-    with reading(entry.job.path):
+    with damage_named(entry.job.path):
         sessions = [session for node in plan.layout.nodes for session in read_sessions(node, entry.job.member(node))]
     return replay_method(NetworkBuilder(plan, code), sessions, entry.recording(), method.run)

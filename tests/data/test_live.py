@@ -1,5 +1,6 @@
 """What a live node makes of time, gaps and odd readings."""
 
+import errno
 import io
 import json
 from contextlib import ExitStack
@@ -13,9 +14,10 @@ import pytest
 import lmsnet
 from lmsnet.experiment.resolved import resolve
 from lmsnet_node.live.lines import Readings
+from lmsnet_node.live.source import Live
 from lmsnet_node.settings import Data
 from recordings import TASKS, folder, real_task
-from support import cli, db, free_ports
+from support import cli, db, free_ports, until
 
 START = datetime(2026, 3, 1, 23, 0, tzinfo=UTC)
 
@@ -163,3 +165,22 @@ def test_the_hour_that_comes_twice_is_no_gap(minutes):
     lines = [json.dumps({"Time": f"{at:%Y-%m-%dT%H:%M:%S}", "temp": wave(n)}) for n, at in enumerate(moments)]
     steps = steps_of(lines, "--time", "Time", "--set", "time_zone=Europe/Berlin")
     assert [step["target"] for step in steps] == pytest.approx(wave(range(40)))
+
+
+def test_the_readings_before_a_refusal_are_still_answered():
+    lines = [*(f"lab/attic {x}" for x in wave(range(30))), "lab/cellar 8", "lab/cellar 8"]
+    words = ["--id", 0, "--listen", f":{free_ports(1)[0]}", "--data", "-", "--target", "temp", "--predictions"]
+    done = cli("node", "start", *words, "--rate-hz", 5, stdin="\n".join(lines), status=2)
+    assert len(done.stdout.splitlines()) == 30
+
+
+def test_an_input_that_fails_is_not_taken_for_one_that_has_ended():
+    def unplugged():
+        raise OSError(errno.EIO, "Input/output error")
+        yield
+
+    source = Live(0, Data(target="temp"), guard=True, by_reading=True)
+    source.follow(unplugged())
+    until(lambda: source.is_waiting)
+    with pytest.raises(lmsnet.BadInput, match="Input/output error"):
+        source.take(0)

@@ -21,6 +21,9 @@ class _FaultOnLinks(NamedTuple):
     places: list[int]
 
 
+NEVER_CUT = -1  # by hand
+
+
 class Channel:
     """A channel applies loss and noise to the messages on some links. It is false if it has no such fault.
 
@@ -62,7 +65,7 @@ class Channel:
         passed = None
         for number, (fault, _) in enumerate(self._faults):
             if fault.is_a(Loss) and fault.is_active(round_):
-                # Any other position would give other losses from the same seed.
+                # Half the draws go unused. The formula stays, so that a stored run replays with the same losses.
                 position = 2 * round_ + exchange % 2
                 is_kept = self._stream(number, exchange)[position].reshape(*self._shape, 1)
                 passed = is_kept if passed is None else passed & is_kept
@@ -147,19 +150,19 @@ class Cuts:
         self.by_hand: Mapping[NodeId, int | None] = {}
 
     def blocks(self, sender: NodeId, boot: int, round_: int) -> bool:
-        """Return whether a message is stopped. A resend of an earlier round counts as of the sender's furthest."""
+        """Return whether a message is stopped. A resend is judged by the furthest round of its sender."""
         known_boot, reached = self._reached.get(sender, (0, 0))
         if boot == known_boot:
             round_ = max(round_, reached)
         self._reached[sender] = (boot, round_)
-        return is_cut(self._cuts, sender, self._receiver, round_, self.by_hand.get(sender, -1))
+        return is_cut(self._cuts, sender, self._receiver, round_, self.by_hand.get(sender, NEVER_CUT))
 
 
 def is_cut(scripted: Sequence[Fault], sender: NodeId, receiver: NodeId, round_: int, healed_in: int | None) -> bool:
     """Return whether a link is cut in this round, by hand or by a scripted fault.
 
-    `healed_in` is None while the link is cut by hand, and otherwise the round in which it was healed by hand, or -1.
-    Healing by hand also ends the scripted cuts that had begun by then.
+    `healed_in` is None while the link is cut by hand, and otherwise the round in which it was healed by hand, or
+    `NEVER_CUT`. Healing by hand also ends the scripted cuts that had begun by then.
     """
     if healed_in is None:
         return True

@@ -11,11 +11,14 @@ from lmsnet_node.filters.partial import Selector
 
 BLOCK = 48  # the most samples that `adapt_many` solves for at once
 WORST_CONDITION = 1e8  # beyond it, a block would lose digits that single steps keep
+LARGEST_GROWTH = 4.0  # of Q within one block, so that forgetting does not spoil the block's conditioning
 
 
 class RLS(TapFilter, MatrixFilter):
     """Recursive least squares minimises the exponentially weighted sum of all squared errors so far.
 
+        e = d - u.w
+        x = conj(u), with zeros for the taps that a partial update leaves out
         z = Q x
         s = f + x^H z
         w += z e / s
@@ -76,7 +79,7 @@ class RLS(TapFilter, MatrixFilter):
         condition = trace_now * inner(block, block).max()
         if not 0 < condition < WORST_CONDITION:
             return 1
-        headroom = min(self.largest_trace / trace_now, 4.0)
+        headroom = min(self.largest_trace / trace_now, LARGEST_GROWTH)
         largest_growth = self.forgetting ** -np.arange(len(block))
         return int(np.count_nonzero(largest_growth < headroom))
 

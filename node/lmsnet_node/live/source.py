@@ -88,6 +88,8 @@ class Live(Checkpointed):
                     self.put(reading)
             except BadInput as error:
                 self.put(error)
+            except OSError as error:  # as when a serial adapter is pulled out
+                self.put(BadInput(f"the input cannot be read any more: {error.strerror or error}"))
             finally:
                 self.close()
 
@@ -119,11 +121,14 @@ class Live(Checkpointed):
         readings_left = 1 if self._by_reading and keeps_up else LIVE_SAMPLES_PER_ROUND
         taken: list[PendingStep] = []
         while self._queue and readings_left and len(taken) < LIVE_SAMPLES_PER_ROUND:
-            reading, wall_time, arrived_at = self._queue.popleft()
+            reading, wall_time, arrived_at = self._queue[0]
+            if isinstance(reading, BadInput):
+                if taken:
+                    break  # the readings before it are learnt and answered first
+                raise reading
+            self._queue.popleft()
             self._room.release()
             readings_left -= 1
-            if isinstance(reading, BadInput):
-                raise reading
             taken += self._steps_up_to(reading, round_, wall_time, arrived_at)
         self._unanswered += taken
         self._round = round_

@@ -17,7 +17,8 @@ It touches no socket, file, clock or global random state, so that sockets and vi
 
 A *round* has one or more *exchanges*, in each of which a member sends a payload to its neighbours and takes theirs.
 A *step* numbers the exchanges of the whole run: round * stride + exchange. A *boot* is one life of a member's process.
-A *driver* is the loop that feeds a member, from sockets or in virtual time.
+A *driver* is the loop that feeds a member, from sockets or in virtual time. In a *review*, the membership judges who
+has fallen silent, and sends heartbeats. Their *notes* are numbers whose meaning the schedule or the protocol decides.
 
 In lock-step, a neighbour's payload takes this path to the protocol:
 

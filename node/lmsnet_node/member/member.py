@@ -33,8 +33,9 @@ class Member:
     It is made of a `Membership`, which judges who is there, a `Schedule`, which decides when an exchange is over, and a
     `RoundRunner`, which plays the protocol.
 
-    A driver calls `receive` and `link_changed` as things happen. It calls `poll` after each of those, and at the times
-    that the last `Poll` named. It may read `position`, `learner` and `protocol`, and never writes to them.
+    A driver calls `receive` and `link_changed` as things happen. It calls `poll` after each of those, unless `receive`
+    returns False, and at the times that the last `Poll` named.
+    It may read `position`, `learner` and `protocol`, and never writes to them.
     """
 
     def __init__(

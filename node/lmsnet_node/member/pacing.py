@@ -15,7 +15,7 @@ from lmsnet_node.graph import NodeId
 from lmsnet_node.member.messages import Heartbeat, Message
 from lmsnet_node.settings import Fault
 
-# An asynchronous node works off a delay that is within both of these, and skips the rounds of a longer one.
+# An asynchronous node that is late by less than both of these catches up. Otherwise it skips rounds.
 CATCH_UP_S = 0.25
 CATCH_UP_ROUNDS = 64
 
@@ -47,15 +47,15 @@ class Pacer:
             ms = max((fault.ms or 0 for fault in self._slowdowns if fault.is_active(round_)), default=0)
             self._busy_until = now + ms / 1000 if ms else -inf
 
-    def round_to_do(self, overdue: int, now: float) -> int:
+    def round_to_do(self, overdue_round: int, now: float) -> int:
         """Return the round that an asynchronous node does now: the overdue one, unless it skips to the present."""
-        due = self.due(overdue)
+        due = self.due(overdue_round)
         late_s = now - due
         is_too_late = late_s > min(CATCH_UP_S, CATCH_UP_ROUNDS * self._period_s)
         was_slowed = self._busy_until > due
         if self._period_s and (is_too_late or was_slowed):
-            return overdue + int(late_s / self._period_s + 1e-6)  # the small term makes up for rounding
-        return overdue
+            return overdue_round + int(late_s / self._period_s + 1e-6)  # the small term makes up for rounding
+        return overdue_round
 
     def note_reached(self, round_: int, now: float) -> None:
         """Note that the network has reached this round, so that it is due now at the latest."""

@@ -3,7 +3,8 @@
 The *token* is the payload that carries the travelling estimate, and a *lap* is one round. A member's *successor* is the
 next one on the ring that answers.
 
-- Every member offers its last output to its successor until it is taken, and drops a lap that it has done.
+- Every member offers its last output to its successor until it is taken, and drops a token for a lap that it has
+  done. This file sends each token once, and `Membership` sends it again for as long as it may have been missed.
 - So a token that died with its holder is simply offered again by the member before: there is no election.
 - Split rings run apart. When they merge, the higher lap wins.
 
@@ -36,13 +37,13 @@ QUEUED_TOKENS = 256  # the most that a member keeps
 class SuccessorSearch:
     """Finds a member's successor. To *watch* a member is to exchange heartbeats with it.
 
-    It watches the next few members, and one more for each that is gone, so the search doubles.
+    It watches the next 3 members. While none of them answers, it widens that to 6, then 12, and so on.
     """
 
     def __init__(self, membership: Membership) -> None:
         self._membership = membership
-        higher_ids_first = sorted(membership.peers, key=lambda peer_id: (peer_id < membership.id, peer_id))
-        self._ring_order = [membership.peers[peer_id] for peer_id in higher_ids_first]
+        in_ring_order = sorted(membership.peers, key=lambda peer_id: (peer_id < membership.id, peer_id))
+        self._ring_order = [membership.peers[peer_id] for peer_id in in_ring_order]
         self.watched: dict[NodeId, float] = {}  # since when this member has watched each
         self.watchers: dict[NodeId, float] = {}  # when each was last heard to be watching this member
 

@@ -30,7 +30,10 @@ def _spelling(name: str) -> str:
 
 
 def names_a_sensor(name: str) -> bool:
-    """Return whether a column's name is like "Station", "mote_id" or "topic", and not like "sensor_type"."""
+    """Return whether a column's name is like "Station", "mote_id" or "topic", and not like "sensor_type".
+
+    Every tag of InfluxDB's line protocol counts.
+    """
     innermost_key = name.rpartition(".")[2]
     return name.startswith(TAG) or any(_SENSOR_KEY.fullmatch(bare_key(each)) for each in (name, innermost_key))
 
