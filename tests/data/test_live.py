@@ -90,6 +90,7 @@ def test_a_wild_reading_is_flagged_and_its_prediction_stands_in():
     assert [step["forecast"] for step in steps[145:155]] == pytest.approx(wave(range(146, 156)), abs=0.6)
 
 
+@pytest.mark.long
 def test_live_nodes_predict_molene_like_the_recorded_run():
     experiment = real_task("molene", {})
     recording, task = resolve(experiment).recording, TASKS["molene"]
@@ -108,6 +109,7 @@ def test_live_nodes_predict_molene_like_the_recorded_run():
     assert db(np.mean(np.square(scored))) == pytest.approx(recorded["mse_db"], abs=0.2)
 
 
+@pytest.mark.long
 def test_the_flag_finds_the_events_of_telosb_and_little_else():
     motes = [rows for _, rows in pandas.read_csv(folder() / "telosb" / "readings.csv").groupby("mote_id")]
     with ExitStack() as stack:

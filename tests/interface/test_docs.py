@@ -18,12 +18,13 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(<!-- not run: [^\n]+ -->\n)?^```(\w+)\n(.*?)^```$", re.S | re.M)
 # A bare `wait` would hide the failure of a node in the background.
 PRELUDE = 'set -eo pipefail; wait() { for pid in $(jobs -p); do builtin wait "$pid"; done; }\n'
+SLOW_PAGES = ("README.md", "papers.md", "faults.md", "figures.md", "own-algorithm.md")
 
 
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=[pytest.mark.long] if page.name == "papers.md" else [])
+        pytest.param(page, id=page.name, marks=[pytest.mark.long] if page.name in SLOW_PAGES else [])
         for page in PAGES
         if re.search("```(sh|python)", page.read_text())
     ],

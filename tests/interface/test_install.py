@@ -19,6 +19,7 @@ def sh(*words, **options):
     return done.stdout
 
 
+@pytest.mark.long
 def test_from_a_wheel_and_from_a_git_url():
     need(shutil.which("npm") and shutil.which("git"), "npm and git")
     ignored = shutil.ignore_patterns(".*", "__pycache__", "runs")

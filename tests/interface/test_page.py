@@ -182,7 +182,9 @@ def test_a_curve_that_is_sampled_from_a_long_log_agrees_with_the_whole():
     assert sampled[np.isfinite(sampled)] == pytest.approx(whole[np.isfinite(sampled)], rel=0.05)
 
 
-@pytest.mark.parametrize("method", [{"protocol": "dlms"}, {"schedule": "async"}], ids=["dlms", "async"])
+@pytest.mark.parametrize(
+    "method", [pytest.param({"protocol": "dlms"}, marks=pytest.mark.long), {"schedule": "async"}], ids=["dlms", "async"]
+)
 def test_cut_and_heal_by_command_also_end_a_scripted_cut(method):
     scripted = [{"kind": "cut", "links": [[2, 3]]}]
     run = {"rounds": 10**5, "rate_hz": 100, "timeout_s": 0.5, "start_timeout_s": 1}

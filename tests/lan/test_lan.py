@@ -119,6 +119,7 @@ def test_a_run_equals_the_simulator_and_shows_nothing_on_the_wire(lan, spawn):
     until(lambda: only_sshd_is_left(lan))
 
 
+@pytest.mark.long
 def test_faults_by_script_and_by_hand_are_recorded_and_replayed(lan):
     kill = {"kind": "kill", "node": 4, "round": 50, "restart_after_s": 0.5}
     run(lan, lmsnet.Experiment(**ENDLESS_RING.raw, fault=[kill]), "--detach")
@@ -140,6 +141,7 @@ def test_faults_by_script_and_by_hand_are_recorded_and_replayed(lan):
     until(lambda: only_sshd_is_left(lan))
 
 
+@pytest.mark.long
 def test_a_silent_partition_heals_within_3_s_and_packet_loss_only_delays(lan):
     def last_change_at_node_0():
         return events(run_folders(lan)[0] / "atc/node-0", "neighbours")[-1]
@@ -169,6 +171,7 @@ def test_a_silent_partition_heals_within_3_s_and_packet_loss_only_delays(lan):
     until(lambda: only_sshd_is_left(lan))
 
 
+@pytest.mark.long
 def test_a_run_outlives_the_workstation_and_is_collected_later(lan, spawn):
     kill = {"kind": "kill", "node": 1, "round": 400, "restart_after_s": 0.2}
     experiment = s8({}, {"protocol": "cta"}, fault=[kill], rounds=1000, rate_hz=150)
@@ -204,6 +207,7 @@ def test_systemd_accepts_the_units_that_are_written(lan):
     assert units[0].with_name("experiment.toml").exists()
 
 
+@pytest.mark.long
 def test_the_bundle_for_a_raspberry_pi_resolves():
     names = [path.name for path in bundle.gather(Path("wheels"), "3.11", "aarch64", "2.36")]
     assert all("aarch64" in name or "none-any" in name for name in names)
@@ -218,6 +222,7 @@ def with_ssh_wrapper(lan, script):
     return [*lan.inside(WORKSTATION), "env", f"PATH={Path('bin').absolute()}:{os.environ['PATH']}"]
 
 
+@pytest.mark.long
 def test_all_wait_for_a_host_that_starts_late(lan):
     slow = with_ssh_wrapper(lan, 'case "$*" in *pi3*host_agent*) [ -e late ] || { touch late; sleep 8; }; esac')
     experiment = lmsnet.Experiment(**RING.raw, run={"rounds": 100, "start_timeout_s": 3})
@@ -262,6 +267,7 @@ def test_the_key_is_in_no_file_command_line_or_environment(lan):
         lan.cli("stop", "out")
 
 
+@pytest.mark.long
 def test_a_restart_fails_while_the_launcher_hangs_and_its_nodes_die_with_it(lan):
     run(lan, ENDLESS_RING, "--detach")
     try:
@@ -304,6 +310,7 @@ def test_quantised_diffusion_sends_under_a_quarter_of_atcs_tcp_payload(lan, spaw
     assert quantised < atc / 4
 
 
+@pytest.mark.long
 def test_the_page_sees_and_cuts_a_run_on_the_lan(lan):
     run(lan, lmsnet.Experiment(**RING.raw, run={"rounds": 100_000, "rate_hz": 50, "timeout_s": 1}), "--detach")
     script = """

@@ -57,6 +57,7 @@ def avahi(spawn):
     return Avahi(spawn)
 
 
+@pytest.mark.long
 def test_an_unplugged_host_takes_nobody_down_and_is_found_at_its_new_address(avahi, spawn):
     def start(k, last_digit):
         peers = ",".join(f"{other}=pi{other}.local" for other in {0, 1, 2} - {k})

@@ -102,6 +102,7 @@ def network(lan):
             manager.cut_power()
 
 
+@pytest.mark.long
 def test_a_deployment_outlives_kills_failures_reboots_changes_and_an_upgrade(network):
     """It is one test because deploying is slow, and each step starts from the boots and models that the last left."""
     deploy_twice(network)
