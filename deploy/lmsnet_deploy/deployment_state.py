@@ -7,11 +7,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
+from typing import Literal
 
 from lmsnet_deploy.hosts import Host, Hosts
 from lmsnet_node.graph import NodeId
 
 COMMANDS = ("reader", "output_command")  # the options that are shell commands
+DefaultGraph = Literal["ring", "nearest"]  # how nodes are linked if the user gives no graph
 
 
 @dataclass
@@ -28,6 +30,7 @@ class DeploymentState:
     identity: str = ""  # tells this deployment from any other; release 0.1.0 gave none
     key: str = ""  # the fingerprint of the present key
     retired_keys: list[str] = field(default_factory=list)  # those of earlier keys, which must never come back
+    default_graph: DefaultGraph = "ring"  # fixed at the first deployment; records before release 0.3.0 lack it
 
     def knows(self, host: Host) -> bool:
         """Return whether the host is part of this deployment, or has yet to be cleared of it."""

@@ -39,6 +39,15 @@ class Host(Table):
         """The login and the folder, which together tell this host from any other."""
         return self.ssh, self.folder
 
+    @property
+    def names(self) -> list[str]:
+        """What a user may call the host, the most exact first: pi@pi1.local, pi1.local, pi1, and any `address`."""
+        machine = self.ssh.rpartition("@")[2]
+        names = [self.ssh, machine, machine.removesuffix(".local")]
+        if self.address:
+            names.append(self.address)
+        return names
+
 
 @dataclass(frozen=True)
 class Hosts(Table):

@@ -151,7 +151,7 @@ def units(
         _given_options(experiment, method, reader, output_command),
         as_settings(target, time, inputs or (), settings or ()),
     )
-    written = write_units(hosts, spec, out)
+    written = write_units(hosts, spec, out, say)
     say("Make a key with `lmsnet keygen lab.key`. Then, for each host:")
     for host, paths in written:
         print("\n".join(map(str, paths)))

@@ -12,15 +12,15 @@ from lmsnet.basics.validation import read_toml, validate
 from lmsnet.experiment.definition import Experiment, parse_setting
 from lmsnet.sensor.options import parse_lags
 from lmsnet.store.trust import damage_named
-from lmsnet.workflows.unit_files import DeploymentSpec, addresses_of
+from lmsnet.workflows.unit_files import GRAPH_NOTE, DeploymentSpec, addresses_of
 from lmsnet_deploy import on_host
 from lmsnet_deploy.checks import examine_all
-from lmsnet_deploy.deployment_state import COMMANDS, DeploymentState, HostRecord
+from lmsnet_deploy.deployment_state import COMMANDS, DefaultGraph, DeploymentState, HostRecord
 from lmsnet_deploy.hosts import Host, Hosts
 from lmsnet_deploy.install import install
 from lmsnet_deploy.on_host import services
 from lmsnet_deploy.ssh import RemoteFailure, Ssh, Unreachable, in_parallel, naming_host
-from lmsnet_node.errors import require
+from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.runtime.addresses import Address
 from lmsnet_node.runtime.files import write_whole
@@ -100,6 +100,16 @@ def _as_toml(value: str | list[str]) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def _with_absolute_positions(settings: dict[str, str]) -> dict[str, str]:
+    """Return the settings with the full path of any file of positions, as they may next be used from another folder."""
+    changed = dict(settings)
+    for key in settings.keys() & {"positions", "network.positions"}:
+        _, value = parse_setting(f"{key}={settings[key]}")
+        if value and isinstance(value, str):
+            changed[key] = _as_toml(str(Path(value).absolute()))
+    return changed
+
+
 def _updated(earlier: dict[str, str], given: dict[str, str]) -> dict[str, str]:
     """Return the earlier values with the given ones in their place, less any that are now empty."""
     return {key: value for key, value in (earlier | given).items() if value}
@@ -130,10 +140,14 @@ class Deployment:
         self._state = self._latest_state()
         self._require_no_host_unnamed()
         options = _updated(self._state.options, options)
+        if "experiment" not in options:  # whose folder would be that of any file
+            settings = _with_absolute_positions(settings)
         settings = _updated(self._state.settings, settings)
-        spec = spec_of(options, settings)
+        spec = replace(spec_of(options, settings), default_graph=self._default_graph())
         hosts = self._state.placed(self._hosts, [found.ids for found in self._found], spec.fixed_ids())
         plan = spec.plan_for(hosts)
+        for remark in spec.remarks(plan):
+            self._say(remark)
         key = self._key()
         shared = spec.shared_files(plan) | {services.KEY: key.secret + "\n"}
         units = spec.units(plan, hosts, shared)
@@ -142,6 +156,7 @@ class Deployment:
             self._state.moved_on_to(hosts, plan.method.has_coordinator),
             options=options,
             settings=settings,
+            default_graph=spec.default_graph,
             identity=self._state.identity or secrets.token_hex(8),
             key=key.fingerprint,
             retired_keys=sorted((self._retired_keys() | self._keys_in_use()) - {key.fingerprint}),
@@ -204,6 +219,22 @@ class Deployment:
             f"the deployment on these hosts also runs on {', '.join(unnamed)}, which {self._file} has never listed, so "
             f"nothing was changed; to go on with that deployment, list them all; {FREE_IT}",
         )
+
+    def _default_graph(self) -> DefaultGraph:
+        """Return the default graph that the deployment has had until now, or else that of a new one."""
+        if self._state.serial:
+            return self._state.default_graph
+        for host, found in zip(self._hosts.host, self._found, strict=True):
+            if found.units and GRAPH_NOTE.format("nearest") not in self._read_unit(host, found.units[0]):
+                return "ring"  # the units of an earlier release, which were copied by hand
+        return "nearest"
+
+    def _read_unit(self, host: Host, name: str) -> str:
+        """Return the text of a unit on a host. Raise BadInput if that fails, since the graph would be a guess."""
+        try:
+            return Ssh(host, self._hosts.ssh_config).run("cat", f"{host.folder}/{name}").decode(errors="replace")
+        except (Unreachable, RemoteFailure) as error:
+            raise BadInput(naming_host(host, f"cannot read {name}, so nothing was changed: {error}")) from None
 
     # The key.
 

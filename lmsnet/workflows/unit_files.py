@@ -1,6 +1,6 @@
 """Works out the by-hand command of every member of a permanent deployment, and the files that each host needs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from importlib.util import decode_source
@@ -9,9 +9,12 @@ from pathlib import Path
 import tomli_w
 
 from lmsnet.experiment.definition import Experiment
+from lmsnet.experiment.topology import node_names
 from lmsnet.sensor.options import LIVE, NodeOptions
 from lmsnet.sensor.plan import LOG_LIMIT_MB, set_up
+from lmsnet.workflows.deployment_graph import remarks_on_graph, with_graph, without_positions
 from lmsnet_deploy import bundle
+from lmsnet_deploy.deployment_state import DefaultGraph
 from lmsnet_deploy.hosts import Host, Hosts
 from lmsnet_deploy.on_host.services import KEY
 from lmsnet_deploy.ssh import Ssh, member_addresses
@@ -23,6 +26,8 @@ from lmsnet_node.runtime.files import PREDICTIONS, member_folder
 from lmsnet_node.settings import Layout, Plan
 
 EXPERIMENT = "experiment.toml"
+# Units that are copied by hand come with no record, so they say this themselves, for a later `hosts deploy`.
+GRAPH_NOTE = "# The default graph of its deployment: {}"
 
 # Whatever ended a node may pass: a full disk, a network that is not up yet, a neighbour that is being upgraded.
 # With KillMode=mixed the node ends its own reader in good order, and systemd kills what a killed node leaves.
@@ -34,6 +39,7 @@ StartLimitIntervalSec=0
 
 [Service]
 # The code and files that it runs on: {digest}
+{graph_note}
 ExecStart={command}
 Restart=always
 RestartSec=3
@@ -53,11 +59,14 @@ class DeploymentSpec:
     method: str | None = None
     reader: str | None = None  # unless a host has its own
     output_command: str | None = None
+    default_graph: DefaultGraph = "nearest"
 
     def fixed_ids(self) -> list[NodeId] | None:
         """Return the ids of an experiment that names its nodes, or None if the hosts file decides."""
         network = self.experiment.tables().network
-        return self._plan(self.experiment).layout.nodes if network.nodes or network.edges else None
+        if not (network.nodes or network.edges):
+            return None
+        return list(range(len(node_names(self.experiment.tables(), sensors=None))))
 
     def _plan(self, experiment: Experiment) -> Plan:
         """Return the plan that `node start` would make of this experiment."""
@@ -74,10 +83,11 @@ class DeploymentSpec:
                 f"a permanent node needs live data; add --reader COMMAND, or a reader for {host.ssh}",
             )
             require(has_data or not reader, "--reader needs --target COLUMN, the reading to predict")
-        if self.fixed_ids():
-            return self._plan(self.experiment)
-        ids = hosts.default_nodes()
-        plan = self._plan(self.experiment.set("network.nodes", len(ids)))
+        fixed_ids = self.fixed_ids()
+        ids = fixed_ids or hosts.default_nodes()
+        plan = self._plan(with_graph(self.experiment, hosts, ids, self.default_graph))
+        if fixed_ids:
+            return plan
         if _needs_graph(plan):
             require(
                 ids == plan.layout.nodes, f"the hosts have the nodes {ids}, and this method needs them numbered from 0"
@@ -86,14 +96,19 @@ class DeploymentSpec:
         edges = [[ids[a], ids[b]] for a, b in plan.layout.edges]
         return replace(plan, layout=Layout(ids, edges, whole=False))
 
+    def remarks(self, plan: Plan) -> list[str]:
+        """Return what the user should know before this plan is deployed."""
+        return remarks_on_graph(self.experiment.tables().network, plan, self.default_graph)
+
     def shared_files(self, plan: Plan) -> dict[str, str]:
         """Return the files for every host, by name: the experiment without its faults, and the user's classes."""
         experiment = self.experiment.only([plan.method.title])
         tables = {name: table for name, table in experiment.raw.items() if name not in ("fault", "network")}
         tables["run"] = {"log_limit_mb": LOG_LIMIT_MB} | tables.get("run", {})  # which bounds the predictions too
         if _needs_graph(plan):
-            network = experiment.raw.get("network", {})
-            if isinstance(network.get("positions"), str):  # a file that the hosts do not have
+            network = without_positions(experiment).raw.get("network", {})
+            is_default = not network.keys() & {"topology", "edges"}
+            if is_default or network.get("topology") == "nearest":  # which a host cannot work out by itself
                 network = {"edges": plan.layout.edges}
             tables["network"] = network | {"nodes": len(plan.layout.nodes)}
         code = sources(plan.users_classes, experiment.code_folder)
@@ -110,7 +125,7 @@ class DeploymentSpec:
             for member in share:
                 name = f"lmsnet-{member_folder(Path(), member)}.service"
                 command = self._command(plan, member, addresses, host)
-                units[name] = _unit_text(label(member), host.folder, command, digest)
+                units[name] = _unit_text(label(member), host.folder, command, digest, self.default_graph)
             units_by_host.append(units)
         return units_by_host
 
@@ -146,11 +161,12 @@ def _needs_graph(plan: Plan) -> bool:
     return bool(works_on_graph or has_weight_matrix or (lists_no_peer and not plan.model.live))
 
 
-def _unit_text(title: str, folder: str, arguments: Sequence[str], digest: str) -> str:
+def _unit_text(title: str, folder: str, arguments: Sequence[str], digest: str, default_graph: DefaultGraph) -> str:
     """Return a systemd unit that runs `lmsnet` with these arguments, in the host's `folder`."""
     # The shell does the `cd` and finds the program, so the folder's name is only ever an argument.
     words = ["/bin/sh", "-c", 'cd "$0" && exec env/bin/python -I -m lmsnet "$@"', folder, *arguments]
-    return UNIT.format(title=title, digest=digest, command=" ".join(map(_quote, words)))
+    command = " ".join(map(_quote, words))
+    return UNIT.format(title=title, digest=digest, graph_note=GRAPH_NOTE.format(default_graph), command=command)
 
 
 def _quote(word: str) -> str:
@@ -165,9 +181,13 @@ def addresses_of(hosts: Hosts, members: list[NodeId]) -> dict[NodeId, Address]:
     return member_addresses(hosts, [Ssh(host, hosts.ssh_config) for host in hosts.host], members)
 
 
-def write_units(hosts: Hosts, spec: DeploymentSpec, out: Path) -> list[tuple[Host, list[Path]]]:
+def write_units(
+    hosts: Hosts, spec: DeploymentSpec, out: Path, say: Callable[[str], None]
+) -> list[tuple[Host, list[Path]]]:
     """Write a folder of units and files for each host that has members, and return those hosts with their files."""
     plan = spec.plan_for(hosts)
+    for remark in spec.remarks(plan):
+        say(remark)
     shared = spec.shared_files(plan)
     written = []
     for index, units in enumerate(spec.units(plan, hosts, shared)):
