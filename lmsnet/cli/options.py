@@ -14,6 +14,7 @@ GIVEN_ONCE = {
     "--coordinator",
     "--data",
     "--experiment",
+    "--horizon",
     "--hosts",
     "--listen",
     "--method",
@@ -61,6 +62,9 @@ Trust = Annotated[
 Target = Annotated[str | None, option("--target", "COLUMN", "The reading to predict.")]
 Time = Annotated[
     str | None, option("--time", "COLUMN", "The time column. Default: row order, or a usual name if live.")
+]
+Horizon = Annotated[
+    str | None, option("--horizon", "H,...", "How far ahead to forecast: numbers of steps, or lengths such as 6h.")
 ]
 Inputs = Annotated[list[str] | None, option("--input", "COLUMN=LAG,...", "Repeatable. Default: target=1,2,3.")]
 Reader = Annotated[

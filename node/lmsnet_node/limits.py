@@ -23,3 +23,6 @@ RECORDED_VALUES = 250_000_000  # sensors x time steps x columns
 LINE_BYTES = 65_536
 NEIGHBOURS = 200  # up to which a node takes newcomers in
 STRANGERS = 16  # unlisted senders that a node answers and warns of
+MODELLED_NEIGHBOURS = 16  # whose readings one sensor's forecasts use
+HORIZONS = 48
+STEPS_AHEAD = 10_000

@@ -66,6 +66,11 @@ class Gate(Checkpointed):
         """Return the verdict on each reading: SOUND, STUCK or WILD."""
         return self._verdicts(self._filled_in(values, waits=~np.isnan(values)))
 
+    @property
+    def limit(self) -> Array:
+        """How far from its centre each column's reading may lie."""
+        return _limit(self.centre, self.reach, self.changes)
+
     def _filled_in(self, values: Array, waits: Array) -> Readings:
         """Return the readings with each missing one as a repeat of the one before, since neither changes anything."""
         filled = np.concatenate([self.last[None], values])
@@ -96,7 +101,7 @@ class Gate(Checkpointed):
         x = readings.values
         changed = readings.changes != 0
         distance = abs(x - self.centre)
-        limit = _limit(self.centre, self.reach, self.changes)
+        limit = self.limit
         is_new = changed | (self.reach == 0)
         wild = is_new & (distance > limit)
         if len(x) > 1 and self._is_in_doubt(readings, wild):
@@ -136,17 +141,20 @@ class Gate(Checkpointed):
 
     def _stuck(self, present: Array, changed: Array) -> Array:
         """Return which of the targets' readings are stuck, and count them all. The masks are (steps, targets)."""
+        is_stuck, counts = self._standstills(present, changed)
+        if len(is_stuck):
+            self.seen, self.changed_at, self.target_changes = (count[-1] for count in counts)
+        return is_stuck
+
+    def _standstills(self, present: Array, changed: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+        """Return which readings are stuck, and `seen`, `changed_at` and `target_changes` after each of them."""
         seen = self.seen + present.cumsum(axis=0)
         changes = self.target_changes + changed.cumsum(axis=0)
         changed_at = np.maximum.accumulate(np.where(changed, seen, self.changed_at))
-        if len(seen):
-            self.seen = seen[-1]
-            self.changed_at = changed_at[-1]
-            self.target_changes = changes[-1]
         # This is Laplace's rule of succession, on the readings before the present run of repeats.
         chance_of_a_repeat = (changed_at - changes + 1) / (changed_at + 2)
         repeats = seen - changed_at
-        return repeats * np.log(chance_of_a_repeat) < np.log(STUCK_CHANCE)
+        return repeats * np.log(chance_of_a_repeat) < np.log(STUCK_CHANCE), (seen, changed_at, changes)
 
 
 def _limit(centre: complex | Array, reach: Array, changes: Array) -> Array:

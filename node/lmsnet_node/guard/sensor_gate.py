@@ -72,6 +72,17 @@ class SensorGate(Gate):
         verdicts[is_refused_marker] = IMPOSSIBLE
         return verdicts
 
+    def count_plainly_sound(self, values: Array) -> int:
+        """Return how many of these rows, from the first on, give no cause for doubt. The gate does not change."""
+        readings = self._filled_in(values, waits=~np.isnan(values))
+        is_present = readings.waits > 0
+        is_stuck, _ = self._standstills(is_present[:, :1], readings.changes[:, :1] != 0)
+        with np.errstate(over="ignore"):
+            is_far = abs(values - self.centre) > self.limit
+        is_doubtful = is_far | is_stuck | (self.streak > 0) | self._are_refused_markers(values)
+        is_plain = ~(is_doubtful & is_present).any(axis=1)
+        return int(np.logical_and.accumulate(is_plain).sum())
+
     @property
     def rests_by_nature(self) -> bool:
         return bool(self.ended_rests >= USUAL_RESTS and self.resting_readings > RESTING_SHARE * self.seen[0])

@@ -111,7 +111,7 @@ class Forecaster:
 
     def __init__(self, node: NodeId, data: Data) -> None:
         self._node = node
-        self._fill_steps = data.fill_steps
+        self._fill_steps = data.fill_steps or 10
         self._intercept = [1.0] if data.intercept else []  # how each regressor starts
         self._lagged = data.lag_indices()  # the column and the lag of each further tap
         self._longest_lag = data.longest_lag

@@ -9,8 +9,8 @@ import numpy as np
 from lmsnet_node.arrays import Array
 from lmsnet_node.checkpoint import Checkpointed, Misfit, StateDict, require_names
 from lmsnet_node.errors import RareWarnings
-from lmsnet_node.guard.readings import IMPOSSIBLE, PRIMING_CHANGES, SOUND, STUCK, WILD
-from lmsnet_node.guard.sensor_gate import SensorGate
+from lmsnet_node.guard.readings import IMPOSSIBLE, SOUND, STUCK, WILD
+from lmsnet_node.guard.running import RunningGate
 from lmsnet_node.settings import Data
 from lmsnet_node.sources.samples import Coverage, Samples
 
@@ -38,7 +38,6 @@ class LiveRows(Checkpointed):
         self._names = data.used_columns()
         self._guard = guard
         self._warn = warn
-        self._may_be_flat = data.may_be_flat
         self._has_intercept = data.intercept
         self._longest_lag = data.longest_lag
         # A sample's numbers are its inputs and then its target, which is column 0 at lag 0.
@@ -49,9 +48,7 @@ class LiveRows(Checkpointed):
         self._past = np.full((self._longest_lag, len(self._names)), nan)  # the readings that lags still need
         self._past_verdicts = np.zeros(self._past.shape, np.int8)
         self._last_verdicts = np.zeros(len(self._names), np.int8)  # on the latest step, even if there are no lags
-        no_readings = self._past[:0]
-        self._first_readings: Array | None = no_readings  # None once the gate has seen enough to be primed
-        self._gate = SensorGate(no_readings, self._may_be_flat)
+        self._gate = RunningGate(len(self._names), data.may_be_flat, data.period, self._longest_lag)
         self._has_learnt = False
         self.coverage = Coverage()
 
@@ -128,15 +125,8 @@ class LiveRows(Checkpointed):
         verdicts = np.concatenate([self._past_verdicts, np.zeros(readings.shape, np.int8)])
         if not self._guard:
             return verdicts
-        if self._first_readings is None:
-            verdicts[self._longest_lag :] = self._gate.judge(readings, elapsed)
-        elif len(self._first_readings) or not np.isnan(readings).all():
-            # Until it is primed, the gate is made anew from all the readings so far, and judges them all again.
-            so_far = np.concatenate([self._first_readings, readings])
-            self._gate = SensorGate(so_far, self._may_be_flat)
-            is_primed = len(so_far) >= PRIMING_CHANGES + self._longest_lag
-            self._first_readings = None if is_primed else so_far
-            verdicts[-len(so_far) :] = self._gate.judge(so_far)[-len(verdicts) :]
+        judged = self._gate.judge(readings, elapsed)[-len(verdicts) :]
+        verdicts[-len(judged) :] = judged
         # Without hindsight a glitch cannot be told from a sudden change, so no wild reading is scored.
         verdicts[verdicts == WILD] = IMPOSSIBLE
         self._warn_of_refusals(readings, verdicts[self._longest_lag :])
@@ -161,9 +151,8 @@ class LiveRows(Checkpointed):
             "has_learnt": np.array(self._has_learnt),
             "coverage": self.coverage.save(),
         }
-        is_primed = self._guard and self._first_readings is None
-        if is_primed:
-            memory["gate"] = self._gate.save()
+        if self._guard and self._gate.is_primed:
+            memory["gate"] = self._gate.gate.save()
         return memory
 
     def load(self, memory: StateDict) -> None:
@@ -176,5 +165,5 @@ class LiveRows(Checkpointed):
         if "coverage" in memory:
             self.coverage.load(memory["coverage"])
         if "gate" in memory:
-            self._gate.load(memory["gate"])
-            self._first_readings = None
+            self._gate.gate.load(memory["gate"])
+            self._gate.is_primed = True

@@ -146,7 +146,7 @@ class Live(Checkpointed):
             self._leave_out(reading, stamp.written, round_)
             return []
         missing = steps_since_last - 1
-        filled = 0 if steps_since_last == UNKNOWN else min(missing, self._data.fill_steps)
+        filled = 0 if steps_since_last == UNKNOWN else min(missing, self._data.fill_steps or 10)
         steps = []
         for count in range(1, filled + 1):
             gap_time = stamp.spell(last_time + count * step_length)

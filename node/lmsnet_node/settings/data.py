@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from lmsnet_node import limits
 from lmsnet_node.errors import BadInput, require, require_choice, require_positive, require_range, suggest
+from lmsnet_node.forecasting.horizons import parse_horizons
 from lmsnet_node.parsing.headers import column_key
 from lmsnet_node.parsing.numbers import PLAIN, as_label
 from lmsnet_node.parsing.tables import ALWAYS_MISSING
@@ -44,7 +45,10 @@ class Data(Table):
     hold: bool | None = None
     join: str | None = None
     may_be_flat: bool = False  # so the guard never finds the target stuck
-    fill_steps: int = 10  # of a live gap, that forecasts bridge
+    fill_steps: int | None = None  # the most steps of one live gap that get a line
+    horizons: list[int | str] = field(default_factory=list)  # of forecasts: numbers of steps, or lengths
+    period: float | None = None  # of a target that is an angle
+    share_readings: bool = True  # with a live node's neighbours
     anomaly_above: float = 5.0  # a live error's score
 
     def __post_init__(self) -> None:
@@ -58,7 +62,10 @@ class Data(Table):
         except LookupError:
             raise BadInput(f'encoding is {self.encoding!r}, which is unknown; write it like "cp1252"') from None
         require(self.time or not self.hold, "hold needs the time of each row; set data.time")
-        require_range("fill_steps", self.fill_steps, 0, 10_000)
+        require_range("fill_steps", self.fill_steps or 0, 0, 10_000)
+        parse_horizons(self.horizons)
+        if self.period is not None:
+            require_positive("period", self.period)
         require_positive("anomaly_above", self.anomaly_above)
         require(self.columns != [], "columns is an empty list; name every column, or remove the key")
         require(self.decimal in (None, ".", ","), f'decimal is {self.decimal!r}; it must be "." or ","')

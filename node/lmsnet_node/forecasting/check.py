@@ -1,0 +1,137 @@
+"""The check of a sensor against its neighbours, which finds an offset, a drift or a sensor that no longer follows.
+
+The Kalman model adapts within days, and so would learn a fault. The check therefore keeps an older copy of its sums,
+and asks that what each member should read, given the others. A lane accuses only its own sensor.
+"""
+
+from collections.abc import Sequence
+from math import log
+from typing import NamedTuple
+
+import numpy as np
+
+from lmsnet_node.arrays import Array, LaneMask
+from lmsnet_node.checkpoint import Checkpointed
+from lmsnet_node.forecasting.daily import TERMS
+from lmsnet_node.forecasting.kalman import KalmanModel, Posterior
+from lmsnet_node.forecasting.members import (
+    FORGETTING,
+    TINY,
+    apply,
+    diagonals,
+    places_in_blocks,
+    rearranged,
+    rearranged_matrices,
+)
+
+# A member's score is a running mean of log(1 + |r|), where r is its error in deviations.
+SCORE_GAIN = 1 / 48
+SUSPECT_ABOVE = log(3)
+CLEARED_BELOW = log(2)
+PATIENCE = 1000  # steps as a suspect, after which the new relation is accepted
+ROWS_TO_EXPECT = 24
+ROWS_TO_JUDGE = 150
+FEWEST_WITNESSES = 2  # with one neighbour, nothing tells which of the two is wrong
+SWINGS = 5.0  # that the memory must hold, or the sensor may merely be going where it has not been yet
+RELATED = 0.2  # the correlation of two members' changes, above which they measure something in common
+STEADY = 2.0  # mean squared changes; a sensor whose error has no larger a variance does not wander
+
+
+class Comparison(NamedTuple):
+    """How the members of each lane agree in one step."""
+
+    expected: Array  # what the neighbours say that the lane's own sensor should read, or NaN
+    errors: Array  # of each member, given the others, in deviations
+    is_judged: Array
+
+
+class FaultCheck(Checkpointed):
+    """Scores each member's disagreement with the others, and says whether the lane's own sensor is suspect."""
+
+    saved = ("sums", "scores", "rows", "is_suspect", "steps_as_suspect")
+
+    def __init__(self, lanes: int, members: int) -> None:
+        self.sums = np.zeros((lanes, TERMS + members, TERMS + members))  # of the daily terms and the levels
+        self.scores = np.zeros((lanes, members))
+        self.rows = np.zeros(lanes)  # that the model has learnt since the sums began
+        self.is_suspect = np.zeros(lanes, bool)
+        self.steps_as_suspect = np.zeros(lanes)
+
+    def rearrange(self, places: Sequence[int]) -> None:
+        """Keep the members at these places, in this order. Call `fit` next."""
+        members = self.scores.shape[1]
+        self.sums = rearranged_matrices(self.sums, places_in_blocks(places, members, blocks=1, before=TERMS))
+        self.scores = rearranged(self.scores, places)
+
+    def fit(self, model: KalmanModel) -> None:
+        """Work out each member's daily cycle, the covariance around that, and which lanes are fit to judge."""
+        moments = self.sums / (self.sums[:, :1, :1] + TINY)
+        of_terms = moments[:, :TERMS, :TERMS] + 1e-9 * np.eye(TERMS)
+        self._cycle = np.linalg.solve(of_terms, moments[:, :TERMS, TERMS:])
+        covariance = moments[:, TERMS:, TERMS:] - moments[:, TERMS:, :TERMS] @ self._cycle
+        variances = diagonals(covariance)
+        variances[:] = 1.002 * abs(variances) + TINY  # so that two equal sensors leave it invertible
+
+        # A move of all members together is nobody's fault.
+        deviations = np.sqrt(abs(diagonals(moments)[:, TERMS:] - moments[:, 0, TERMS:] ** 2))
+        self._covariance = covariance + deviations[:, None] * deviations[..., None]
+        self._identity = np.eye(covariance.shape[1])
+
+        own_usual_square = model.usual_square[:, 0]
+        has_seen_swings = model.sums[:, 0, 0] * own_usual_square > SWINGS * variances[:, 0]
+        self._is_ready = (self.rows > ROWS_TO_JUDGE) & has_seen_swings
+        self._is_related = _closest_relation(model) > RELATED
+        self._steady_variance = STEADY * own_usual_square
+
+    def compare(self, model: KalmanModel, posterior: Posterior, next_terms: Array) -> Comparison:
+        """Return how a step's readings agree. The sums pair levels with the daily terms of the step after them."""
+        usual_readings = model.origin + next_terms @ self._cycle
+        residuals = np.where(posterior.is_heard, posterior.readings - usual_readings, 0.0)
+        is_used = posterior.is_heard.copy()
+        is_used[:, 0] = True  # what it should read does not depend on what it reads
+        precision = np.linalg.inv(np.where(is_used[:, None] & is_used[..., None], self._covariance, self._identity))
+        variances = 1 / abs(precision.diagonal(0, 1, 2))
+        errors = apply(precision, residuals) * variances
+
+        witnesses = is_used.sum(axis=1) - 1
+        can_expect = (witnesses > 0) & (self.rows > ROWS_TO_EXPECT)
+        expected = np.where(can_expect, usual_readings[:, 0] + residuals[:, 0] - errors[:, 0], np.nan)
+        # Sensors that have nothing in common, and wander, come to disagree although all are sound.
+        is_comparable = self._is_related | (variances[:, 0] < self._steady_variance)
+        may_judge = (self._is_ready & is_comparable) | self.is_suspect
+        is_judged = posterior.is_heard[:, 0] & (witnesses >= FEWEST_WITNESSES) & may_judge
+        return Comparison(expected, errors / np.sqrt(variances), is_judged)
+
+    def learn(self, model: KalmanModel, comparison: Comparison, has_learnt: Array) -> None:
+        """Move on by one step. A suspect's sums stand still, so that its fault stays visible."""
+        size = self.sums.shape[1]
+        aged = FORGETTING * self.sums + model.sums[:, :size, :size]
+        np.copyto(self.sums, aged, where=~self.is_suspect[:, None, None])
+        self.rows = self.rows + has_learnt
+        gain = SCORE_GAIN * comparison.is_judged[:, None]
+        self.scores += gain * (np.log1p(abs(comparison.errors)) - self.scores)
+
+        own = self.scores[:, 0]
+        if not (self.is_suspect.any() or own.max() > SUSPECT_ABOVE):
+            return
+        self.steps_as_suspect = self.is_suspect * (self.steps_as_suspect + 1)
+        accepts = self.steps_as_suspect > np.minimum(self.rows, PATIENCE)
+        self.sums[accepts] = 0
+        self.scores[accepts] = 0
+        self.rows[accepts] = 0
+        self._is_ready[accepts] = False
+        is_worst = self.scores.argmax(axis=1) == 0
+        self.is_suspect = np.where(self.is_suspect, own > CLEARED_BELOW, (own > SUSPECT_ABOVE) & is_worst)
+
+    def excuse(self, lanes: LaneMask) -> None:
+        """Clear the scores of these lanes, unless they are suspect. A neighbour has just taken the blame."""
+        self.scores[lanes & ~self.is_suspect] = 0
+
+
+def _closest_relation(model: KalmanModel) -> Array:
+    """Return the largest correlation of each lane's own changes with those of a neighbour."""
+    members = model.origin.shape[1]
+    products = model.sums[:, -members:, -members:]
+    sizes = np.sqrt(abs(diagonals(products))) + TINY
+    correlations = products[:, 0, 1:] / (sizes[:, :1] * sizes[:, 1:])
+    return abs(correlations).max(axis=1, initial=0)
