@@ -9,13 +9,13 @@ from lmsnet.experiment.definition import Experiment
 from lmsnet.experiment.tables import Network
 from lmsnet_deploy.deployment_state import DefaultGraph
 from lmsnet_deploy.hosts import Host, Hosts
+from lmsnet_node import limits
 from lmsnet_node.errors import require
 from lmsnet_node.graph import NodeId
 from lmsnet_node.settings import Plan
 
 NEAREST = 8  # how many nodes each is linked to by default
 ALL_TO_ALL = NEAREST + 1  # up to so many nodes, the nearest are all the others
-MOST_HEARD = 16  # neighbours whose readings a live node uses
 
 Position = list[float]
 
@@ -64,10 +64,10 @@ def remarks_on_graph(network: Network, plan: Plan, default: DefaultGraph) -> lis
                 f"each node is linked to the {NEAREST} nearest in the order of the hosts file; to go by position, "
                 "add --set positions=FILE.csv, with the columns host, lat and lon"
             )
-    crowded = [node for node, neighbours in plan.layout.graph.items() if len(neighbours) > MOST_HEARD]
+    crowded = [node for node, neighbours in plan.layout.graph.items() if len(neighbours) > limits.MODELLED_NEIGHBOURS]
     if crowded and plan.model.live:
         remarks.append(
-            f"a node uses the readings of at most {MOST_HEARD} neighbours, and these nodes have more: "
+            f"a node uses the readings of at most {limits.MODELLED_NEIGHBOURS} neighbours, and these nodes have more: "
             f"{', '.join(map(str, crowded))}; to choose theirs, set network.edges"
         )
     return remarks

@@ -8,6 +8,7 @@
     sudden.py      whether forecasts should follow a reading that the guard finds wild
     daily.py       the terms that let the model learn a daily cycle
     members.py     helpers for arrays that have a place for each member
+    angles.py      notices readings that wrap round
     horizons.py    how far ahead a user may ask for forecasts
 
 A *lane* is one sensor's model. Its *members* are the sensors that it models: its own first, and then the neighbours.
