@@ -1,11 +1,16 @@
 """A result's numbers at full resolution, for pandas, a spreadsheet or MATLAB. Errors are in linear units."""
 
+import csv
+import io
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from lmsnet.basics.text import cell_text
 from lmsnet.results.error_sums import METRICS
@@ -16,7 +21,9 @@ from lmsnet_node.errors import require, require_choice
 from lmsnet_node.runtime.files import write_whole
 
 TABLES = ("curves", "nodes", "summary")
-SUFFIXES = (".mat", ".csv", ".parquet")
+FRAME_SUFFIXES = (".csv", ".parquet")
+SUFFIXES = (".mat", *FRAME_SUFFIXES)
+CELLS_AT_ONCE = 2**20
 LONGEST_MATLAB_NAME = 63
 
 
@@ -97,14 +104,52 @@ def write(result: Analysis, path: Path, table: str = "curves") -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     if suffix == ".mat":
         write_mat(result, path)
+    else:
+        write_frame(to_frame(result, table), path)
+
+
+def write_frame(frame: pd.DataFrame, path: Path) -> None:
+    """Write a frame as CSV or as Parquet, whichever the file's ending names. In CSV, text is safe in a spreadsheet."""
+    if path.suffix.lower() == ".csv":
+        write_whole(path, lambda file: _write_csv(frame, file))
         return
-    frame = to_frame(result, table)
-    as_text = cell_text if suffix == ".csv" else str
-    text_columns = [name for name, column in frame.items() if not pd.api.types.is_numeric_dtype(column)]
-    for name in text_columns:
-        frame[name] = frame[name].astype(str).astype("category").map(as_text)
-    write_frame = frame.to_csv if suffix == ".csv" else frame.to_parquet
-    write_whole(path, lambda file: write_frame(file, index=False))
+    texts = {name: _as_labels(column) for name, column in frame.items() if column.dtype.kind not in "biufM"}
+    write_whole(path, lambda file: frame.assign(**texts).to_parquet(file, index=False))
+
+
+def _as_labels(column: pd.Series) -> pd.Series:
+    return column.astype(str).astype("category")
+
+
+def _write_csv(frame: pd.DataFrame, file: BinaryIO) -> None:
+    """Write a frame with every digit of its numbers. Arrow formats those some five times faster than pandas does."""
+    file.write((",".join(map(_quoted, frame.columns)) + "\n").encode())
+    if frame.empty:
+        return
+    columns = [_csv_column(column) for _, column in frame.items()]
+    rows_at_once = CELLS_AT_ONCE // len(columns)
+    for start in range(0, len(frame), rows_at_once):
+        cells = [column.slice(start, rows_at_once).cast(pa.string()) for column in columns]
+        lines = pc.binary_join_element_wise(*cells, ",", null_handling="replace")
+        file.write(("\n".join(lines.to_pylist()) + "\n").encode())
+
+
+def _csv_column(column: pd.Series) -> pa.Array:
+    """Return a column as an array whose entries, cast to text, are its cells. A null is an empty cell."""
+    if column.dtype.kind in "iuf":
+        return pa.array(column, from_pandas=True)
+    if column.dtype.kind == "M":
+        has_whole_seconds = (column == column.dt.floor("s")).all()
+        return pa.array(column.dt.as_unit("s") if has_whole_seconds else column)
+    codes, labels = pd.factorize(column.astype(str))
+    return pa.DictionaryArray.from_arrays(codes, pa.array(map(_quoted, labels), pa.string()), mask=codes < 0)
+
+
+def _quoted(text: str) -> str:
+    """Return a text as a cell of a CSV file."""
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow([cell_text(text)])
+    return line.getvalue()
 
 
 def write_mat(result: Analysis, path: Path) -> None:
