@@ -8,6 +8,7 @@ def main() -> None:
         commands,
         computing,
         filters,
+        forecasts,
         idle,
         neighbours,
         page,
@@ -27,6 +28,7 @@ def main() -> None:
         commands.commands,
         computing.growth,
         reading.reading,
+        forecasts.forecasts,
         release.release,
     )
     measures += (neighbours.guard, neighbours.stragglers, idle.idle, page.page)

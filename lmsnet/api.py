@@ -1,11 +1,13 @@
 """The Python API. Every call blocks, and none touches an event loop, so all work in a notebook."""
 
 import tempfile
+import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from shutil import rmtree
+from typing import TYPE_CHECKING
 
 from lmsnet.experiment.definition import Experiment
 from lmsnet.experiment.sweep import Sweep
@@ -15,6 +17,9 @@ from lmsnet.workflows import tasks
 from lmsnet.workflows.progress import Progress
 from lmsnet.workflows.publishing import Result
 from lmsnet_node.errors import BadInput
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Source = Experiment | str | PathLike[str] | None
 Folder = str | PathLike[str] | None
@@ -90,6 +95,30 @@ def predict(
         return task.predict(Sweep(sweep), best_step)
 
     return _kept_if_asked(out, work)
+
+
+def forecast(
+    readings: object,
+    horizons: int | str | Iterable[int | str] = 1,
+    positions: object = None,
+    *,
+    edges: Iterable[Iterable[object]] | None = None,
+    period: float | None = None,
+    may_be_flat: bool = False,
+) -> "pd.DataFrame":
+    """Fill gaps, forecast and check sensors from their neighbours' readings. Return a row for each sensor and step.
+
+    `readings` is a DataFrame with a column per sensor and the times as its index, or a Series, or an array of shape
+    (steps, sensors). A horizon is a number of steps, or a length such as "6h". A sensor's neighbours are those that
+    `edges` pair it with, or else the nearest by `positions`, or else those whose changes are most like its own.
+    A `period` such as 360 makes the readings angles, and `may_be_flat` says that a constant reading is not stuck.
+    """
+    from lmsnet.workflows.forecast import forecast_frame  # pandas is slow to load
+
+    result = forecast_frame(readings, horizons, positions, edges, period, may_be_flat)
+    for remark in result.remarks:
+        warnings.warn(remark, stacklevel=2)
+    return result.table
 
 
 def replay(folder: str | PathLike[str], *, out: Folder = None, report: bool = True, trust: bool = False) -> Result:

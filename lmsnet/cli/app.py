@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option, Typer
 from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
-from lmsnet.cli import control, experiments, hosts, results, start
+from lmsnet.cli import control, experiments, forecast, hosts, results, start
 from lmsnet.cli.options import GIVEN_ONCE
 from lmsnet_node.errors import require
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from typer._click import Context, HelpFormatter
 
 SECTIONS = {
-    "Experiments": ["run", "simulate", "predict", "compare", "init"],
+    "Experiments": ["run", "simulate", "predict", "compare", "forecast", "init"],
     "Results": ["report", "plot", "export", "replay", "apply"],
     "A run in progress": ["status", "watch", "kill", "pause", "resume", "restart", "cut", "heal", "stop"],
     "Testbeds": ["node", "coordinator", "hosts", "keygen"],
@@ -103,6 +103,7 @@ _add(app, "attend", experiments.attend, hidden=True)
 _add(app, "simulate", experiments.simulate, ABOUT_EXPERIMENT)
 _add(app, "predict", experiments.predict, ABOUT_EXPERIMENT)
 _add(app, "compare", experiments.compare, ABOUT_EXPERIMENT)
+_add(app, "forecast", forecast.forecast, f"{ABOUT_EXPERIMENT} FILES are data, as init takes them.")
 _add(app, "init", experiments.init)
 
 _add(app, "report", results.report)

@@ -217,8 +217,10 @@ def init(
 
     first, *others = sources or ["ring"]
     may_be_example = not others and not target
+    has_readings = True
     if may_be_example and first in examples.names() and not settings:
         path = scaffold.from_example(first, out)
+        has_readings = examples.data_file(first) is not None
     elif may_be_example and not Path(first).exists() and "*" not in first:
         raise BadInput(f"{first} is neither a file nor an example; {suggest(first, examples.names())}")
     else:
@@ -227,3 +229,5 @@ def init(
         say(f"found {found}")
     print(path)
     say(f"next: lmsnet run {path}")
+    if has_readings:
+        say(f"or, to fill gaps, forecast and check the sensors: lmsnet forecast {path}")

@@ -1,4 +1,4 @@
-"""The live view of a run or a permanent network, and the progress bar of a simulation."""
+"""The live view of a run or a permanent network, and the progress bar of a long computation."""
 
 import time
 from collections import deque
@@ -47,7 +47,9 @@ class Terminal(Progress):
     On a terminal it redraws one view in place. In a log it prints what has changed, and a line now and then.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, activity: str = "simulating") -> None:
+        """`activity` is the title of the progress bar."""
+        self._activity = activity
         self._console = Console(stderr=True)
         self._live: Live | None = None
         self._shown_at = -LINE_IN_LOG_EVERY_S
@@ -135,9 +137,9 @@ class Terminal(Progress):
     def advance(self, share: float) -> None:
         self._share_done = min(self._share_done + share, 1.0)
         if not self._console.is_terminal:
-            self._log_now_and_then(f"simulating: {self._share_done:.0%}")
+            self._log_now_and_then(f"{self._activity}: {self._share_done:.0%}")
         elif time.monotonic() - self._shown_at > REDRAW_BAR_EVERY_S:
-            self._draw(_bar(f"simulating {self._share_done:4.0%}", self._share_done))
+            self._draw(_bar(f"{self._activity} {self._share_done:4.0%}", self._share_done))
 
     def _log_now_and_then(self, text: str) -> None:
         if time.monotonic() - self._shown_at > LINE_IN_LOG_EVERY_S:

@@ -22,13 +22,14 @@ from lmsnet.data.sensors import assemble
 from lmsnet.data.sheets import Sheet, to_numbers
 from lmsnet.data.text import read_text
 from lmsnet_node import limits
+from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, require, require_range
 from lmsnet_node.parsing.headers import Header
 from lmsnet_node.settings import Data
 from lmsnet_node.settings.data import WIDE_COLUMN
 
 # Among the files of a folder or an archive: .hidden, ~$book.xlsx, README.txt, notes.md
-NOT_DATA = re.compile(r"\.|~\$|readme|licen[cs]e|thumbs\.db|.*\.(md|toml|pdf)$", re.IGNORECASE)
+NOT_DATA = re.compile(r"\.|~\$|readme|licen[cs]e|thumbs\.db|.*\.(md|toml|pdf|html)$", re.IGNORECASE)
 # The bytes with which each kind of file begins.
 GZIP = b"\x1f\x8b"
 ZIP = b"PK\x03\x04"
@@ -269,17 +270,35 @@ def as_recording(sheets: dict[str, Sheet], data: Data, for_recall: bool = False)
     return recording if for_recall else recording.require_rows()
 
 
-def read_positions(path: Path) -> dict[str, list[float]]:
-    """Read a file that has a sensor's name in its first column, and then x and y, or latitude and longitude."""
+def read_positions(path: Path, on_globe: bool = False) -> dict[str, list[float]]:
+    """Read a file that has a sensor's name in its first column, and then x and y, or latitude and longitude.
+
+    Latitudes and longitudes become points on a flat map, or if `on_globe` is set, points in space.
+    """
     wanted = [name for pair in COORDINATES for name in pair]
     sheet, *_ = Opener(wanted, Data(wide=True)).open(path).values()
     pair = next((pair for pair in COORDINATES if all(map(sheet.has, pair))), None)
     if pair is None:
         raise BadInput(f"{path.name} needs the columns x and y, or lat and lon, after the sensors' names")
     places = np.column_stack(to_numbers(sheet, missing={name: [""] for name in pair}, decimal=None))
-    if pair != PLANE:
+    if pair != PLANE and on_globe:
+        places = points_on_globe(places, path.name)
+    elif pair != PLANE:
         places[:, 0] *= np.cos(np.radians(np.nanmean(places[:, 1])))  # degrees of longitude are shorter
     names = sheet.text(next(sheet.header.named())).to_pylist()
     return {
         str(name).strip(): place.tolist() for name, place in zip(names, places, strict=True) if np.isfinite(place).all()
     }
+
+
+def points_on_globe(degrees: Array, origin: str) -> Array:
+    """Return rows of (longitude, latitude) as points in space, which are the nearer the shorter the way between them.
+
+    Unlike a flat map, that holds over any distance, near a pole and across the date line.
+    """
+    beyond_a_pole = degrees[abs(degrees[:, 1]) > 90, 1]
+    if len(beyond_a_pole):
+        raise BadInput(f"{origin} has the latitude {beyond_a_pole[0]:g}; give degrees from -90 to 90, or x and y")
+    longitude, latitude = np.radians(degrees).T
+    from_axis = np.cos(latitude)
+    return np.column_stack([from_axis * np.cos(longitude), from_axis * np.sin(longitude), np.sin(latitude)])

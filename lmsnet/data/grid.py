@@ -194,9 +194,42 @@ class Grid:
             return pa.array(map(self.label, indices.tolist()), pa.string())
         return pa.array(times.astype(np.int64), pa.timestamp("s") if self.is_date else pa.int64()).cast(pa.string())
 
+    def as_index(self) -> pd.Index:
+        """Return the times of all steps: as dates with no zone, or else as numbers, which are whole if they can be."""
+        times = self.start + np.arange(self.steps) * (self.step + self.drift)
+        if self.dates:
+            times = _moved_to_near(times, _on_the_calendar(self.dates), OFF_GRID * self.step)
+        if self.is_date:
+            return _as_dates(times)
+        are_whole = not (times % 1).any() and abs(times).max() < 2**53
+        if are_whole:
+            return pd.Index(times.astype(np.int64))
+        return pd.Index([float(f"{time:.15g}") for time in times.tolist()])  # so that three steps of 0.1 make 0.3
+
     @property
     def step_text(self) -> str:
         return steps.step_text(self.step, self.is_date)
+
+
+def _as_dates(seconds: Array) -> pd.DatetimeIndex:
+    return pd.DatetimeIndex(np.round(seconds * 1e6).astype("datetime64[us]"))
+
+
+def _on_the_calendar(row_times: Sequence[float]) -> Array:
+    """Return these times. If all are at the start of a month, or all at its end, the months between are added."""
+    seconds = np.array(row_times)
+    dates = _as_dates(seconds)
+    for fits, each_month in ((dates.is_month_start, "MS"), (dates.is_month_end, "ME")):
+        if fits.all():
+            months = pd.date_range(dates[0], dates[-1], freq=each_month, unit="us")
+            return np.union1d(seconds, months.to_numpy().astype(np.int64) / 1e6)
+    return seconds
+
+
+def _moved_to_near(times: Array, targets: Array, within: float) -> Array:
+    """Return the times, each moved to the nearest of some sorted targets if that is within reach."""
+    nearest = targets[pd.Index(targets).get_indexer(times, method="nearest")]
+    return np.where(abs(nearest - times) < within, nearest, times)
 
 
 def lay_out(sensors: Sequence[Series], data: Data, is_date: bool, is_local: bool) -> tuple[Grid, list[Array]]:

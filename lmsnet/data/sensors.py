@@ -1,7 +1,7 @@
 """Splits sheets into sensors, and lays those on one time grid."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -49,8 +49,17 @@ def joined_names(names: list[str], join: str | None) -> list[str]:
     return names
 
 
-def assemble(sheets: dict[str, Sheet], data: Data) -> Recording:
-    """Return the recording of these sheets. A sheet's key names its sensor, unless it holds several."""
+def in_order(names: Collection[str]) -> list[str]:
+    """Return sensors' names in the order of their ids: by value if all are whole numbers, and otherwise as text."""
+    are_numbers = all(name.isdecimal() for name in names)
+    return sorted(names, key=int if are_numbers else str)
+
+
+def assemble(sheets: dict[str, Sheet], data: Data, needs_lags: bool = True) -> Recording:
+    """Return the recording of these sheets. A sheet's key names its sensor, unless it holds several.
+
+    If it `needs_lags`, a row that lacks its target, an input or a lag is accounted for as skipped.
+    """
     sheets = select(sheets, data)
     columns = data.used_columns()
     times = read_times(list(sheets.values()), data) if data.time else []
@@ -72,12 +81,12 @@ def assemble(sheets: dict[str, Sheet], data: Data) -> Recording:
     names = [sensor.name for sensor in sensors]
     recording = Recording(names, columns, [], model, [sensor.account for sensor in sensors], grid)
     for sensor, its_slots in zip(sensors, slots, strict=True):
-        _add_sensor(recording, sensor, its_slots, bool(data.hold))
+        _add_sensor(recording, sensor, its_slots, bool(data.hold), needs_lags)
     recording.remarks.extend(_describe_damage(sheet) for sheet in sheets.values() if sheet.damaged)
     return recording
 
 
-def _add_sensor(recording: Recording, sensor: Series, slots: Array, is_held: bool) -> None:
+def _add_sensor(recording: Recording, sensor: Series, slots: Array, is_held: bool, needs_lags: bool) -> None:
     """Append the next sensor's readings to a recording. `slots` has the step of each of its rows."""
     grid = recording.times
     values: Array = np.full((grid.steps, len(recording.column_names)), np.nan, recording.model.dtype)
@@ -87,6 +96,9 @@ def _add_sensor(recording: Recording, sensor: Series, slots: Array, is_held: boo
     is_invalid = np.zeros(grid.steps, bool)
     is_invalid[slots] = sensor.is_invalid
     recording.columns.append(values[_latest(has_row)] if is_held else values)
+    if not needs_lags:
+        sensor.account.skip("outside the valid range", is_invalid.sum())
+        return
 
     source = recording.source(len(recording.columns) - 1)
     _account_for_steps(sensor.account, source, has_row, is_invalid)
@@ -114,8 +126,7 @@ def _gather(sheets: dict[str, Sheet], times: list[Times], data: Data) -> list[Se
             pieces.setdefault(name, []).append(piece)
         require_range("the number of sensors", len(pieces), 0, limits.NODES)
     require(pieces, "the files hold a header but no data")
-    are_numbers = all(name.isdecimal() for name in pieces)
-    return [Series(name, pieces.pop(name)) for name in sorted(pieces, key=int if are_numbers else str)]
+    return [Series(name, pieces.pop(name)) for name in in_order(pieces)]
 
 
 def reading_columns(sheet: Sheet, data: Data) -> dict[str, str]:

@@ -14,6 +14,12 @@ def path(name: str) -> Path:
     return FOLDER / f"{name}.toml"
 
 
+def data_file(name: str) -> Path | None:
+    """Return the file of readings that an example has, or None if its signal is synthetic."""
+    tables = tomllib.loads(path(name).read_text(encoding="utf-8"))
+    return FOLDER / tables["data"]["files"] if "data" in tables else None
+
+
 def title(name: str) -> str:
     """Return the `title` that an example's file gives."""
     return tomllib.loads(path(name).read_text(encoding="utf-8"))["title"]

@@ -59,7 +59,7 @@ def build_layout(network: Network, names: Sequence[str], seed: int, places: Arra
     """Return the layout of a [network] table for nodes of these names. `places` is what `find_places` returned."""
     count = len(names)
     _check_size(network, count)
-    pairs = _listed_pairs(network, names) if network.edges is not None else _generated(network, count, seed, places)
+    pairs = listed_pairs(network, names) if network.edges is not None else _generated(network, count, seed, places)
     links = {(int(min(a, b)), int(max(a, b))) for a, b in pairs if a != b}
     require_range("the number of links", len(links), 0, limits.LINKS)
     nodes = list(range(count))
@@ -90,7 +90,7 @@ def _require_connected(graph: Graph) -> None:
         )
 
 
-def _listed_pairs(network: Network, names: Sequence[str]) -> list[tuple[int, int]]:
+def listed_pairs(network: Network, names: Sequence[str]) -> list[tuple[int, int]]:
     """Return `network.edges` as pairs of ids. An end may be given as a sensor's name."""
 
     def node(end: int | str) -> int:
@@ -165,14 +165,19 @@ def find_places(network: Network, names: Sequence[str], seed: int, folder: Path,
 
         given = read_positions(folder / given)
     if isinstance(given, dict):
-        for name in names:
-            require(name in given, f"network.positions lacks the sensor {name!r}; add it")
-        given = [given[name] for name in names]
+        given = places_by_name(given, names)
     require(
         len(given) == len(names) and all(len(place) == 2 for place in given),
         f"network.positions must hold one [x, y] for each of the {len(names)} nodes; it has {len(given)} entries",
     )
     return np.array(given, float)
+
+
+def places_by_name(given: dict[str, list[float]], names: Sequence[str]) -> list[list[float]]:
+    """Return the positions of these sensors, in their order. Raise BadInput if one has none."""
+    for name in names:
+        require(name in given, f"network.positions lacks the sensor {name!r}; add it")
+    return [given[name] for name in names]
 
 
 # A graph that is given as an object.
@@ -256,7 +261,7 @@ def link_matrix(network: Network, names: Sequence[str]) -> list[list[float]] | N
     if not network.link_weights:
         return None
     matrix = np.zeros((len(names), len(names)))
-    for (a, b), pair in zip(_listed_pairs(network, names), network.link_weights, strict=True):
+    for (a, b), pair in zip(listed_pairs(network, names), network.link_weights, strict=True):
         matrix[a, b], matrix[b, a] = pair
     return matrix.tolist()
 

@@ -1,6 +1,7 @@
 """Writes report.html, and its figures as SVG, PDF and CSV.
 
 page.py       the report of a run; node_page.py is that of one node's own folder
+forecasts.py  the report of `lmsnet forecast`
 figures.py    which figures a result has, and any one of them at the size of a paper
 curves.py     the learning curves
 sweeps.py     the figures of a sweep

@@ -41,17 +41,15 @@ class Chart:
 
     def save(self, folder: Path) -> str:
         """Write the chart as SVG, PDF and CSV, and return its SVG element."""
-        svg = io.BytesIO()
+        svg = as_svg(self.figure)
         pdf = io.BytesIO()
-        with warnings.catch_warnings(action="ignore"):  # of glyphs that the font lacks; browsers have them
-            self.figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None, "Type": None})
+        with warnings.catch_warnings(action="ignore"):  # of glyphs that the font lacks
             self.figure.set_layout_engine("none")  # solving the layout is half the cost of saving
             self.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-        write_whole(folder / f"{self.name}.svg", svg.getvalue(), sync=False)
+        write_whole(folder / f"{self.name}.svg", svg, sync=False)
         write_whole(folder / f"{self.name}.pdf", pdf.getvalue(), sync=False)
         write_whole(folder / f"{self.name}.csv", self._as_csv(), sync=False)
-        text = svg.getvalue().decode()
-        return text[text.index("<svg") :]
+        return svg_element(svg)
 
     def _as_csv(self) -> str:
         table = io.StringIO()
@@ -59,6 +57,19 @@ class Chart:
         writer.writerow(self.header)
         writer.writerows(map(_csv_cell, row) for row in self.rows)
         return table.getvalue()
+
+
+def as_svg(figure: Figure) -> str:
+    """Return a figure as the text of an SVG file."""
+    svg = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):  # of glyphs that the font lacks; browsers have them
+        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None, "Type": None})
+    return svg.getvalue().decode()
+
+
+def svg_element(svg: str) -> str:
+    """Return the part of an SVG file that can stand in a page."""
+    return svg[svg.index("<svg") :]
 
 
 def _csv_cell(value: Cell) -> str:

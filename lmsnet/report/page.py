@@ -38,8 +38,13 @@ def drawn(folder: Path, make: Callable[[], Iterable[Chart]]) -> list[tuple[Chart
 
 def write_page(folder: Path, template: str, **values: object) -> None:
     """Fill in one of the templates beside this file, and write it as the folder's report.html."""
+    write_whole(folder / REPORT, fill_in(template, **values))
+
+
+def fill_in(template: str, **values: object) -> str:
+    """Return the page that one of the templates beside this file makes of these values."""
     pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True)
-    write_whole(folder / REPORT, pages.get_template(template).render(**values))
+    return pages.get_template(template).render(**values)
 
 
 def write_report(result: Analysis) -> None:

@@ -17,7 +17,7 @@ class Progress:
         """Show the state of the processes of the method that is running."""
 
     def advance(self, share: float) -> None:
-        """Note that a further share of the simulation is done. The shares add up to 1."""
+        """Note that a further share of the computation is done. The shares add up to 1."""
 
     def clear(self) -> None:
         """Take away what is being shown, since that step of the job has ended."""

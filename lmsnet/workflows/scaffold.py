@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +12,7 @@ from lmsnet import examples
 from lmsnet.basics.text import counted
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.runtime.files import write_whole
-from lmsnet_node.settings.data import DEFAULT_LAGS, WIDE_COLUMN, Data
+from lmsnet_node.settings.data import DEFAULT_LAGS, Data
 
 if TYPE_CHECKING:
     from lmsnet.data.recording import Recording
@@ -36,7 +35,7 @@ COMMENTS = {
 }
 NETWORK_AND_METHODS = """
 [network]
-topology = "ring"  # or line, star, grid, complete, random, nearest
+# topology = "ring"  # the default of run; or line, star, grid, complete, random, nearest
 
 [[method]]
 protocol = "alone"
@@ -50,10 +49,9 @@ def from_example(name: str, out: Path | None) -> Path:
     """Copy a bundled example, with its data file if it has one, and return the path of the copy."""
     source = examples.path(name)
     path = _destination(out, f"{name}.toml")
-    tables = tomllib.loads(source.read_text(encoding="utf-8"))
-    if data_name := tables.get("data", {}).get("files"):
-        content = source.with_name(data_name).read_bytes()
-        copy = path.with_name(data_name)
+    if data_file := examples.data_file(name):
+        content = data_file.read_bytes()
+        copy = path.with_name(data_file.name)
         require(not copy.exists() or copy.read_bytes() == content, f"{copy} exists and differs; choose another --out")
         _write(copy, content)
     _write(path, source.read_bytes())
@@ -69,20 +67,18 @@ def from_files(
     files can be read.
     """
     from lmsnet.basics.validation import validate
-    from lmsnet.data.files import as_recording, find_files, open_sheets
-    from lmsnet.data.infer import survey
+    from lmsnet.data.files import as_recording, find_files
+    from lmsnet.data.infer import survey_files
 
     path = _destination(out, "experiment.toml")
     files = [found.absolute() for found in find_files(patterns, Path())]
-    provisional = validate(Data, {"target": target or WIDE_COLUMN} | given | {"hold": None}, "--set", {})
-    sheets = open_sheets(files, [provisional.target_column, *provisional.time_columns], provisional)
-    surveyed, spare_columns, remarks = survey(sheets, target, given)
+    sheets, (surveyed, spare_columns, remarks) = survey_files(files, target, given)
     data = validate(Data, surveyed, "--set", {})
     recording = as_recording(sheets, data)
 
     table = {"files": _files_key(files, path.parent.absolute()), **surveyed}
     _write(path, _data_table(table, data, recording, spare_columns) + NETWORK_AND_METHODS)
-    return path, "\n".join([_describe(data, recording), *recording.remarks, *remarks])
+    return path, "\n".join([describe_recording(data, recording), *recording.remarks, *remarks])
 
 
 def _destination(out: Path | None, name: str) -> Path:
@@ -122,7 +118,7 @@ def _data_table(table: Mapping[str, object], data: Data, recording: "Recording",
     return "\n".join(lines) + "\n"
 
 
-def _describe(data: Data, recording: "Recording") -> str:
+def describe_recording(data: Data, recording: "Recording") -> str:
     """Return one line on the recording's sensors, its time grid and its markers of missing values."""
     names = recording.names[:MOST_NAMES_SHOWN]
     if len(recording.names) > MOST_NAMES_SHOWN:

@@ -5,12 +5,14 @@ It guesses only on strong evidence. Where two readings are plausible it stops, a
 
 from collections.abc import Mapping, Sequence
 from itertools import product
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from lmsnet.basics.validation import validate
+from lmsnet.data.files import open_sheets
 from lmsnet.data.infer.columns import FIRST_ROWS, Columns, find_target, find_time, require_wide
 from lmsnet.data.infer.layout import MANY_REPEATS, find_layout, repeat_share
 from lmsnet.data.sensors import reading_columns, select
@@ -37,6 +39,15 @@ class Survey(NamedTuple):
     table: dict[str, object]  # the keys of [data], without `files`
     spare: list[str]  # other columns of readings
     remarks: list[str]
+
+
+def survey_files(
+    files: Sequence[Path], target: str | None, given: Mapping[str, object]
+) -> tuple[dict[str, Sheet], Survey]:
+    """Open files of which only the keys of [data] in `given` are known. Return their sheets, and their survey."""
+    provisional = validate(Data, {"target": target or WIDE_COLUMN, **given, "hold": None}, "--set", {})
+    sheets = open_sheets(files, [provisional.target_column, *provisional.time_columns], provisional)
+    return sheets, survey(sheets, target, given)
 
 
 def survey(sheets: dict[str, Sheet], target: str | None, given: Mapping[str, object]) -> Survey:

@@ -1,0 +1,103 @@
+"""The command that fills gaps, forecasts and checks sensors, and what it prints."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from lmsnet.basics.text import printable
+from lmsnet.cli import options
+from lmsnet.cli.options import argument, option
+from lmsnet.cli.terminal import print_json, say
+
+if TYPE_CHECKING:
+    from lmsnet.results.forecasts import ForecastSummary
+
+MOST_HORIZONS = 4
+MOST_SUSPECT_PERIODS = 10
+MOST_EDGES = 80
+ELSEWHERE = "in the report, and with --json"
+CHOICES = {
+    "edges": "Neighbours are as the settings link them",
+    "positions": "Neighbours are the nearest by position",
+    "correlation": "Neighbours are those whose changes correlate best",
+}
+
+
+def forecast(
+    sources: Annotated[list[str] | None, argument("EXPERIMENT | FILES...")] = None,
+    horizon: options.Horizon = None,
+    out: Annotated[
+        Path | None, option("--out", "FILE", "The table, as .csv or .parquet. Default: in a new folder under runs/.")
+    ] = None,
+    target: options.Target = None,
+    time: Annotated[str | None, option("--time", "COLUMN", "The time column. Default: found.")] = None,
+    settings: options.Settings = None,
+    as_json: options.AsJson = False,
+    no_report: Annotated[bool, Option("--no-report", help="Skip the report.")] = False,
+) -> None:
+    """Fill gaps, forecast ahead and find faulty sensors, from neighbours' readings."""
+    from lmsnet.cli.live import Terminal
+    from lmsnet.workflows.forecast import FileForecast
+
+    work = FileForecast(sources or [], target, time, settings or [], Terminal("forecasting"))
+    result, outputs = work.run(horizon, out, with_report=not no_report)
+    paths = {name: str(path) for name, path in outputs._asdict().items() if path}
+    if as_json:
+        print_json({**result.summary, "files": paths})
+    else:
+        _print_figures(result.summary)
+        _print_suspects(result.summary)
+        _print_neighbours(result.summary, outputs.neighbours)
+    for remark in result.remarks:
+        say(remark)
+    for name, path in paths.items():
+        say(f"{name}: {path}")
+
+
+def _print_figures(summary: "ForecastSummary") -> None:
+    from lmsnet.cli.printing import MOST_SENSORS, print_table
+    from lmsnet.results.forecasts import ABOUT_ERRORS, describe_coverage, errors_table
+
+    horizons = list(summary["horizons"])
+    if len(horizons) > MOST_HORIZONS:
+        horizons = [*horizons[: MOST_HORIZONS - 1], horizons[-1]]
+    table = errors_table(summary, horizons)
+    has_too_many_sensors = len(summary["sensors"]) > MOST_SENSORS
+    if has_too_many_sensors:
+        table = table._replace(rows=[*table.rows[:MOST_SENSORS], table.rows[-1]])
+    print(ABOUT_ERRORS)
+    print_table(table)
+    if has_too_many_sensors:
+        print(f"The other sensors are {ELSEWHERE}.")
+    if len(horizons) < len(summary["horizons"]):
+        print(f"The other horizons are {ELSEWHERE}.")
+    print("", *describe_coverage(summary, horizons), sep="\n")
+
+
+def _print_suspects(summary: "ForecastSummary") -> None:
+    from lmsnet.results.forecasts import describe_suspects
+
+    sentences = describe_suspects(summary) or ["No sensor turned suspect."]
+    for sentence in sentences[:MOST_SUSPECT_PERIODS]:
+        print(printable(sentence))
+    if len(sentences) > MOST_SUSPECT_PERIODS:
+        print(f"The other suspect periods are {ELSEWHERE}.")
+
+
+def _print_neighbours(summary: "ForecastSummary", path: Path) -> None:
+    """Print how the neighbours were chosen, and the option that gives a deployment the same ones."""
+    sensors = summary["sensors"]
+    if not any(sensor["neighbours"] for sensor in sensors.values()):
+        print("No sensor has a neighbour, so each goes by its own past.", flush=True)
+        return
+    uses_all = all(len(sensor["neighbours"]) == len(sensors) - 1 for sensor in sensors.values())
+    choice = "Each sensor has all the others as neighbours" if uses_all else CHOICES[summary["neighbours_by"]]
+    if len(summary["edges"]) > MOST_EDGES:
+        print(printable(f"{choice}. For a deployment, their edges and ids are in {path}."), flush=True)
+        return
+    ids = ", ".join(f"{sensor['id']} {name}" for name, sensor in sensors.items())
+    edges = json.dumps(summary["edges"], separators=(",", ":"))
+    print(printable(f"{choice}. For a deployment with the ids {ids}:"))
+    print(f"  --set 'edges={edges}'", flush=True)
