@@ -39,7 +39,7 @@ DATE_FORMATS = {
 }
 # The plots have fixed places, as (left, bottom, width, height), since solving a layout would double the time.
 HEIGHT = 3.9
-WHOLE = (0.08, 0.6, 0.9, 0.38)
+WHOLE = (0.08, 0.6, 0.9, 0.36)
 LOWER_LEFT = (0.08, 0.11, 0.41, 0.29)
 LOWER_RIGHT = (0.57, 0.11, 0.41, 0.29)
 LOWER = (0.08, 0.11, 0.9, 0.29)
@@ -70,6 +70,7 @@ def write_forecast_report(result: ForecastResult, path: Path, tables: Tables, qu
         key=KEY,
         figures=figures,
         left_out=len(names) - len(figures),
+        most_drawn=MOST_DRAWN,
         coverage=forecasts.coverage_table(summary),
         neighbours=TextTable(["sensor", "id", "neighbours"], neighbours),
     )
@@ -77,9 +78,10 @@ def write_forecast_report(result: ForecastResult, path: Path, tables: Tables, qu
 
 
 def _sensors_to_draw(summary: ForecastSummary) -> list[int]:
-    """Return the ids of all sensors, or if they are many, of those that were suspect longest or filled most."""
+    """Return the ids of the sensors that have readings, or of many, those that were suspect longest or filled most."""
+    with_readings = [sensor for sensor in summary["sensors"].values() if sensor["missing"] < summary["steps"]]
     by_trouble = sorted(
-        summary["sensors"].values(),
+        with_readings,
         key=lambda sensor: (-sum(period["steps"] for period in sensor["suspect"]), -sensor["filled"]),
     )
     return sorted(sensor["id"] for sensor in by_trouble[:MOST_DRAWN])
@@ -114,6 +116,7 @@ class _SensorFigure:
         ax.margins(x=0.01)
         ax.tick_params(labelsize=8)
         ax.yaxis.set_major_locator(MaxNLocator(4))
+        ax.ticklabel_format(axis="y", useOffset=False)  # so that a meter shows its own readings
         if self._has_dates:
             is_wide = place[2] > 0.5
             locator = matplotlib.dates.AutoDateLocator(minticks=3, maxticks=9 if is_wide else 7)
