@@ -24,7 +24,7 @@ if TYPE_CHECKING:
         Sequential,
         Stochastic,
     )
-    from lmsnet_node.live.forecast import Step
+    from lmsnet_node.live.step import Step
     from lmsnet_node.plugins.adapters import Rule, Voice
     from lmsnet_node.protocols.base import Protocol
     from lmsnet_node.protocols.exchange import Heard, Share
@@ -94,7 +94,7 @@ _HOMES = {
     "Periodic": "lmsnet_node.filters",
     "Sequential": "lmsnet_node.filters",
     "Stochastic": "lmsnet_node.filters",
-    "Step": "lmsnet_node.live.forecast",
+    "Step": "lmsnet_node.live.step",
     "Rule": "lmsnet_node.plugins.adapters",
     "Voice": "lmsnet_node.plugins.adapters",
     "Protocol": "lmsnet_node.protocols.base",

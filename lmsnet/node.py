@@ -18,8 +18,8 @@ from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, Diverged
 from lmsnet_node.graph import label
 from lmsnet_node.live.feeder import Feeder
-from lmsnet_node.live.forecast import Step
 from lmsnet_node.live.source import LONGEST_QUEUE
+from lmsnet_node.live.step import Step
 from lmsnet_node.runtime.admin import AdminHandler
 from lmsnet_node.runtime.loop import EventLoop
 from lmsnet_node.runtime.resuming import wish_to_resume
@@ -55,6 +55,7 @@ class _Embedded:
         reader: str | None = None,
         output: File = None,
         output_command: str | None = None,
+        name: str | None = None,
         **options: object,
     ) -> None:
         """`options` are the other options of `node start`, and any key of an experiment."""
@@ -68,6 +69,7 @@ class _Embedded:
             reader=reader,
             output=_path(output),
             output_command=output_command,
+            name=name,
         )
         self._start_lock = threading.Lock()  # held while the node starts or closes
         self._is_start_cancelled = False

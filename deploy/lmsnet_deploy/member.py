@@ -17,8 +17,9 @@ from lmsnet_deploy.folder import CUTS, SAMPLES, STEPS, WATCHED, Job
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput
 from lmsnet_node.graph import COORDINATOR, NodeId
-from lmsnet_node.live.forecast import RoundSteps, Step
+from lmsnet_node.live.round_steps import RoundSteps
 from lmsnet_node.live.sensor import RECENT_STEPS
+from lmsnet_node.live.step import Step
 from lmsnet_node.plugins.loading import CODE
 from lmsnet_node.round.runner import RoundDone
 from lmsnet_node.runtime import files

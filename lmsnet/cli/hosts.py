@@ -87,6 +87,7 @@ def deploy(
     target: options.Target = None,
     time: options.Time = None,
     inputs: options.Inputs = None,
+    horizon: options.Horizon = None,
     settings: options.Settings = None,
     output_command: options.OutputCommand = None,
 ) -> None:
@@ -97,7 +98,7 @@ def deploy(
     deployment = Deployment(file, say)
     deployment.deploy(
         _given_options(experiment, method, reader, output_command),
-        as_settings(target, time, inputs or (), settings or ()),
+        as_settings(target, time, inputs or (), horizon, settings or ()),
     )
     require(not deployment.failures, "\n".join(deployment.failures.values()))
 
@@ -136,6 +137,7 @@ def units(
     target: options.Target = None,
     time: options.Time = None,
     inputs: options.Inputs = None,
+    horizon: options.Horizon = None,
     settings: options.Settings = None,
     output_command: options.OutputCommand = None,
     out: Annotated[Path, option("--out", "DIR", "Where they go, a folder per host.")] = Path("units"),
@@ -149,7 +151,7 @@ def units(
     require(is_empty, f"{out} is not empty, and nothing is overwritten; choose another --out")
     spec = spec_of(
         _given_options(experiment, method, reader, output_command),
-        as_settings(target, time, inputs or (), settings or ()),
+        as_settings(target, time, inputs or (), horizon, settings or ()),
     )
     written = write_units(hosts, spec, out, say)
     say("Make a key with `lmsnet keygen lab.key`. Then, for each host:")

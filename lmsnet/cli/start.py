@@ -79,6 +79,8 @@ def start_node(
     target: options.Target = None,
     time: options.Time = None,
     inputs: options.Inputs = None,
+    horizon: options.Horizon = None,
+    name: Annotated[str | None, option("--name", "TEXT", "The sensor's name in its lines. Default: the id.")] = None,
     predictions: Annotated[
         bool, Option("--predictions", help="Print a JSON line for each time step, with a forecast and an anomaly flag.")
     ] = False,
@@ -101,6 +103,7 @@ def start_node(
     if reader:
         require(data in (None, LIVE), "--reader and --data both give the readings; keep one")
         data = LIVE
+    require(data == LIVE or not horizon, "--horizon is for live readings; for a recording, use `lmsnet forecast`")
     addresses = parse_peers(peers, node)
     if coordinator:
         addresses[COORDINATOR] = coordinator_address(coordinator, protocol)
@@ -116,10 +119,12 @@ def start_node(
         settings=[
             *_method_settings(protocol, filter, weights, schedule, mu),
             *_sample_settings(taps, rounds, rate_hz, target, time, inputs),
+            *_horizon_settings(horizon),
             *_parse_settings(settings),
         ],
     )
     io_options = IoOptions(
+        name=name,
         listen=listen,
         key=key,
         out=out or _default_folder(node),
@@ -227,6 +232,12 @@ def _sample_settings(
         "data.inputs": parse_lags(inputs) if inputs else None,
     }
     return [(key, value) for key, value in by_key.items() if value is not None]
+
+
+def _horizon_settings(horizon: str | None) -> list["Setting"]:
+    from lmsnet_node.forecasting.horizons import parse_horizons
+
+    return [] if horizon is None else [("data.horizons", parse_horizons(horizon))]
 
 
 def _parse_settings(settings: Sequence[str] | None) -> list["Setting"]:

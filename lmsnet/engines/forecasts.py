@@ -12,6 +12,7 @@ import pandas as pd
 
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array
+from lmsnet_node.forecasting.angles import nearest_turn
 from lmsnet_node.forecasting.daily import TimeOfDay
 from lmsnet_node.forecasting.forecaster import MISSING, OK, REFUSED, SUSPECT, Forecaster, Outlook
 from lmsnet_node.guard.readings import SOUND, WILD
@@ -37,7 +38,7 @@ class ForecastJob:
     horizons: Sequence[int]  # in steps
     start: TimeOfDay  # of the first step
     linked: Neighbours | None = None  # as the user's edges give them
-    places: Array | None = None  # (sensors, 2)
+    places: Array | None = None  # (sensors, 2), or (sensors, 3) on the globe
     period: float | None = None
     may_be_flat: bool = False
 
@@ -155,7 +156,7 @@ def _choose_neighbours(job: ForecastJob, past: Array) -> Neighbours:
     else:
         changes = np.diff(past, axis=0)
         if job.period:
-            changes -= job.period * np.round(changes / job.period)
+            changes = nearest_turn(changes, 0, job.period)
         distances = -pd.DataFrame(changes).corr(min_periods=FEWEST_COMMON_CHANGES).fillna(-1).to_numpy()
     return [
         sorted(others, key=row.__getitem__)[:count] for others, row in zip(candidates, distances.tolist(), strict=True)

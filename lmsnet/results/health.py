@@ -131,6 +131,7 @@ def network_table(answers: "Answers") -> TextTable:
     if any(node.left_out for node in nodes):
         columns["rows left out"] = cells(lambda node: percent(node.left_out) if node.left_out else ABSENT)
     if any(node.sensor for node in nodes):
+        columns["sensor"] = cells(lambda node: node.sensor or ABSENT)
         columns["read"] = cells(_age_of_reading)
         columns["reading"] = cells(_reading)
         columns["forecast"] = cells(lambda node: _of_last_step(node, "forecast"))

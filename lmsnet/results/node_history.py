@@ -28,7 +28,8 @@ class NodeHistory:
         with damage_named(folder.path):
             for boot in folder.boots:
                 self._read_boot(boot)
-            self.predictions = files.read_records(folder.path / files.PREDICTIONS, TAIL_BYTES)
+            lines = files.read_records(folder.path / files.PREDICTIONS, TAIL_BYTES)
+            self.predictions = [line for line in lines if "stand_in" not in line]  # those are of other sensors
 
     def _read_boot(self, boot: Path) -> None:
         if self.sums.rounds:

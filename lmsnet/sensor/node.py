@@ -10,14 +10,16 @@ from lmsnet.sensor.event_logger import EventLogger
 from lmsnet.sensor.options import NodeOptions
 from lmsnet.sensor.plan import Setup, set_up
 from lmsnet_coordinator.build import NetworkBuilder
+from lmsnet_node import limits
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import COORDINATOR
 from lmsnet_node.live.commands import Reader
-from lmsnet_node.live.forecast import Answer, RoundSteps, Step
 from lmsnet_node.live.lines import Readings
 from lmsnet_node.live.outputs import Outputs
+from lmsnet_node.live.round_steps import RoundSteps
 from lmsnet_node.live.source import Live
+from lmsnet_node.live.step import Answer, Step
 from lmsnet_node.member.events import Event
 from lmsnet_node.parsing.steps import step_seconds
 from lmsnet_node.round.runner import RoundDone
@@ -43,6 +45,7 @@ class IoOptions:
     reader: str | None = None
     output: Path | None = None
     output_command: str | None = None
+    name: str | None = None  # of the sensor, in its output lines
 
 
 class StandaloneNode:
@@ -57,6 +60,7 @@ class StandaloneNode:
         self._io_options = io_options
         self._warn = warn
         _check_paths(io_options)
+        _check_name(io_options.name)
         inheritance = inheritance_of(io_options.out, setup.plan, io_options.resume, _step_of(setup))
         known_peers = self._known_peers(options, inheritance.goes_on)
         self.plan = plan = self._plan_with(known_peers)
@@ -65,7 +69,11 @@ class StandaloneNode:
         # A member has at most one of these two sources. With neither, any samples that it takes are synthetic.
         self.live: Live | None = None
         if setup.data and plan.model.live and self.id != COORDINATOR:
-            self.live = Live(self.id, setup.data, bool(plan.method.guard), plan.goes_by_readings)
+            method = plan.method
+            mixes_filter = method.filter_class.is_scale_free and method.blend is not False
+            self.live = Live(
+                self.id, setup.data, bool(method.guard), plan.goes_by_readings, mixes_filter, io_options.name
+            )
         self._recorded = setup.recording.source(setup.sensor, plan.run.samples_per_round) if setup.recording else None
         source = self.live or self._recorded
 
@@ -231,6 +239,12 @@ def _check_paths(io_options: IoOptions) -> None:
         require(folder.is_dir() or not folder.exists(), f"--out is {folder}, which is a file; name a folder")
     if io_options.output:
         require(not io_options.output.is_dir(), f"--output is {io_options.output}, a folder; name a file")
+
+
+def _check_name(name: str | None) -> None:
+    if name is not None:
+        is_sound = isinstance(name, str) and name.isprintable() and 0 < len(name) <= limits.NAME_LENGTH
+        require(is_sound, f"--name is {name!r}; write 1 to {limits.NAME_LENGTH} printable characters")
 
 
 def _step_of(setup: Setup) -> float | None:

@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from lmsnet_node.errors import BadInput, require, require_range
+from lmsnet_node.forecasting.horizons import parse_horizons
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.protocols import COORDINATED
 from lmsnet_node.runtime.addresses import Address
@@ -124,6 +125,9 @@ def keyword_options(
     keys |= keys.pop("set", {})
     if lags := keys.pop("input", None):
         keys["inputs"] = _lags_by_column(lags)
+    for keyword in ("horizon", "horizons"):
+        if keyword in keys:
+            keys["horizons"] = parse_horizons(keys.pop(keyword))
     is_endless = keys.get("rounds") == 0
     if is_endless:
         del keys["rounds"]

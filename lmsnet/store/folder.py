@@ -173,7 +173,7 @@ class RunFolder:
     ) -> "RunFolder":
         """Make a run folder. There is one experiment for each point of a sweep, which has the swept keys' values."""
         first = experiments[0]
-        path = _claim(out, f"{first.experiment.name}-{kind}")
+        path = claim_folder(out, f"{first.experiment.name}-{kind}")
         entries: list[ManifestEntry] = []
         for index, (resolved, point) in enumerate(zip(experiments, points, strict=True)):
             samples = _write_samples(path, resolved, index)
@@ -201,7 +201,7 @@ class RunFolder:
 
     def derive(self, out: Path | None, kind: str, names: Sequence[str]) -> "RunFolder":
         """Make a new folder with the settings and samples of some of this one's methods, but not their logs."""
-        path = _claim(out, f"{self.path.resolve().name}-{kind}")
+        path = claim_folder(out, f"{self.path.resolve().name}-{kind}")
         entries = [entry for entry in self.manifest["methods"] if entry["name"] in names]
         for entry in entries:
             (path / entry["folder"]).mkdir()
@@ -228,7 +228,7 @@ def _versions() -> dict[str, str]:
     return {"python": platform.python_version(), **packages}
 
 
-def _claim(out: Path | None, name: str) -> Path:
+def claim_folder(out: Path | None, name: str) -> Path:
     """Make the folder `out`, or else a new one under runs/, and return it. A result is never overwritten."""
     stem = f"{_folder_name(name, [])}-{time.strftime('%Y%m%d-%H%M%S')}"
     try:

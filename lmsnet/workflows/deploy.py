@@ -21,6 +21,7 @@ from lmsnet_deploy.install import install
 from lmsnet_deploy.on_host import services
 from lmsnet_deploy.ssh import RemoteFailure, Ssh, Unreachable, in_parallel, naming_host
 from lmsnet_node.errors import BadInput, require
+from lmsnet_node.forecasting.horizons import parse_horizons
 from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.runtime.addresses import Address
 from lmsnet_node.runtime.files import write_whole
@@ -80,7 +81,9 @@ def spec_of(options: dict[str, str], settings: dict[str, str]) -> DeploymentSpec
     return DeploymentSpec(experiment, options.get("method"), options.get("reader"), options.get("output_command"))
 
 
-def as_settings(target: str | None, time: str | None, inputs: Sequence[str], settings: Sequence[str]) -> dict[str, str]:
+def as_settings(
+    target: str | None, time: str | None, inputs: Sequence[str], horizon: str | None, settings: Sequence[str]
+) -> dict[str, str]:
     """Return these options as `--set` would spell them, by key. One that is empty stays empty, and so is dropped."""
     spelt = {}
     if target is not None:
@@ -90,13 +93,15 @@ def as_settings(target: str | None, time: str | None, inputs: Sequence[str], set
         spelt["data.inputs"] = "{" + ", ".join(entries) + "}"
     if time is not None:
         spelt["data.time"] = _as_toml(time.split(",")) if time else ""
+    if horizon is not None:
+        spelt["data.horizons"] = _as_toml(parse_horizons(horizon)) if horizon else ""
     for setting in settings:
         key, _ = parse_setting(setting)
         spelt[key] = setting.partition("=")[2]
     return spelt
 
 
-def _as_toml(value: str | list[str]) -> str:
+def _as_toml(value: str | Sequence[int | str]) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 

@@ -25,7 +25,7 @@ from lmsnet.experiment.neighbours import (
 )
 from lmsnet.results.export import FRAME_SUFFIXES, write_frame
 from lmsnet.results.forecasts import Band, ForecastResult
-from lmsnet.store.folder import _claim
+from lmsnet.store.folder import claim_folder
 from lmsnet.workflows.progress import Progress
 from lmsnet.workflows.scaffold import describe_recording
 from lmsnet_node.arrays import Array
@@ -203,7 +203,7 @@ class FileForecast:
         """Forecast, and write the files. Without `out`, they go into a new folder under runs/."""
         outputs = self._outputs_at(out, with_report) if out else None  # first, so that no work is lost to a bad name
         result = carry_out(self._request(horizons), self._progress)
-        outputs = outputs or self._outputs_at(_claim(None, self._experiment.name), with_report)
+        outputs = outputs or self._outputs_at(claim_folder(None, self._experiment.name), with_report)
         self._write(result, outputs)
         return result, outputs
 

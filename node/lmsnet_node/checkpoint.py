@@ -96,18 +96,24 @@ def load_all_arrays(owner: Checkpointed, memory: StateDict) -> None:
 
 
 def to_json(value: Any) -> Any:
-    """Return an array, or a StateDict of them, as lists. A complex array becomes {"real": ..., "imag": ...}."""
+    """Return an array, or a StateDict of them, as lists. NaN becomes None, since JSON has no NaN.
+
+    A complex array becomes {"real": ..., "imag": ...}.
+    """
     if isinstance(value, dict):
         return {name: to_json(part) for name, part in value.items()}
     if np.iscomplexobj(value):
         return {"real": value.real.tolist(), "imag": value.imag.tolist()}
+    if value.dtype.kind == "f" and np.isnan(value).any():
+        value = np.where(np.isnan(value), np.array(None), value)
     return value.tolist()
 
 
 def from_json(value: object) -> Any:
     """Return the array or the StateDict that `to_json` was given."""
     if not isinstance(value, dict):
-        return np.array(value)
+        array = np.array(value)
+        return array.astype(float) if array.dtype == object else array
     if value.keys() == {"real", "imag"}:
         return np.array(value["real"]) + 1j * np.array(value["imag"])
     return {name: from_json(part) for name, part in value.items()}

@@ -26,3 +26,4 @@ STRANGERS = 16  # unlisted senders that a node answers and warns of
 MODELLED_NEIGHBOURS = 16  # whose readings one sensor's forecasts use
 HORIZONS = 48
 STEPS_AHEAD = 10_000
+NAME_LENGTH = 100  # of a live sensor

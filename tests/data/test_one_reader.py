@@ -128,7 +128,7 @@ def from_stream(lines, data):
     for row, reading in enumerate(Readings(data, lambda warning: None).read(stream)):
         placed = clock.place(reading, 0.0, 0.0)
         if placed.steps and np.isfinite(reading.values[0]):
-            found[placed.stamp.seconds if data.time else row] = reading.values[0]
+            found[placed.point.seconds if data.time else row] = reading.values[0]
     return found
 
 

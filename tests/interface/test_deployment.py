@@ -295,3 +295,8 @@ def test_units_that_were_copied_by_hand_keep_their_graph_when_deploy_takes_over(
         shutil.copytree(f"units/host-{number}", hosts.installation(f"pi{number}"), dirs_exist_ok=True)
     deploy(hosts_file, "temp", reader="./read-temp")
     assert deployed_links(hosts) == all_to_all(range(4))
+
+
+def test_horizons_reach_the_hosts(hosts):
+    cli("hosts", "units", list_pis(hosts, range(2)), "--target", "temp", "--reader", "./read", "--horizon", "1,6h")
+    assert tomllib.loads(Path("units/host-0/experiment.toml").read_text())["data"]["horizons"] == [1, "6h"]

@@ -1,12 +1,21 @@
-"""Notices readings that wrap round as an angle in degrees does, so that the user can be told to declare one."""
+"""Readings that are angles: how to compare them, and how to notice them so that the user can declare them."""
 
 from math import isnan, nan
+
+import numpy as np
+
+from lmsnet_node.arrays import Array
 
 FULL_TURN = 360.0
 NEAR_NORTH = 30.0
 WRAPS_TO_TELL = 3
 READINGS_BETWEEN = 3  # that an angle has well away from north, and a load that switches has not
 ADVICE = "wraps round between 360 and 0, as an angle does; if it is one, add --set period=360"
+
+
+def nearest_turn(angles: Array, near: Array | float, period: float) -> Array:
+    """Return each angle plus the whole turns that bring it nearest to `near`. So 1 follows 359 as 361."""
+    return angles - period * np.round((angles - near) / period)
 
 
 class AngleWatch:

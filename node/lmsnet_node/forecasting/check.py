@@ -12,16 +12,18 @@ import numpy as np
 
 from lmsnet_node.arrays import Array, LaneMask
 from lmsnet_node.checkpoint import Checkpointed
+from lmsnet_node.filters.algebra import solve
 from lmsnet_node.forecasting.daily import TERMS
 from lmsnet_node.forecasting.kalman import KalmanModel, Posterior
 from lmsnet_node.forecasting.members import (
     FORGETTING,
     TINY,
     apply,
+    clear,
     diagonals,
+    inverses,
     places_in_blocks,
     rearranged,
-    rearranged_matrices,
 )
 
 # A member's score is a running mean of log(1 + |r|), where r is its error in deviations.
@@ -53,21 +55,32 @@ class FaultCheck(Checkpointed):
     def __init__(self, lanes: int, members: int) -> None:
         self.sums = np.zeros((lanes, TERMS + members, TERMS + members))  # of the daily terms and the levels
         self.scores = np.zeros((lanes, members))
-        self.rows = np.zeros(lanes)  # that the model has learnt since the sums began
+        self.rows = np.zeros(lanes)  # that the sums hold
         self.is_suspect = np.zeros(lanes, bool)
         self.steps_as_suspect = np.zeros(lanes)
 
     def rearrange(self, places: Sequence[int]) -> None:
         """Keep the members at these places, in this order. Call `fit` next."""
         members = self.scores.shape[1]
-        self.sums = rearranged_matrices(self.sums, places_in_blocks(places, members, blocks=1, before=TERMS))
-        self.scores = rearranged(self.scores, places)
+        self.sums = rearranged(self.sums, places_in_blocks(places, members, blocks=1, before=TERMS))
+        self.scores = self.scores[:, places]
+
+    def forget(self, members: Array) -> None:
+        """Forget all about the members that a mask marks. Call `fit` next."""
+        clear(self.sums, members, before=TERMS)
+        self.scores[members] = 0
+        self._start_anew(members[:, 0])
+
+    def _start_anew(self, lanes: Array) -> None:
+        self.sums[lanes] = 0
+        self.scores[lanes] = 0
+        self.rows[lanes] = 0
 
     def fit(self, model: KalmanModel) -> None:
         """Work out each member's daily cycle, the covariance around that, and which lanes are fit to judge."""
         moments = self.sums / (self.sums[:, :1, :1] + TINY)
         of_terms = moments[:, :TERMS, :TERMS] + 1e-9 * np.eye(TERMS)
-        self._cycle = np.linalg.solve(of_terms, moments[:, :TERMS, TERMS:])
+        self._cycle = solve(of_terms, moments[:, :TERMS, TERMS:])
         covariance = moments[:, TERMS:, TERMS:] - moments[:, TERMS:, :TERMS] @ self._cycle
         variances = diagonals(covariance)
         variances[:] = 1.002 * abs(variances) + TINY  # so that two equal sensors leave it invertible
@@ -89,7 +102,7 @@ class FaultCheck(Checkpointed):
         residuals = np.where(posterior.is_heard, posterior.readings - usual_readings, 0.0)
         is_used = posterior.is_heard.copy()
         is_used[:, 0] = True  # what it should read does not depend on what it reads
-        precision = np.linalg.inv(np.where(is_used[:, None] & is_used[..., None], self._covariance, self._identity))
+        precision = inverses(np.where(is_used[:, None] & is_used[..., None], self._covariance, self._identity))
         variances = 1 / abs(precision.diagonal(0, 1, 2))
         errors = apply(precision, residuals) * variances
 
@@ -107,7 +120,7 @@ class FaultCheck(Checkpointed):
         size = self.sums.shape[1]
         aged = FORGETTING * self.sums + model.sums[:, :size, :size]
         np.copyto(self.sums, aged, where=~self.is_suspect[:, None, None])
-        self.rows = self.rows + has_learnt
+        self.rows = self.rows + (has_learnt & ~self.is_suspect)
         gain = SCORE_GAIN * comparison.is_judged[:, None]
         self.scores += gain * (np.log1p(abs(comparison.errors)) - self.scores)
 
@@ -116,9 +129,7 @@ class FaultCheck(Checkpointed):
             return
         self.steps_as_suspect = self.is_suspect * (self.steps_as_suspect + 1)
         accepts = self.steps_as_suspect > np.minimum(self.rows, PATIENCE)
-        self.sums[accepts] = 0
-        self.scores[accepts] = 0
-        self.rows[accepts] = 0
+        self._start_anew(accepts)
         self._is_ready[accepts] = False
         is_worst = self.scores.argmax(axis=1) == 0
         self.is_suspect = np.where(self.is_suspect, own > CLEARED_BELOW, (own > SUSPECT_ABOVE) & is_worst)

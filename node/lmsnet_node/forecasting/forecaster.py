@@ -6,19 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lmsnet_node import limits
 from lmsnet_node.arrays import Array
 from lmsnet_node.checkpoint import Checkpointed, StateDict
+from lmsnet_node.forecasting.angles import nearest_turn
 from lmsnet_node.forecasting.check import Comparison, FaultCheck
 from lmsnet_node.forecasting.daily import TERMS, TimeOfDay
+from lmsnet_node.forecasting.false_starts import FalseStarts
 from lmsnet_node.forecasting.history import History
 from lmsnet_node.forecasting.kalman import KalmanModel, Posterior
-from lmsnet_node.forecasting.members import apply, rearranged
-from lmsnet_node.forecasting.mix import HALF_WIDTH, VALUE, Mixed, SafetyNet
+from lmsnet_node.forecasting.members import apply
+from lmsnet_node.forecasting.mix import HALF_WIDTH, VALUE, Hints, Mixed, SafetyNet
 from lmsnet_node.forecasting.sudden import SuddenReadings
 
 # The model is fitted at each of its first steps, and then only now and then, which is as good and much quicker.
 YOUNG_STEPS = 200
 STEPS_PER_FIT = 8
+NEW = -1  # in a list of places, a member that has had none
+READINGS_FOR_A_BAND = 10  # of a sensor that has never changed
 
 # What is said of a sensor in one step.
 OK = "ok"
@@ -57,7 +62,7 @@ class Forecaster(Checkpointed):
     learn from a neighbour that reports a moment later. Call these under `np.errstate(all="ignore")`.
     """
 
-    saved = ("model", "check", "history", "net", "sudden", "steps", "bearing", "was_accused")
+    saved = ("model", "check", "history", "net", "sudden", "false_starts", "steps", "bearing", "was_accused")
 
     def __init__(
         self, lanes: int, members: int, horizons: Sequence[int], period: float | None = None, shows_all: bool = False
@@ -74,8 +79,9 @@ class Forecaster(Checkpointed):
         self.history = History(lanes, members)
         self.net = SafetyNet(lanes, self._shown, horizons, is_angle=period is not None)
         self.sudden = SuddenReadings(lanes)
+        self.false_starts = FalseStarts(lanes, members)
         self.steps = 0  # since the last member came
-        self.bearing = np.zeros((lanes, 1))  # the angle near which readings are unwrapped
+        self.bearing = np.zeros((lanes, 1))  # the own sensor's last angle, counting whole turns
         self.was_accused = np.zeros((lanes, members), bool)
         self._is_fitted = False
         self._last_look: _Look | None = None
@@ -91,11 +97,19 @@ class Forecaster(Checkpointed):
 
     def rearrange(self, places: Sequence[int]) -> None:
         """Between two steps, keep the members at these places, in this order. The place NEW makes room for one."""
+        is_new = np.equal(places, NEW)
+        places = [0 if place == NEW else place for place in places]  # a new member begins as a copy that is cleared
         self.model.rearrange(places)
         self.check.rearrange(places)
         self.history.rearrange(places)
         self.net.rearrange(places[: self._shown])
-        self.was_accused = rearranged(self.was_accused, places)
+        self.false_starts.rearrange(places, is_new)
+        self.was_accused = self.was_accused[:, places]
+        self._forget(np.broadcast_to(is_new, self.was_accused.shape))
+
+    def _forget(self, members: Array) -> None:
+        for part in (self.model, self.check, self.history, self.net):
+            part.forget(members)
         self.steps = 0
         self._is_fitted = False
 
@@ -118,6 +132,8 @@ class Forecaster(Checkpointed):
         """Open the next step. `wild` holds each lane's own reading if the guard finds that wild, and otherwise NaN."""
         self._wild = wild
         if not self._is_fitted or self.steps < YOUNG_STEPS or self.steps % STEPS_PER_FIT == 0:
+            if not np.isfinite(self.model.sums.sum()):  # absurd readings have overflowed some lanes
+                self._forget(~np.isfinite(self.model.sums.sum(axis=(1, 2)))[:, None] & np.ones_like(self.was_accused))
             self.model.fit()
             self.check.fit(self.model)
             paths = self.model.paths(time.rotation(), self.horizons, self._shown)
@@ -128,11 +144,11 @@ class Forecaster(Checkpointed):
         self._next_terms = time.terms(steps_later=1)
         self._last_look = None
 
-    def look(self, readings: Array, hint: float = nan) -> Outlook:
-        """Return what follows from these readings. `hint` is another forecast of the own sensor's next reading."""
+    def look(self, readings: Array, hints: Hints = (nan, nan)) -> Outlook:
+        """Return what follows from these readings. `hints` are other guesses of the own present and next reading."""
         posterior, comparison = self._correct(readings)
         modelled, variances = self._modelled(posterior)
-        mixed = self.net.mix(self.history, posterior.readings, modelled, variances, self.model.usual_square, hint)
+        mixed = self.net.mix(self.history, posterior.readings, modelled, variances, self.model.usual_square, hints)
         self._last_look = _Look(readings, posterior, comparison, mixed)
 
         values = mixed.table[VALUE]
@@ -168,11 +184,12 @@ class Forecaster(Checkpointed):
         posterior, comparison = self._correct(readings)
         readings = posterior.readings
         squared_changes = self.history.squared_changes(readings)
-        has_learnt = self.model.learn(self._prior, posterior, squared_changes, may_learn=~self.is_suspect)
+        has_learnt = self.model.learn(self._prior, posterior, squared_changes)
         self.check.learn(self.model, comparison, has_learnt)
         self.net.learn(look.mixed, readings)
         self.sudden.learn(self._wild, readings[:, 0], self.history)
-        self.history.add(readings)
+        new_meters = self.history.add(readings)
+        self.net.even_out(new_meters)
         if is_accused.any():
             self.check.excuse((is_accused & ~self.was_accused).any(axis=1))
         self.was_accused = is_accused
@@ -180,15 +197,18 @@ class Forecaster(Checkpointed):
             own = np.where(np.isnan(readings[:, :1]), look.mixed.table[VALUE, :, :1, 0], readings[:, :1])
             self.bearing = np.where(np.isnan(own), self.bearing, own)
         self.steps += 1
+        if (false_starts := self.false_starts.find(squared_changes)) is not None:
+            self._forget(false_starts)
+            self.history.begin_with(readings, false_starts)
 
     def _correct(self, readings: Array) -> tuple[Posterior, Comparison]:
         """Return the model's belief and the check's comparison, anew only if the readings differ from the last."""
         look = self._last_look
         if look is not None and look.given.tobytes() == readings.tobytes():
             return look.posterior, look.comparison
+        readings = np.where(abs(readings) < limits.MAGNITUDE, readings, nan)  # whose squares could overflow
         if self._period:
-            # Each angle is taken at the turn that brings it nearest to the own sensor, so that 1 follows 359 as 361.
-            readings = readings - self._period * np.round((readings - self.bearing) / self._period)
+            readings = nearest_turn(readings, self.bearing, self._period)
         posterior = self.model.correct(self._prior, readings)
         return posterior, self.check.compare(self.model, posterior, self._next_terms)
 
@@ -206,4 +226,7 @@ class Forecaster(Checkpointed):
         estimate_variances = posterior.variances[shown]
         variances = self._noise_ahead + np.where(posterior.is_heard[shown], 0.0, estimate_variances)[..., None]
         variances[..., 0] = estimate_variances
+        if self.steps < YOUNG_STEPS:
+            is_unknown = ~self.model.takes_part & (self.history.count < READINGS_FOR_A_BAND)
+            variances[is_unknown[shown]] = nan
         return modelled, variances * self.model.unrest[:, None, None]

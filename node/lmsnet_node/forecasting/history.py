@@ -6,11 +6,10 @@ import numpy as np
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.checkpoint import Checkpointed
-from lmsnet_node.forecasting.members import FORGETTING, rearranged
+from lmsnet_node.forecasting.members import FORGETTING
 
 METER_RISES = 20  # that a sensor needs before it counts as a meter that only rises
 METER_FALLS = 0.01  # for each rise, which leaves room for a meter's resets
-UNKNOWN_AT_FIRST = ("last", "low", "high")
 
 
 class History(Checkpointed):
@@ -19,7 +18,18 @@ class History(Checkpointed):
     Every array is (lanes, members).
     """
 
-    saved = (*UNKNOWN_AT_FIRST, "age", "count", "mean", "rises", "falls", "last_rise", "mean_rise")
+    saved = (
+        "last",
+        "low",
+        "high",
+        "age",
+        "count",
+        "mean",
+        "rises",
+        "falls",
+        "last_rise",
+        "mean_rise",
+    )
 
     def __init__(self, lanes: int, members: int) -> None:
         shape = (lanes, members)
@@ -37,8 +47,18 @@ class History(Checkpointed):
     def rearrange(self, places: Sequence[int]) -> None:
         """Keep the members at these places, in this order."""
         for name in self.saved:
-            empty = np.nan if name in UNKNOWN_AT_FIRST else 0.0
-            setattr(self, name, rearranged(getattr(self, name), places, empty))
+            setattr(self, name, getattr(self, name)[:, places])
+
+    def forget(self, members: Array) -> None:
+        """Forget all about the members that a mask marks."""
+        fresh = History(*members.shape)
+        for name in self.saved:
+            np.copyto(getattr(self, name), getattr(fresh, name), where=members)
+
+    def begin_with(self, readings: Array, members: Array) -> None:
+        """Take these as the first readings of the members that a mask marks, which have just been forgotten."""
+        for array in (self.last, self.low, self.high):
+            np.copyto(array, readings, where=members)
 
     @property
     def is_meter(self) -> Array:
@@ -50,11 +70,12 @@ class History(Checkpointed):
         change = readings - self.last
         return change * change / self.age
 
-    def add(self, readings: Array) -> None:
-        """Move on by one step, which has these readings."""
+    def add(self, readings: Array) -> Array:
+        """Move on by one step, which has these readings. Return which members it has first shown to be meters."""
         has_read = np.isfinite(readings)
         change = (readings - self.last) / self.age
-        self.rises += change > 0
+        has_risen = change > 0
+        self.rises += has_risen
         self.falls += change < 0
         np.copyto(self.count, FORGETTING * self.count + 1, where=has_read)
         gain = 1 / np.maximum(self.count, 1)
@@ -66,3 +87,4 @@ class History(Checkpointed):
         self.high = np.fmax(self.high, readings)
         self.last = np.where(has_read, readings, self.last)
         self.age = np.where(has_read, 1.0, self.age + 1)
+        return has_risen & (self.rises == METER_RISES) & (self.falls == 0)

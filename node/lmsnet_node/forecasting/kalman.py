@@ -15,15 +15,17 @@ import numpy as np
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.checkpoint import Checkpointed
+from lmsnet_node.filters.algebra import solve
 from lmsnet_node.forecasting.daily import TERMS
 from lmsnet_node.forecasting.members import (
     FORGETTING,
     TINY,
     apply,
+    clear,
     diagonals,
+    inverses,
     places_in_blocks,
     rearranged,
-    rearranged_matrices,
 )
 
 # The ridge penalties. Those on levels and changes are in units of the member's mean squared change.
@@ -31,6 +33,11 @@ LEVEL_PENALTY = 20.0
 CHANGE_PENALTY = 40.0
 DAILY_PENALTIES = (1e-6, 5.0, 5.0, 5.0, 5.0)  # the constant is all but free
 OWN_LEVEL_PRIOR = -0.2  # to which a member's weight on its own level shrinks, so that a young model is stable
+# A smooth signal needs less shrinking. So the penalties fall in proportion once the model leaves less than this share
+# of the own sensor's squared changes unexplained.
+SMOOTH_BELOW = 0.5
+LEAST_PENALTY_SHARE = 1e-3
+RECENT_FORGETTING = 0.9
 PRIOR_NOISE_ROWS = 10  # Q starts from this many rows of independent changes
 # A missing member counts as reading its mean, with a noise of this many times its variance. That bounds a long gap.
 MISSING_NOISE = 100.0
@@ -72,7 +79,7 @@ class KalmanModel(Checkpointed):
     A member takes part once its reading has changed. Its level counts from its `origin`, which is its reading then.
     """
 
-    saved = ("origin", "state", "covariance", "sums", "squared_changes", "changes", "rows", "unrest")
+    saved = ("origin", "state", "covariance", "sums", "squared_changes", "changes", "rows", "unrest", "recent")
 
     def __init__(self, lanes: int, members: int) -> None:
         self.origin = np.full((lanes, members), np.nan)
@@ -83,18 +90,31 @@ class KalmanModel(Checkpointed):
         self.changes = np.zeros((lanes, members))  # how many that sum holds
         self.rows = np.zeros(lanes)  # that have been learnt
         self.unrest = np.ones(lanes)  # the recent surprise, by which the variances are too small
+        self.recent = np.full((lanes, 2), TINY)  # sums of the own sensor's squared errors, and of its squared changes
         self.fit()
 
     def rearrange(self, places: Sequence[int]) -> None:
         """Keep the members at these places, in this order. Call `fit` next."""
         members = self.origin.shape[1]
         in_state = places_in_blocks(places, members, blocks=2)
-        self.state = rearranged(self.state, in_state)
-        self.covariance = rearranged_matrices(self.covariance, in_state)
-        self.sums = rearranged_matrices(self.sums, places_in_blocks(places, members, blocks=3, before=TERMS))
-        self.origin = rearranged(self.origin, places, np.nan)
-        self.squared_changes = rearranged(self.squared_changes, places)
-        self.changes = rearranged(self.changes, places)
+        self.state = self.state[:, in_state]
+        self.covariance = rearranged(self.covariance, in_state)
+        self.sums = rearranged(self.sums, places_in_blocks(places, members, blocks=3, before=TERMS))
+        self.origin = self.origin[:, places]
+        self.squared_changes = self.squared_changes[:, places]
+        self.changes = self.changes[:, places]
+
+    def forget(self, members: Array) -> None:
+        """Forget all about the members that a mask marks. Call `fit` next."""
+        self.state[np.tile(members, 2)] = 0
+        clear(self.covariance, members)
+        clear(self.sums, members, before=TERMS)
+        self.origin[members] = np.nan
+        self.squared_changes[members] = 0
+        self.changes[members] = 0
+        self.recent[members[:, 0]] = TINY
+        self.unrest[members[:, 0]] = 1
+        self.sums[members.all(axis=1)] = 0
 
     def fit(self) -> None:
         """Solve for B by ridge regression on the sums, and for Q from its residuals."""
@@ -104,14 +124,16 @@ class KalmanModel(Checkpointed):
         self.usual_square = usual  # each member's mean squared change per step
         self.takes_part = usual > TINY
 
+        unexplained = self.recent[:, :1] / self.recent[:, 1:]
+        scale = usual * np.clip(unexplained / SMOOTH_BELOW, LEAST_PENALTY_SHARE, 1)
         gram = self.sums[:, :inputs, :inputs].copy()
         diagonal = diagonals(gram)
         diagonal[:, :TERMS] += DAILY_PENALTIES
         diagonal[:, TERMS:] *= 1 + 1e-12  # or rounding could swallow the penalties
-        diagonal[:, TERMS:] += np.concatenate([LEVEL_PENALTY * usual, CHANGE_PENALTY * usual], axis=1)
+        diagonal[:, TERMS:] += np.concatenate([LEVEL_PENALTY * scale, CHANGE_PENALTY * scale], axis=1)
         targets = self.sums[:, :inputs, inputs:].copy()
-        diagonals(targets[:, TERMS : TERMS + members])[:] += OWN_LEVEL_PRIOR * LEVEL_PENALTY * usual
-        self._weights = np.linalg.solve(gram, targets).mT  # B
+        diagonals(targets[:, TERMS : TERMS + members])[:] += OWN_LEVEL_PRIOR * LEVEL_PENALTY * scale
+        self._weights = solve(gram, targets).mT  # B
 
         to_residuals = np.concatenate([-self._weights, _identities(lanes, members)], axis=2)
         noise = to_residuals @ self.sums @ to_residuals.mT
@@ -145,7 +167,7 @@ class KalmanModel(Checkpointed):
         reading_noise = np.where(is_heard, 0.0, prior.missing_noise)
         covariance = prior.level_covariance.copy()
         diagonals(covariance)[:] += reading_noise
-        precision = np.linalg.inv(covariance)
+        precision = inverses(covariance)
         innovation = np.where(is_heard, levels, prior.mean) - prior.levels
         pull = apply(precision, innovation)
         z = prior.z + apply(prior.cross, pull)
@@ -162,13 +184,14 @@ class KalmanModel(Checkpointed):
         """Return levels in the readings' own terms, with NaN for a member that takes no part yet."""
         return np.where(self.takes_part, self.origin + levels, np.nan)
 
-    def learn(self, prior: Prior, posterior: Posterior, squared_changes: Array, may_learn: Array) -> Array:
+    def learn(self, prior: Prior, posterior: Posterior, squared_changes: Array) -> Array:
         """Move on to the posterior's step, and return which lanes have learnt from it.
 
         `squared_changes` holds each member's squared change per step since its last reading, or NaN.
         """
         covariance = prior.covariance - prior.cross @ posterior.precision @ prior.cross.mT
         covariance = (covariance + covariance.mT) / 2
+        self._note_own_error(prior, posterior)
         self.state = posterior.state
         self.covariance = self._z_to_state @ covariance @ self._z_to_state.T
         if not self.takes_part.all():
@@ -180,7 +203,7 @@ class KalmanModel(Checkpointed):
         self.unrest = self.unrest + UNREST_GAIN * hears_anyone * (surprise - self.unrest)
 
         # A surprising row counts for less. Adding the covariance keeps the model of a missing member alive.
-        learns = hears_anyone & self.takes_part[:, 0] & may_learn
+        learns = hears_anyone & self.takes_part[:, 0]
         weight = (learns / np.sqrt(np.maximum(posterior.surprise * (self.rows > TRUSTED_ROWS), 1)))[:, None]
         keep = np.where(learns, FORGETTING, 1.0)[:, None]
         row = np.empty(self.sums.shape[:2])
@@ -196,6 +219,12 @@ class KalmanModel(Checkpointed):
         np.copyto(self.squared_changes, keep * self.squared_changes + weight * squared_changes, where=has_changed)
         np.copyto(self.changes, keep * self.changes + weight, where=has_changed)
         return learns
+
+    def _note_own_error(self, prior: Prior, posterior: Posterior) -> None:
+        errors = np.empty(self.recent.shape)
+        errors[:, 0] = posterior.state[:, 0] - prior.levels[:, 0]
+        errors[:, 1] = posterior.state[:, 0] - self.state[:, 0]
+        np.copyto(self.recent, RECENT_FORGETTING * self.recent + errors**2 + TINY, where=posterior.is_heard[:, :1])
 
     def paths(self, rotation: Array, horizons: Sequence[int], shown: int) -> Array:
         """Return the matrices that turn a step's [c, s] into the first `shown` members' levels at each horizon.

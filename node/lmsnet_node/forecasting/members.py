@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from lmsnet_node.arrays import Array
+from lmsnet_node.filters.algebra import solve
 
 FORGETTING = 0.998  # of all running sums in each step, which gives them a memory of 500 steps
 TINY = 1e-30  # stands in for a variance of 0, so that nothing is divided by that
-NEW = -1  # in a list of places, a member that has had none
 
 
 def apply(matrices: Array, vectors: Array) -> Array:
@@ -21,20 +21,27 @@ def diagonals(matrices: Array) -> Array:
     return np.einsum("...ii->...i", matrices)
 
 
-def rearranged(array: Array, places: Sequence[int], empty: float = 0.0) -> Array:
-    """Return an array whose second axis holds these places of the given one, with `empty` for each that is NEW."""
-    result = array[:, places]
-    result[:, np.equal(places, NEW)] = empty
-    return result
+def inverses(matrices: Array) -> Array:
+    """Return each lane's inverse, which is NaN if it has none."""
+    try:
+        return np.linalg.inv(matrices)
+    except np.linalg.LinAlgError:
+        return solve(matrices, np.broadcast_to(np.eye(matrices.shape[-1]), matrices.shape))
 
 
-def rearranged_matrices(matrices: Array, places: Sequence[int]) -> Array:
-    """Return each lane's matrix with both its rows and its columns rearranged."""
-    return rearranged(rearranged(matrices, places).mT, places).mT.copy()
+def rearranged(matrices: Array, places: Sequence[int]) -> Array:
+    """Return each lane's matrix with only these rows and columns, in this order."""
+    return matrices[:, places][:, :, places]
 
 
 def places_in_blocks(places: Sequence[int], members: int, blocks: int, before: int = 0) -> list[int]:
     """Return the places in a vector that has `before` other numbers, and then several blocks of one per member."""
     starts = range(before, before + blocks * members, members)
-    in_blocks = [NEW if place == NEW else start + place for start in starts for place in places]
-    return [*range(before), *in_blocks]
+    return [*range(before), *(start + place for start in starts for place in places)]
+
+
+def clear(matrices: Array, members: Array, before: int = 0) -> None:
+    """Zero the rows and columns of the members that a mask marks. The matrices are in blocks, as above."""
+    blocks = (matrices.shape[-1] - before) // members.shape[1]
+    is_cleared = np.pad(np.tile(members, blocks), [(0, 0), (before, 0)])
+    matrices[is_cleared[:, None] | is_cleared[..., None]] = 0

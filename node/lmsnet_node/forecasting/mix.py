@@ -6,7 +6,7 @@ Arrays are (lanes, members, outputs), and guesses have one more axis in front. T
 0. The *anchor*, which is the last reading. For a meter that only rises, it has the expected rise added.
 1. The Kalman model's.
 2. The running mean, or a meter's last reading.
-3. A hint from elsewhere, one step ahead only. A live node gives its adaptive filter's forecast.
+3. A hint from elsewhere, at most one step ahead. A live node gives what its adaptive filter says.
 """
 
 from collections import deque
@@ -18,7 +18,7 @@ import numpy as np
 from lmsnet_node.arrays import Array
 from lmsnet_node.checkpoint import Checkpointed
 from lmsnet_node.forecasting.history import History
-from lmsnet_node.forecasting.members import FORGETTING, TINY, rearranged
+from lmsnet_node.forecasting.members import FORGETTING, TINY
 
 GUESSES = 4
 REACH = 6.0  # deviations of a random walk from the anchor, to which every guess is cut
@@ -28,10 +28,12 @@ MISSED_SHARE = 0.1  # of the readings, that an interval is meant to miss
 FIRST_WIDTH = 1.645  # deviations, which is right for a Gaussian
 WIDTH_GAIN = 0.05
 # No truth corrects a width inside a gap, where the model's own errors add up. So it grows by this power of the gap.
-GAP_WIDENING = 0.05
+GAP_WIDENING = 0.055
 # The rows of a `Mixed.table`, after those of the guesses.
 VALUE = GUESSES
 HALF_WIDTH = GUESSES + 1
+
+Hints = tuple[float, float]  # guesses of the own sensor's present and next reading, or NaN
 
 
 class Mixed(NamedTuple):
@@ -83,19 +85,32 @@ class SafetyNet(Checkpointed):
 
     def rearrange(self, places: Sequence[int]) -> None:
         """Keep the members at these places, in this order."""
-        self.losses = np.array([rearranged(losses, places, TINY) for losses in self.losses])
-        self.count = rearranged(self.count, places)
-        self.scored = rearranged(self.scored, places)
-        self.width = rearranged(self.width, places, FIRST_WIDTH)
+        for name in self.saved:
+            setattr(self, name, getattr(self, name)[..., places, :])
         for at, table in enumerate(list(self._made)):
-            self._made[at] = np.array([rearranged(row, places, np.nan) for row in table])
+            self._made[at] = table[..., places, :]
+
+    def forget(self, members: Array) -> None:
+        """Forget all about the members that a mask marks."""
+        shown = members[:, : self.count.shape[1]]
+        self.losses[:, shown] = TINY
+        self.count[shown] = 0
+        self.scored[shown] = 0
+        self.width[shown] = FIRST_WIDTH
+        for table in self._made:
+            table[:, shown] = np.nan
+
+    def even_out(self, members: Array) -> None:
+        """Give all guesses of these members the same record, since they mean something else from now on."""
+        if members.any():
+            np.copyto(self.losses, self.losses.min(axis=0), where=members[:, : self.count.shape[1], None])
 
     def forget_pending(self) -> None:
         """Give up scoring the forecasts that are not yet due, since steps have been passed over."""
         self._made.clear()
 
     def mix(
-        self, history: History, readings: Array, modelled: Array, variances: Array, usual_square: Array, hint: float
+        self, history: History, readings: Array, modelled: Array, variances: Array, usual_square: Array, hints: Hints
     ) -> Mixed:
         """Return the outputs of a step. `history` does not hold its `readings` yet.
 
@@ -115,7 +130,8 @@ class SafetyNet(Checkpointed):
         guesses[1] = modelled
         guesses[2] = history.mean[shown]
         guesses[3] = np.nan
-        guesses[3, :, 0, self._is_next_step] = hint
+        guesses[3, :, 0, 0] = hints[0]
+        guesses[3, :, 0, self._is_next_step] = hints[1]
         floor = lowest
         is_meter = history.is_meter[shown]
         if is_meter.any() and not self._is_angle:
@@ -174,4 +190,5 @@ class SafetyNet(Checkpointed):
         self.scored += is_scored
 
         has_missed = abs(errors[VALUE]) > due[HALF_WIDTH]
-        self.width *= np.exp(self._width_gains * is_scored * (has_missed - MISSED_SHARE))
+        has_band = is_scored & np.isfinite(due[HALF_WIDTH])
+        self.width *= np.exp(self._width_gains * has_band * (has_missed - MISSED_SHARE))

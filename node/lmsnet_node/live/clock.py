@@ -40,12 +40,32 @@ class Stamp(NamedTuple):
     spell: Callable[[float], str | float]  # writes another time alike
 
 
+class GridPoint(NamedTuple):
+    """One time step on a sensor's grid."""
+
+    seconds: float  # or a plain count
+    written: str | float
+    spell: Callable[[float], str | float]
+    step: float = 0.0  # the time between two steps, or 0 if that is not known
+    is_date: bool = True
+
+    def time_after(self, steps: int) -> str | float | None:
+        """Return the time of a later step, written as this one is, or None if it cannot be known."""
+        try:
+            return self.spell(self.seconds + steps * self.step) if self.step else None
+        except (OverflowError, ValueError):  # beyond the year 9999
+            return None
+
+    def later(self, steps: int) -> "GridPoint":
+        seconds = self.seconds + steps * self.step
+        return self._replace(seconds=seconds, written=self.time_after(steps) or seconds)
+
+
 class Placed(NamedTuple):
     """Where a reading lies in time, relative to the last one."""
 
     steps: int  # since the last reading; 0 for one that is to be left out
-    stamp: Stamp
-    step_length: float = 0.0
+    point: GridPoint
     before: float = 0.0  # the time of the last reading
 
 
@@ -145,8 +165,14 @@ class Timeline:
         self.gaps.append(gap)
         if not usual or gap <= max(PAUSE_STEPS * usual, PAUSE_S):
             return 1
-        is_paced = self._given or (len(self.gaps) >= GAPS_FOR_A_PACE and usual >= FASTEST_ARRIVAL_S)
-        return round(gap / usual) if is_paced else 1
+        return round(gap / usual) if self.pace else 1
+
+    @property
+    def pace(self) -> float:
+        """The step of readings that have no stamp, or 0 unless they come at a pace that is the sensor's own."""
+        step = self.step or 0.0
+        is_paced = self._given or (len(self.gaps) >= GAPS_FOR_A_PACE and step >= FASTEST_ARRIVAL_S)
+        return step if is_paced else 0.0
 
 
 class Clock:
@@ -191,23 +217,25 @@ class Clock:
         cells = _as_text(reading.time_cells)
         is_empty = all(map(isnan, reading.values))
         if is_empty and cells and self._readable >= SEVERAL and not _is_time(cells, self._style):
-            return Placed(0, _arrival(wall_time))  # a message, which says nothing about how times are written
+            return Placed(
+                0, GridPoint(*_arrival(wall_time))
+            )  # a message, which says nothing about how times are written
 
         stamp = self._stamp(cells, reading.time_names, wall_time) if cells else None
         if stamp:
-            step = self._timeline.step or 0.0
             before = self._timeline.last or 0.0
-            placed = Placed(self._steps_to(reading, stamp), stamp, step, before)
+            steps = self._steps_to(reading, stamp)
+            placed = Placed(steps, GridPoint(*stamp, self._timeline.step or 0.0, self._timeline.is_date), before)
         elif cells and (self._is_trusted(reading) or self._readable >= SEVERAL > self._unreadable):
             # A guessed column that keeps failing is given up, but one of its times that fails is only torn.
             complaint = times.complaint(" ".join(cells))
             require(self._readable or self._unreadable < SEVERAL, complaint)
             self._warn(f"a reading is left out: {complaint}")
-            placed = Placed(0, _arrival(wall_time))
+            placed = Placed(0, GridPoint(*_arrival(wall_time)))
         else:
             before = wall_time - (now - (self._arrivals.last or now))
             steps = self._arrivals.steps_to_arrival(now)
-            placed = Placed(steps, _arrival(wall_time), self._arrivals.step or 0, before)
+            placed = Placed(steps, GridPoint(*_arrival(wall_time), self._arrivals.pace), before)
 
         last = self._last
         is_stalled = not placed.steps and (not stamp or (last is not None and cells == _as_text(last.time_cells)))

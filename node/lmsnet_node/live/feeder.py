@@ -4,9 +4,9 @@ import threading
 from collections.abc import Callable
 
 from lmsnet_node.errors import BadInput, require, suggest
-from lmsnet_node.live.forecast import Step
 from lmsnet_node.live.lines import Readings
 from lmsnet_node.live.source import Live
+from lmsnet_node.live.step import Step
 from lmsnet_node.parsing.records import flattened, header_of
 from lmsnet_node.settings import Data
 

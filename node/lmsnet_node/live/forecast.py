@@ -1,236 +1,341 @@
-"""What a live node says of each time step: its prediction, the next forecast, and whether the reading is anomalous."""
+"""Runs the `Forecaster` for one live sensor, and makes a `Step` of what it says of each time step.
 
-import json
-from collections import deque
-from collections.abc import Callable, Sequence
+A step stays open until the next begins, so that the model also learns from neighbours that report after the answer.
+"""
+
+from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
-from math import inf, isfinite, isnan, nan
+from math import isfinite, isnan, nan, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from lmsnet_node.arrays import Array
-from lmsnet_node.checkpoint import Checkpointed, to_json
+from lmsnet_node.checkpoint import Checkpointed, StateDict, require_names
+from lmsnet_node.errors import BadInput
+from lmsnet_node.forecasting.angles import ADVICE, AngleWatch, nearest_turn
+from lmsnet_node.forecasting.daily import TimeOfDay
+from lmsnet_node.forecasting.forecaster import MISSING, OK, REFUSED, SUSPECT, Forecaster, Outlook
+from lmsnet_node.forecasting.horizons import parse_horizons, steps_ahead
 from lmsnet_node.graph import NodeId
-from lmsnet_node.guard.readings import SOUND, STUCK
-from lmsnet_node.live.rows import Row
-from lmsnet_node.round.runner import RoundDone
+from lmsnet_node.guard.readings import SOUND, STUCK, WILD
+from lmsnet_node.live.anomalies import ERRORS_TO_JUDGE, ErrorScale
+from lmsnet_node.live.clock import GridPoint
+from lmsnet_node.live.neighbours import HeldStep, Neighbours, Window
+from lmsnet_node.live.step import Forecast, Step
+from lmsnet_node.parsing.steps import step_seconds
 from lmsnet_node.settings import Data
 
-ERRORS_TO_JUDGE = 20  # that are needed before any is given a score
-ERRORS_REMEMBERED = 200
-DIGITS = {"prediction": 13, "error": 11, "forecast": 13, "score": 4}  # significant ones, in an output line
-LARGEST_COUNTED = 4.0  # usual sizes, so that an anomaly hardly raises the bar for the next
+ESTIMATE = 0  # the place of that output in an `Outlook`
+NEXT_STEP = 1  # and of the forecast one step ahead, which a live node always makes
+OTHER_STEP = 0.05  # the share by which the measured step must change, for lengths to be turned into steps anew
 
 
-@dataclass(frozen=True)
-class Step:
-    """What a node says of one time step. What is not known is None. Only complex signals give complex numbers."""
+class Observation(NamedTuple):
+    """What the sensor, the guard and the adaptive filter say of one time step. The default is a step in a gap."""
 
-    node: NodeId
-    time: object  # as the reading gave it, or else when it came
+    target: float = nan
+    verdict: int = SOUND  # on the target
+    is_refused: bool = False  # its row is not learnt, which may be for an input
+    prediction: float = nan  # the filter's
+    forecast: float = nan  # the filter's
+
+    @property
+    def sound(self) -> float:
+        """The target, or NaN if it is missing or refused."""
+        return self.target if self.verdict == SOUND else nan
+
+
+@dataclass
+class OpenStep:
+    """The time step that has begun last."""
+
+    point: GridPoint
     round: int
-    target: float | complex | None
-    prediction: float | complex | None  # made before this reading; it stands in for one that is missing
-    error: float | complex | None
-    forecast: float | None  # of the next step
-    score: float | None  # the size of the error, in units of its usual size
-    anomaly: bool | None
-    refused: bool  # the guard kept its row from being learnt
+    observation: Observation
+    began_at: float
+    has_held_lines: bool = False  # for the neighbours that have not reported
 
-    def as_line(self) -> str:
-        """Return the step as a line of JSON.
-
-        Digits that are only rounding are left out, as a year of lines goes to a small disk.
-        """
-        fields = vars(self).copy()
-        for name, digits in DIGITS.items():
-            if isinstance(fields[name], float):
-                fields[name] = float(f"{fields[name]:.{digits}g}")
-        return json.dumps(fields, default=lambda number: to_json(np.array(number))) + "\n"
+    @property
+    def window(self) -> Window:
+        return Window.around(self.point.seconds, self.point.step)
 
 
-class Answer(NamedTuple):
-    """What a live node has to say of one time step, and to whom."""
+class LiveForecaster(Checkpointed):
+    """Makes a sensor's steps, and those of its absent neighbours. Call `begin` and then `answer` for each time step."""
 
-    step: Step
-    reply: Callable[[Step], None] | None  # to the program that fed the reading
-    is_left_out: bool = False  # as a repeated message is, so that only that program is told
-
-
-class ErrorScale(Checkpointed):
-    """Learns the usual size of a node's errors, and scores each new error against that.
-
-    The usual size is the root of a running mean square. For a coarse sensor it is at least half of its finest change.
-    """
-
-    saved = ("count", "power", "finest")
-
-    def __init__(self, limit: float) -> None:
-        self._limit = limit
-        self.forget()
-
-    def forget(self) -> None:
-        """Start to learn the usual size anew."""
-        self.count = 0  # of the errors that it has learnt from
-        self.power = np.float64(0)  # their running mean square
-        self.finest = np.float64(0)  # the smallest change of the target, or 0 until it has changed
-        self._last_target: float | complex = nan
-
-    def judge(
-        self, target: float | complex, error: float | complex, is_sound: bool
-    ) -> tuple[float | None, bool | None]:
-        """Return an error's score and whether that is over the limit, or None for both while it is too early.
-
-        If the reading `is_sound`, its error also goes into the usual size.
-        """
-        change = abs(target - self._last_target)
-        self._last_target = target
-        size = float(abs(error))
-        usual = max(float(self.power) ** 0.5, float(self.finest) / 2, 1e-9 * abs(target))
-        score = size / usual if self.count >= ERRORS_TO_JUDGE and usual else None
-        if is_sound:
-            if 0 < change < (self.finest or inf):
-                self.finest = np.float64(change)
-            self.count += 1
-            counted = size if score is None else min(size, LARGEST_COUNTED * usual)
-            # The first errors are those of a filter that knows nothing yet, so they fade fast.
-            gain = max(3 / (self.count + 2), 1 / ERRORS_REMEMBERED)
-            self.power = self.power + gain * (counted**2 - self.power)
-        if score is None:
-            return None, None
-        return score, score > self._limit
-
-
-class Forecaster:
-    """Makes the `Step` of each row of a live sensor.
-
-    It keeps the readings that lags need, with gaps filled in: the target by its prediction, and an input by its last
-    value. What it fills in serves forecasts only, and is never learnt. In each row, column 0 is the target.
-    """
-
-    def __init__(self, node: NodeId, data: Data) -> None:
+    def __init__(self, node: NodeId, name: str, data: Data, mixes_filter: bool, warn: Callable[[str], None]) -> None:
+        """Unless it `mixes_filter` with the other guesses, `prediction` and `forecast` are that filter's own."""
         self._node = node
-        self._fill_steps = data.fill_steps or 10
-        self._intercept = [1.0] if data.intercept else []  # how each regressor starts
-        self._lagged = data.lag_indices()  # the column and the lag of each further tap
-        self._longest_lag = data.longest_lag
-        self._columns = len(data.used_columns())
-        self._past: deque[list[float]] = deque(maxlen=data.longest_lag + 1)  # the latest row comes last
-        self._steps_missing = [0] * self._columns  # in a row, for each column
-        self._is_stuck = False  # the target of the latest row
+        self._name = name
+        self._quantity = data.target_column
+        self._period = data.period
+        self._warn = warn
+        self._uses_present_inputs = any(lag == 0 for _, lag in data.lagged())
+        self._may_mix = (mixes_filter or bool(data.period)) and not self._uses_present_inputs
+        self.trusts_filter_until = 0  # steps, if the node has resumed with a filter and no model
+        self._angles = None if data.period else AngleWatch()
+        self.neighbours = Neighbours(node)
         self.scale = ErrorScale(data.anomaly_above)
+        self.open_step: OpenStep | None = None
+        self._steps_made = 0
+        self._last_forecast = nan
+        self._last_verdict = SOUND
 
-    def skip(self, steps: int) -> None:
-        """Pass over steps that are too far into a gap to be filled in."""
-        empty_row = [nan] * self._columns
-        self._past.extend([empty_row] * min(steps, self._longest_lag + 1))
-        self._steps_missing = [self._fill_steps] * self._columns
-        self._is_stuck = False
+        self._horizons = parse_horizons(data.horizons)
+        if data.step:  # then a length that does not suit it is refused at once
+            for horizon in self._horizons:
+                steps_ahead(horizon, step_seconds(data.step))
+        self._steps_ahead = [horizon for horizon in self._horizons if isinstance(horizon, int)]
+        self._measured_step = 0.0  # by which lengths were last turned into steps
+        self.model = self._new_model(members=1, horizons=_with_next_step(self._steps_ahead))
 
-    def resume(self, sound_past: Array) -> None:
-        """Start from the saved readings, as (steps, columns)."""
-        self._past.extend(sound_past.tolist())
+    def _new_model(self, members: int, horizons: list[int]) -> Forecaster:
+        return Forecaster(1, members, horizons, self._period, shows_all=True)
 
-    def step(
-        self,
-        time: object,
-        round_: int,
-        row: Row,
-        filter_error: float,
-        *,
-        predict_with: Array | None,
-        forecast_with: Array | None,
-    ) -> Step:
-        """Return the step of the next row.
+    @property
+    def _mixes_filter(self) -> bool:
+        return self._may_mix and (self._steps_made >= self.trusts_filter_until or bool(self._period))
 
-        The prediction follows from `filter_error`. If that is NaN, it is made with the weights `predict_with`, which
-        must not have learnt this row. The forecast is made with `forecast_with`, which may have.
-        """
-        target = row.values[0]
-        previous = self._past[-1] if self._past else [nan] * self._columns
+    @property
+    def is_suspect(self) -> bool:
+        return bool(self.model.is_suspect[0])
 
-        # Fill in the inputs that are missing, for up to `fill_steps` in a row.
-        current = list(row.sound)
-        self._steps_missing = [
-            steps + 1 if isnan(value) else 0 for steps, value in zip(self._steps_missing, current, strict=True)
-        ]
-        is_filled_in = [0 < steps <= self._fill_steps for steps in self._steps_missing]
-        for column in range(1, self._columns):
-            if is_filled_in[column]:
-                current[column] = previous[column]
-        self._past.append(current)
+    # Moving through time.
 
-        # The model does not learn from a target that is stuck, so that is its own best prediction and forecast.
-        if self._is_stuck:
-            prediction = previous[0]
-        elif isnan(filter_error):
-            prediction = self._predict(predict_with, ahead=0)
-        else:
-            prediction = target - filter_error
-        if is_filled_in[0]:
-            current[0] = prediction  # in `_past` too, where the forecast finds it
-        self._is_stuck = row.verdict == STUCK
-        forecast = target if self._is_stuck else self._predict(forecast_with, ahead=1)
+    def begin(self, point: GridPoint, round_: int, observation: Observation, now: float) -> None:
+        """End the open step, and begin the next."""
+        self.end()
+        if places := self.neighbours.new_places():
+            self.model.rearrange(places)
+        if point.is_date and abs(point.step - self._measured_step) > OTHER_STEP * point.step:
+            self._turn_lengths_into_steps(point.step)
+        time = TimeOfDay(point.seconds, point.step) if point.is_date else TimeOfDay()
+        self.model.begin(time, wild=np.array([observation.target if observation.verdict == WILD else nan]))
+        self.open_step = OpenStep(point, round_, observation, now)
+        if self._angles and self._angles.add(observation.target):
+            self._warn(f"{self._quantity} {ADVICE}")
 
-        error = target - prediction
+    def end(self) -> None:
+        """End the open step, if there is one, with all the readings that have come for it."""
+        if step := self.open_step:
+            self.hold_lines_for_absent_neighbours()
+            self.model.end(*self.neighbours.readings_in(step.window, step.observation.sound))
+            self.open_step = None
+
+    def pass_over(self, steps: int) -> None:
+        """Skip steps that are too many to go through. Nothing is then predicted of the next."""
+        self.end()
+        self.model.pass_over(steps)
+        self._last_forecast = nan
+
+    def copy_of_model(self) -> Forecaster:
+        """Return the model as it would be if the open step ended now."""
+        model = deepcopy(self.model)
+        if step := self.open_step:
+            model.end(*self.neighbours.readings_in(step.window, step.observation.sound))
+        return model
+
+    def bookmark(self) -> Callable[[], None]:
+        """End the open step, and return a function that undoes all later ones."""
+        self.end()
+        model = self.copy_of_model()
+        ids = self.neighbours.ids
+        earlier = (self._last_forecast, self._last_verdict, self._steps_ahead, self._measured_step)
+
+        def go_back() -> None:
+            self.open_step = None
+            self.model = model
+            self.neighbours.ids = ids
+            self._last_forecast, self._last_verdict, self._steps_ahead, self._measured_step = earlier
+
+        return go_back
+
+    def _turn_lengths_into_steps(self, step_s: float) -> None:
+        if not step_s:
+            return
+        self._measured_step = step_s
+        self._steps_ahead = []
+        for horizon in self._horizons:
+            try:
+                self._steps_ahead.append(steps_ahead(horizon, step_s))
+            except BadInput as error:  # the measured step may yet change, so the node goes on
+                self._warn(str(error))
+        if (horizons := _with_next_step(self._steps_ahead)) != self.model.horizons:
+            self.model.set_horizons(horizons)
+
+    # What is said of the open step.
+
+    def _look(self, step: OpenStep) -> Outlook:
+        observation = step.observation
+        readings, _ = self.neighbours.readings_in(step.window, observation.sound)
+        if self._period:  # the filter's angles may be whole turns away from the model's
+            return self.model.look(readings)
+        return self.model.look(readings, hints=(observation.prediction, observation.forecast))
+
+    def answer(self) -> Step:
+        """Return the node's own step, from the readings that have come so far."""
+        step = self.open_step
+        assert step
+        observation = step.observation
+        outlook = self._look(step)
+        values = outlook.values[0, 0].tolist()
+        prediction = self._prediction(observation, values[ESTIMATE])
+        forecast = self._forecast(observation, values[NEXT_STEP])
+        error = observation.target - prediction
+        if self._period:
+            error = float(nearest_turn(np.array(error), 0, self._period))
+        score, anomaly = self._judge(observation, error)
+        self._steps_made += 1
+        self._last_forecast = forecast
+        self._last_verdict = observation.verdict
+
+        filled = [observation.sound] * 3 if isfinite(observation.sound) else _output(outlook, 0, ESTIMATE)
+        return Step(
+            self._node,
+            step.point.written,
+            step.round,
+            target=_if_finite(observation.target),
+            prediction=_if_finite(prediction),
+            error=_if_finite(error),
+            forecast=_if_finite(forecast),
+            score=score,
+            anomaly=anomaly,
+            refused=observation.is_refused,
+            sensor=self._name,
+            quantity=self._quantity,
+            filled=filled[0],
+            filled_low=filled[1],
+            filled_high=filled[2],
+            state=self._state(observation),
+            expected=_if_finite(float(outlook.expected[0])),
+            forecasts=self._forecasts(outlook, 0, step.point),
+        )
+
+    def _prediction(self, observation: Observation, estimate: float) -> float:
+        """Return the prediction of the open step's reading, given the estimate that is made without that."""
+        has_reading = isfinite(observation.target)
+        if has_reading and self._last_verdict == STUCK:
+            return self._last_forecast
+        if isfinite(observation.prediction) and not self._mixes_filter:
+            return observation.prediction
+        if not has_reading or self._last_verdict == WILD:  # the last forecast may have followed a glitch
+            return estimate
+        return self._last_forecast
+
+    def _forecast(self, observation: Observation, mixed: float) -> float:
+        """Return the forecast of the next reading. A target that is stuck is its own best forecast."""
+        if observation.verdict == STUCK:
+            return observation.target
+        if self._uses_present_inputs:
+            return nan
+        if isfinite(observation.forecast) and not self._mixes_filter:
+            return observation.forecast
+        return mixed
+
+    def _judge(self, observation: Observation, error: float) -> tuple[float | None, bool | None]:
+        """Return an error's score, and whether it is an anomaly. A wild reading is one even without a score."""
         score = anomaly = None
         if isfinite(error):
-            is_usual = row.verdict == SOUND or (self._is_stuck and self.scale.count < ERRORS_TO_JUDGE)
-            score, anomaly = self.scale.judge(target, error, is_usual)
-        if anomaly is None and row.verdict > STUCK:  # a wild reading is an anomaly even without a score
+            if not self._uses_present_inputs and self._last_verdict != STUCK:
+                error /= sqrt(self.model.history.age[0, 0])  # a larger error is to be expected after a gap
+            is_usual = observation.verdict == SOUND or (
+                observation.verdict == STUCK and self.scale.count < ERRORS_TO_JUDGE
+            )
+            score, anomaly = self.scale.judge(observation.target, error, is_usual)
+        if anomaly is None and observation.verdict >= WILD:
             anomaly = True
+        return score, anomaly
+
+    def _state(self, observation: Observation) -> str:
+        if isnan(observation.target):
+            return MISSING
+        if observation.verdict != SOUND:
+            return REFUSED
+        return SUSPECT if self.is_suspect else OK
+
+    def _forecasts(self, outlook: Outlook, member: int, point: GridPoint) -> list[Forecast]:
+        forecasts = []
+        for steps in self._steps_ahead:
+            value, low, high = _output(outlook, member, 1 + self.model.horizons.index(steps))
+            time = point.time_after(steps)
+            forecasts.append(Forecast(steps=steps, time=time, value=value, low=low, high=high))
+        return forecasts
+
+    def left_out_step(self, time: object, round_: int, target: float) -> Step:
+        """Return what a program is told of a reading that has no time step of its own, such as a repeated one."""
         return Step(
             self._node,
             time,
             round_,
             _if_finite(target),
-            _if_finite(prediction),
-            _if_finite(error),
-            _if_finite(forecast),
-            score,
-            anomaly,
-            row.is_refused,
+            refused=True,
+            sensor=self._name,
+            quantity=self._quantity,
+            state=REFUSED,
         )
 
-    def _predict(self, weights: Array | None, ahead: int) -> float:
-        """Return the prediction for `ahead` steps after the latest row, or NaN if a number that it needs is unknown."""
-        if weights is None or len(self._past) + ahead <= self._longest_lag:
-            return nan
-        u = [self._past[ahead - lag - 1][column] if lag >= ahead else nan for column, lag in self._lagged]
-        return float(weights.dot(self._intercept + u))
+    def hold_lines_for_absent_neighbours(self) -> None:
+        """Make the open step, once, for each neighbour that has not reported it. It may turn out to be dead."""
+        step = self.open_step
+        if step is None or step.has_held_lines or not step.point.step:
+            return
+        step.has_held_lines = True
+        absent = list(self.neighbours.absent_from(step.window))
+        if not absent:
+            return
+        outlook = self._look(step)
+        for member, neighbour in absent:
+            filled, low, high = _output(outlook, member, ESTIMATE)
+            line = Step(
+                neighbour.latest.sender,
+                step.point.written,
+                step.round,
+                prediction=filled,
+                forecast=_output(outlook, member, NEXT_STEP)[0],
+                sensor=neighbour.latest.name,
+                quantity=self._quantity,
+                filled=filled,
+                filled_low=low,
+                filled_high=high,
+                state=MISSING,
+                forecasts=self._forecasts(outlook, member, step.point),
+                stand_in=self._node,
+            )
+            neighbour.held.append(HeldStep(step.window, step.began_at, line))
+
+    # Saving and resuming.
+
+    def save(self) -> StateDict:
+        return {
+            "model": self.copy_of_model().save(),
+            "neighbours": np.array(self.neighbours.ids, int),
+            "horizons": np.array(self.model.horizons),
+            "period": np.array(self._period or 0.0),
+            "last_forecast": np.array(self._last_forecast),
+        }
+
+    def load(self, memory: StateDict) -> None:
+        require_names(memory, ("model", "neighbours", "horizons", "period", "last_forecast"), optional=(), owner=self)
+        if memory["period"] != (self._period or 0.0):  # then what it has learnt was about other numbers
+            self.scale.forget()
+            return
+        self.neighbours.ids = memory["neighbours"].tolist()
+        wanted = self.model.horizons
+        self.model = self._new_model(1 + len(self.neighbours.ids), memory["horizons"].tolist())
+        self.model.load(memory["model"])
+        self.model.set_horizons(list(dict.fromkeys([*wanted, *self.model.horizons])))
+        self._last_forecast = float(memory["last_forecast"])
+
+
+def _with_next_step(horizons: list[int]) -> list[int]:
+    return list(dict.fromkeys([1, *horizons]))
+
+
+def _output(outlook: Outlook, member: int, output: int) -> list[float | None]:
+    """Return one output's value and the two ends of its interval."""
+    return [_if_finite(float(part[0, member, output])) for part in (outlook.values, outlook.low, outlook.high)]
 
 
 def _if_finite(number: float) -> float | None:
     return number if isfinite(number) else None
-
-
-class RoundSteps:
-    """Makes the steps of a recording or a synthetic signal: one for each sample, with no forecast."""
-
-    def __init__(
-        self, node: NodeId, data: Data | None, times: Callable[[int], list[str]] | None, on_step: Callable[[Step], None]
-    ) -> None:
-        """`times` returns the times of a round's samples, if they have any."""
-        self._node = node
-        self._times = times
-        self._on_step = on_step
-        self._scale = ErrorScale(data.anomaly_above if data else Data.anomaly_above)
-
-    def tell(self, rounds: Sequence[RoundDone]) -> None:
-        """Call `on_step` for each sample of these rounds."""
-        for done in rounds:
-            samples = done.samples
-            times = self._times(done.round) if self._times else None
-            refused = np.zeros(len(samples.d), bool) if samples.refused is None else samples.refused
-            predicted = samples.d - done.errors
-            if samples.predictions is not None:
-                predicted = np.where(refused, samples.predictions, predicted)
-            rows = zip(samples.d.tolist(), predicted.tolist(), done.errors.tolist(), refused.tolist(), strict=True)
-            for at, (target, prediction, error, is_refused) in enumerate(rows):
-                time = times[at] if times else None
-                forecast = None
-                score, anomaly = self._scale.judge(target, error, not is_refused)
-                self._on_step(
-                    Step(self._node, time, done.round, target, prediction, error, forecast, score, anomaly, is_refused)
-                )

@@ -11,7 +11,7 @@ import numpy as np
 
 from lmsnet_node import limits
 from lmsnet_node.errors import BadInput, RareWarnings, require, setting, suggest
-from lmsnet_node.live.forecast import Step
+from lmsnet_node.live.step import Step
 from lmsnet_node.parsing.headers import Header, column_key, names_a_sensor
 from lmsnet_node.parsing.numbers import NEIGHBOURING_ROWS, Notation, as_label, read_cell
 from lmsnet_node.parsing.records import TARGET_KEY, Records, cell_text

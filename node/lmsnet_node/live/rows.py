@@ -9,6 +9,7 @@ import numpy as np
 from lmsnet_node.arrays import Array
 from lmsnet_node.checkpoint import Checkpointed, Misfit, StateDict, require_names
 from lmsnet_node.errors import RareWarnings
+from lmsnet_node.forecasting.angles import nearest_turn
 from lmsnet_node.guard.readings import IMPOSSIBLE, SOUND, STUCK, WILD
 from lmsnet_node.guard.running import RunningGate
 from lmsnet_node.settings import Data
@@ -20,7 +21,9 @@ class Row:
     """One time step's readings, and what `LiveRows` has made of them."""
 
     values: Sequence[float]  # the target first
-    sound: Sequence[float] = ()  # the same, with NaN for what is wild
+    # The regressors of this step and of the next, with NaN for what is not known, or wild.
+    inputs: Array | None = None
+    next_inputs: Array | None = None
     verdict: int = SOUND  # on its target
     sample: int | None = None  # its place among the round's samples, if it has all its numbers
     is_refused: bool = False  # for a reading of its own, or in its lags
@@ -38,6 +41,7 @@ class LiveRows(Checkpointed):
         self._names = data.used_columns()
         self._guard = guard
         self._warn = warn
+        self._period = data.period
         self._has_intercept = data.intercept
         self._longest_lag = data.longest_lag
         # A sample's numbers are its inputs and then its target, which is column 0 at lag 0.
@@ -51,11 +55,6 @@ class LiveRows(Checkpointed):
         self._gate = RunningGate(len(self._names), data.may_be_flat, data.period, self._longest_lag)
         self._has_learnt = False
         self.coverage = Coverage()
-
-    @property
-    def sound_past(self) -> Array:
-        """The readings that lags still need, with NaN for those that the gate has refused."""
-        return np.where(self._past_verdicts == SOUND, self._past, nan)
 
     def samples(self, steps: Sequence[tuple[Row, int]]) -> Samples:
         """Return a sample for each row that has all its numbers, and fill in the other fields of every row.
@@ -86,16 +85,32 @@ class LiveRows(Checkpointed):
         lagged_places = places_in_window[:, None] - self._lags
         numbers = window[lagged_places, self._columns]
         worst = verdicts[lagged_places, self._columns].max(axis=1)
+        worst[worst == WILD] = IMPOSSIBLE  # without hindsight a glitch cannot be told from a sudden change
+        self._note_inputs(rows, np.where(verdicts < WILD, window, nan), lagged_places[:, :-1])
         is_complete = ~np.isnan(numbers).any(axis=1)
         is_scored = self._mark(rows, is_complete.tolist(), worst.tolist(), verdicts[places_in_window].tolist())
 
         complete = numbers[is_complete]
+        if self._period:
+            # A sample's angles are taken at the turn that is nearest to the first, or the filter would see jumps.
+            angles = complete[:, self._columns == 0]
+            complete[:, self._columns == 0] = nearest_turn(angles, angles[:, :1], self._period)
         u = complete[:, :-1]
         d = complete[:, -1]
         if self._has_intercept:
             u = np.column_stack([np.ones(len(u)), u])
         refused = worst[is_complete] != SOUND
         return Samples(u, d, refused=refused if refused.any() else None, scored=np.array(is_scored, bool))
+
+    def _note_inputs(self, rows: list[Row], window: Array, places: Array) -> None:
+        """Give each row its regressor and the next step's. `places` says where in the window its inputs lie."""
+        inputs = np.ones((2, len(rows), self._no_samples.u.shape[1]))
+        lagged = inputs[..., int(self._has_intercept) :]
+        lagged[0] = window[places, self._columns[:-1]]
+        lagged[1] = window[places + 1, self._columns[:-1]] if self._lags[:-1].all() else nan
+        for row, now, following in zip(rows, *inputs, strict=True):
+            row.inputs = now
+            row.next_inputs = following
 
     def _mark(
         self, rows: list[Row], is_complete: list[bool], worst_verdicts: list[int], own_verdicts: list[list[int]]
@@ -107,7 +122,6 @@ class LiveRows(Checkpointed):
         """
         is_scored: list[bool] = []
         for row, has_all, worst, own in zip(rows, is_complete, worst_verdicts, own_verdicts, strict=True):
-            row.sound = [value if verdict <= STUCK else nan for value, verdict in zip(row.values, own, strict=True)]
             row.verdict = own[0]
             row.is_refused = worst != SOUND and (has_all or any(own))
             if (self._has_learnt or worst == IMPOSSIBLE) and not isnan(row.values[0]):
@@ -127,8 +141,6 @@ class LiveRows(Checkpointed):
             return verdicts
         judged = self._gate.judge(readings, elapsed)[-len(verdicts) :]
         verdicts[-len(judged) :] = judged
-        # Without hindsight a glitch cannot be told from a sudden change, so no wild reading is scored.
-        verdicts[verdicts == WILD] = IMPOSSIBLE
         self._warn_of_refusals(readings, verdicts[self._longest_lag :])
         return verdicts
 
@@ -136,7 +148,7 @@ class LiveRows(Checkpointed):
         """Warn at the start of each stretch of refused readings."""
         if verdicts.any():
             one_step_earlier = np.concatenate([self._last_verdicts[None], verdicts[:-1]])
-            starts_stretch = (verdicts != SOUND) & (verdicts != one_step_earlier)
+            starts_stretch = (verdicts != SOUND) & (np.minimum(verdicts, WILD) != np.minimum(one_step_earlier, WILD))
             for row, column in np.argwhere(starts_stretch).tolist():
                 why = "stuck at" if verdicts[row, column] == STUCK else "wild:"
                 name = self._names[column]
@@ -145,7 +157,7 @@ class LiveRows(Checkpointed):
         self._last_verdicts = verdicts[-1]
 
     def save(self) -> StateDict:
-        sound = self.sound_past
+        sound = np.where(self._past_verdicts == SOUND, self._past, nan)
         memory: StateDict = {
             "past": {"readings": np.nan_to_num(sound), "is_known": ~np.isnan(sound)},  # since JSON has no NaN
             "has_learnt": np.array(self._has_learnt),

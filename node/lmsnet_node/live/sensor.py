@@ -6,7 +6,7 @@ from time import monotonic
 import numpy as np
 
 from lmsnet_node.checkpoint import Checkpointed, StateDict, require_names
-from lmsnet_node.live.forecast import Step
+from lmsnet_node.live.step import Step
 
 # The states of a sensor.
 OK = "ok"

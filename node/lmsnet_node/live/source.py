@@ -3,48 +3,66 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from math import isnan, nan
 from typing import NamedTuple
+
+import numpy as np
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.checkpoint import Checkpointed, StateDict, require_names
 from lmsnet_node.errors import BadInput, RareWarnings
 from lmsnet_node.graph import NodeId
-from lmsnet_node.live.clock import UNKNOWN, Clock
-from lmsnet_node.live.forecast import Answer, Forecaster, Step
+from lmsnet_node.live.clock import Clock, Placed
+from lmsnet_node.live.forecast import LiveForecaster, Observation
 from lmsnet_node.live.lines import Reading
+from lmsnet_node.live.publisher import Arrival, Publisher
 from lmsnet_node.live.rows import LiveRows, Row
 from lmsnet_node.live.sensor import SensorWatch
+from lmsnet_node.live.step import Answer, Published, Step
 from lmsnet_node.parsing.steps import is_same_step
 from lmsnet_node.settings import Data
 from lmsnet_node.settings.plan import LIVE_SAMPLES_PER_ROUND
 from lmsnet_node.sources.samples import Coverage, Samples
 
 LONGEST_QUEUE = 256  # readings
+STEPS_TO_CATCH_UP = 100  # in which a new forecaster learns about as much as a resumed filter knows
 BEHIND_READINGS = 2000  # in a row that had to wait, after which a round takes many
 
 
-class PendingStep(NamedTuple):
-    """A time step that has been taken, and not yet answered."""
+class TakenReading(NamedTuple):
+    """A reading that a round has taken, and whose error is not yet known."""
 
-    time: object  # as the output is to show it
+    placed: Placed
     row: Row
     reply: Callable[[Step], None] | None
-    steps_skipped: int  # just before it; they are too far into a gap to get a line of their own
+    wall_time: float
+    arrived_at: float
 
 
 class Live(Checkpointed):
     """Queues a sensor's readings, and gives them to the node's rounds as samples.
 
     Any thread may `put` a reading. A round calls `take`, which returns whatever has come, so a slow sensor holds
-    nobody up. When the round has learnt from those samples it calls `answer`, which returns what to say of each.
+    nobody up. When the round has learnt from those samples it calls `note_errors`. `publish` then returns what to
+    say of each.
     """
 
-    def __init__(self, node: NodeId, data: Data, guard: bool, by_reading: bool) -> None:
-        """`by_reading` gives each reading a round of its own, as long as the node keeps up."""
-        self._node = node
-        self._data = data
+    def __init__(
+        self,
+        node: NodeId,
+        data: Data,
+        guard: bool,
+        by_reading: bool,
+        mixes_filter: bool = True,
+        name: str | None = None,
+    ) -> None:
+        """`by_reading` gives each reading a round of its own, as long as the node keeps up.
+
+        Unless the node `mixes_filter` with its other guesses, its predictions are the adaptive filter's own.
+        """
+        self.name = name or str(node)
+        self.shares_readings = data.share_readings
         self._by_reading = by_reading
         self._warnings: list[str] = []
         self._warn = RareWarnings(self._warnings.append, time.monotonic)
@@ -52,7 +70,10 @@ class Live(Checkpointed):
         self.sensor = SensorWatch()
         self.clock = Clock(data, self._warn)
         self._rows = LiveRows(data, guard, self._warn)
-        self._forecaster = Forecaster(node, data)
+        self._forecaster = LiveForecaster(node, self.name, data, mixes_filter, self._warn)
+        self.neighbours = self._forecaster.neighbours
+        self._publisher = Publisher(self._forecaster, self.sensor, data.fill_steps)
+        self._is_ending = False
 
         # Between `put` and `take`. Each reading comes with its arrival by the wall clock and by the monotonic one.
         self._queue: deque[tuple[Reading | BadInput, float, float]] = deque()
@@ -61,11 +82,11 @@ class Live(Checkpointed):
         self._is_abandoned = False
         self._rounds_behind = 0  # in a row that have found more than one reading waiting
 
-        # Between `take` and `answer`.
+        # Between `take` and `publish`.
         self._round = 0
-        self._unanswered: list[PendingStep] = []
+        self._unanswered: list[TakenReading] = []
         self._left_out: list[Answer] = []
-        self._weights: Array | None = None  # at the last answer
+        self._weights: Array | None = None  # after the last round
         self._saved_step: float | None = None  # the time between the readings that a resumed model has learnt
 
     def put(self, reading: Reading | BadInput) -> None:
@@ -119,8 +140,8 @@ class Live(Checkpointed):
         self._rounds_behind = self._rounds_behind + 1 if len(self._queue) > 1 else 0
         keeps_up = self._rounds_behind < BEHIND_READINGS
         readings_left = 1 if self._by_reading and keeps_up else LIVE_SAMPLES_PER_ROUND
-        taken: list[PendingStep] = []
-        while self._queue and readings_left and len(taken) < LIVE_SAMPLES_PER_ROUND:
+        taken: list[TakenReading] = []
+        while self._queue and readings_left:
             reading, wall_time, arrived_at = self._queue[0]
             if isinstance(reading, BadInput):
                 if taken:
@@ -129,47 +150,17 @@ class Live(Checkpointed):
             self._queue.popleft()
             self._room.release()
             readings_left -= 1
-            taken += self._steps_up_to(reading, round_, wall_time, arrived_at)
+            placed = self.clock.place(reading, wall_time, arrived_at)
+            self.sensor.stalled = self.clock.stalled
+            self._notice_another_pace()
+            if placed.steps:
+                taken.append(TakenReading(placed, Row(reading.values), reading.reply, wall_time, arrived_at))
+            else:
+                step = self._forecaster.left_out_step(placed.point.written, round_, reading.values[0])
+                self._left_out.append(Answer(step, reading.reply, is_left_out=True))
         self._unanswered += taken
         self._round = round_
-        return self._rows.samples([(pending.row, pending.steps_skipped) for pending in taken])
-
-    def _steps_up_to(self, reading: Reading, round_: int, wall_time: float, arrived_at: float) -> list[PendingStep]:
-        """Return the empty steps of any gap before a reading, and then its own step.
-
-        A reading that the clock leaves out, such as a repeated message, has no step, and is answered as refused.
-        """
-        steps_since_last, stamp, step_length, last_time = self.clock.place(reading, wall_time, arrived_at)
-        self.sensor.stalled = self.clock.stalled
-        self._notice_another_pace()
-        if steps_since_last == 0:
-            self._leave_out(reading, stamp.written, round_)
-            return []
-        missing = steps_since_last - 1
-        filled = 0 if steps_since_last == UNKNOWN else min(missing, self._data.fill_steps or 10)
-        steps = []
-        for count in range(1, filled + 1):
-            gap_time = stamp.spell(last_time + count * step_length)
-            empty_row = Row([nan] * len(reading.values))
-            steps.append(PendingStep(gap_time, empty_row, reply=None, steps_skipped=0))
-        steps.append(PendingStep(stamp.written, Row(reading.values), reading.reply, steps_skipped=missing - filled))
-        return steps
-
-    def _leave_out(self, reading: Reading, written_time: object, round_: int) -> None:
-        target = reading.values[0]
-        step = Step(
-            node=self._node,
-            time=written_time,
-            round=round_,
-            target=None if isnan(target) else target,
-            prediction=None,
-            error=None,
-            forecast=None,
-            score=None,
-            anomaly=None,
-            refused=True,
-        )
-        self._left_out.append(Answer(step, reading.reply, is_left_out=True))
+        return self._rows.samples([(each.row, each.placed.steps - 1) for each in taken])
 
     def _notice_another_pace(self) -> None:
         """Warn once if a resumed node's readings come at another pace. Without `data.step`, only they can show it."""
@@ -183,60 +174,78 @@ class Live(Checkpointed):
                 "it adapts to them, or add --fresh to start anew"
             )
 
-    def answer(self, errors: Array, weights: Callable[[], Array | None]) -> tuple[list[Answer], list[str]]:
-        """Return the answers to the readings that have been taken, and any warnings about those.
-
-        `errors` are those of their samples, and `weights` gives the weights that followed.
-        """
-        answers = self._left_out
-        self._left_out = []
-        if self._unanswered:
-            answers += self._answer_pending_steps(errors, weights())
-        warnings = self._warnings.copy()
-        self._warnings.clear()
-        return answers, warnings
-
-    def _answer_pending_steps(self, errors: Array, new_weights: Array | None) -> Iterator[Answer]:
-        pending_steps = self._unanswered
+    def note_errors(self, errors: Array, weights: Callable[[], Array | None]) -> None:
+        """Take note of the errors of the samples that were taken last. `weights` gives the weights that followed."""
+        if not self._unanswered:
+            return
+        taken = self._unanswered
         self._unanswered = []
         old_weights = self._weights
-        self._weights = new_weights
-        for at, (written_time, row, reply, steps_skipped) in enumerate(pending_steps):
-            if steps_skipped:
-                self._forecaster.skip(steps_skipped)
-            error = nan
+        new_weights = self._weights = weights()
+        last_learnt = max((at for at, each in enumerate(taken) if each.row.sample is not None), default=-1)
+        for at, (placed, row, reply, wall_time, arrived_at) in enumerate(taken):
+            # The new weights are hindsight for a forecast if they have learnt a later row, and for a prediction also
+            # if they have learnt this one. Of the rows that are learnt, only the very first has no error.
+            forecast_with = old_weights if at < last_learnt else new_weights
             if row.sample is not None and row.is_predictable:
-                error = float(errors[row.sample])
-            # The new weights are hindsight for a forecast if they have learnt a later row, and for a prediction
-            # also if they have learnt this one. Of the rows that are learnt, only the very first has no error.
-            has_later_sample = any(later.row.sample is not None for later in pending_steps[at + 1 :])
-            is_first_learnt = row.sample is not None and not row.is_predictable and not row.is_refused
-            forecast_with = old_weights if has_later_sample else new_weights
-            predict_with = old_weights if is_first_learnt else forecast_with
-            step = self._forecaster.step(
-                written_time, self._round, row, error, predict_with=predict_with, forecast_with=forecast_with
-            )
-            self.sensor.saw_step(step)
-            yield Answer(step, reply)
+                prediction = row.values[0] - float(errors[row.sample])
+            elif row.sample is not None and not row.is_refused:
+                prediction = _predicted(old_weights, row.inputs)
+            else:
+                prediction = _predicted(forecast_with, row.inputs)
+            forecast = _predicted(forecast_with, row.next_inputs)
+            observation = Observation(row.values[0], row.verdict, row.is_refused, prediction, forecast)
+            self._publisher.add(Arrival(placed, self._round, observation, reply, arrived_at, wall_time))
+
+    def publish(self, now: float, is_ending: bool) -> tuple[Published, list[str]]:
+        """Return the steps and the readings that are due, and any warnings. A node that `is_ending` holds none back."""
+        self._is_ending |= is_ending
+        is_busy = bool(self._queue or self._unanswered or self._is_closed)
+        published = self._publisher.work(now, is_busy, self._is_ending)
+        published.answers += self._left_out
+        self._left_out = []
+        warnings = self._warnings.copy()
+        self._warnings.clear()
+        return published, warnings
 
     @property
     def coverage(self) -> Coverage:
         return self._rows.coverage
 
+    @property
+    def is_suspect(self) -> bool:
+        """Whether the sensor has disagreed with its neighbours for some time."""
+        return self._forecaster.is_suspect
+
     def save(self) -> StateDict:
-        """Return what a restarted node needs to catch a power-on value, and to keep the lags that still hold."""
-        memory = {"rows": self._rows.save(), "scale": self._forecaster.scale.save(), "sensor": self.sensor.save()}
+        """Return what a restarted node needs to catch a power-on value, and to go on forecasting."""
+        memory = {
+            "rows": self._rows.save(),
+            "scale": self._forecaster.scale.save(),
+            "sensor": self.sensor.save(),
+            "forecaster": self._forecaster.save(),
+            "has_last_line": np.array(self._is_ending and not self._publisher.silent_steps),
+        }
         timeline = self.clock.save()
         if timeline and not self._unanswered:
             memory["timeline"] = timeline
         return memory
 
     def load(self, memory: StateDict) -> None:
-        require_names(memory, ("rows", "scale", "sensor", "timeline"), optional=["timeline"], owner=self)
+        optional = ("timeline", "forecaster", "has_last_line")
+        require_names(memory, ("rows", "scale", "sensor", *optional), optional, owner=self)
         self._rows.load(memory["rows"])
-        self._forecaster.scale.load(memory["scale"])
         self.sensor.load(memory["sensor"])
+        self._forecaster.scale.load(memory["scale"])
+        if "forecaster" in memory:
+            self._forecaster.load(memory["forecaster"])
+        else:
+            self._forecaster.trusts_filter_until = STEPS_TO_CATCH_UP
+        self._publisher.knows_last_line = bool(memory.get("has_last_line"))
         if "timeline" in memory:
             self.clock.load(memory["timeline"])
-            self._forecaster.resume(self._rows.sound_past)
             self._saved_step = self.clock.step
+
+
+def _predicted(weights: Array | None, inputs: Array | None) -> float:
+    return nan if weights is None or inputs is None else float(weights.dot(inputs))

@@ -4,7 +4,7 @@ It touches no socket, file, clock or global random state, so that sockets and vi
 
     member.py        `Member`, which is all that a driver calls
     events.py        what comes out of it: a `Poll`, and the events in that
-    messages.py      `Heartbeat`, which is the other kind of message beside `Payload`
+    messages.py      the kinds of message beside `Payload`
     position.py      the phases, and where in the run the member stands
     membership.py    who is there: greetings, heartbeats and time-outs
     handshake.py     what two members must agree on
@@ -13,6 +13,7 @@ It touches no socket, file, clock or global random state, so that sockets and vi
     asynchronous.py  the schedules that wait for nobody
     ring.py          the schedule in which a token goes round a ring
     joining.py       how a member on a graph begins, under either of the first two
+    sharing.py       the exchange of readings between live nodes
     pacing.py        when each round is due, and how long a scripted delay holds a message back
 
 A *round* has one or more *exchanges*, in each of which a member sends a payload to its neighbours and takes theirs.

@@ -25,9 +25,10 @@ from lmsnet_node.graph import NodeId
 from lmsnet_node.member.events import Combined, UsedMessages
 from lmsnet_node.member.joining import Joining
 from lmsnet_node.member.membership import Membership, Peer
-from lmsnet_node.member.messages import Heartbeat
+from lmsnet_node.member.messages import Heartbeat, SharedReading
 from lmsnet_node.member.position import GREETING
 from lmsnet_node.member.schedule import Schedule
+from lmsnet_node.member.sharing import ReadingExchange
 from lmsnet_node.round.payload import Payload
 from lmsnet_node.round.receive import FULL_WEIGHT_LAG
 from lmsnet_node.round.runner import RoundRunner
@@ -129,8 +130,10 @@ class Asynchronous(Schedule):
         source: Source,
         losses: Channel | None,
         delays: Delays,
+        sharing: ReadingExchange | None,
     ) -> None:
         super().__init__(plan, membership, runner, source)
+        self._sharing = sharing
         self._joining = Joining(membership, runner)
         self._losses = losses
         self._delays = delays
@@ -173,11 +176,20 @@ class Asynchronous(Schedule):
     def on_heartbeat(self, peer: Peer, heartbeat: Heartbeat, now: float) -> None:
         self._joining.on_heartbeat(peer, heartbeat)
         self._has_news = True
+        if self._sharing:
+            self._sharing.on_heartbeat(heartbeat)
+
+    def on_reading(self, reading: SharedReading) -> None:
+        """Pass a neighbour's reading on, unless a scripted loss takes it."""
+        passed = self._losses.passes(self._position.round, 1) if self._losses else None
+        is_lost = passed is not None and not passed[self._runner.peers.index(reading.sender)].all()
+        if self._sharing and not is_lost:
+            self._sharing.on_reading(reading)
 
     # What else the member and a review ask.
 
     def offer_and_notes(self, peer: Peer) -> tuple[Array | None, tuple[int, ...]]:
-        return self._joining.offer_to(peer), ()
+        return self._joining.offer_to(peer), self._sharing.notes_for(peer) if self._sharing else ()
 
     def wind_up(self) -> None:
         self._is_winding_up = True
@@ -342,8 +354,9 @@ class PerReading(Asynchronous):
         source: Source,
         losses: Channel | None,
         delays: Delays,
+        sharing: ReadingExchange | None,
     ) -> None:
-        super().__init__(plan, membership, runner, source, losses, delays)
+        super().__init__(plan, membership, runner, source, losses, delays, sharing)
         self._payloads_since_round: Counter[NodeId] = Counter()  # by sender
         self._relays_after = RELAY_AFTER
 

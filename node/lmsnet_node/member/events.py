@@ -15,7 +15,7 @@ from msgspec import Struct
 from lmsnet_node.arrays import Array
 from lmsnet_node.checkpoint import StateDict
 from lmsnet_node.graph import NodeId
-from lmsnet_node.live.forecast import Answer
+from lmsnet_node.live.step import Answer
 from lmsnet_node.member.messages import Message
 from lmsnet_node.round.runner import RoundDone
 

@@ -13,11 +13,12 @@ from lmsnet_node.member.events import Output, Poll, Snapshot
 from lmsnet_node.member.handshake import Refusal
 from lmsnet_node.member.lockstep import LockStep
 from lmsnet_node.member.membership import Membership
-from lmsnet_node.member.messages import Heartbeat, Message
+from lmsnet_node.member.messages import Heartbeat, Message, SharedReading
 from lmsnet_node.member.pacing import DelayLine
 from lmsnet_node.member.position import Position
 from lmsnet_node.member.ring import TokenRing
 from lmsnet_node.member.schedule import Schedule
+from lmsnet_node.member.sharing import LiveSource, ReadingExchange
 from lmsnet_node.protocols.base import Protocol, Reach
 from lmsnet_node.round.payload import Payload
 from lmsnet_node.round.runner import RoundRunner
@@ -63,11 +64,14 @@ class Member:
         self._membership = Membership(plan, id_, self.position, self._output, self.learner.state.shape, now)
         # Mailboxes delay their own payloads, so that those can overtake each other, and differently in each trial.
         self._delay_line = DelayLine(delays, holds_payloads=not plan.method.is_async) if delays else None
+        self._sharing: ReadingExchange | None = None
+        if isinstance(source, LiveSource):
+            self._sharing = ReadingExchange(self._membership, source, self.learner)
         self._schedule: Schedule
         if plan.method.is_async and plan.goes_by_readings:
-            self._schedule = PerReading(plan, self._membership, runner, source, losses, delays)
+            self._schedule = PerReading(plan, self._membership, runner, source, losses, delays, self._sharing)
         elif plan.method.is_async:
-            self._schedule = Asynchronous(plan, self._membership, runner, source, losses, delays)
+            self._schedule = Asynchronous(plan, self._membership, runner, source, losses, delays, self._sharing)
         elif plan.reach is Reach.RING:
             self._schedule = TokenRing(plan, self._membership, runner, source, now)
         else:
@@ -89,6 +93,10 @@ class Member:
                 return True
             can_work = self._schedule.on_payload(peer, message, now)
             return can_work or now >= membership.review_at
+        if isinstance(message, SharedReading):
+            if membership.admits(message):
+                self._schedule.on_reading(message)
+            return True
         peer = membership.on_heartbeat(message, now)
         if peer is not None:
             self._schedule.on_heartbeat(peer, message, now)
@@ -115,6 +123,8 @@ class Member:
                 return self._output.take(membership.quiet_until, membership.review_at)
 
         due_at = now + HELD_S if is_held else self._schedule.work(now)
+        if self._sharing is not None and not is_held:
+            due_at = min(due_at, self._sharing.work(now, is_ending=self.position.round >= self.position.rounds))
 
         if membership.review_at == -inf:  # the work has changed something that the peers must hear of at once
             membership.review(self._schedule, now)
@@ -130,9 +140,13 @@ class Member:
     def wind_up(self) -> None:
         """Note that the driver wants to stop between two rounds."""
         self._schedule.wind_up()
+        if self._sharing is not None:
+            self._sharing.flush()
 
     def final_poll(self) -> Poll:
-        """Return what is left to record and to send after an exception."""
+        """Return what is left to record and to send, after a stop or an exception."""
+        if self._sharing is not None:
+            self._sharing.flush()
         return self._output.take(inf, inf)
 
     # Saving and resuming.

@@ -23,7 +23,7 @@ from lmsnet_node.faults.links import Cuts
 from lmsnet_node.graph import NodeId, label
 from lmsnet_node.member.events import NeighboursChanged, Output, Warned
 from lmsnet_node.member.handshake import NOT_LISTED, OVERRUN, REFUSAL_TEXTS, Handshake, Refusal, refusal_in
-from lmsnet_node.member.messages import Heartbeat
+from lmsnet_node.member.messages import Heartbeat, SharedReading
 from lmsnet_node.member.position import FINISHED, GREETING, RUNNING, Phase, Position
 from lmsnet_node.round.payload import Payload
 from lmsnet_node.settings import Plan
@@ -213,6 +213,14 @@ class Membership:
             return None
         self._update(peer, heartbeat, now)
         return peer
+
+    def admits(self, reading: SharedReading) -> bool:
+        """Return whether a reading comes from the present boot of a peer that is alive, and is not cut off."""
+        peer = self.peers.get(reading.sender)
+        if peer is None or not peer.alive or peer.boot != reading.boot:
+            self.dropped["stale" if peer else "foreign"] += 1
+            return False
+        return not (self._cuts and self._cuts.blocks(peer.id, peer.boot, self.position.round))
 
     def on_link_changed(self, peer_id: NodeId, is_open: bool) -> None:
         """Note that the connection to a peer has opened or closed."""

@@ -1,6 +1,7 @@
-"""The two kinds of message that members send to each other. docs/wire.md gives their form on the wire.
+"""The kinds of message that members send to each other. docs/wire.md gives their form on the wire.
 
-A `Payload` carries the numbers of one exchange, and is defined in round/payload.py. A `Heartbeat` carries the rest.
+A `Payload` carries the numbers of one exchange, and is defined in round/payload.py. A `SharedReading` carries a live
+sensor's reading, and a `Heartbeat` the rest.
 """
 
 from typing import NamedTuple
@@ -29,4 +30,17 @@ class Heartbeat(NamedTuple):
     address: str = ""  # where to send a refusal, if the receiver does not list the sender
 
 
-Message = Payload | Heartbeat
+class SharedReading(NamedTuple):
+    """Tells a neighbour what a live sensor has read in one time step."""
+
+    sender: NodeId
+    boot: int
+    time: float  # in Unix seconds, or the sensor's own count
+    step: float  # the time between its readings, or 0 while that is not known
+    value: float | None  # None if the reading is missing or refused
+    is_suspect: bool
+    name: str  # of the sensor
+    stand_ins: tuple[NodeId, ...]  # who is to publish its steps if it dies: the first of these that is alive
+
+
+Message = Payload | Heartbeat | SharedReading

@@ -12,7 +12,8 @@ from math import inf
 
 from lmsnet_node.faults.links import Delays
 from lmsnet_node.graph import NodeId
-from lmsnet_node.member.messages import Heartbeat, Message
+from lmsnet_node.member.messages import Message
+from lmsnet_node.round.payload import Payload
 from lmsnet_node.settings import Fault
 
 # An asynchronous node that is late by less than both of these catches up. Otherwise it skips rounds.
@@ -77,7 +78,7 @@ class DelayLine:
     """Holds back incoming messages for as long as the scripted delays say."""
 
     def __init__(self, delays: Delays, holds_payloads: bool) -> None:
-        """Make an empty line. It always holds heartbeats, and payloads only if `holds_payloads`."""
+        """Make an empty line. It holds payloads only if `holds_payloads`, and other messages always."""
         self._delays = delays
         self._holds_payloads = holds_payloads
         self._held: list[tuple[float, int, Message]] = []  # a heap, by the time of release and then the order of coming
@@ -89,7 +90,7 @@ class DelayLine:
         """Take a message in if it is to be delayed, and return whether it was. One that is being released passes."""
         if message is self._leaving:
             return False
-        if not (self._holds_payloads or isinstance(message, Heartbeat)):
+        if isinstance(message, Payload) and not self._holds_payloads:
             return False
         sender = message.sender
         _, delay_s = self._delays.draw(sender, round_)

@@ -9,9 +9,8 @@ The subclasses, in lockstep.py, asynchronous.py and ring.py, differ only in that
 - After training a member recalls with frozen weights, and then lingers until no live peer is behind it.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from math import inf
-from typing import Protocol, runtime_checkable
 
 from lmsnet_node.arrays import Array
 from lmsnet_node.checkpoint import Checkpointed, StateDict
@@ -19,12 +18,12 @@ from lmsnet_node.faults.kinds import Slow
 from lmsnet_node.graph import NodeId
 from lmsnet_node.guard.neighbours import LinkGate
 from lmsnet_node.guard.own_model import CheckpointValidator
-from lmsnet_node.live.forecast import Answer
 from lmsnet_node.member.events import Barred, LetBack, Output, Snapshot, Waited, Warned
 from lmsnet_node.member.membership import Membership, Peer
-from lmsnet_node.member.messages import Heartbeat
+from lmsnet_node.member.messages import Heartbeat, SharedReading
 from lmsnet_node.member.pacing import Pacer
 from lmsnet_node.member.position import ENDLESS, FINISHED
+from lmsnet_node.member.sharing import LiveSource
 from lmsnet_node.protocols.base import Reach
 from lmsnet_node.round.payload import Payload
 from lmsnet_node.round.runner import RoundDone, RoundRunner
@@ -37,18 +36,6 @@ NOTICED_SHARE = 0.2  # of a window, that the waits must fill to be reported
 LONG_WAIT_ROUNDS = 2
 KEPT_PACE_SHARE = 0.9  # of its rate, above which a member counts as keeping pace
 SOURCE = "source"  # where a snapshot keeps what a live source has learnt of its sensor
-
-
-@runtime_checkable
-class LiveSource(Source, Protocol):
-    """A source whose readings come as they are made, and are each answered."""
-
-    @property
-    def is_waiting(self) -> bool:
-        """Whether it has a reading that no round has taken yet."""
-
-    def answer(self, errors: Array, weights: Callable[[], Array | None]) -> tuple[Sequence[Answer], Sequence[str]]:
-        """Return the answers to the readings that have been taken, and any warnings about those."""
 
 
 class WaitTracker:
@@ -139,6 +126,9 @@ class Schedule:
         """Take a peer's heartbeat in."""
         raise NotImplementedError
 
+    def on_reading(self, reading: SharedReading) -> None:
+        """Take a peer's reading in. Only the asynchronous schedules ask for any."""
+
     def work(self, now: float) -> float:
         """Make what progress is possible, at most one round, and return when there will be more to do.
 
@@ -206,11 +196,9 @@ class Schedule:
             self._output.snapshot = self.snapshot()
 
     def _answer(self, errors: Array) -> None:
-        """Answer a live source's readings, as soon as their errors are known."""
+        """Give a live source the errors of its readings as soon as they are known, so that it can answer them."""
         if self._live is not None:
-            answers, warnings = self._live.answer(errors, lambda: self._runner.learner.model)
-            self._output.answers += answers
-            self._output.events += [Warned(self._position.round, text) for text in warnings]
+            self._live.note_errors(errors, lambda: self._runner.learner.model)
 
     def _follow_guard(self, validator: CheckpointValidator, done: RoundDone) -> None:
         """Show the validator a round's samples, and report what the guard has decided in that round."""

@@ -1,7 +1,6 @@
 """Answers the queries that `status`, `watch`, `node remove` and `node admit` send to a hand-started member."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from time import monotonic
 
 import msgspec
@@ -9,6 +8,7 @@ import msgspec
 from lmsnet_node.arrays import Array
 from lmsnet_node.checkpoint import to_json
 from lmsnet_node.errors import BadInput
+from lmsnet_node.forecasting.forecaster import SUSPECT
 from lmsnet_node.graph import NodeId
 from lmsnet_node.live import sensor
 from lmsnet_node.live.source import Live
@@ -68,7 +68,7 @@ class AdminHandler:
             answer.inputs = self.peer_manager.plan.model.inputs
             answer.events = list(self._log.recent)
             if self._live:
-                answer.steps = [vars(step) for step in self._live.sensor.steps]
+                answer.steps = [step.as_dict() for step in self._live.sensor.steps]
         self._links.reply(_encode(answer))
 
     def _carry_out(self, query: Query) -> str:
@@ -108,9 +108,12 @@ class AdminHandler:
         )
         if live := self._live:
             answer.sensor, _ = live.sensor.state()
+            if answer.sensor == sensor.OK and live.is_suspect:
+                answer.sensor = SUSPECT
+                answer.reason = answer.reason or "its sensor has disagreed with its neighbours for some time"
             answer.silent_s = round(live.sensor.silent_s, 1)
             answer.left_out = live.coverage.notable_share
-            answer.last = asdict(live.sensor.steps[-1]) if live.sensor.steps else None
+            answer.last = live.sensor.steps[-1].as_dict() if live.sensor.steps else None
         return answer
 
     def _neighbour(self, peer: NodeId) -> Neighbour:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from time import time
 
 from lmsnet_node.arrays import Array
-from lmsnet_node.live.forecast import Answer
+from lmsnet_node.live.step import Answer
 from lmsnet_node.member.events import Event, Hearing
 from lmsnet_node.round.runner import RoundDone
 from lmsnet_node.runtime.recorder import Unrecorded

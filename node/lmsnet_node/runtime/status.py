@@ -49,7 +49,7 @@ class NodeStatus(Struct):
     boots: Count = 0
     mse_db: float | None = None  # over its recent samples
     peers: dict[Id, Neighbour] = {}
-    sensor: Text | None = None  # of a live node: ok, waiting, silent or refused
+    sensor: Text | None = None  # of a live node: ok, waiting, silent, refused or suspect
     silent_s: float | None = None
     left_out: float | None = None  # the share of its rows that `mse_db` does not cover, if that is over 1%
     last: dict[Text, Any] | None = None  # its latest step

@@ -14,7 +14,7 @@ from msgspec.structs import astuple, replace
 
 from lmsnet_node import limits
 from lmsnet_node.arrays import DTYPES, Array
-from lmsnet_node.member.messages import Heartbeat, Message
+from lmsnet_node.member.messages import Heartbeat, Message, SharedReading
 from lmsnet_node.member.position import Phase
 from lmsnet_node.round.neighbourhood import NodeInfo
 from lmsnet_node.round.payload import Payload
@@ -30,10 +30,13 @@ VERSION = 2
 LARGEST = 2**62
 LAST_STEP = limits.ROUNDS * limits.EXCHANGES
 _PAYLOAD_FIRST_BYTE = 0x9B  # in MessagePack, an array of eleven
+_READING_FIRST_BYTE = 0x99  # an array of nine
 
 Id = Annotated[int, Meta(ge=-1, lt=LARGEST)]
+ExchangeNumber = Annotated[int, Meta(ge=-limits.EXCHANGES, le=LAST_STEP)]
 Count = Annotated[int, Meta(ge=0, lt=LARGEST)]
 Text = Annotated[str, Meta(max_length=512)]
+Modest = Annotated[float, Meta(gt=-1e150, lt=1e150)]
 
 
 class Rejected(ValueError):
@@ -109,10 +112,10 @@ class _Frame(Struct, array_like=True, gc=False, forbid_unknown_fields=True):
     version: int
     sender: Id
     boot: Annotated[int, Meta(gt=0, lt=LARGEST)]
-    step: Annotated[int, Meta(ge=-limits.EXCHANGES, le=LAST_STEP)]
 
 
 class _PayloadFrame(_Frame):
+    step: ExchangeNumber
     value: bytes | msgpack.Ext | None
     per_link: bytes | msgpack.Ext | None
     side: bytes | None
@@ -123,6 +126,7 @@ class _PayloadFrame(_Frame):
 
 
 class _HeartbeatFrame(_Frame):
+    step: ExchangeNumber
     phase: Phase
     to: Id
     heard: Id
@@ -135,8 +139,28 @@ class _HeartbeatFrame(_Frame):
     address: Text
 
 
+class _ReadingFrame(_Frame):
+    time: Modest
+    step: Annotated[float, Meta(ge=0, lt=1e150)]
+    value: Modest | None
+    is_suspect: bool
+    name: Annotated[str, Meta(max_length=limits.NAME_LENGTH)]
+    stand_ins: Annotated[tuple[Id, ...], Meta(max_length=limits.NEIGHBOURS)]
+
+
+_unpack_reading = msgpack.Decoder(_ReadingFrame).decode
 _unpack_payload = msgpack.Decoder(_PayloadFrame).decode
 _unpack_heartbeat = msgpack.Decoder(_HeartbeatFrame).decode
+
+
+def _unpack_other(raw: bytes) -> _ReadingFrame | _HeartbeatFrame:
+    return _unpack_reading(raw) if raw and raw[0] == _READING_FIRST_BYTE else _unpack_heartbeat(raw)
+
+
+def _reading_in(frame: _ReadingFrame) -> SharedReading:
+    if not frame.name.isprintable():
+        raise Rejected("junk")
+    return SharedReading(*astuple(frame)[1:])  # its fields are in the order of the frame's, after the version
 
 
 class Wire:
@@ -153,7 +177,9 @@ class Wire:
 
     def encode(self, message: Message) -> bytes:
         if not isinstance(message, Payload):
-            return self._encode_heartbeat(message)
+            return (
+                self._encode_heartbeat(message) if isinstance(message, Heartbeat) else self._pack((VERSION, *message))
+            )
         if self._arrays.packer is not None:
             message = self._with_packed_arrays(message)
         return self._pack((VERSION, *astuple(message)))  # a Payload's fields are in the order of `_PayloadFrame`
@@ -185,13 +211,13 @@ class Wire:
     def decode(self, raw: bytes) -> Message:
         """Return the message in a frame, or raise Rejected."""
         try:
-            frame = _unpack_payload(raw) if raw and raw[0] == _PAYLOAD_FIRST_BYTE else _unpack_heartbeat(raw)
+            frame = _unpack_payload(raw) if raw and raw[0] == _PAYLOAD_FIRST_BYTE else _unpack_other(raw)
         except (DecodeError, UnicodeDecodeError) as error:
             raise Rejected("junk") from error
         if frame.version != VERSION:
             raise OtherVersion("foreign")
         if not isinstance(frame, _PayloadFrame):
-            return self._heartbeat_in(frame)
+            return self._heartbeat_in(frame) if isinstance(frame, _HeartbeatFrame) else _reading_in(frame)
         return Payload(
             frame.sender,
             frame.boot,

@@ -1,0 +1,204 @@
+"""Decides when a live node says something of a time step: at a reading, in a gap, and while its sensor is silent.
+
+- A reading is sent to the neighbours and answered at once. It waits a moment only for a neighbour that reads at the
+  same times as this node, and whose reading is about to come.
+- While the sensor is silent, steps are made by the clock. If their readings come after all, the model goes back, so a
+  late reading is still learnt and still gets its line.
+- The steps of a gap that the clock has not made come with the reading that ends it.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from math import inf, isfinite
+from typing import NamedTuple
+
+from lmsnet_node.live.clock import UNKNOWN, GridPoint, Placed
+from lmsnet_node.live.forecast import LiveForecaster, Observation
+from lmsnet_node.live.neighbours import HOLD_S
+from lmsnet_node.live.sensor import SensorWatch
+from lmsnet_node.live.step import Answer, OwnReading, Published, Step
+
+WAIT_S = 0.05  # for a neighbour's reading, at most
+# A step is given up when its reading is half a step overdue, and the sensor has been quiet for at least this long.
+OVERDUE_STEPS = 0.5
+SHORTEST_QUIET_S = 2.0
+LONGEST_GAP = 1000  # steps that are made at once; a longer gap is taken to be a jump of the sensor's clock
+SILENT_STEPS_AT_ONCE = 64
+CLOCK_SLACK_S = 60.0  # within which a reading's time is the present
+
+
+class Arrival(NamedTuple):
+    """A reading that has been placed in time and judged."""
+
+    placed: Placed
+    round: int
+    observation: Observation
+    reply: Callable[[Step], None] | None
+    arrived_at: float  # on the monotonic clock
+    wall_time: float
+
+    @property
+    def point(self) -> GridPoint:
+        return self.placed.point
+
+
+class Publisher:
+    """Takes a `LiveForecaster` through the time steps. It reads no clock, and all its times are monotonic seconds."""
+
+    def __init__(self, forecaster: LiveForecaster, sensor: SensorWatch, fill_steps: int | None) -> None:
+        """`fill_steps` is the most steps of one gap that get a line."""
+        self._forecaster = forecaster
+        self._neighbours = forecaster.neighbours
+        self._sensor = sensor
+        self._fill_steps = fill_steps
+        self._published = Published()
+        self._arrivals: deque[Arrival] = deque()
+        self._waiting: Arrival | None = None  # whose step has begun, and is not yet answered
+        self._last: Arrival | None = None
+        self.silent_steps = 0  # that the clock has made since the last reading
+        self._undo_silence: Callable[[], None] = lambda: None
+        self.knows_last_line = True  # which a node that was killed does not
+
+    def add(self, arrival: Arrival) -> None:
+        self._arrivals.append(arrival)
+
+    def work(self, now: float, is_busy: bool, is_ending: bool) -> Published:
+        """Make the steps that are due. A node that `is_busy` has more readings queued, and so waits for nobody."""
+        published = self._published = Published()
+        while self._waiting or self._arrivals:
+            if self._waiting is None:
+                self._waiting = self._arrivals.popleft()
+                self._begin(self._waiting, now)
+            may_wait = not (is_busy or is_ending or self._arrivals)
+            if may_wait and (waits_until := self._waits_until(now)) > now:
+                published.due_at = waits_until
+                return published
+            self._answer(self._waiting.reply)
+            self._waiting = None
+        if not (is_busy or is_ending):
+            self._follow_the_clock(now)
+        self._stand_in(inf if is_ending else now)
+        return published
+
+    # Readings.
+
+    def _begin(self, arrival: Arrival, now: float) -> None:
+        """Go through any gap before a reading, and begin the reading's own step."""
+        self._go_through_gap(arrival, now)
+        self._forecaster.begin(arrival.point, arrival.round, arrival.observation, now)
+        self._neighbours.forget_before(arrival.point.seconds - arrival.point.step)
+        self._share(arrival.point, arrival.observation)
+        self._last = arrival
+        self.silent_steps = 0
+
+    def _share(self, point: GridPoint, observation: Observation) -> None:
+        value = observation.sound if isfinite(observation.sound) else None
+        self._published.readings.append(OwnReading(point.seconds, point.step, value, self._forecaster.is_suspect))
+
+    def _waits_until(self, now: float) -> float:
+        """Return how long the open step should wait for neighbours. One without a reading depends on all of them."""
+        step = self._forecaster.open_step
+        assert step
+        deadline = step.began_at + WAIT_S
+        awaits_all = not isfinite(step.observation.sound)
+        if now < deadline and self._neighbours.are_worth_waiting_for(step.window, awaits_all):
+            return deadline
+        self._neighbours.note_who_is_late(step.window)
+        return now
+
+    def _answer(self, reply: Callable[[Step], None] | None = None) -> None:
+        step = self._forecaster.answer()
+        self._sensor.saw_step(step)
+        self._published.answers.append(Answer(step, reply))
+
+    # Gaps.
+
+    def _go_through_gap(self, arrival: Arrival, now: float) -> None:
+        missing = arrival.placed.steps - 1
+        done = self.silent_steps
+        if missing < done:
+            self._undo_silence()
+            done = 0
+        # After a restart, the steps that are missing may have been published by this node or by a stand-in.
+        is_published = self._last is None and (self._neighbours.stands_in_for_us or not self.knows_last_line)
+        last_to_make = self._steps_to_make(arrival, done)
+        before = arrival.point._replace(seconds=arrival.placed.before)
+        for count in range(done + 1, last_to_make + 1):
+            point = before.later(count)
+            self._forecaster.begin(point, arrival.round, Observation(), now)
+            if is_published or count <= self.silent_steps:
+                self._forecaster.answer()
+            else:
+                self._share(point, Observation())
+                self._answer()
+        if missing > last_to_make:
+            self._forecaster.pass_over(min(missing - last_to_make, LONGEST_GAP))
+
+    def _steps_to_make(self, arrival: Arrival, done: int) -> int:
+        """Return how many steps of the gap before a reading are to be made, of which some may be `done`."""
+        missing = arrival.placed.steps - 1
+        if missing == done or arrival.placed.steps == UNKNOWN:
+            return done
+        if self._fill_steps is not None:
+            return min(missing, self._fill_steps)
+        most = done + LONGEST_GAP
+        usual_s = self._sensor.usual_s
+        if self._last and usual_s and self._comes_in_real_time(self._last):
+            # A gap for which too little time has passed is only a wrong time, or a clock that has been set.
+            elapsed_s = arrival.arrived_at - self._last.arrived_at
+            most = min(most, int(2 * (elapsed_s + usual_s) / self._last.point.step))
+        return missing if missing <= most else done
+
+    def _comes_in_real_time(self, arrival: Arrival) -> bool:
+        """Return whether readings come at the pace of their times, as those of a recording that is fed do not."""
+        point = arrival.point
+        return point.is_date and 0 < point.step <= 2 * (self._sensor.usual_s or 0)
+
+    # Silence.
+
+    def _follow_the_clock(self, now: float) -> None:
+        """Make the steps whose readings are overdue."""
+        last = self._last
+        if last is None or not last.point.step:
+            return
+        for _ in range(SILENT_STEPS_AT_ONCE):
+            due_at = self._next_silent_step_at(last)
+            if now < due_at:
+                break
+            if not self.silent_steps:
+                self._undo_silence = self._forecaster.bookmark()
+            self.silent_steps += 1
+            point = last.point.later(self.silent_steps)
+            self._forecaster.begin(point, last.round, Observation(), now)
+            self._share(point, Observation())
+            self._answer()
+        self._published.due_at = due_at
+
+    def _next_silent_step_at(self, last: Arrival) -> float:
+        """Return when to give up the next step's reading."""
+        point = last.point
+        if self.silent_steps == self._fill_steps:
+            return inf
+        overdue_s = (self.silent_steps + 1 + OVERDUE_STEPS) * point.step
+        is_present = point.is_date and abs(point.seconds - last.wall_time) < CLOCK_SLACK_S + point.step
+        if is_present or self._comes_in_real_time(last):
+            between_bursts_s = (1 + OVERDUE_STEPS) * (self._sensor.usual_s or 0)
+            return last.arrived_at + max(overdue_s, between_bursts_s, SHORTEST_QUIET_S)
+        # The times of a recording, or a counter, say nothing of the pace. So the neighbours serve as the clock.
+        neighbours_are_past_it = point.seconds + overdue_s < self._neighbours.latest_time
+        return last.arrived_at + self._sensor.patience_s if neighbours_are_past_it else inf
+
+    # Dead neighbours.
+
+    def _stand_in(self, now: float) -> None:
+        """Publish the steps of the neighbours that are dead, if that falls to this node."""
+        published = self._published
+        step = self._forecaster.open_step
+        if step and not step.has_held_lines and any(self._neighbours.absent_from(step.window)):
+            if now >= step.began_at + HOLD_S:
+                self._forecaster.hold_lines_for_absent_neighbours()
+            elif step.point.step:
+                published.due_at = min(published.due_at, step.began_at + HOLD_S)
+        steps, due_at = self._neighbours.steps_to_publish(now)
+        published.answers += map(Answer, steps)
+        published.due_at = min(published.due_at, due_at)
