@@ -10,6 +10,7 @@ def main() -> None:
         filters,
         forecasts,
         idle,
+        live,
         neighbours,
         page,
         reading,
@@ -31,7 +32,7 @@ def main() -> None:
         forecasts.forecasts,
         release.release,
     )
-    measures += (neighbours.guard, neighbours.stragglers, idle.idle, page.page)
+    measures += (neighbours.guard, neighbours.stragglers, live.live, idle.idle, page.page)
     by_name = {measure.__name__: measure for measure in measures}
     parser = argparse.ArgumentParser("scripts/bench", description="Run on an idle machine. All take about 50 minutes.")
     parser.add_argument("names", nargs="*", metavar="MEASURE", help=", ".join(by_name))

@@ -91,3 +91,21 @@ SIGNALS = {
         *(rain, relay, light, solar, yield_today, battery),
     )
 }
+
+
+def weather(steps, sensors, seed=0):
+    """Return hourly temperatures as (steps, sensors): a daily cycle, weather that all share, and each one's noise."""
+    random = np.random.default_rng(seed)
+    shared = np.zeros(steps)
+    for step in range(1, steps):
+        shared[step] = 0.97 * shared[step - 1] + 0.6 * random.normal()
+    cycle = 4 * np.sin(2 * np.pi * np.arange(steps) / 24)
+    return 15 + (cycle + shared)[:, None] + random.normal(size=sensors) + 0.1 * random.normal(size=(steps, sensors))
+
+
+def drift_and_front(seed=0):
+    """Return three sensors for 760 hours. The last drifts by 5 degrees from hour 300, and all fall by 6 at 700."""
+    hours = np.arange(760)[:, None]
+    noise = np.random.default_rng(seed).uniform(-0.3, 0.3, (760, 3))
+    drift = np.clip((hours - 300) / 48, 0, 5) * [0, 0, 1]
+    return (15 + 4 * np.sin(2 * np.pi * hours / 24) + noise + drift - 6 * (hours >= 700)).round(1)

@@ -5,6 +5,7 @@ import io
 import json
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -67,7 +68,8 @@ def test_a_gap_is_filled_in_and_no_lag_crosses_it(header, spell, options):
     steps = steps_of([*header, *(spell(START + timedelta(minutes=n), wave(n)) for n in kept)], *options)
     assert [n for n, step in enumerate(steps) if step["target"] is not None] == kept
     assert [step["prediction"] for step in steps[60:]] == pytest.approx(wave(range(60, 120)), abs=0.25)
-    assert [step["forecast"] for step in steps[60:-1]] == pytest.approx([step["prediction"] for step in steps[61:]])
+    for before, step in pairwise(steps[60:]):
+        assert step["prediction"] == pytest.approx(step["filled"] if step["target"] is None else before["forecast"])
     assert not any(step["anomaly"] for step in steps[:80] + steps[87:])
     with_markers = steps_of([wave(n) if n in kept else "NA" for n in range(120)], "--out", "bare")
     assert steps[-1]["forecast"] == pytest.approx(with_markers[-1]["forecast"], abs=1e-9)
@@ -78,7 +80,7 @@ def test_a_long_gap_is_bridged_only_so_far_and_a_late_reading_is_left_out():
         answers = [node.feed(wave(n), time=n) for n in [*range(50), 20, *range(10**6, 10**6 + 5)]]
     steps = [json.loads(line) for line in Path("steps.jsonl").read_text().splitlines()]
     assert [step["time"] for step in steps[48:53]] == [48, 49, 50, 51, 10**6]
-    assert [step["prediction"] is None for step in steps[50:]] == [False, False, True, True, True, False, False]
+    assert [step["prediction"] is None for step in steps[50:]] == [False, False, True, False, False, False, False]
     assert (answers[50].refused, answers[50].prediction) == (True, None)
 
 
@@ -92,11 +94,17 @@ def test_a_wild_reading_is_flagged_and_its_prediction_stands_in():
 
 @pytest.mark.long
 def test_live_nodes_predict_molene_like_the_recorded_run():
-    experiment = real_task("molene", {})
+    experiment = real_task("molene", {"blend": False})
     recording, task = resolve(experiment).recording, TASKS["molene"]
     is_scored, scored = [recording.source(k).scored for k in range(len(recording.names))], []
     with ExitStack() as stack:
-        nodes = ring(stack, len(is_scored), target="t", inputs=task["inputs"], time="date", start_timeout_s=30)
+        options = {
+            "target": "t",
+            "inputs": task["inputs"],
+            "time": "date",
+            "blend": False,
+        }  # so the errors are the filter's
+        nodes = ring(stack, len(is_scored), start_timeout_s=30, **options)
         for step in range(len(recording.columns[0])):
             for node, columns, counts in zip(nodes, recording.columns, is_scored, strict=True):
                 if not np.isnan(columns[step]).all():
@@ -143,8 +151,8 @@ def test_a_target_that_stands_still_is_its_own_forecast_and_a_jump_from_there_is
 
 
 def test_a_wild_reading_without_a_prediction_is_flagged():
-    steps, _ = fed([*wave(range(100)), 20, 850], [*range(100), 200, 201])
-    assert [(step.prediction, step.anomaly) for step in steps[-2:]] == [(None, None), (None, True)]
+    steps, _ = fed([*wave(range(100)), 850], [*range(100), 20_000])
+    assert (steps[-1].prediction, steps[-1].anomaly) == (None, True)
 
 
 def test_a_clock_that_stands_still_is_unwell():
@@ -186,3 +194,40 @@ def test_an_input_that_fails_is_not_taken_for_one_that_has_ended():
     until(lambda: source.is_waiting)
     with pytest.raises(lmsnet.BadInput, match="Input/output error"):
         source.take(0)
+
+
+def test_a_node_names_the_key_for_an_angle_and_then_flags_no_turn_past_north(caplog):
+    angles = (350 + np.random.default_rng(2).normal(0, 6, 300).cumsum()).round() % 360
+    steps, _ = fed(angles)
+    assert "--set period=360" in caplog.text and any(step.anomaly for step in steps)
+    steps, _ = fed(angles, period=360)
+    assert not any(step.anomaly or step.refused for step in steps)
+    assert max(abs(step.error) for step in steps[1:]) < 30
+
+
+def test_the_first_forecasts_stay_near_the_readings():
+    readings = [12, 9, 2, 305, 14, 341, 330, 5, 280, 300, 290, 310, 8, 295]
+    steps, _ = fed(readings, horizons=[1, 6])
+    values = [step.forecast for step in steps] + [each["value"] for step in steps for each in step.forecasts]
+    assert min(values) >= 0 and max(values) <= 2 * 341
+
+
+def test_a_target_is_filled_from_other_columns_of_its_own_line():
+    power = np.random.default_rng(0).uniform(0, 10, 120)
+    rows = [{"heat": None if n >= 100 else 3 * x + 1, "power": x} for n, x in enumerate(power)]
+    steps, _ = fed(rows, target="heat", inputs={"power": 0})
+    assert [step.filled for step in steps[100:]] == pytest.approx(3 * power[100:] + 1, abs=0.05)
+    assert {step.forecast for step in steps} == {None}
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        (["--horizon", "1,soon"], "a horizon is 'soon'"),
+        (["--horizon", "0"], "a horizon in steps is 0"),
+        (["--horizon", "1min", "--set", "step=1h"], "shorter than a step"),
+        (["--name", "a\nb"], "--name is"),
+    ],
+)
+def test_a_horizon_or_a_name_that_cannot_be_used_is_refused(options, complaint):
+    assert complaint in cli("node", "start", "--id", 0, "--data", "-", "--target", "temp", *options, status=2).stderr

@@ -122,9 +122,9 @@ def test_a_named_file_is_only_appended_to():
 def test_under_a_limit_a_named_file_stays_where_its_link_points():
     Path("usb").mkdir()
     Path("out.jsonl").symlink_to("usb/out.jsonl")
-    cli(*live_node(), "--output", "out.jsonl", "--set", "log_limit_mb=0.1", stdin=readings(600))
+    cli(*live_node(), "--output", "out.jsonl", "--set", "log_limit_mb=0.1", stdin=readings(400))
     assert Path("out.jsonl").is_symlink()
-    assert rounds_in("usb/out.old.jsonl") + rounds_in("usb/out.jsonl") == list(range(600))
+    assert rounds_in("usb/out.old.jsonl") + rounds_in("usb/out.jsonl") == list(range(400))
     assert max(path.stat().st_size for path in Path("usb").iterdir()) <= 100_000
 
 

@@ -143,7 +143,7 @@ class SafetyNet(Checkpointed):
 
         anchor = guesses[0].copy()
         is_given = np.isfinite(guesses)
-        reach = REACH * np.sqrt(age * usual_square[shown])
+        reach = REACH * np.sqrt(age * np.fmax(usual_square[shown], 0))  # which is 0 if the model has overflowed
         np.copyto(guesses, anchor, where=~is_given)
         np.maximum(guesses, np.maximum(anchor - reach, floor), out=guesses)
         np.minimum(guesses, np.minimum(anchor + reach, highest), out=guesses)

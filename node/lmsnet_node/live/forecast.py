@@ -101,6 +101,11 @@ class LiveForecaster(Checkpointed):
     def is_suspect(self) -> bool:
         return bool(self.model.is_suspect[0])
 
+    @property
+    def has_read(self) -> bool:
+        """Whether the sensor has ever given a sound reading, without which nothing can be said of it."""
+        return bool(self.model.history.count[0, 0])
+
     # Moving through time.
 
     def begin(self, point: GridPoint, round_: int, observation: Observation, now: float) -> None:

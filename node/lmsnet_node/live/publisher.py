@@ -100,7 +100,7 @@ class Publisher:
         step = self._forecaster.open_step
         assert step
         deadline = step.began_at + WAIT_S
-        awaits_all = not isfinite(step.observation.sound)
+        awaits_all = self._forecaster.has_read and not isfinite(step.observation.sound)
         if now < deadline and self._neighbours.are_worth_waiting_for(step.window, awaits_all):
             return deadline
         self._neighbours.note_who_is_late(step.window)

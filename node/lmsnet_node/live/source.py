@@ -232,14 +232,19 @@ class Live(Checkpointed):
         return memory
 
     def load(self, memory: StateDict) -> None:
-        optional = ("timeline", "forecaster", "has_last_line")
-        require_names(memory, ("rows", "scale", "sensor", *optional), optional, owner=self)
-        self._rows.load(memory["rows"])
-        self.sensor.load(memory["sensor"])
-        self._forecaster.scale.load(memory["scale"])
-        if "forecaster" in memory:
-            self._forecaster.load(memory["forecaster"])
-        else:
+        """Take on a saved state. Earlier releases saved fewer of its parts, and the first saved none."""
+        parts: dict[str, Checkpointed] = {
+            "rows": self._rows,
+            "sensor": self.sensor,
+            "scale": self._forecaster.scale,
+            "forecaster": self._forecaster,
+        }
+        names = (*parts, "timeline", "has_last_line")
+        require_names(memory, names, optional=names, owner=self)
+        for name, part in parts.items():
+            if name in memory:
+                part.load(memory[name])
+        if "forecaster" not in memory:
             self._forecaster.trusts_filter_until = STEPS_TO_CATCH_UP
         self._publisher.knows_last_line = bool(memory.get("has_last_line"))
         if "timeline" in memory:

@@ -157,8 +157,8 @@ class Schedule:
         """Take on a saved state, and go on with this round. `weights`, if given, replace those of that state."""
         learner = self._runner.learner
         self._saved.load({name: part for name, part in memory.items() if name != SOURCE})
-        if isinstance(self._source, Checkpointed) and SOURCE in memory:
-            self._source.load(memory[SOURCE])
+        if isinstance(self._source, Checkpointed):
+            self._source.load(memory.get(SOURCE, {}))
         if weights is not None:
             learner.state = learner.filter.state_for(weights)
         if self._validator is not None:
