@@ -6,11 +6,16 @@ import random
 import socket
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.tools import BIN, Finding
+from lmsnet_node.forecasting.daily import TimeOfDay
+from lmsnet_node.forecasting.forecaster import Forecaster
 
 NODES = 9
 WARM_UP_STEPS = 300  # after which the model is fitted only at every eighth step
@@ -53,3 +58,17 @@ def live() -> Iterator[Finding]:
         spent_s = sum(_cpu_s(node.pid) for node in nodes) - before_s
     per_reading_ms = 1000 * spent_s / (NODES * MEASURED_STEPS)
     yield Finding("a live node with eight neighbours, ms of CPU a reading", per_reading_ms, "", at_most=1.5)
+    yield Finding("its forecaster alone, ms of CPU a reading", _forecaster_ms(), "", at_most=1.5)
+
+
+def _forecaster_ms() -> float:
+    forecaster = Forecaster(1, NODES, [1, 6, 24], shows_all=True)
+    readings = np.random.default_rng(0).normal(size=(MEASURED_STEPS, 1, NODES)).cumsum(axis=0)
+    nobody = np.zeros((1, NODES), bool)
+    began_s = time.process_time()
+    with np.errstate(all="ignore"):
+        for step, row in enumerate(readings):
+            forecaster.begin(TimeOfDay(3600 * step, 3600), wild=np.array([np.nan]))
+            forecaster.look(row)
+            forecaster.end(row, is_accused=nobody)
+    return 1000 * (time.process_time() - began_s) / MEASURED_STEPS

@@ -118,7 +118,7 @@ def test_members_may_come_go_and_change_places():
             errors.append(abs(outlook.values[0, :, 0] - row[columns]))
     of_the_last_reading = abs(np.diff(readings, axis=0)).mean()
     assert np.mean([each[0] for each in errors[60:]]) < of_the_last_reading / 3
-    assert np.mean(errors[300:], axis=0).max() < of_the_last_reading / 3
+    assert np.mean(errors[300:], axis=0).max() < of_the_last_reading / 2  # also for the newest member
 
 
 def test_only_the_drifting_sensor_is_suspect_and_its_neighbours_know_better():

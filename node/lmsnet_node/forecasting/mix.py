@@ -97,8 +97,8 @@ class SafetyNet(Checkpointed):
         self.count[shown] = 0
         self.scored[shown] = 0
         self.width[shown] = FIRST_WIDTH
-        for table in self._made:
-            table[:, shown] = np.nan
+        for at, table in enumerate(list(self._made)):
+            self._made[at] = np.where(shown[..., None], np.nan, table)
 
     def even_out(self, members: Array) -> None:
         """Give all guesses of these members the same record, since they mean something else from now on."""
