@@ -95,13 +95,14 @@ def test_the_command_and_the_function_give_one_table_and_the_figures_follow_from
 
     own = table[table.sensor == "k"]
     later = own.reading.shift(-6).dropna()
+    banded = later[own.forecast_6h_low.notna()]  # the first two forecasts have no interval
     assert summary["sensors"]["k"]["filled"] == 13
     assert summary["sensors"]["k"]["forecasts"]["6h"] == pytest.approx(
         {
             "scored": len(later),
             "mae": abs(own.forecast_6h - later).mean(),
             "last_reading_mae": abs(own.reading.ffill() - later).mean(),
-            "coverage": later.between(own.forecast_6h_low[later.index], own.forecast_6h_high[later.index]).mean(),
+            "coverage": banded.between(own.forecast_6h_low[banded.index], own.forecast_6h_high[banded.index]).mean(),
         }
     )
     filling = summary["sensors"]["k"]["filling"]
