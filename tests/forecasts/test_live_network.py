@@ -71,6 +71,7 @@ def test_a_gap_that_no_line_announces_is_filled_from_the_neighbours_when_it_ends
     assert [line["state"] for line in lines[299:325]] == ["ok", *["missing"] * 24, "ok"]
     assert abs(column(network, 1, "filled") - truth[:, 1])[300:324].mean() < 0.25
     assert not any(line["anomaly"] for line in lines[300:])
+    assert [line["prediction"] is None for line in lines[323:326]] == [False, True, False]
 
 
 def test_a_silent_sensor_is_answered_by_the_clock_and_its_late_readings_are_not_lost(monkeypatch):

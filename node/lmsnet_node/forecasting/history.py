@@ -62,7 +62,7 @@ class History(Checkpointed):
 
     @property
     def is_meter(self) -> Array:
-        """Which members only rise."""
+        """A mask of the members whose readings only rise."""
         return (self.rises >= METER_RISES) & (self.falls <= METER_FALLS * self.rises)
 
     def squared_changes(self, readings: Array) -> Array:

@@ -28,6 +28,7 @@ from lmsnet_node.settings import Data
 
 ESTIMATE = 0  # the place of that output in an `Outlook`
 NEXT_STEP = 1  # and of the forecast one step ahead, which a live node always makes
+LONGEST_JUDGED_GAP = 10  # steps; after a longer one, the error of a reading would say nothing about the reading
 OTHER_STEP = 0.05  # the share by which the measured step must change, for lengths to be turned into steps anew
 
 
@@ -224,9 +225,11 @@ class LiveForecaster(Checkpointed):
             return self._last_forecast
         if isfinite(observation.prediction) and not self._mixes_filter:
             return observation.prediction
-        if not has_reading or self._last_verdict == WILD:  # the last forecast may have followed a glitch
+        if not has_reading:
             return estimate
-        return self._last_forecast
+        if self.model.history.age[0, 0] > 1 + LONGEST_JUDGED_GAP:
+            return nan
+        return estimate if self._last_verdict == WILD else self._last_forecast  # which may have followed a glitch
 
     def _forecast(self, observation: Observation, mixed: float) -> float:
         """Return the forecast of the next reading. A target that is stuck is its own best forecast."""
