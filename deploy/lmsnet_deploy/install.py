@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from lmsnet_deploy import bundle, on_host
 from lmsnet_deploy.checks import HostCheck, HostFacts, examine_all
-from lmsnet_deploy.hosts import Hosts
+from lmsnet_deploy.hosts import Host, Hosts
 from lmsnet_deploy.ssh import RemoteFailure, Unreachable, in_parallel, pack
 
 
@@ -26,12 +26,16 @@ class _Platform(NamedTuple):
         return cls(f"{major}.{minor}", facts.machine, glibc)
 
 
-def install(hosts: Hosts, say: Callable[[str], None]) -> dict[tuple[str, str], str]:
+def install(
+    hosts: Hosts, say: Callable[[str], None], on_ready: Callable[[Host], None] = lambda host: None
+) -> dict[tuple[str, str], str]:
     """Install on every host that has another build, and return what failed, by each host's place.
 
-    One host's trouble does not hold up the others.
+    One host's trouble does not hold up the others. `on_ready` is called once for each host that has this build, as soon
+    as it has, and from several threads at once. It is not called for a host that has failed.
     """
     failures = {}
+    current = []
     outdated: dict[_Platform, list[HostCheck]] = {}
     for check in examine_all(hosts):
         host = check.ssh.host
@@ -39,6 +43,7 @@ def install(hosts: Hosts, say: Callable[[str], None]) -> dict[tuple[str, str], s
             failures[host.place] = "\n".join(obstacles)
         elif check.findings["lmsnet"].passed:
             say(f"{host.ssh}: up to date")
+            current.append(host)
         else:
             assert check.facts
             outdated.setdefault(_Platform.of(check.facts), []).append(check)
@@ -51,7 +56,10 @@ def install(hosts: Hosts, say: Callable[[str], None]) -> dict[tuple[str, str], s
             say(f"{host.ssh}: installed lmsnet {bundle.build()} in {check.facts.folder}")
         except (Unreachable, RemoteFailure) as error:
             failures[host.place] = f"{host.ssh}: {error}"
+        else:
+            on_ready(host)
 
+    in_parallel(on_ready, current)
     for platform, checks in outdated.items():
         in_parallel(partial(send, _archive_of_wheels(platform, say)), checks)
     return failures
