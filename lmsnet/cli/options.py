@@ -18,12 +18,16 @@ GIVEN_ONCE = {
     "--hosts",
     "--listen",
     "--method",
+    "--metrics",
+    "--mqtt",
     "--output",
     "--output-command",
     "--peers",
+    "--publish",
     "--reader",
     "--target",
     "--time",
+    "--topic",
 }
 
 
@@ -73,6 +77,22 @@ Reader = Annotated[
 OutputCommand = Annotated[
     str | None, option("--output-command", "COMMAND", "Pipe a JSON line for each step to this command.")
 ]
+TimeStep = Annotated[
+    str | None, option("--step", "LENGTH", "The time between readings, such as 10min. Default: their usual pace.")
+]
+
+# A broker, Home Assistant and Prometheus. `IntegrationSettings` takes these, and checks them.
+Mqtt = Annotated[str | None, option("--mqtt", "URL", "A broker: mqtt://[USER@]HOST[:PORT], or mqtts:// for TLS.")]
+Topic = Annotated[str | None, option("--topic", "FILTER", "Take readings from the broker's messages under it.")]
+MqttPasswordFile = Annotated[
+    Path | None, option("--mqtt-password-file", "FILE", "Holds the password. Only you may be able to read it.")
+]
+MqttCaFile = Annotated[
+    Path | None, option("--mqtt-ca-file", "FILE", "The authority to trust for mqtts://. Default: the system's.")
+]
+Publish = Annotated[str | None, option("--publish", "PREFIX", "Lines go to PREFIX/SENSOR/QUANTITY. Default: lmsnet.")]
+HomeAssistant = Annotated[bool, Option("--home-assistant", help="Announce each sensor to Home Assistant.")]
+Metrics = Annotated[str | None, option("--metrics", "[HOST:]PORT", "Serve Prometheus metrics. Default host: loopback.")]
 
 # How to reach nodes that no launcher has started.
 Peers = Annotated[str | None, option("--peers", "ID[=HOST[:PORT]],...", "Default: this machine, port 5600 + id.")]

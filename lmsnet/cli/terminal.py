@@ -92,8 +92,8 @@ def write_output(content: bytes) -> None:
 @contextmanager
 def messages_in_background() -> Iterator[None]:
     """Within this block, a terminal or a log that takes no messages holds nobody up."""
-    from lmsnet_node.live.backlog import Backlog
-    from lmsnet_node.live.outputs import PATIENCE_IN_A_HURRY_S, Copier
+    from lmsnet_node.live.backlog import PATIENCE_IN_A_HURRY_S, Backlog
+    from lmsnet_node.live.outputs import Copier
 
     stream = _streams["stderr"]
     backlog = Backlog("standard error", node_can_wait=False)

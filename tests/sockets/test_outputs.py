@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import lmsnet
-from lmsnet_node.live import backlog, outputs
+from lmsnet_node.live import backlog
 from support import ROOT, ask, cli, free_ports, need, until
 
 
@@ -71,7 +71,7 @@ def test_a_failing_command_is_unhealthy_and_its_lines_are_counted(spawn):
 
 
 def test_close_raises_if_lines_are_lost(monkeypatch):
-    monkeypatch.setattr(outputs, "PATIENCE_IF_FAILING_S", 0.2)
+    monkeypatch.setattr(backlog, "PATIENCE_IF_FAILING_S", 0.2)
     node = lmsnet.Node(0, listen=free_ports(1)[0], output_command="exit 3").start()
     node.feed(20.0)
     with pytest.raises(OSError, match="1 of this node's lines"):

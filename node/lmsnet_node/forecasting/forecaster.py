@@ -30,6 +30,7 @@ OK = "ok"
 MISSING = "missing"
 REFUSED = "refused"  # by the guard
 SUSPECT = "suspect"  # it has disagreed with its neighbours for some time
+STATES = (OK, MISSING, REFUSED, SUSPECT)
 
 
 class Outlook(NamedTuple):

@@ -21,6 +21,7 @@ from lmsnet_node.settings import Data
 
 USUAL_TIME_COLUMNS = (("timestamp",), ("datetime",), ("date", "time"), ("time",), ("ts",), ("date",))
 LINES_BEFORE_WARNING = 25  # that something wanted has not come
+MESSAGES_BEFORE_WARNING = 3  # fewer, since they may be many minutes apart
 ROWS_FOR_TURNS = 200  # the latest, which are searched for sensors that take turns
 FIRST_LOOK_FOR_TURNS = 20  # lines, after which it looks again at every ROWS_FOR_TURNS
 FEWEST_ROWS_FOR_TURNS = 10  # with one header
@@ -47,7 +48,7 @@ def usual_time_columns(header: Header, used: Sequence[str]) -> list[int]:
 
 
 class Readings:
-    """Makes readings of lines, or of a program's dicts. What it has settled outlasts a reader that is started again."""
+    """Makes readings of lines, messages or a program's dicts. What it has settled outlasts a reader's restart."""
 
     def __init__(self, data: Data, warn: Callable[[str], None], owner: str = "standard input") -> None:
         self._data = data
@@ -63,6 +64,8 @@ class Readings:
         self._recent: deque[tuple[Header, Sequence[object], float]] = deque(maxlen=ROWS_FOR_TURNS)  # with the target
         self._count = 0  # of readings
         self._has_had_times = False
+        self._message_records = Records(owner, data)
+        self._messages = 0
         self._use_header(Header(()))
 
     def read(self, stream: io.BufferedIOBase) -> Iterator[Reading]:
@@ -87,6 +90,16 @@ class Readings:
             starts_a_line = piece.endswith("\n")
         records.require_readings()
         require(self._count or records.table, self._why_no_reading())
+
+    def of_message(self, topic: str, payload: bytes) -> Reading | None:
+        """Return the reading in a broker's message, or None if it has none for this sensor. It may raise BadInput."""
+        self._messages += 1
+        text = payload[: limits.LINE_BYTES].decode(self._data.encoding or "utf-8", errors="replace")
+        record = self._message_records.of_message(topic, text)
+        reading = self.reading(record.header, record.cells, f"a message on {topic!r}") if record else None
+        if self._messages == MESSAGES_BEFORE_WARNING and not self._count:
+            self._warn(f"{self._why_no_reading()}; the latest, on {topic!r}, is {text.strip()[:200]!r}")
+        return reading
 
     def _require_columns(self, header: Header, place: str) -> None:
         """Raise BadInput if a table lacks a column. A later header only warns, since the next may have it again."""

@@ -11,17 +11,13 @@ from time import monotonic, sleep
 
 from lmsnet_node.errors import RareWarnings
 from lmsnet_node.graph import NodeId
-from lmsnet_node.live.backlog import LONGEST_BACKLOG, Backlog
+from lmsnet_node.live.backlog import PATIENCE_IN_A_HURRY_S, Backlog
 from lmsnet_node.live.commands import Writer
 from lmsnet_node.runtime import files
 
 LINES_AT_ONCE = 16  # which a pipe takes in one piece
 GATHERING_S = 0.002  # between two writes, since waking a thread for each line would slow a busy node down
 RETRY_S = 1.0
-# At its end, a node waits this long for an output that takes no line, for one that fails, and after a signal.
-PATIENCE_S = 30.0
-PATIENCE_IF_FAILING_S = 10.0
-PATIENCE_IN_A_HURRY_S = 3.0
 
 
 class OutputFile:
@@ -134,8 +130,7 @@ class Outputs:
 
     def _new_backlog(self, name: str, may_pause: bool) -> Backlog:
         backlog = Backlog(name, self._node_can_wait, may_pause)
-        text = f"{name} is {LONGEST_BACKLOG:,} lines behind, so the oldest are dropped"
-        backlog.on_first_drop = lambda: self._warn(text)
+        backlog.warn = self._warn
         return backlog
 
     def put(self, line: str) -> None:
@@ -160,28 +155,18 @@ class Outputs:
         """Wait until every line is delivered, for as long as the outputs make progress, and count what is lost."""
         for backlog, _ in self._outputs:
             backlog.close()
-        closed_at = monotonic()
         with self._resources:
-            while any(
-                self._is_worth_waiting_for(backlog, deliverer, closed_at) for backlog, deliverer in self._outputs
-            ):
+            while any(self._is_worth_waiting_for(backlog, deliverer) for backlog, deliverer in self._outputs):
                 sleep(0.005)
             for backlog, deliverer in self._outputs:
                 self._count_losses(backlog, deliverer)
 
-    def _is_worth_waiting_for(self, backlog: Backlog, deliverer: Copier | Writer, closed_at: float) -> bool:
-        now = monotonic()
-        if not deliverer.is_alive() or now > self._gives_up_at:
-            return False
-        without_progress_s = now - max(closed_at, backlog.worked_at)
-        if backlog.failure:
-            return without_progress_s < PATIENCE_IF_FAILING_S
-        return backlog.may_pause or without_progress_s < PATIENCE_S
+    def _is_worth_waiting_for(self, backlog: Backlog, deliverer: Copier | Writer) -> bool:
+        return deliverer.is_alive() and monotonic() <= self._gives_up_at and backlog.may_yet_deliver
 
     def _count_losses(self, backlog: Backlog, deliverer: Copier | Writer) -> None:
-        if lost := backlog.dropped + len(backlog):
-            self.undelivered += lost
-            why = f" ({backlog.trouble})" if backlog.trouble else ""
-            self.losses.append(f"{lost:,} of this node's lines were not delivered to {backlog.name}{why}")
+        if backlog.undelivered:
+            self.undelivered += backlog.undelivered
+            self.losses.append(backlog.loss)
         elif deliverer.is_alive() and isinstance(deliverer, Writer) and not backlog.failure:
             self.losses.append(f"{backlog.name} did not end after its last line, and was stopped; lines may be lost")

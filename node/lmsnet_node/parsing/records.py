@@ -190,6 +190,16 @@ class Records:
         is_data = self._line > self.table.lines and not self.table.is_remark(row)
         return list(self._delimited(self.table, line, row)) if is_data else ()
 
+    def of_message(self, topic: str, message: str) -> Record | None:
+        """Return the record of a message from a broker, or None if it has no fields. It may have several lines."""
+        self._line += 1
+        lines = message.replace("\0", "").lstrip("\ufeff").strip().splitlines()
+        fields = self._fields_under_topic(topic, " ".join(lines))
+        if not fields:
+            return None
+        header, added = _with_target_key(tuple(fields), self._data.target_column)
+        return Record(header, [*fields.values(), *added], self._line)
+
     def require_readings(self) -> None:
         """Raise BadInput if a stream's first lines neither give the target nor name their own fields."""
         wanted = self._data.wanted_columns
@@ -278,6 +288,10 @@ class Records:
         message = line
         if not line.startswith("{") and (found := TOPIC_AND_JSON.fullmatch(line) or TOPIC_AND_MESSAGE.fullmatch(line)):
             topic, message = found.groups()
+        return self._fields_under_topic(topic, message)
+
+    def _fields_under_topic(self, topic: str, message: str) -> Fields | None:
+        """Return the fields of a message in any format, with its topic unless that is empty."""
         for read in self._formats:
             if fields := read(message):
                 break

@@ -1,0 +1,158 @@
+"""Home Assistant's MQTT discovery: the messages that describe each sensor's entities, and when they are due.
+
+An entity is available while the process that wrote its latest line runs. So when a node dies, its will turns its
+entities off. A neighbour that stands in for it describes them anew, with its own availability, and the node takes them
+back in the same way. No name ever goes into an id or a template.
+"""
+
+import json
+import threading
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from lmsnet_node.forecasting.forecaster import STATES
+from lmsnet_node.forecasting.horizons import Horizon
+from lmsnet_node.integrations.connection import Message
+from lmsnet_node.integrations.topics import DISCOVERY_PREFIX, HOME_ASSISTANT_STATUS, digest
+from lmsnet_node.live.step import Step
+
+ONLINE = b"online"
+OFFLINE = b"offline"
+# Every series has this entity, so its description shows which process has described the series last.
+FIRST_ENTITY = "filled"
+
+
+class Series(NamedTuple):
+    """One quantity of one sensor."""
+
+    sensor: str
+    quantity: str
+    steps_ahead: tuple[int, ...]  # of each horizon
+
+
+class Entity(NamedTuple):
+    """One value that Home Assistant shows of a series."""
+
+    key: str
+    title: str  # which follows the quantity's name
+    fields: dict[str, object]  # of its description, beyond those that all have
+    platform: str = "sensor"
+
+
+class Discovery:
+    """Keeps track of which series Home Assistant has been told of. Any thread may call it."""
+
+    def __init__(self, availability_topic: str, horizons: Sequence[Horizon]) -> None:
+        self.will = Message(availability_topic, OFFLINE, retain=True)
+        self.filters = [HOME_ASSISTANT_STATUS, availability_topic, f"{DISCOVERY_PREFIX}/sensor/lmsnet/+/config"]
+        self._availability_topic = availability_topic
+        self._horizons = horizons
+        self._lock = threading.Lock()
+        self._series: dict[str, Series] = {}  # by output topic
+        self._by_first_entity: dict[str, str] = {}  # the output topic, by the topic of that entity's description
+        self._described: set[str] = set()  # the output topics whose latest description is this process's
+        self._is_all_due = True
+        self._is_online_due = True
+
+    def note(self, topic: str, step: Step) -> None:
+        """Take note of a step whose line will go to this topic."""
+        series = Series(step.sensor or "", step.quantity or "", tuple(each["steps"] for each in step.forecasts))
+        with self._lock:
+            if self._series.get(topic) != series:
+                self._series[topic] = series
+                self._by_first_entity[_description_topic("sensor", _unique_id(topic, FIRST_ENTITY))] = topic
+                self._described.discard(topic)
+
+    def start_again(self) -> None:
+        """Make everything due again, for a broker or a Home Assistant that may have forgotten it."""
+        with self._lock:
+            self._is_all_due = True
+            self._is_online_due = True
+
+    def saw_message(self, topic: str, payload: bytes) -> None:
+        """Take note of a message, which may have come under one of the `filters`."""
+        if topic == HOME_ASSISTANT_STATUS and payload == ONLINE:
+            self.start_again()
+        with self._lock:
+            if topic == self._availability_topic and payload == OFFLINE:
+                self._is_online_due = True  # it is the will of an earlier connection, which the broker gave up late
+            elif topic in self._by_first_entity and json.dumps(self._availability_topic).encode() not in payload:
+                self._described.discard(self._by_first_entity[topic])
+
+    def take_due(self, next_topics: Iterable[str]) -> list[Message]:
+        """Return the messages to publish now, ahead of the lines that are about to go to these topics."""
+        with self._lock:
+            due = set(next_topics) - self._described
+            self._described |= due
+            if self._is_all_due:
+                due = self._described.copy()
+            messages = [Message(self._availability_topic, ONLINE, retain=True)] if self._is_online_due else []
+            self._is_all_due = False
+            self._is_online_due = False
+        for topic in sorted(due):
+            series = self._series[topic]
+            messages += [self._description(topic, series, entity) for entity in self._entities(series)]
+        return messages
+
+    def _entities(self, series: Series) -> list[Entity]:
+        state: dict[str, object] = {"value_template": "{{ value_json.state }}", "device_class": "enum"}
+        entities = [
+            Entity(FIRST_ENTITY, "filled", _number("value_json.filled")),
+            Entity("forecast", "forecast", _number("value_json.forecast")),
+            Entity("expected", "expected", _number("value_json.expected")),
+            Entity("state", "state", state | {"options": STATES}),
+            Entity("problem", "problem", _problem("value_json.state != 'ok'"), "binary_sensor"),
+            Entity("anomaly", "anomaly", _problem("value_json.anomaly"), "binary_sensor"),
+        ]
+        # Until the step is known, a horizon such as 6h has no forecast, and so the two lists do not match.
+        if len(series.steps_ahead) == len(self._horizons):
+            entities += map(_horizon_entity, self._horizons, series.steps_ahead)
+        return entities
+
+    def _description(self, topic: str, series: Series, entity: Entity) -> Message:
+        unique_id = _unique_id(topic, entity.key)
+        prefix = topic.rsplit("/", 2)[0]
+        description = {
+            "name": f"{series.quantity} {entity.title}",
+            "unique_id": unique_id,
+            "state_topic": topic,
+            "availability_topic": self._availability_topic,
+            "device": {
+                "identifiers": [f"lmsnet_{digest(prefix, series.sensor)}"],
+                "name": series.sensor,
+                "manufacturer": "lmsnet",
+            },
+            "origin": {"name": "lmsnet"},
+            **entity.fields,
+        }
+        return Message(_description_topic(entity.platform, unique_id), json.dumps(description).encode(), retain=True)
+
+
+def _unique_id(topic: str, key: str) -> str:
+    return f"lmsnet_{digest(topic)}_{key}"
+
+
+def _description_topic(platform: str, unique_id: str) -> str:
+    return f"{DISCOVERY_PREFIX}/{platform}/lmsnet/{unique_id}/config"
+
+
+def _number(expression: str) -> dict[str, object]:
+    """Return the fields of a numerical entity. A null renders as None, which Home Assistant shows as unknown."""
+    return {
+        "value_template": "{{ " + expression + " }}",
+        "state_class": "measurement",
+        "suggested_display_precision": 2,
+    }
+
+
+def _problem(condition: str) -> dict[str, object]:
+    return {"value_template": "{{ 'ON' if " + condition + " else 'OFF' }}", "device_class": "problem"}
+
+
+def _horizon_entity(horizon: Horizon, steps: int) -> Entity:
+    """Return the entity of one horizon. It finds its forecast by the steps, since a stand-in may list others."""
+    values = f"value_json.forecasts | selectattr('steps', 'eq', {steps}) | map(attribute='value')"
+    length = horizon
+    if isinstance(horizon, int):
+        length = "1 step" if horizon == 1 else f"{horizon} steps"
+    return Entity(f"in_{digest(str(horizon))[:8]}", f"in {length}", _number(f"{values} | first | default(none)"))
