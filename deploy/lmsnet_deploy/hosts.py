@@ -8,6 +8,8 @@ from lmsnet_node.graph import COORDINATOR, NodeId
 from lmsnet_node.runtime.addresses import BASE_PORT
 from lmsnet_node.table import Table
 
+DEPLOYMENT_NAME = re.compile(r"[A-Za-z0-9][\w-]{0,31}", re.ASCII)  # it becomes part of the names of units and folders
+
 
 @dataclass(frozen=True)
 class Host(Table):
@@ -19,11 +21,13 @@ class Host(Table):
     dir: str = "lmsnet"  # in the home folder, unless absolute
     python: str = "python3"
     reader: str | None = None  # of a permanent deployment
+    sensor: str | None = None  # the name of that deployment's sensor here
 
     def __post_init__(self) -> None:
-        for key in ("ssh", "dir", "python"):
+        for key in ("ssh", "dir", "python", "sensor"):
             value = getattr(self, key)
-            require(value.strip() and value.isprintable(), f"{key} is {value!r}; give one line of text")
+            is_one_line = value is None or (value.strip() and value.isprintable())
+            require(is_one_line, f"{key} is {value!r}; give one line of text")
         require(
             self.address is None or re.fullmatch(r"\w[\w.-]*", self.address, re.ASCII),
             f"address is {self.address!r}; give a host name or an IPv4 address, with no port",
@@ -56,10 +60,15 @@ class Hosts(Table):
     host: list[Host] = field(default_factory=list)
     ssh_config: str | None = None
     base_port: int = BASE_PORT
+    name: str | None = None  # of a permanent deployment
 
     def __post_init__(self) -> None:
         require(self.host, 'there is no host; add a [[host]] table with ssh = "pi@pi1.local"')
         require_range("base_port", self.base_port, 1025, 64_000)
+        require(
+            self.name is None or DEPLOYMENT_NAME.fullmatch(self.name),
+            f"name is {self.name!r}; give up to 32 letters, digits, - and _, and begin with a letter or a digit",
+        )
         placed = self._listed_nodes()
         for node in placed:
             require_range("an entry of nodes", node, 0)
