@@ -17,6 +17,7 @@ from lmsnet.sensor.options import NodeOptions, address_of, keyword_options
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, Diverged
 from lmsnet_node.graph import label
+from lmsnet_node.integrations.settings import IntegrationSettings
 from lmsnet_node.live.feeder import Feeder
 from lmsnet_node.live.source import LONGEST_QUEUE
 from lmsnet_node.live.step import Step
@@ -56,6 +57,13 @@ class _Embedded:
         output: File = None,
         output_command: str | None = None,
         name: str | None = None,
+        mqtt: str | None = None,
+        topic: str | None = None,
+        mqtt_password_file: File = None,
+        mqtt_ca_file: File = None,
+        publish: str | None = None,
+        home_assistant: bool = False,
+        metrics: str | int | None = None,
         **options: object,
     ) -> None:
         """`options` are the other options of `node start`, and any key of an experiment."""
@@ -70,6 +78,15 @@ class _Embedded:
             output=_path(output),
             output_command=output_command,
             name=name,
+            integrations=IntegrationSettings(
+                mqtt=mqtt,
+                topic=topic,
+                mqtt_password_file=_path(mqtt_password_file),
+                mqtt_ca_file=_path(mqtt_ca_file),
+                publish=publish,
+                home_assistant=home_assistant,
+                metrics=None if metrics is None else str(metrics),
+            ),
         )
         self._start_lock = threading.Lock()  # held while the node starts or closes
         self._is_start_cancelled = False

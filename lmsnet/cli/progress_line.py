@@ -139,7 +139,7 @@ class ProgressLine(EventLogger):
             "status": "finished" if has_read_all else ending.kind,
             **summarise_node_folder(folder, self._sums, has_result),
             "left_out": self._node.coverage.notable_share,  # which is known even if no model was saved
-            "undelivered": self._node.outputs.undelivered,
+            "undelivered": self._node.undelivered,
         }
 
     def _name(self) -> str:

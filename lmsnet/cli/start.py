@@ -79,13 +79,21 @@ def start_node(
     target: options.Target = None,
     time: options.Time = None,
     inputs: options.Inputs = None,
+    step: options.TimeStep = None,
     horizon: options.Horizon = None,
-    name: Annotated[str | None, option("--name", "TEXT", "The sensor's name in its lines. Default: the id.")] = None,
+    name: Annotated[str | None, option("--name", "TEXT", "The sensor's name. Default: its topic, or the id.")] = None,
     predictions: Annotated[
         bool, Option("--predictions", help="Print a JSON line for each time step, with a forecast and an anomaly flag.")
     ] = False,
     output: Annotated[Path | None, option("--output", "FILE", "Append those lines to this file.")] = None,
     output_command: options.OutputCommand = None,
+    mqtt: options.Mqtt = None,
+    topic: options.Topic = None,
+    mqtt_password_file: options.MqttPasswordFile = None,
+    mqtt_ca_file: options.MqttCaFile = None,
+    publish: options.Publish = None,
+    home_assistant: options.HomeAssistant = False,
+    metrics: options.Metrics = None,
     listen: Listen = None,
     key: options.KeyFile = None,
     out: Out = None,
@@ -97,9 +105,15 @@ def start_node(
     """Start one sensor. Start its peers in any order."""
     from lmsnet.sensor.node import IoOptions
     from lmsnet.sensor.options import LARGEST_ID, LIVE, NodeOptions, coordinator_address, parse_peers
+    from lmsnet_node.integrations.settings import IntegrationSettings
 
     require_range("--id", node, 0, LARGEST_ID)
     require(not (predictions and as_json), "--predictions and --json both need standard output; keep one")
+    integrations = IntegrationSettings(mqtt, topic, mqtt_password_file, mqtt_ca_file, publish, home_assistant, metrics)
+    if topic:
+        require(data is None, "--topic and --data both give the readings; keep one")
+        require(target or experiment or settings, "--topic needs --target NAME, the reading to predict")
+        data = LIVE
     if reader:
         require(data in (None, LIVE), "--reader and --data both give the readings; keep one")
         data = LIVE
@@ -119,6 +133,7 @@ def start_node(
         settings=[
             *_method_settings(protocol, filter, weights, schedule, mu),
             *_sample_settings(taps, rounds, rate_hz, target, time, inputs),
+            *_step_settings(step),
             *_horizon_settings(horizon),
             *_parse_settings(settings),
         ],
@@ -132,6 +147,7 @@ def start_node(
         reader=reader,
         output=output,
         output_command=output_command,
+        integrations=integrations,
     )
     _run(node_options, io_options, as_json, predictions)
 
@@ -234,6 +250,10 @@ def _sample_settings(
     return [(key, value) for key, value in by_key.items() if value is not None]
 
 
+def _step_settings(step: str | None) -> list["Setting"]:
+    return [] if step is None else _parse_settings([f"data.step={step}"])
+
+
 def _horizon_settings(horizon: str | None) -> list["Setting"]:
     from lmsnet_node.forecasting.horizons import parse_horizons
 
@@ -276,7 +296,7 @@ def _run(node_options: "NodeOptions", io_options: "IoOptions", as_json: bool, pr
 
     def when_ready(event_loop: "EventLoop") -> None:
         _stop_on_signals(node, event_loop)
-        if node.live and not io_options.reader:
+        if node.live and not (io_options.reader or io_options.integrations.topic):
             # A file object of its own: the thread would hold sys.stdin's lock while Python exits, which aborts.
             standard_input = os.fdopen(os.dup(0), "rb")
             node.live.follow(node.new_readings("standard input").read(standard_input))
@@ -303,7 +323,7 @@ def _stop_on_signals(node: "StandaloneNode", event_loop: "EventLoop") -> None:
     """Have Ctrl-C, SIGTERM and a hang-up end the node in order."""
 
     def stop(*_: object) -> None:
-        node.outputs.hurry()
+        node.hurry()
         event_loop.stop()
 
     signal.signal(signal.SIGINT, stop)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +13,11 @@ from lmsnet_coordinator.build import NetworkBuilder
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, require
+from lmsnet_node.forecasting.horizons import parse_horizons
 from lmsnet_node.graph import COORDINATOR
+from lmsnet_node.integrations.bundle import Integrations
+from lmsnet_node.integrations.settings import IntegrationSettings
+from lmsnet_node.integrations.topics import has_wildcards, output_topic, sensor_name
 from lmsnet_node.live.commands import Reader
 from lmsnet_node.live.lines import Readings
 from lmsnet_node.live.outputs import Outputs
@@ -46,6 +50,7 @@ class IoOptions:
     output: Path | None = None
     output_command: str | None = None
     name: str | None = None  # of the sensor, in its output lines
+    integrations: IntegrationSettings = field(default_factory=IntegrationSettings)
 
 
 class StandaloneNode:
@@ -56,11 +61,34 @@ class StandaloneNode:
 
     def __init__(self, options: NodeOptions, io_options: IoOptions, warn: Callable[[str], None]) -> None:
         self.id = options.member
-        self.setup = setup = set_up(options)
+        self.setup = set_up(options)
         self._io_options = io_options
         self._warn = warn
         _check_paths(io_options)
         _check_name(io_options.name)
+        _check_integrations(io_options, self.setup)
+        self._name = io_options.name or _name_from_topic(io_options.integrations.topic, self.setup) or str(self.id)
+        can_wait = not (io_options.reader or io_options.integrations.topic)  # since no reading is lost by that
+        self.outputs = Outputs(self.id, can_wait, warn)
+        self.reader: Reader | None = None
+        self.integrations = self._new_integrations(can_wait)
+        try:
+            self._build_process(options)
+        except BaseException:
+            self.integrations.close()  # so that a program can try again with the same port for its metrics
+            raise
+
+    def _new_integrations(self, can_wait: bool) -> Integrations:
+        settings = self._io_options.integrations
+        data = self.setup.data
+        identity = output_topic(settings.prefix, self._name, data.target_column if data else "")
+        horizons = parse_horizons(data.horizons) if data else []
+        return Integrations(settings, identity, self._warn, horizons, can_wait=can_wait)
+
+    def _build_process(self, options: NodeOptions) -> None:
+        """Make the member's source of samples and its process, which binds its port."""
+        setup = self.setup
+        io_options = self._io_options
         inheritance = inheritance_of(io_options.out, setup.plan, io_options.resume, _step_of(setup))
         known_peers = self._known_peers(options, inheritance.goes_on)
         self.plan = plan = self._plan_with(known_peers)
@@ -71,18 +99,14 @@ class StandaloneNode:
         if setup.data and plan.model.live and self.id != COORDINATOR:
             method = plan.method
             mixes_filter = method.filter_class.is_scale_free and method.blend is not False
-            self.live = Live(
-                self.id, setup.data, bool(method.guard), plan.goes_by_readings, mixes_filter, io_options.name
-            )
+            self.live = Live(self.id, setup.data, bool(method.guard), plan.goes_by_readings, mixes_filter, self._name)
         self._recorded = setup.recording.source(setup.sensor, plan.run.samples_per_round) if setup.recording else None
         source = self.live or self._recorded
 
         for remark in setup.remarks:
-            warn(remark)
+            self._warn(remark)
         builder = NetworkBuilder(plan, setup.code)
         self.process = NodeProcess(builder, self.id, self.wiring, inheritance, source, known_peers, self._about())
-        self.reader: Reader | None = None
-        self.outputs = Outputs(self.id, node_can_wait=not io_options.reader, warn=warn)
 
     def _known_peers(self, options: NodeOptions, goes_on: bool) -> KnownPeers:
         """Return the peers that were given, with the changes that an earlier boot has stored if this one resumes."""
@@ -130,12 +154,22 @@ class StandaloneNode:
     @property
     def losses(self) -> list[str]:
         """The messages that say what a member that has ended could not deliver or save."""
-        losses = list(self.outputs.losses)
+        losses = [*self.outputs.losses, *self.integrations.losses]
         member = self.process.member
         trouble = self.process.recorder.trouble
         if trouble and member and member.position.has_learnt:
             losses.append(f"this node's last model is not saved: {trouble}")
         return losses
+
+    @property
+    def undelivered(self) -> int:
+        """How many lines a member that has ended could not deliver, summed over its outputs."""
+        return self.outputs.undelivered + self.integrations.undelivered
+
+    def hurry(self) -> None:
+        """Have the member wait only a moment for its outputs when it ends. A signal handler may call this."""
+        self.outputs.hurry()
+        self.integrations.hurry()
 
     def new_readings(self, owner: str) -> Readings:
         """Return a parser of this sensor's lines. Its messages call the place that they come from `owner`."""
@@ -144,7 +178,7 @@ class StandaloneNode:
 
     def run(self, event_logger: EventLogger, when_ready: Callable[[EventLoop], None]) -> Ending:
         """Run the member to its end, and wait for its outputs. `when_ready` gets the event loop before that starts."""
-        with closing(self.outputs), ExitStack() as stack:
+        with closing(self.integrations), closing(self.outputs), ExitStack() as stack:
 
             def get_ready(event_loop: EventLoop) -> None:
                 if self.live:
@@ -152,6 +186,7 @@ class StandaloneNode:
                     stack.callback(self.live.abandon)
                 self._open_outputs()
                 self._start_reader(stack)
+                self._start_integrations()
                 when_ready(event_loop)
 
             has_outputs = bool(self.outputs or self._io_options.output or self._io_options.output_command)
@@ -180,6 +215,7 @@ class StandaloneNode:
         """Give a step's line to every output."""
         if self.outputs:
             self.outputs.put(step.as_line())
+        self.integrations.publish(step)
 
     def _start_reader(self, stack: ExitStack) -> None:
         command = self._io_options.reader
@@ -187,6 +223,22 @@ class StandaloneNode:
             readings = self.new_readings("the reader")
             self.reader = stack.enter_context(Reader(command, self.id, self._warn, self.live, readings))
             stack.callback(self.live.abandon)  # before the reader is stopped, which may be waiting for room
+
+    def _start_integrations(self) -> None:
+        """Connect to any broker. As on standard input, a message that raises a question ends the node."""
+        live = self.live
+        if live is None:
+            return
+        readings = self.new_readings("the broker's messages")
+
+        def put_reading(topic: str, payload: bytes) -> None:
+            try:
+                if reading := readings.of_message(topic, payload):
+                    live.put(reading)
+            except BadInput as error:
+                live.put(error)
+
+        self.integrations.start(put_reading)
 
 
 class _NodeObserver(Observer):
@@ -224,10 +276,11 @@ class _NodeObserver(Observer):
         return self._event_logger.wants_to_stop()
 
     def is_behind(self) -> bool:
-        return self._node.outputs.hold_node_back()
+        return self._node.outputs.hold_node_back() or self._node.integrations.holds_node_back
 
     def output_trouble(self) -> str:
-        return self._node.outputs.trouble()
+        troubles = [self._node.outputs.trouble(), self._node.integrations.trouble]
+        return "; ".join(filter(None, troubles))
 
 
 def _check_paths(io_options: IoOptions) -> None:
@@ -245,6 +298,28 @@ def _check_name(name: str | None) -> None:
     if name is not None:
         is_sound = isinstance(name, str) and name.isprintable() and 0 < len(name) <= limits.NAME_LENGTH
         require(is_sound, f"--name is {name!r}; write 1 to {limits.NAME_LENGTH} printable characters")
+
+
+def _check_integrations(io_options: IoOptions, setup: Setup) -> None:
+    settings = io_options.integrations
+    require(not (settings.topic and io_options.reader), "--topic and --reader both give the readings; keep one")
+    require(
+        setup.plan.model.live or not (settings.mqtt or settings.metrics),
+        "--mqtt and --metrics are for live readings; give those with --topic, --reader or --data -",
+    )
+
+
+def _name_from_topic(topic_filter: str | None, setup: Setup) -> str | None:
+    """Return the sensor's name, if the filter or `where.topic` shows which topic it has."""
+    if topic_filter is None or setup.data is None:
+        return None
+    topic = setup.data.where.get("topic") if has_wildcards(topic_filter) else topic_filter
+    if not isinstance(topic, str):
+        return None
+    name = sensor_name(topic_filter, topic)
+    is_sound = name.isprintable() and len(name) <= limits.NAME_LENGTH
+    require(is_sound, f"the topic {topic!r} is too long or too odd to name the sensor; add --name")
+    return name
 
 
 def _step_of(setup: Setup) -> float | None:
