@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Literal
 
-from lmsnet_deploy.hosts import Host, Hosts
+from lmsnet_deploy.hosts import DEPLOYMENT_NAME, Host, Hosts
+from lmsnet_node.errors import require
 from lmsnet_node.graph import NodeId
 
 COMMANDS = ("reader", "output_command")  # the options that are shell commands
@@ -31,6 +32,12 @@ class DeploymentState:
     key: str = ""  # the fingerprint of the present key
     retired_keys: list[str] = field(default_factory=list)  # those of earlier keys, which must never come back
     default_graph: DefaultGraph = "ring"  # fixed at the first deployment; records before release 0.3.0 lack it
+    name: str = ""  # as the hosts file gives it
+    label: str = ""  # in the names of its units: its name, or one that was chosen because it shares a host
+    locked_out: list[str] = field(default_factory=list)  # the logins of hosts that have left, and lack the present key
+
+    def __post_init__(self) -> None:
+        require(not self.label or DEPLOYMENT_NAME.fullmatch(self.label), f"{self.label!r} is no name of a deployment")
 
     def knows(self, host: Host) -> bool:
         """Return whether the host is part of this deployment, or has yet to be cleared of it."""
@@ -48,6 +55,18 @@ class DeploymentState:
         hosts = [replace(host, reader=None) for host in self.hosts]
         retired = [replace(host, reader=None) for host in self.retired]
         return replace(self, serial=self.serial + 1, options=options, hosts=hosts, retired=retired)
+
+    def with_key(self, fingerprint: str, earlier_keys: set[str], holders: Sequence[Host]) -> "DeploymentState":
+        """Return the state with this key, which goes to the `holders`. All of the `earlier_keys` but it are retired."""
+        locked_out = set(self.locked_out)
+        if fingerprint not in earlier_keys:
+            locked_out.update(host.ssh for host in (*self.hosts, *self.retired))
+        return replace(
+            self,
+            key=fingerprint,
+            retired_keys=sorted(earlier_keys - {fingerprint}),
+            locked_out=sorted(locked_out - {host.ssh for host in holders}),
+        )
 
     def nodes_on(self, host: Host) -> list[NodeId]:
         return next((known.nodes or [] for known in self.hosts if known.place == host.place), [])
@@ -94,7 +113,18 @@ class DeploymentState:
             retired=[host for host in (*self.hosts, *self.retired) if host.place not in places],
             next_id=max(self.next_id, highest_id + 1),
             has_coordinator=has_coordinator,
+            name=hosts.name or "",
         )
+
+
+@dataclass
+class ForeignUnit:
+    """A unit of lmsnet that the same login has enabled from another folder."""
+
+    name: str
+    folder: str
+    ports: list[int]
+    roster: DeploymentState | None = None  # the state of its deployment, unless the unit was copied by hand
 
 
 @dataclass
@@ -106,6 +136,9 @@ class HostRecord:
     nodes: list[NodeId] | None = None
     roster: DeploymentState | None = None  # the host's copy of the state, under its key in the stored file
     retired_keys: list[str] = field(default_factory=list)
+    password: str = ""  # for the MQTT broker
+    foreign_units: list[ForeignUnit] = field(default_factory=list)
+    foreign_ports: list[int] = field(default_factory=list)  # on which the programs of other users listen
 
     @property
     def deployment(self) -> DeploymentState | None:
@@ -115,5 +148,5 @@ class HostRecord:
     @property
     def ids(self) -> list[NodeId]:
         """The nodes that the host has. Units that were copied by hand have no record, so their names must tell."""
-        names = (re.fullmatch(r"lmsnet-node-(\d+)\.service", name) for name in self.units)
+        names = (re.fullmatch(r"lmsnet-(?:.+-)?node-(\d+)\.service", name) for name in self.units)
         return self.nodes or [int(name[1]) for name in names if name]

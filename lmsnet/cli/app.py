@@ -133,12 +133,15 @@ _add(coordinator_app, "start", start.start_coordinator)
 app.add_typer(coordinator_app, name="coordinator")
 
 hosts_app = _group("Prepare the machines of a LAN, or deploy to them for good.")
+_add(hosts_app, "backup", hosts.backup, "By default, FILE lies beside HOSTS and has the time in its name.")
 _add(hosts_app, "check", hosts.check)
 _add(
     hosts_app, "deploy", hosts.deploy, "An option that is left out stays as it was last time. An empty value drops it."
 )
 _add(hosts_app, "install", hosts.install)
+_add(hosts_app, "rekey", hosts.rekey)
 _add(hosts_app, "remove", hosts.remove)
+_add(hosts_app, "restore", hosts.restore)
 _add(hosts_app, "units", hosts.units)
 app.add_typer(hosts_app, name="hosts")
 

@@ -202,7 +202,7 @@ def open_network(peers: str | None, hosts: Path | None, key: Path | None) -> "St
     require(peers or hosts, "name a node to ask, as in --peers 3=pi3.local --key lab.key, or give --hosts FILE")
     addresses = {}
     if hosts:
-        from lmsnet.workflows.deploy import deployed_addresses, key_beside
+        from lmsnet.workflows.deployment_files import deployed_addresses, key_beside
 
         addresses = deployed_addresses(hosts)
         key = key or key_beside(hosts)

@@ -6,15 +6,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+from typer import Option
+
 from lmsnet.cli import control, options
 from lmsnet.cli.options import option
 from lmsnet.cli.terminal import print_json, say
 from lmsnet_node.errors import BadInput, require
 
 if TYPE_CHECKING:
+    from lmsnet.workflows.deployed_hosts import DeployedHosts
     from lmsnet_deploy.checks import HostCheck
     from lmsnet_deploy.hosts import Host
 
+HostsFile = Annotated[Path, options.argument("HOSTS")]
 ExperimentFile = Annotated[str | None, option("--experiment", "FILE", "The experiment that will run there.")]
 
 
@@ -33,7 +37,7 @@ def check(file: options.File, experiment: ExperimentFile = None, as_json: option
     """Check ssh, Python, architecture, our version, ports and reachability on every host."""
     from lmsnet.experiment.definition import Experiment
     from lmsnet.experiment.resolved import resolve
-    from lmsnet.workflows.deploy import load_hosts
+    from lmsnet.workflows.deployment_files import load_hosts
     from lmsnet_deploy.checks import examine_all, examine_network
 
     hosts = load_hosts(file)
@@ -72,7 +76,7 @@ def _print_checks(checks: Sequence["HostCheck"]) -> None:
 
 def install(file: options.File) -> None:
     """Install this lmsnet on every host, from wheels gathered here. Safe to repeat."""
-    from lmsnet.workflows.deploy import load_hosts
+    from lmsnet.workflows.deployment_files import load_hosts
     from lmsnet_deploy.install import install as install_on
 
     failures = install_on(load_hosts(file), say)
@@ -92,15 +96,32 @@ def deploy(
     output_command: options.OutputCommand = None,
 ) -> None:
     """Install, start, change and upgrade systemd units, so that the hosts match the file for good."""
-    from lmsnet.workflows.deploy import Deployment, as_settings
-    from lmsnet_node.runtime.status import UNREACHABLE
+    from lmsnet.workflows.deploy import deploy as deploy_to
+    from lmsnet.workflows.deployment_options import as_settings
 
-    deployment = Deployment(file, say)
-    deployment.deploy(
+    deployed = _read_hosts(file)
+    deploy_to(
+        deployed,
         _given_options(experiment, method, reader, output_command),
         as_settings(target, time, inputs or (), horizon, settings or ()),
     )
-    require(not deployment.failures, "\n".join(deployment.failures.values()))
+    _require_no_failure(deployed)
+    _show_health(file)
+
+
+def _read_hosts(file: Path) -> "DeployedHosts":
+    from lmsnet.workflows.deployed_hosts import DeployedHosts
+
+    return DeployedHosts(file, say)
+
+
+def _require_no_failure(deployed: "DeployedHosts") -> None:
+    require(not deployed.failures, "\n".join(deployed.failures.values()))
+
+
+def _show_health(file: Path) -> None:
+    """Wait for nodes that have just been started, and show how they are. Exit with 1 if one does not answer."""
+    from lmsnet_node.runtime.status import UNREACHABLE
 
     network = control.open_network(peers=None, hosts=file, key=None)
     answers = network.wait_until_settled()
@@ -122,11 +143,45 @@ def _given_options(
 
 def remove(file: options.File) -> None:
     """Stop the deployed nodes, and take their units away. Their models stay."""
-    from lmsnet.workflows.deploy import Deployment
+    from lmsnet.workflows.deploy import remove as remove_from
 
-    deployment = Deployment(file, say)
-    deployment.remove()
-    require(not deployment.failures, "\n".join(deployment.failures.values()))
+    deployed = _read_hosts(file)
+    remove_from(deployed)
+    _require_no_failure(deployed)
+
+
+def rekey(file: HostsFile) -> None:
+    """Give the deployed nodes a new key, which shuts out whoever has the old one. Safe to repeat."""
+    from lmsnet.workflows.deployment_key import rekey as change_key
+
+    deployed = _read_hosts(file)
+    change_key(deployed)
+    _require_no_failure(deployed)
+
+
+def backup(file: HostsFile, archive: Annotated[Path | None, options.argument("[FILE]")] = None) -> None:
+    """Save the deployed nodes' models and the deployment's record in a new zip file."""
+    from lmsnet.workflows.deployment_backup import back_up
+
+    deployed = _read_hosts(file)
+    back_up(deployed, archive)
+    _require_no_failure(deployed)
+
+
+def restore(
+    file: HostsFile,
+    archive: options.File,
+    roll_back: Annotated[
+        bool, Option("--roll-back", help="Also replace models that have learnt on since. They are kept aside.")
+    ] = False,
+) -> None:
+    """Deploy again from a backup, and give each node that has lost its model the saved one."""
+    from lmsnet.workflows.deployment_backup import restore as restore_from
+
+    deployed = _read_hosts(file)
+    restore_from(deployed, archive, roll_back)
+    _require_no_failure(deployed)
+    _show_health(file)
 
 
 def units(
@@ -143,7 +198,8 @@ def units(
     out: Annotated[Path, option("--out", "DIR", "Where they go, a folder per host.")] = Path("units"),
 ) -> None:
     """Write the systemd units that deploy would, to look at or to copy yourself."""
-    from lmsnet.workflows.deploy import as_settings, load_hosts, spec_of
+    from lmsnet.workflows.deployment_files import load_hosts
+    from lmsnet.workflows.deployment_options import as_settings, spec_of
     from lmsnet.workflows.unit_files import write_units
 
     hosts = load_hosts(file)

@@ -51,7 +51,8 @@ class Task:
     def prepare_run(self, kind: str = "run", hosts_file: Path | None = None, is_watched: bool = False) -> RunFolder:
         """Check that the experiment can run on real processes, and make its folder. `kind` is "run" or "compare"."""
         require(sys.platform == "linux", f"{kind} needs Linux; on this machine, use simulate or predict")
-        from lmsnet.workflows.deploy import load_hosts, require_ready
+        from lmsnet.workflows.deploy import require_ready
+        from lmsnet.workflows.deployment_files import load_hosts
 
         hosts = load_hosts(hosts_file) if hosts_file else None
         (resolved,) = self._resolve(Sweep(), on_lan=bool(hosts))

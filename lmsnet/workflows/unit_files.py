@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from hashlib import sha256
 from importlib.util import decode_source
 from pathlib import Path
+from typing import NamedTuple
 
 import tomli_w
 
@@ -51,6 +52,14 @@ WantedBy=default.target
 """
 
 
+class Unit(NamedTuple):
+    """The systemd unit of one member, and what it takes up on its host."""
+
+    name: str  # of its file
+    text: str
+    port: int
+
+
 @dataclass(frozen=True)
 class DeploymentSpec:
     """The experiment and the commands that all hosts of a deployment share."""
@@ -60,6 +69,7 @@ class DeploymentSpec:
     reader: str | None = None  # unless a host has its own
     output_command: str | None = None
     default_graph: DefaultGraph = "nearest"
+    label: str = ""  # sets the names of its units apart from those of other deployments
 
     def fixed_ids(self) -> list[NodeId] | None:
         """Return the ids of an experiment that names its nodes, or None if the hosts file decides."""
@@ -114,18 +124,21 @@ class DeploymentSpec:
         code = sources(plan.users_classes, experiment.code_folder)
         return {EXPERIMENT: tomli_w.dumps(tables)} | {name: decode_source(source) for name, source in code.items()}
 
-    def units(self, plan: Plan, hosts: Hosts, shared: dict[str, str]) -> list[dict[str, str]]:
-        """Return each host's units, by their file names. A unit changes whenever the code or the `shared` files do."""
+    def units(self, plan: Plan, hosts: Hosts, shared: dict[str, str]) -> list[list[Unit]]:
+        """Return each host's units. A unit changes whenever the code or the `shared` files do."""
         code_and_files = bundle.build(), sorted(shared.items())
         digest = sha256(repr(code_and_files).encode()).hexdigest()[:16]
         addresses = addresses_of(hosts, plan.members)
+        prefix = f"lmsnet-{self.label}" if self.label else "lmsnet"
         units_by_host = []
         for host, share in zip(hosts.host, hosts.place(plan.members), strict=True):
-            units = {}
+            units = []
             for member in share:
-                name = f"lmsnet-{member_folder(Path(), member)}.service"
+                name = f"{prefix}-{member_folder(Path(), member)}.service"
                 command = self._command(plan, member, addresses, host)
-                units[name] = _unit_text(label(member), host.folder, command, digest, self.default_graph)
+                title = f"{self.label} {label(member)}".lstrip()
+                text = _unit_text(title, host.folder, command, digest, self.default_graph)
+                units.append(Unit(name, text, hosts.port(member)))
             units_by_host.append(units)
         return units_by_host
 
@@ -185,6 +198,7 @@ def write_units(
     hosts: Hosts, spec: DeploymentSpec, out: Path, say: Callable[[str], None]
 ) -> list[tuple[Host, list[Path]]]:
     """Write a folder of units and files for each host that has members, and return those hosts with their files."""
+    spec = replace(spec, label=hosts.name or "")
     plan = spec.plan_for(hosts)
     for remark in spec.remarks(plan):
         say(remark)
@@ -195,7 +209,7 @@ def write_units(
             continue
         folder = out / f"host-{index}"
         folder.mkdir(parents=True)
-        for name, text in (shared | units).items():
+        for name, text in (shared | {unit.name: unit.text for unit in units}).items():
             (folder / name).write_text(text, encoding="utf-8")
         written.append((hosts.host[index], sorted(folder.iterdir())))
     return written

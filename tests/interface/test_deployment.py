@@ -8,13 +8,21 @@ import math
 import re
 import shutil
 import tomllib
+import zipfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from lmsnet import BadInput
-from lmsnet.workflows.deploy import Deployment, as_settings
+from lmsnet.workflows.deploy import deploy as deploy_to
+from lmsnet.workflows.deploy import remove
+from lmsnet.workflows.deployed_hosts import DeployedHosts
+from lmsnet.workflows.deployment_backup import back_up, restore
+from lmsnet.workflows.deployment_key import rekey
+from lmsnet.workflows.deployment_options import as_settings
 from lmsnet_deploy import bundle
+from lmsnet_node.runtime.files import last_model
 from lmsnet_node.runtime.keys import Key
 from mock_hosts import MockHosts
 from support import cli, unpack_stored
@@ -31,11 +39,16 @@ def hosts(monkeypatch):
     return mock_hosts("hosts", monkeypatch)
 
 
+def on(hosts_file, command, *arguments):
+    """Run a command's workflow in this process, and return the text of its failures."""
+    deployed = DeployedHosts(Path(hosts_file), print)
+    command(deployed, *arguments)
+    return "\n".join(deployed.failures.values())
+
+
 def deploy(hosts_file, target=None, settings=(), **options):
     """Deploy in this process, which does not wait for the nodes to answer as the command does."""
-    deployment = Deployment(Path(hosts_file), print)
-    deployment.deploy(options, as_settings(target, None, (), settings))
-    assert not deployment.failures
+    assert not on(hosts_file, deploy_to, options, as_settings(target, None, (), None, settings))
 
 
 @pytest.fixture
@@ -139,6 +152,231 @@ def test_a_deployment_of_the_last_release_goes_on_with_its_ids_and_options(monke
     assert all("--reader=./read-temp" in unit for unit in hosts.units().values())
     assert "forgetting = 0.98" in (hosts.installation("pi2") / "experiment.toml").read_text()
     assert json.loads(record.read_text())["identity"]
+    assert '"--listen" "0.0.0.0:5602"' in hosts.units()["pi3 node-2"]
+
+
+# Two deployments on the same hosts.
+
+
+def files_on(hosts, pattern="pi*/*/**/*"):
+    """Return the content of the files on the hosts, by their paths."""
+    return {path: path.read_bytes() for path in hosts.folder.glob(pattern) if path.is_file()}
+
+
+@pytest.fixture
+def two_deployed(hosts):
+    """Return the hosts file of a deployment on two hosts."""
+    hosts_file = hosts.write_hosts_file("a/hosts.toml", pi1=None, pi2=None)
+    deploy(hosts_file, "temp", reader="./read-temp")
+    return hosts_file
+
+
+@pytest.mark.parametrize(("name", "folder"), [({"name": "hum"}, None), ({}, "lmsnet-hum")], ids=["name", "dir"])
+def test_two_deployments_share_a_host_and_a_folder_and_no_command_touches_the_other(hosts, name, folder):
+    deploy(hosts.write_hosts_file("a/hosts.toml", pi1=None), "temp", reader="./read-temp")
+    first = files_on(hosts)
+    first_key = Path("a/lab.key").read_text()
+    second = hosts.write_hosts_file("a/hum.toml", name | {"base_port": 5700}, folder, pi1=None)
+    deploy(second, "hum", reader="./read-hum")
+    assert list(hosts.units()) == ["pi1 node-0", "pi1 hum-node-0"]
+    assert Path("a/hum.deployed.key").read_text() != first_key
+
+    assert not on(second, rekey)
+    assert Path("a/hum.deployed.key").read_text() == (hosts.installation("pi1", "lmsnet-hum") / "lab.key").read_text()
+    assert not on(second, remove)
+    assert list(hosts.units()) == ["pi1 node-0"]
+    assert first.items() <= files_on(hosts).items()
+    assert Path("a/lab.key").read_text() == first_key
+
+
+@pytest.mark.parametrize(
+    ("top", "folder", "complaint"),
+    [
+        ({"name": "hum"}, None, "pi2: port 5601 belongs to the deployment in .*pi2/lmsnet; put base_port = 5700"),
+        ({"name": "hum", "base_port": 5700}, "lmsnet", "another deployment runs on pi1, pi2"),
+        ({"name": "../hum"}, "other", "name is '../hum'; give up to 32 letters"),
+    ],
+)
+def test_a_clash_is_named_before_anything_changes(hosts, two_deployed, top, folder, complaint):
+    second = hosts.write_hosts_file("b/hosts.toml", top, folder, pi1=None, pi2=None)
+    before = files_on(hosts)
+    with pytest.raises(BadInput, match=complaint):
+        deploy(second, "hum", reader="./read-hum")
+    assert files_on(hosts) == before
+    assert list(Path("b").iterdir()) == [second]
+
+
+def test_a_unit_whose_name_was_taken_is_named_and_can_be_removed(hosts, two_deployed):
+    """An earlier release wrote such a unit, and only then found that it could not be enabled."""
+    second = hosts.write_hosts_file("b/hosts.toml", {"base_port": 5700}, "other", pi1=None)
+    shutil.copy(hosts.installation("pi1") / "lmsnet-node-0.service", hosts.installation("pi1", "other"))
+    with pytest.raises(BadInput, match=r"the unit lmsnet-node-0\.service belongs to the deployment in"):
+        deploy(second, "hum", reader="./read-hum")
+    assert not on(second, remove)
+    assert "stop" not in (hosts.folder / "pi1/systemctl.log").read_text()
+    assert list(hosts.folder.glob("pi1/*/*.service")) == [hosts.installation("pi1") / "lmsnet-node-0.service"]
+
+
+def test_a_deployment_takes_a_name_only_if_it_keeps_its_folders(hosts, two_deployed):
+    with pytest.raises(BadInput, match='add dir = "lmsnet" to each host'):
+        deploy(hosts.write_hosts_file(two_deployed, {"name": "temp"}, pi1=None, pi2=None))
+    deploy(hosts.write_hosts_file(two_deployed, {"name": "temp"}, "lmsnet", pi1=None, pi2=None))
+    assert list(hosts.units()) == ["pi1 temp-node-0", "pi2 temp-node-1"]
+
+
+# The change of key.
+
+
+@contextmanager
+def out_of_reach(hosts, host):
+    (hosts.folder / host).rename("away")
+    yield
+    Path("away").rename(hosts.folder / host)
+
+
+def key_on(hosts, host):
+    return (hosts.installation(host) / "lab.key").read_text()
+
+
+def test_rekey_changes_only_the_key_and_a_repeat_reaches_a_host_that_was_away(hosts, two_deployed, capsys):
+    shutil.copytree("a", "laptop")
+    old_key = key_on(hosts, "pi1")
+    units = hosts.units()
+    with out_of_reach(hosts, "pi2"):
+        assert "pi2 may still run with the old key" in on(two_deployed, rekey)
+    assert key_on(hosts, "pi1") == Path("a/lab.key").read_text() != old_key
+    assert not on(two_deployed, rekey)
+    assert key_on(hosts, "pi1") == key_on(hosts, "pi2") == Path("a/lab.key").read_text() != old_key
+    assert Path("a/lab.key").stat().st_mode & 0o777 == 0o600
+    assert hosts.units() == units
+    assert "pi2: restarted lmsnet-node-1" in capsys.readouterr().out
+    with pytest.raises(BadInput, match="has been replaced"):
+        deploy("laptop/hosts.toml")
+
+
+def test_a_node_that_got_the_key_but_did_not_restart_does_so_at_the_next_deploy(hosts, two_deployed, capsys):
+    (hosts.folder / "pi2/may-not-restart").touch()
+    assert "pi2 may still run with the old key" in on(two_deployed, rekey)
+    (hosts.folder / "pi2/may-not-restart").unlink()
+    capsys.readouterr()
+    deploy(two_deployed)
+    said = capsys.readouterr().out
+    assert "pi1: kept lmsnet-node-0" in said
+    assert "pi2: restarted lmsnet-node-1" in said
+
+
+def test_a_lost_host_is_said_to_hold_the_key_until_that_is_changed(hosts, two_deployed, capsys):
+    offer = "pi2 still holds the key, which lets anyone into the deployment; to change it, run "
+    offer += "`lmsnet hosts rekey a/hosts.toml`"
+    only_pi2 = hosts.write_hosts_file("a/lost.toml", pi2=None)
+    with out_of_reach(hosts, "pi2"):
+        assert offer in on(only_pi2, remove)
+        deploy(hosts.write_hosts_file(two_deployed, pi1=None))
+        assert offer in capsys.readouterr().out
+    assert not on(two_deployed, rekey)
+    assert key_on(hosts, "pi2") != key_on(hosts, "pi1")  # though it was back by then
+    with out_of_reach(hosts, "pi2"):
+        deploy(two_deployed)
+    assert "holds the key" not in capsys.readouterr().out
+
+
+# Backups.
+
+
+def save_model(hosts, node, round_number, boot="001"):
+    """Save a model as a node on the host pi1 or pi2 would, and return the node's folder."""
+    folder = hosts.installation(f"pi{node + 1}") / "runs" / f"node-{node}"
+    (folder / boot).mkdir(parents=True, exist_ok=True)
+    model = {"round": round_number, "weights": [node], "dropped": {}, "settings": {}, "memory": {}}
+    (folder / boot / "model.json").write_text(json.dumps(model))
+    return folder
+
+
+@pytest.fixture
+def backup(hosts, two_deployed):
+    """Return a backup of two nodes, each in round 100."""
+    for node in (0, 1):
+        save_model(hosts, node, 100)
+    assert not on(two_deployed, back_up, Path("saved.zip"))
+    return Path("saved.zip")
+
+
+def replace_card(hosts, host):
+    shutil.rmtree(hosts.folder / host)
+    hosts.write_hosts_file("unused.toml", **{host: None})
+
+
+def test_restore_gives_a_new_card_its_model_and_keeps_newer_ones_unless_asked(hosts, two_deployed, backup):
+    assert backup.stat().st_mode & 0o777 == 0o600
+    with pytest.raises(BadInput, match="nothing is overwritten"):
+        on(two_deployed, back_up, backup)
+    healthy = save_model(hosts, 0, 200, boot="002")
+    replace_card(hosts, "pi2")
+    renewed = save_model(hosts, 1, 201)  # it has started afresh, in its neighbour's round
+    assert not on(two_deployed, restore, backup, False)
+    assert list(hosts.units()) == ["pi1 node-0", "pi2 node-1"]
+    assert [last_model(folder)["round"] for folder in (healthy, renewed)] == [200, 100]
+    assert last_model(renewed.with_suffix(".1"))["round"] == 201
+
+    assert not on(two_deployed, restore, backup, True)
+    assert [last_model(folder)["round"] for folder in (healthy, healthy.with_suffix(".1"))] == [100, 200]
+
+
+def test_a_backup_and_the_hosts_file_are_enough_when_all_else_is_lost(hosts, two_deployed, backup):
+    units = hosts.units()
+    old_key = key_on(hosts, "pi1")
+    for host in ("pi1", "pi2"):
+        replace_card(hosts, host)
+    shutil.rmtree("a")
+    with zipfile.ZipFile(backup) as archive:
+        archive.extract("hosts.toml", "new")
+        assert not [name for name in archive.namelist() if old_key.strip().encode() in archive.read(name)]
+    assert not on("new/hosts.toml", restore, backup, False)
+    assert hosts.units() == units
+    assert last_model(hosts.installation("pi2") / "runs/node-1")["weights"] == [1]
+    assert key_on(hosts, "pi2") == Path("new/lab.key").read_text() != old_key
+
+
+def test_restore_brings_back_no_retired_key(hosts, two_deployed, backup):
+    shutil.copytree("a", "laptop")
+    assert not on(two_deployed, rekey)
+    with pytest.raises(BadInput, match="has been replaced"):
+        on("laptop/hosts.toml", restore, backup, False)
+    shutil.copy("a/hosts.toml", "hosts.toml")
+    assert not on("hosts.toml", restore, backup, False)
+    assert key_on(hosts, "pi1") == Path("lab.key").read_text() == Path("a/lab.key").read_text()
+
+
+def test_the_backup_of_another_deployment_is_refused(hosts, backup):
+    other = hosts.write_hosts_file("b/hosts.toml", pi3=None)
+    with pytest.raises(BadInput, match="a backup of another deployment"):
+        on(other, restore, backup, False)
+    deploy(other, "co2", reader="./read-co2")
+    before = files_on(hosts)
+    assert "a backup of another deployment" in cli("hosts", "restore", other, backup, status=2).stderr
+    assert files_on(hosts) == before
+
+
+def test_a_backup_writes_nothing_under_names_of_its_own_and_a_damaged_one_is_refused(hosts, two_deployed, backup):
+    with zipfile.ZipFile(backup) as archive:
+        contents = json.loads(archive.read("backup.json"))
+        model = archive.read("models/node-0.json")
+
+    def restore_with(**changes):
+        with zipfile.ZipFile("odd.zip", "w") as odd:
+            odd.writestr("backup.json", json.dumps(contents | changes))
+            odd.writestr("models/../stray.json", model)
+            odd.writestr("models/node-0.json", "{}")
+        on(two_deployed, restore, Path("odd.zip"), True)
+
+    restore_with(lineages={"../stray": ""})
+    assert not list(Path().rglob("*stray*"))
+    with pytest.raises(BadInput, match=r"node-0\.json is no model"):
+        restore_with()
+    with pytest.raises(BadInput, match="no name of a deployment"):
+        restore_with(state=contents["state"] | {"label": "/../stray"})
+    with pytest.raises(BadInput, match="is damaged, or was not written by"):
+        on(two_deployed, restore, two_deployed, False)
 
 
 # The graph.

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import zipfile
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -40,6 +41,7 @@ class DeployedNetwork:
             host["dir"] += " 2"
             shutil.copytree(original, Path(host["dir"], "env"), symlinks=True, copy_function=os.link)
         self.folders = [Path(host["dir"]) for host in self.tables["host"]]
+        self.upgraded_workstation = [*lan.offline, f"PYTHONPATH={Path('next').absolute()}"]  # once `upgrade` has run
         self.list_hosts_of(NODES)
 
     def list_hosts_of(self, nodes):
@@ -111,6 +113,9 @@ def test_a_deployment_outlives_kills_failures_reboots_changes_and_an_upgrade(net
     rounds_at_power_cut = cut_the_power_everywhere(network)
     take_over_and_drop_the_middle_host(network)
     upgrade(network, rounds_at_power_cut)
+    change_the_key(network)
+    lose_a_card_and_restore(network)
+    share_a_host(network)
     remove(network)
 
 
@@ -172,11 +177,50 @@ def upgrade(network, earlier_rounds):
     for package in PACKAGES:
         shutil.copytree(Path(find_spec(package).origin).parent, Path("next", package))
     Path("next/lmsnet/news.txt").write_text("a later release")
-    cli("hosts", "deploy", "hosts.toml", prefix=[*network.lan.offline, f"PYTHONPATH={Path('next').absolute()}"])
+    cli("hosts", "deploy", "hosts.toml", prefix=network.upgraded_workstation)
     network.wait_until_healthy(boots={0: 4, 2: 4})
     for node in (0, 2):
         assert list(network.folders[node].glob("env/lib/*/*/lmsnet/news.txt"))
         assert network.resumed_at(node) > earlier_rounds[node]
+
+
+def change_the_key(network):
+    shutil.copy("lab.key", "old.key")
+    network.lan.cli("hosts", "rekey", "hosts.toml")
+    network.wait_until_healthy(boots={0: 5, 2: 5})
+    _, nodes = ask("--hosts", "hosts.toml", "--key", "old.key", prefix=network.lan.inside(WORKSTATION))
+    assert {name: node["status"] for name, node in nodes.items()} == {"0": "unreachable", "2": "unreachable"}
+    assert all("it has another key" in node["reason"] for node in nodes.values())
+
+
+def lose_a_card_and_restore(network):
+    network.lan.cli("hosts", "backup", "hosts.toml", "saved.zip")
+    with zipfile.ZipFile("saved.zip") as archive:
+        saved_round = json.loads(archive.read("models/node-2.json"))["round"]
+    network.managers[2].cut_power()
+    for path in [network.folders[2] / "runs", network.lan.session_of(HOSTS[2])["HOME"] / ".config"]:
+        shutil.rmtree(path)
+    for path in filter(Path.is_file, network.folders[2].iterdir()):
+        path.unlink()
+    network.managers[2].boot()
+    said = cli("hosts", "restore", "hosts.toml", "saved.zip", prefix=network.upgraded_workstation).stderr
+    assert "kept lmsnet-node-0" in said
+    network.wait_until_healthy(boots={0: 5, 2: 2})
+    assert network.resumed_at(2) == saved_round
+    assert json.loads(cli("report", network.node_folder(2), "--json").stdout)["weights"]
+
+
+def share_a_host(network):
+    """Deploy a second quantity, with no name, beside node 0, and remove it again."""
+    host = network.lan.hosts_tables()["host"][0]
+    tables = network.tables | {"host": [host]}
+    words = ["hosts", "deploy", "second.toml", "--target", "temp", "--reader", READER]
+    Path("second.toml").write_text(tomli_w.dumps(tables))
+    assert "put base_port = 5700" in network.lan.cli(*words, status=2).stderr
+    Path("second.toml").write_text(tomli_w.dumps(tables | {"base_port": 5700}))
+    assert "started lmsnet-plain-node-0" in network.lan.cli(*words).stderr
+    network.lan.cli("hosts", "remove", "second.toml")
+    network.wait_until_healthy(boots={0: 5, 2: 2})
 
 
 def remove(network):
