@@ -8,24 +8,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from lmsnet_node import limits
 from lmsnet_node.arrays import Array
-from lmsnet_node.forecasting.angles import nearest_turn
+from lmsnet_node.forecasting.closeness import CHOSEN_NEIGHBOURS, FIRST_CHOICE, SETTLED_CHOICE, distances_by_changes
 from lmsnet_node.forecasting.daily import TimeOfDay
 from lmsnet_node.forecasting.forecaster import MISSING, OK, REFUSED, SUSPECT, Forecaster, Outlook
 from lmsnet_node.guard.readings import SOUND, WILD
 from lmsnet_node.guard.running import judge_in_order
 
 STATES = (OK, MISSING, REFUSED, SUSPECT)
-CHOSEN_NEIGHBOURS = 8
-# Neighbours are chosen by correlation after this many steps, and again whenever the steps have doubled, until each
-# sensor has been judged on enough changes.
-FIRST_CHOICE = 25
-SETTLED_CHOICE = 100
+# After the first choice by correlation, neighbours are chosen again whenever the steps have doubled, until each sensor
+# has been judged on enough changes.
 ENOUGH_CHANGES = 50
-FEWEST_COMMON_CHANGES = 10
 STEPS_PER_REPORT = 64  # of progress
 Neighbours = list[list[int]]  # for each sensor, the places of others
 
@@ -154,10 +149,7 @@ def _choose_neighbours(job: ForecastJob, past: Array) -> Neighbours:
     if job.places is not None:
         distances = np.linalg.norm(job.places[:, None] - job.places, axis=-1)
     else:
-        changes = np.diff(past, axis=0)
-        if job.period:
-            changes = nearest_turn(changes, 0, job.period)
-        distances = -pd.DataFrame(changes).corr(min_periods=FEWEST_COMMON_CHANGES).fillna(-1).to_numpy()
+        distances = distances_by_changes(past, job.period)
     return [
         sorted(others, key=row.__getitem__)[:count] for others, row in zip(candidates, distances.tolist(), strict=True)
     ]
