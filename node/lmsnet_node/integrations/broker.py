@@ -98,10 +98,9 @@ class Broker:
     def _saw_message(self, topic: str, payload: bytes) -> None:
         if self._discovery:
             self._discovery.saw_message(topic, payload)
-        topic_filter = self._settings.topic
-        if not topic_filter or not payload or self.backlog.is_closed or topics.is_from_lmsnet(topic, payload):
+        if not payload or self.backlog.is_closed or topics.is_from_lmsnet(topic, payload):
             return
-        if matches(topic_filter, topic):
+        if any(matches(topic_filter, topic) for topic_filter in self._settings.filters):
             self._on_message(topic, payload)
 
     # What follows runs in the broker's thread.
@@ -151,11 +150,11 @@ class Broker:
             connection.publish([self._discovery.will], GOODBYE_S)
 
     def _subscribe(self, connection: Connection) -> None:
-        topic_filter = self._settings.topic
         self._refused_subscription = ""
-        if topic_filter and (reason := connection.subscribe(topic_filter)):
-            self._refused_subscription = f"{self.backlog.name} refuses the subscription to {topic_filter!r}: {reason}"
-            self._warn(self._refused_subscription)
+        for each in self._settings.filters:
+            if reason := connection.subscribe(each):
+                self._refused_subscription = f"{self.backlog.name} refuses the subscription to {each!r}: {reason}"
+                self._warn(self._refused_subscription)
         if self._discovery:
             self._discovery.start_again()
             for each in self._discovery.filters:

@@ -58,6 +58,7 @@ class IntegrationSettings:
     publish: str | None = None  # the prefix of the output topics
     home_assistant: bool = False
     metrics: str | None = None  # [HOST:]PORT
+    more_topics: tuple[str, ...] = ()  # further filters, which only a gateway has
 
     def __post_init__(self) -> None:
         if self.metrics is not None:
@@ -66,8 +67,8 @@ class IntegrationSettings:
             self._require_nothing_for_a_broker()
             return
         broker = self.broker
-        if self.topic is not None:
-            require_filter(self.topic)
+        for topic_filter in self.filters:
+            require_filter(topic_filter)
         require_prefix(self.prefix)
         if self.mqtt_password_file:
             require(broker.user, "--mqtt-password-file needs a user name, as in --mqtt mqtt://USER@HOST")
@@ -89,6 +90,10 @@ class IntegrationSettings:
     def broker(self) -> BrokerAddress:
         assert self.mqtt is not None
         return BrokerAddress.parse(self.mqtt)
+
+    @property
+    def filters(self) -> list[str]:
+        return [] if self.topic is None else [self.topic, *self.more_topics]
 
     @property
     def prefix(self) -> str:
