@@ -15,6 +15,8 @@ GIVEN_ONCE = {
     "--data",
     "--experiment",
     "--horizon",
+    "--gateway",
+    "--history",
     "--hosts",
     "--listen",
     "--method",
@@ -76,6 +78,9 @@ Reader = Annotated[
 ]
 OutputCommand = Annotated[
     str | None, option("--output-command", "COMMAND", "Pipe a JSON line for each step to this command.")
+]
+History = Annotated[
+    Path | None, option("--history", "FILE", "Learn from this recording first, if there is no saved model.")
 ]
 TimeStep = Annotated[
     str | None, option("--step", "LENGTH", "The time between readings, such as 10min. Default: their usual pace.")

@@ -81,6 +81,7 @@ def start_node(
     inputs: options.Inputs = None,
     step: options.TimeStep = None,
     horizon: options.Horizon = None,
+    history: options.History = None,
     name: Annotated[str | None, option("--name", "TEXT", "The sensor's name. Default: its topic, or the id.")] = None,
     predictions: Annotated[
         bool, Option("--predictions", help="Print a JSON line for each time step, with a forecast and an anomaly flag.")
@@ -147,6 +148,7 @@ def start_node(
         reader=reader,
         output=output,
         output_command=output_command,
+        history=history,
         integrations=integrations,
     )
     _run(node_options, io_options, as_json, predictions)

@@ -25,7 +25,6 @@ from lmsnet_node.live.round_steps import RoundSteps
 from lmsnet_node.live.source import Live
 from lmsnet_node.live.step import Answer, Step
 from lmsnet_node.member.events import Event
-from lmsnet_node.parsing.steps import step_seconds
 from lmsnet_node.round.runner import RoundDone
 from lmsnet_node.runtime.addresses import EVERYWHERE, LOOPBACK, Address, Wiring
 from lmsnet_node.runtime.keys import Key
@@ -50,6 +49,7 @@ class IoOptions:
     output: Path | None = None
     output_command: str | None = None
     name: str | None = None  # of the sensor, in its output lines
+    history: Path | None = None  # a recording to learn from first
     integrations: IntegrationSettings = field(default_factory=IntegrationSettings)
 
 
@@ -89,17 +89,21 @@ class StandaloneNode:
         """Make the member's source of samples and its process, which binds its port."""
         setup = self.setup
         io_options = self._io_options
-        inheritance = inheritance_of(io_options.out, setup.plan, io_options.resume, _step_of(setup))
+        inheritance = inheritance_of(io_options.out, setup.plan, io_options.resume, setup.step)
         known_peers = self._known_peers(options, inheritance.goes_on)
         self.plan = plan = self._plan_with(known_peers)
         self.wiring = self._wiring_to(known_peers)
+        if io_options.history and inheritance.saved:
+            self._warn("--history is not needed, since there is a saved model")
+        elif io_options.history:
+            from lmsnet.sensor.history import model_of_node
+
+            inheritance.saved = model_of_node(io_options.history, setup, plan, self.id, self._name, self._warn)
 
         # A member has at most one of these two sources. With neither, any samples that it takes are synthetic.
         self.live: Live | None = None
         if setup.data and plan.model.live and self.id != COORDINATOR:
-            method = plan.method
-            mixes_filter = method.filter_class.is_scale_free and method.blend is not False
-            self.live = Live(self.id, setup.data, bool(method.guard), plan.goes_by_readings, mixes_filter, self._name)
+            self.live = setup.live_source(self.id, self._name)
         self._recorded = setup.recording.source(setup.sensor, plan.run.samples_per_round) if setup.recording else None
         source = self.live or self._recorded
 
@@ -133,11 +137,7 @@ class StandaloneNode:
 
     def _about(self) -> dict[str, object]:
         """Return what is saved with the model to say what it has learnt from."""
-        about: dict[str, object] = {"id": self.id, "step": self.plan.model.step}
-        if self.setup.data:
-            about["data"] = replace(self.setup.data, files=None).given()
-        else:
-            about["signal"] = self.plan.signal.given() if self.plan.signal else None
+        about = self.setup.about(self.id)
         if self._recorded:
             about["coverage"] = asdict(self.coverage)
         return about
@@ -320,10 +320,3 @@ def _name_from_topic(topic_filter: str | None, setup: Setup) -> str | None:
     is_sound = name.isprintable() and len(name) <= limits.NAME_LENGTH
     require(is_sound, f"the topic {topic!r} is too long or too odd to name the sensor; add --name")
     return name
-
-
-def _step_of(setup: Setup) -> float | None:
-    """Return the time between two readings, if the recording shows it or the user has given it."""
-    if setup.data and setup.data.step and setup.plan.model.live:
-        return step_seconds(setup.data.step)
-    return setup.plan.model.step

@@ -16,6 +16,8 @@ from lmsnet.experiment.tables import Tables
 from lmsnet.sensor.options import LIVE, PROTOCOL_KEY, NodeOptions
 from lmsnet_node.errors import BadInput, require, require_range
 from lmsnet_node.graph import COORDINATOR, NodeId, label
+from lmsnet_node.live.source import Live
+from lmsnet_node.parsing.steps import step_seconds
 from lmsnet_node.plugins.loading import require_known_options
 from lmsnet_node.protocols.base import Reach
 from lmsnet_node.settings import Data, Layout, Method, Model, Plan, Run, Signal
@@ -40,6 +42,33 @@ class Setup:
     code: Path  # the folder of the user's classes
     remarks: list[str]  # what the user should know
     output_limit_mb: float | None  # which only the user sets, while the logs have a default
+
+    @property
+    def live_data(self) -> Data:
+        assert self.data and self.plan.model.live
+        return self.data
+
+    @property
+    def step(self) -> float | None:
+        """The time between two readings, if the recording shows it or the user has given it."""
+        if self.data and self.data.step and self.plan.model.live:
+            return step_seconds(self.data.step)
+        return self.plan.model.step
+
+    def live_source(self, node: NodeId, name: str) -> Live:
+        """Return a new source for the readings of a live sensor."""
+        method = self.plan.method
+        mixes_filter = method.filter_class.is_scale_free and method.blend is not False
+        return Live(node, self.live_data, bool(method.guard), self.plan.goes_by_readings, mixes_filter, name)
+
+    def about(self, node: NodeId) -> dict[str, object]:
+        """Return what is saved with a node's model to say what it has learnt from."""
+        about: dict[str, object] = {"id": node, "step": self.plan.model.step}
+        if self.data:
+            about["data"] = replace(self.data, files=None).given()
+        else:
+            about["signal"] = self.plan.signal.given() if self.plan.signal else None
+        return about
 
 
 def set_up(options: NodeOptions) -> Setup:

@@ -37,9 +37,13 @@ class RareWarnings:
         self._allowances: dict[str, tuple[float, float]] = {}  # by kind: the warnings it has left, and since when
         self._held_back: Counter[str] = Counter()
 
+    @staticmethod
+    def kind_of(text: str) -> str:
+        return re.sub(r"'.*'|\".*\"|[\d.,:+-]+", "", text)
+
     def __call__(self, text: str, kind: str | None = None) -> None:
         """Unless a `kind` is given, warnings are of one kind if they differ only in numbers and in what they quote."""
-        kind = kind or re.sub(r"'.*'|\".*\"|[\d.,:+-]+", "", text)
+        kind = kind or self.kind_of(text)
         if kind not in self._allowances and len(self._allowances) >= self.MOST_KINDS:
             kind = "any other"
         now = self._clock()

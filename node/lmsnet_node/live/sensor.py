@@ -36,8 +36,7 @@ class SensorWatch(Checkpointed):
         self._refused = 0  # readings in a row that the gate has refused
         self.stalled = 0  # readings in a row that the clock has left out
 
-    def saw_reading(self) -> None:
-        now = monotonic()
+    def saw_reading(self, now: float) -> None:
         if self._read_at is not None and not self.trouble:
             self._intervals.append(now - self._read_at)
         self._read_at = now

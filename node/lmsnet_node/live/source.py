@@ -95,9 +95,22 @@ class Live(Checkpointed):
         if self._is_abandoned:
             self._room.release()  # for the next thread that waits
             return
+        self._enqueue(reading, time.time(), time.monotonic())
+
+    def offer(self, reading: Reading, wall_time: float, arrived_at: float) -> bool:
+        """Queue a reading that came at these times, by the wall clock and the monotonic one, unless the queue is full.
+
+        Return whether there was room. This is for a driver that also takes the readings, and so must never wait.
+        """
+        has_room = self._room.acquire(blocking=False)
+        if has_room:
+            self._enqueue(reading, wall_time, arrived_at)
+        return has_room
+
+    def _enqueue(self, reading: Reading | BadInput, wall_time: float, arrived_at: float) -> None:
         if isinstance(reading, Reading) and not isnan(reading.values[0]):
-            self.sensor.saw_reading()
-        self._queue.append((reading, time.time(), time.monotonic()))
+            self.sensor.saw_reading(arrived_at)
+        self._queue.append((reading, wall_time, arrived_at))
         self.on_arrival()
 
     def follow(self, readings: Iterable[Reading]) -> None:

@@ -89,12 +89,7 @@ class Recorder(Unrecorded):
     def __init__(self, folder: Path, plan: Plan, now: float, about: Mapping[str, object]) -> None:
         """Add a boot to a member's folder. `about` is saved with the model."""
         super().__init__(plan, now)
-        self._about = {
-            **about,
-            "inputs": plan.model.inputs,
-            "method": asdict(plan.method),
-            "settings": plan.agreement(),
-        }
+        self._about = about
         self._logs: dict[str, files.Log] = {}
         self._unwritten: list[Array] = []  # an idle node's rows wait for its model, since each write costs a page
         self._digest = ""  # the lines that will stand for the older part of the log of rounds, once that is removed
@@ -178,15 +173,7 @@ class Recorder(Unrecorded):
 
     def model(self, snapshot: Snapshot, dropped: Counter[str]) -> None:
         self._write_rows()
-        model = {
-            "format": files.FORMAT,
-            "round": snapshot.round,
-            "weights": None if snapshot.weights is None else to_json(snapshot.weights),
-            "dropped": dropped,
-            **self._about,
-            "memory": to_json(snapshot.memory),
-        }
-        files.write_whole(self._boot / files.MODEL, json.dumps(model))
+        files.write_whole(self._boot / files.MODEL, model_text(self._plan, snapshot, dropped, self._about))
 
     def counts(self, snapshot: Snapshot, dropped: Counter[str]) -> None:
         write_counters(self._boot, snapshot.memory, dropped)
@@ -247,6 +234,22 @@ class LastingRecorder(Unrecorded):
     def close(self) -> None:
         if self._recorder:
             self._recorder.close()
+
+
+def model_text(plan: Plan, snapshot: Snapshot, dropped: Mapping[str, int], about: Mapping[str, object]) -> str:
+    """Return the content of model.json, which `files.SavedModel` describes."""
+    model = {
+        "format": files.FORMAT,
+        "round": snapshot.round,
+        "weights": None if snapshot.weights is None else to_json(snapshot.weights),
+        "dropped": dropped,
+        **about,
+        "inputs": plan.model.inputs,
+        "method": asdict(plan.method),
+        "settings": plan.agreement(),
+        "memory": to_json(snapshot.memory),
+    }
+    return json.dumps(model)
 
 
 def _shares_of_limit(plan: Plan) -> dict[str, float]:

@@ -10,6 +10,7 @@ LONGEST_TEXT = 2000
 Text = Annotated[str, Meta(max_length=LONGEST_TEXT)]
 QUERY_FIRST_BYTE = 0x93  # in MessagePack, an array of three
 RECENT_EVENTS = 12
+GATEWAY_PORT = 5598  # by default; it lies below those of the coordinator and the nodes
 
 # The states of a node.
 OK = "ok"
@@ -59,10 +60,16 @@ class NodeStatus(Struct):
     events: list[dict[Text, Any]] = []
     steps: list[dict[Text, Any]] = []
     refusal: Text = ""  # why it did not do what the query asked
+    # Only a gateway's nodes have the next two.
+    name: Text | None = None  # of the sensor
+    quantity: Text | None = None
+    nodes: list["NodeStatus"] | None = None  # of a gateway, of which this is then the status as a whole
 
     def as_entry(self) -> dict[str, Any]:
         """Return the node's entry in `status --json`."""
-        left_out = ("inputs", "events", "steps", "refusal")
+        left_out = ["inputs", "events", "steps", "refusal", "nodes"]
+        if self.name is None:
+            left_out += ["name", "quantity"]
         return {key: value for key, value in to_builtins(self).items() if key not in left_out}
 
 
