@@ -9,6 +9,7 @@ def main() -> None:
         computing,
         filters,
         forecasts,
+        gateway,
         idle,
         live,
         neighbours,
@@ -32,7 +33,7 @@ def main() -> None:
         forecasts.forecasts,
         release.release,
     )
-    measures += (neighbours.guard, neighbours.stragglers, live.live, idle.idle, page.page)
+    measures += (neighbours.guard, neighbours.stragglers, live.live, gateway.gateway, idle.idle, page.page)
     by_name = {measure.__name__: measure for measure in measures}
     parser = argparse.ArgumentParser("scripts/bench", description="Run on an idle machine. All take about 50 minutes.")
     parser.add_argument("names", nargs="*", metavar="MEASURE", help=", ".join(by_name))

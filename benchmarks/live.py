@@ -22,7 +22,7 @@ WARM_UP_STEPS = 300  # after which the model is fitted only at every eighth step
 MEASURED_STEPS = 1000
 
 
-def _cpu_s(pid: int) -> float:
+def cpu_s(pid: int) -> float:
     """Return the CPU time of all of a process's threads."""
     return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
 
@@ -53,9 +53,9 @@ def live() -> Iterator[Finding]:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
             nodes.append(stack.enter_context(subprocess.Popen(command, cwd=folder, text=True, **pipes)))
         _feed(nodes, range(WARM_UP_STEPS))
-        before_s = sum(_cpu_s(node.pid) for node in nodes)
+        before_s = sum(cpu_s(node.pid) for node in nodes)
         _feed(nodes, range(WARM_UP_STEPS, WARM_UP_STEPS + MEASURED_STEPS))
-        spent_s = sum(_cpu_s(node.pid) for node in nodes) - before_s
+        spent_s = sum(cpu_s(node.pid) for node in nodes) - before_s
     per_reading_ms = 1000 * spent_s / (NODES * MEASURED_STEPS)
     yield Finding("a live node with eight neighbours, ms of CPU a reading", per_reading_ms, "", at_most=1.5)
     yield Finding("its forecaster alone, ms of CPU a reading", _forecaster_ms(), "", at_most=1.5)

@@ -1,6 +1,6 @@
 """Asks running nodes how they are, over their own ports, and follows their neighbours to the rest."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from time import monotonic, sleep
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from zmq.utils.monitor import recv_monitor_message
 
 from lmsnet_deploy.ssh import in_parallel
 from lmsnet_node import limits
-from lmsnet_node.errors import BadInput
+from lmsnet_node.errors import BadInput, require
 from lmsnet_node.graph import NodeId, label
 from lmsnet_node.live.sensor import WAITING
 from lmsnet_node.runtime.addresses import Address, require_key_for
@@ -35,7 +35,12 @@ def ask(
         return NodeStatus(node, UNREACHABLE, str(error))
     except msgspec.DecodeError:
         return NodeStatus(node, UNREACHABLE, "what answers there is not an lmsnet node of this release")
-    return answer if answer.id == node else NodeStatus(node, UNREACHABLE, f"{label(answer.id)} answers there")
+    is_gateway = answer.nodes is not None  # which answers whatever id it is taken to have
+    return (
+        answer
+        if is_gateway or answer.id == node
+        else NodeStatus(node, UNREACHABLE, f"{label(answer.id)} answers there")
+    )
 
 
 def _exchange(address: Address, key: Key | None, query: bytes) -> bytes:
@@ -71,10 +76,11 @@ class Answers(NamedTuple):
 
     nodes: dict[NodeId, NodeStatus]  # in the order of their ids
     addresses: dict[NodeId, Address]  # where each answered, or was first tried
+    gateways: Mapping[Address, NodeStatus] = {}  # each as a whole; its nodes are among the others
 
     @property
     def is_well(self) -> bool:
-        return all(node.status in SOUND for node in self.nodes.values())
+        return all(node.status in SOUND for node in (*self.nodes.values(), *self.gateways.values()))
 
 
 class StatusClient:
@@ -94,6 +100,7 @@ class StatusClient:
         """Ask the given nodes, then their neighbours, and so on in waves. Return the status of all that were named."""
         nodes: dict[NodeId, NodeStatus] = {}
         addresses: dict[NodeId, Address] = {}
+        gateways: dict[Address, NodeStatus] = {}
 
         def ask_at(target: tuple[NodeId, Address]) -> NodeStatus:
             node, address = target
@@ -106,6 +113,9 @@ class StatusClient:
         tried = set(wave)
         while wave:
             for (node, address), answer in zip(wave, in_parallel(ask_at, wave), strict=True):
+                if answer.nodes is not None:
+                    gateways[address] = answer
+                    continue
                 is_reached = answer.status != UNREACHABLE
                 if node not in nodes or (is_reached and not has_answered(node)):
                     nodes[node] = answer
@@ -117,7 +127,20 @@ class StatusClient:
             tries_left = max(2 * limits.NODES - len(tried), 0)
             wave = untried[:tries_left]
             tried.update(wave)
-        return Answers(dict(sorted(nodes.items())), addresses)
+        for address, gateway in gateways.items():
+            for inner in gateway.nodes or ():
+                require(
+                    inner.id not in nodes,
+                    f"the gateway at {address} has a {label(inner.id)} of its own; ask that gateway by itself",
+                )
+                nodes[inner.id] = self._in_detail(inner, address) if inner.id in in_detail else inner
+                addresses[inner.id] = address
+        return Answers(dict(sorted(nodes.items())), addresses, gateways)
+
+    def _in_detail(self, node: NodeStatus, gateway: Address) -> NodeStatus:
+        """Return the status of one of a gateway's nodes with its details, or as it is if those do not come."""
+        answer = ask(node.id, gateway, self._key, "detail", about=node.id)
+        return answer if answer.nodes is None and answer.status != UNREACHABLE else node
 
     def wait_until_settled(self) -> Answers:
         """Return the answers once each node is well and has had a reading, or has been up for a while."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option, Typer
 from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
-from lmsnet.cli import control, experiments, forecast, hosts, results, start
+from lmsnet.cli import control, experiments, forecast, gateway, hosts, results, start
 from lmsnet.cli.options import GIVEN_ONCE
 from lmsnet_node.errors import require
 
@@ -17,6 +17,7 @@ SECTIONS = {
     "Experiments": ["run", "simulate", "predict", "compare", "forecast", "init"],
     "Results": ["report", "plot", "export", "replay", "apply"],
     "A run in progress": ["status", "watch", "kill", "pause", "resume", "restart", "cut", "heal", "stop"],
+    "Sensors behind a broker": ["gateway"],
     "Testbeds": ["node", "coordinator", "hosts", "keygen"],
 }
 ABOUT_EXPERIMENT = "EXPERIMENT is a TOML file, or the name of a bundled example."
@@ -26,6 +27,8 @@ class Command(TyperCommand):
     """A command that refuses a second value for the options in GIVEN_ONCE, where typer would keep only the last."""
 
     def parse_args(self, ctx: "Context", args: list[str]) -> list[str]:
+        if any("--gateway" in option.opts for option in self.params):
+            args = _with_default_gateway(args)
         for flag, values in self._all_values_of_single_options(ctx, args).items():
             distinct = list(dict.fromkeys(values))
             given = " and ".join(map(repr, distinct))
@@ -46,6 +49,15 @@ class Command(TyperCommand):
         """Return the words of the usage line, with each argument as its metavar spells it. Typer would add braces."""
         arguments = [str(parameter.metavar) for parameter in self.params if isinstance(parameter, TyperArgument)]
         return ["[OPTIONS]", *arguments]
+
+
+def _with_default_gateway(args: list[str]) -> list[str]:
+    """Return the arguments with an empty value for a --gateway that has none, since typer has no optional values."""
+    following = [*args[1:], "-"]
+    return [
+        "--gateway=" if word == "--gateway" and after.startswith("-") else word
+        for word, after in zip(args, following, strict=False)
+    ]
 
 
 class GroupInSections(TyperGroup):
@@ -112,7 +124,7 @@ _add(app, "export", results.export, "FILE ends in .mat, .csv or .parquet.")
 _add(app, "replay", results.replay)
 _add(app, "apply", results.apply, "FILE holds new data, laid out like the run's.")
 
-_add(app, "status", control.status, "With --peers or --hosts, the exit status is 1 if any node is unwell.")
+_add(app, "status", control.status, "With --peers, --hosts or --gateway, the exit status is 1 if any node is unwell.")
 _add(app, "watch", control.watch)
 _add(app, "kill", control.kill)
 _add(app, "pause", control.pause)
@@ -145,4 +157,5 @@ _add(hosts_app, "restore", hosts.restore)
 _add(hosts_app, "units", hosts.units)
 app.add_typer(hosts_app, name="hosts")
 
+_add(app, "gateway", gateway.gateway)
 _add(app, "keygen", hosts.keygen)

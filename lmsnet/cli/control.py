@@ -29,6 +29,7 @@ LOOK_AT_NETWORK_EVERY_S = 1.0
 
 OptionalRun = Annotated[Path | None, argument("[RUN]")]
 DeployedHosts = Annotated[Path | None, option("--hosts", "FILE", "Ask the nodes that are deployed there.")]
+Gateway = Annotated[str | None, option("--gateway", "[HOST[:PORT]]", "Ask a gateway. Default: this machine's.")]
 MemberName = Annotated[str, argument("ID")]
 LinkEnds = Annotated[tuple[str, str], argument("A B")]
 NodeNumber = Annotated[int, Argument(metavar="ID", min=0, max=2**31, hidden=True)]
@@ -41,11 +42,13 @@ def status(
     run: OptionalRun = None,
     peers: options.Peers = None,
     hosts: DeployedHosts = None,
+    gateway: Gateway = None,
     key: options.KeyFile = None,
     trust: options.Trust = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Show each node's state, round, error and live neighbours, in a run or a permanent network."""
+    peers = _peers_or_gateway(peers, gateway)
     _require_run_or_network(run, peers, hosts, key)
     if run:
         _show_run_status(_open_run(run, trust, needs_hosts=False), as_json)
@@ -60,12 +63,14 @@ def watch(
     run: OptionalRun = None,
     peers: options.Peers = None,
     hosts: DeployedHosts = None,
+    gateway: Gateway = None,
     key: options.KeyFile = None,
     web: options.Web = False,
     port: options.Port = None,
     trust: options.Trust = False,
 ) -> None:
     """Follow a run or a permanent network live. Ctrl-C ends only the view."""
+    peers = _peers_or_gateway(peers, gateway)
     _require_run_or_network(run, peers, hosts, key)
     sockets = page.listen(web, port)
     if run and web:
@@ -78,11 +83,21 @@ def watch(
         _watch(open_network(peers, hosts, key), LOOK_AT_NETWORK_EVERY_S)
 
 
+def _peers_or_gateway(peers: str | None, gateway: str | None) -> str | None:
+    """Return --peers, or the value of it that --gateway stands for. A gateway answers under any id."""
+    from lmsnet.gateway.address import gateway_address
+
+    if gateway is None:
+        return peers
+    require(not peers, "--gateway and --peers both say whom to ask; keep one")
+    return f"0={gateway_address(gateway)}"
+
+
 def _require_run_or_network(run: Path | None, peers: str | None, hosts: Path | None, key: Path | None) -> None:
     if run:
         require(not (peers or hosts or key), "RUN names a run, and --peers, --hosts and --key a network; keep one")
     else:
-        require(peers or hosts, "name a RUN, or ask running nodes with --peers or --hosts")
+        require(peers or hosts, "name a RUN, or ask running nodes with --peers or --hosts, or a gateway with --gateway")
 
 
 def _open_run(run: Path, trust: bool, needs_hosts: bool = True) -> "Launch":
@@ -220,7 +235,13 @@ def show_network_status(answers: "Answers", as_json: bool) -> None:
             name_of(member): node.as_entry() | {"address": str(answers.addresses[member])}
             for member, node in answers.nodes.items()
         }
-        print_json({"healthy": answers.is_well, "nodes": nodes})
+        document: dict[str, object] = {"healthy": answers.is_well, "nodes": nodes}
+        if answers.gateways:
+            document["gateways"] = {
+                str(address): {"status": gateway.status, "reason": gateway.reason, "uptime_s": gateway.uptime_s}
+                for address, gateway in answers.gateways.items()
+            }
+        print_json(document)
     else:
         print_table(network_table(answers))
         sys.stdout.flush()
@@ -337,12 +358,19 @@ def stop(run: options.Run, trust: options.Trust = False, as_json: options.AsJson
 
 
 def remove(
-    node: NodeNumber, peers: options.Peers = None, hosts: DeployedHosts = None, key: options.KeyFile = None
+    node: NodeNumber,
+    peers: options.Peers = None,
+    hosts: DeployedHosts = None,
+    gateway: Gateway = None,
+    key: options.KeyFile = None,
 ) -> None:
-    """Have every node drop this one as a neighbour, and turn it away."""
-    network = open_network(peers, hosts, key)
+    """Have every node drop this one as a neighbour, and turn it away. A gateway forgets it."""
+    network = open_network(_peers_or_gateway(peers, gateway), hosts, key)
     seen = network.look()
     require(node in seen.nodes, f"no node that answers lists {label(node)}; check the id")
+    if seen.addresses[node] in seen.gateways:
+        _have_gateway_forget(network, seen, node)
+        return
     _tell_the_others(network, seen, node, verb="remove", past_tense="removed")
 
 
@@ -352,6 +380,18 @@ def admit(
     """Let a removed node back."""
     network = open_network(peers, hosts, key)
     _tell_the_others(network, network.look(), node, verb="admit", past_tense="admitted")
+
+
+def _have_gateway_forget(network: "StatusClient", seen: "Answers", node: NodeId) -> None:
+    from lmsnet.results.health import title_of
+    from lmsnet_node.runtime.status import UNREACHABLE
+
+    answer = network.tell_all(seen._replace(nodes={node: seen.nodes[node]}), "remove", node)[node]
+    why_not = answer.reason if answer.status == UNREACHABLE else answer.refusal
+    if why_not:
+        say(f"the gateway has not removed {title_of(seen.nodes[node])}: {why_not}")
+        sys.exit(1)
+    say(f"the gateway has removed {title_of(seen.nodes[node])}; if that sensor publishes again, it starts afresh")
 
 
 def _tell_the_others(network: "StatusClient", seen: "Answers", node: NodeId, verb: str, past_tense: str) -> None:

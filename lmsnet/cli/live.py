@@ -60,6 +60,7 @@ class Terminal(Progress):
         self._states: dict[NodeId, str] = {}
         self._unreachable: set[str] = set()
         self._blamed: set[NodeId] = set()
+        self._gateway_troubles: list[str] = []
 
     def say(self, text: str) -> None:
         say(text)
@@ -128,9 +129,14 @@ class Terminal(Progress):
             troubles = [Text(printable(text), style="yellow") for text in health.troubles(answers)]
             self._draw(Group(render(health.network_table(answers)), *troubles))
             return
+        gateway_troubles = health.gateway_troubles(answers)
+        for text in gateway_troubles:
+            if text not in self._gateway_troubles:
+                say(f"{time.strftime('%F %T')} {text}")
+        self._gateway_troubles = gateway_troubles
         for member, node in answers.nodes.items():
             if node.status != self._states.get(member):
-                line = f"{time.strftime('%F %T')} {label(member)} is {node.status}"
+                line = f"{time.strftime('%F %T')} {health.title_of(node)} is {node.status}"
                 say(f"{line}: {node.reason}" if node.reason else line)
         self._states = {member: node.status for member, node in answers.nodes.items()}
 

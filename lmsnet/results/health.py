@@ -119,9 +119,13 @@ def network_table(answers: "Answers") -> TextTable:
     def cells(cell_of: Callable[[NodeStatus], str]) -> list[str]:
         return [ABSENT if node.status == UNREACHABLE else cell_of(node) for node in nodes]
 
-    columns = {
-        "node": [name_of(node.id) for node in nodes],
-        "address": [str(answers.addresses[node.id]) for node in nodes],
+    columns = {"node": [name_of(node.id) for node in nodes]}
+    if answers.gateways:
+        columns["name"] = cells(lambda node: node.name or ABSENT)
+        columns["quantity"] = cells(lambda node: node.quantity or ABSENT)
+    if not answers.gateways or len(set(answers.addresses.values())) > 1:
+        columns["address"] = [str(answers.addresses[node.id]) for node in nodes]
+    columns |= {
         "status": [node.status for node in nodes],
         "up": cells(lambda node: duration(node.uptime_s)),
         "boots": cells(lambda node: count(node.boots)),
@@ -140,12 +144,29 @@ def network_table(answers: "Answers") -> TextTable:
 
 
 def troubles(answers: "Answers") -> list[str]:
-    """Return a line on each node of a permanent network that is not well."""
+    """Return a line on each node that is not well. A gateway's own trouble is told once, and not for all its nodes."""
+    lines = gateway_troubles(answers)
+    for node in answers.nodes.values():
+        address = answers.addresses[node.id]
+        gateway = answers.gateways.get(address)
+        is_told = gateway is not None and (gateway.status, gateway.reason) == (node.status, node.reason)
+        if node.status not in SOUND and not is_told:
+            lines.append(f"{title_of(node)} at {address} is {node.status}: {node.reason}")
+    return lines
+
+
+def gateway_troubles(answers: "Answers") -> list[str]:
+    """Return a line on each gateway that is not well as a whole, or has no sensor yet."""
     return [
-        f"{label(node.id)} at {answers.addresses[node.id]} is {node.status}: {node.reason}"
-        for node in answers.nodes.values()
-        if node.status not in SOUND
+        f"the gateway at {address} is {gateway.status}: {gateway.reason}"
+        for address, gateway in answers.gateways.items()
+        if gateway.reason
     ]
+
+
+def title_of(node: NodeStatus) -> str:
+    """Return what messages call a node. That of a gateway also has its sensor's name and its quantity."""
+    return f"{label(node.id)} ({node.name}, {node.quantity})" if node.name else label(node.id)
 
 
 def _age_of_reading(node: NodeStatus) -> str:

@@ -89,7 +89,8 @@ class NetworkFeed(Feed):
     def _curves(self, nodes: list[NodeId]) -> tuple[dict[NodeId, Curve], Curve]:
         """Return the curve of each of these nodes, and that of their mean power."""
         minutes = np.array(self._minutes)
-        levels_db = np.array([[at_look.get(k, np.nan) for at_look in self._levels_db] for k in nodes])  # (nodes, looks)
+        levels_db = np.array([[at_look.get(k, np.nan) for at_look in self._levels_db] for k in nodes])
+        levels_db = levels_db.reshape(len(nodes), len(minutes))  # a gateway has no nodes at first
         counts = np.isfinite(levels_db).sum(axis=0)
         mean = np.nansum(10 ** (levels_db / 10), axis=0) / np.where(counts > 0, counts, np.nan)
         by_node = {k: Curve(minutes, row) for k, row in zip(nodes, levels_db, strict=True)}
@@ -114,9 +115,9 @@ class NetworkFeed(Feed):
             graph[a].append(b)
         if graph != self._graph:
             self._graph = graph
-            self._places = fitted(laid_out(graph)).tolist()
+            self._places = fitted(laid_out(graph)).tolist() if graph else []
         return {
-            k: NodeMark("", x, y, node.status, node.mse_db, _facts(node, answers.addresses[k]))
+            k: NodeMark(node.name or "", x, y, node.status, node.mse_db, _facts(node, answers.addresses[k]))
             for (k, node), (x, y) in zip(answers.nodes.items(), self._places, strict=True)
         }
 
@@ -129,7 +130,7 @@ def _link_state(peer: Neighbour) -> str:
 
 
 def _facts(node: NodeStatus, address: Address) -> dict[str, str]:
-    facts = {"why": node.reason, "address": str(address)}
+    facts = {"quantity": node.quantity or "", "why": node.reason, "address": str(address)}
     if node.status == UNREACHABLE:
         return facts
     heard = [k for k, peer in node.peers.items() if peer.alive]

@@ -1,0 +1,85 @@
+"""`lmsnet gateway`, which serves all the sensors behind an MQTT broker from one process."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from lmsnet.cli import options
+from lmsnet.cli.options import option
+from lmsnet.cli.terminal import messages_in_background, say, write_output
+from lmsnet_node.errors import require
+
+DEFAULT_FOLDER = Path("runs/gateway")
+
+
+def gateway(
+    mqtt: options.Mqtt = None,
+    topics: Annotated[
+        list[str] | None, option("--topic", "FILTER", "What its wildcards match names a sensor. Repeatable.")
+    ] = None,
+    target: Annotated[str | None, option("--target", "NAME,...", "The quantities to forecast.")] = None,
+    mqtt_password_file: options.MqttPasswordFile = None,
+    mqtt_ca_file: options.MqttCaFile = None,
+    publish: options.Publish = None,
+    home_assistant: options.HomeAssistant = False,
+    metrics: options.Metrics = None,
+    history: options.History = None,
+    step: options.TimeStep = None,
+    horizon: options.Horizon = None,
+    time: Annotated[str | None, option("--time", "KEY", "The time's key. Default: a usual name, or arrival.")] = None,
+    settings: options.Settings = None,
+    predictions: Annotated[bool, Option("--predictions", help="Also print each line.")] = False,
+    output: Annotated[Path | None, option("--output", "FILE", "Also append each line to this file.")] = None,
+    listen: Annotated[
+        str | None, option("--listen", "HOST:PORT", "For status. Default: port 5598, on loopback unless with --key.")
+    ] = None,
+    key: options.KeyFile = None,
+    out: Annotated[Path | None, option("--out", "DIR", "Keeps the sensors and models. Default: runs/gateway.")] = None,
+    fresh: Annotated[bool, Option("--fresh", help="Start anew, and keep the saved models aside.")] = False,
+) -> None:
+    """Forecast, fill and check every sensor behind an MQTT broker, in one process."""
+    from lmsnet.experiment.definition import parse_setting
+    from lmsnet.gateway.service import GatewayService, ServiceOptions
+    from lmsnet.gateway.settings import gateway_settings
+    from lmsnet_node.forecasting.horizons import parse_horizons
+    from lmsnet_node.integrations.settings import IntegrationSettings
+
+    require(mqtt, "--mqtt is missing; name the broker, as in --mqtt mqtt://localhost")
+    require(topics, "--topic is missing; say where the sensors publish, as in --topic 'greenhouse/+'")
+    require(target, "--target is missing; list the quantities, as in --target temperature,humidity")
+    assert topics and target
+    first_topic, *more_topics = dict.fromkeys(topics)
+    integrations = IntegrationSettings(
+        mqtt, first_topic, mqtt_password_file, mqtt_ca_file, publish, home_assistant, metrics, tuple(more_topics)
+    )
+    given: list[tuple[str, object]] = []
+    if step is not None:
+        given.append(parse_setting(f"data.step={step}"))
+    if horizon is not None:
+        given.append(("data.horizons", parse_horizons(horizon)))
+    if time:
+        given.append(("data.time", time.split(",")))
+    given += map(parse_setting, settings or ())
+    service_options = ServiceOptions(integrations, out or DEFAULT_FOLDER, listen, key, history, fresh, output)
+
+    with messages_in_background():
+        service = GatewayService(gateway_settings(target, given), service_options, say)
+        if predictions:
+            service.outputs.add_stream("standard output", write_output, may_pause=False)
+
+        def stop_on_signals() -> None:
+            signal.signal(signal.SIGINT, service.stop)
+            signal.signal(signal.SIGTERM, service.stop)
+            is_under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+            if not is_under_nohup:
+                signal.signal(signal.SIGHUP, service.stop)
+
+        service.run(when_ready=stop_on_signals)
+        for loss in service.losses:
+            say(f"error: {loss}")
+        say(f"the gateway has stopped; its models are in {service_options.out}")
+    if service.losses:
+        sys.exit(1)

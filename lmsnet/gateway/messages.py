@@ -1,0 +1,139 @@
+"""Finds whose readings a broker's message holds, and of which quantities."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from math import inf, isfinite
+from typing import NamedTuple
+
+from lmsnet.gateway.core import Gateway
+from lmsnet_node.errors import BadInput
+from lmsnet_node.integrations.connection import matches
+from lmsnet_node.integrations.topics import sensor_name
+from lmsnet_node.live.lines import Readings
+from lmsnet_node.parsing.headers import column_key
+from lmsnet_node.parsing.numbers import read_cell
+from lmsnet_node.settings import Data
+
+MOST_IDLE_TOPICS = 2000  # that have given no reading, and are remembered all the same
+SAME_MESSAGE_S = 0.1  # within which a broker sends its copies of one message, one for each filter that takes it
+# Under a topic that ends so, a bare number tells of the device, and is not what that measures.
+ABOUT_DEVICE = ("status", "lwt", "availability", "online", "connected", "uptime", "rssi", "linkquality", "battery")
+
+
+class Message(NamedTuple):
+    """A broker's message, and when it came by the wall clock and by the monotonic one."""
+
+    topic: str
+    payload: bytes
+    wall_time: float
+    arrived_at: float
+
+
+class Topic:
+    """What is known of one topic: whose it is, and how its messages are read."""
+
+    def __init__(self, topic: str, filters: Sequence[str], quantities: Sequence[str]) -> None:
+        fitting = [each for each in filters if matches(each, topic)]
+        self.may_come_twice = len(fitting) > 1
+        self.last = Message(topic, b"", 0.0, -inf)
+        self.readings: dict[str, Readings] = {}  # by quantity
+        self.given: set[str] = set()  # the quantities of which it has given a number
+        self.has_had_warning = False
+
+        # A topic such as home/attic/humidity names the quantity, which is then no part of the sensor's name.
+        by_key = {column_key(quantity): quantity for quantity in quantities}
+        levels = [column_key(level) for level in topic.split("/")]
+        self.named_quantity = next((by_key[level] for level in reversed(levels) if level in by_key), None)
+        matched = sensor_name(fitting[0], topic).split("/")
+        self.sensor = "/".join([level for level in matched if column_key(level) not in by_key] or matched)
+        self.is_about_device = levels[-1] in ABOUT_DEVICE and levels[-1] not in by_key
+
+
+class Dispatcher:
+    """Gives the readings in each message to a gateway. A topic is silent about its faults until it has given one."""
+
+    def __init__(self, gateway: Gateway, filters: Sequence[str], data: Mapping[str, Data]) -> None:
+        """`data` has the settings of each quantity."""
+        self._gateway = gateway
+        self._filters = filters
+        self._data = data
+        self._has_columns = any(each.columns for each in data.values())
+        self._topics: dict[str, Topic] = {}  # that have given a reading
+        self._idle_topics: dict[str, Topic] = {}  # the others, the oldest first
+        self._topic_of: dict[tuple[str, str], str] = {}  # by sensor and quantity
+
+    def dispatch(self, message: Message) -> None:
+        topic = self._topics.get(message.topic) or self._idle_topic(message.topic)
+        if topic.may_come_twice:
+            if message.payload == topic.last.payload and message.arrived_at - topic.last.arrived_at < SAME_MESSAGE_S:
+                return
+            topic.last = message
+        for quantity in self._quantities_in(topic, message):
+            try:
+                self._read(topic, quantity, message)
+            except BadInput as error:
+                self._complain(topic, quantity, str(error))
+            except Exception as error:  # no message may stop the other sensors
+                self._complain(topic, quantity, f"a message on {message.topic!r} is left out, for {error!r}")
+
+    def _idle_topic(self, name: str) -> Topic:
+        if name not in self._idle_topics:
+            if len(self._idle_topics) >= MOST_IDLE_TOPICS:
+                del self._idle_topics[next(iter(self._idle_topics))]
+            self._idle_topics[name] = Topic(name, self._filters, list(self._data))
+        return self._idle_topics[name]
+
+    def _quantities_in(self, topic: Topic, message: Message) -> list[str]:
+        """Return the quantities that a message may hold. One without names holds at most one."""
+        payload = message.payload
+        if payload.lstrip().startswith(b"["):  # a list, such as a bridge's of its devices
+            return []
+        if self._has_columns or any(sign in payload for sign in b"{=:"):
+            return list(self._data)
+        if topic.is_about_device:
+            return []
+        if topic.named_quantity:
+            return [topic.named_quantity]
+        if len(self._data) == 1:
+            return list(self._data)
+        if not topic.has_had_warning and read_cell(payload.decode(errors="replace").strip()).is_number:
+            topic.has_had_warning = True
+            self._gateway.warn(
+                f"{message.topic!r} has a bare number, and names none of the quantities of --target; it is left out"
+            )
+        return []
+
+    def _read(self, topic: Topic, quantity: str, message: Message) -> None:
+        if quantity not in topic.readings:
+            warn = partial(self._warn, topic, quantity)
+            topic.readings[quantity] = Readings(self._data[quantity], warn, "the broker's messages")
+        reading = topic.readings[quantity].of_message(message.topic, message.payload)
+        if reading is None:
+            return
+        if quantity not in topic.given:
+            if not isfinite(reading.values[0]) or not self._gateway.has_room_for(topic.sensor):
+                return
+            self._take_on(topic, quantity, message.topic)
+        self._gateway.put(topic.sensor, quantity, reading, message.wall_time, message.arrived_at)
+
+    def _take_on(self, topic: Topic, quantity: str, name: str) -> None:
+        """Make a topic the source of its sensor's quantity. Raise BadInput if another is that already."""
+        first = self._topic_of.setdefault((topic.sensor, quantity), name)
+        if first != name:
+            raise BadInput(
+                f"{name!r} is left out, since {first!r} has the same name; let the wildcards of --topic part them"
+            )
+        topic.given.add(quantity)
+        self._topics[name] = topic
+        self._idle_topics.pop(name, None)
+
+    def _warn(self, topic: Topic, quantity: str, text: str) -> None:
+        if quantity in topic.given:
+            self._gateway.warn(text, topic.sensor, quantity)
+
+    def _complain(self, topic: Topic, quantity: str, text: str) -> None:
+        if quantity in topic.given:
+            self._gateway.complain(topic.sensor, quantity, text)
+        elif not topic.has_had_warning:
+            topic.has_had_warning = True
+            self._gateway.warn(text, topic.sensor, quantity)

@@ -1,0 +1,291 @@
+"""The gateway without its broker, in virtual time, and `--history`."""
+
+import json
+from pathlib import Path
+from time import monotonic
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import lmsnet
+from lmsnet.gateway.core import Gateway
+from lmsnet.gateway.folder import GatewayFolder
+from lmsnet.gateway.messages import Dispatcher, Message
+from lmsnet.gateway.settings import gateway_settings
+from lmsnet_node.forecasting.closeness import distances_by_changes
+from recordings import with_gaps
+from signals import weather
+from support import cli, db, free_ports
+
+HOUR = 3600
+BEGINNING = 1_700_002_800  # a whole hour, long before the present
+
+
+class VirtualGateway:
+    """Takes messages as a broker would give them. Its lines go to `lines`, and what it tells the user to `said`."""
+
+    def __init__(self, targets="temp", filters=("lab/#",), history=None, out="gateway", **settings):
+        self.lines = []
+        self.said = []
+        self.now = monotonic()
+        resolved = gateway_settings(targets, list(settings.items()))
+        self.folder = GatewayFolder(Path(out), self.said.append)
+        self.gateway = Gateway(resolved, self.folder, self._put_out, self.said.append, self.now)
+        self.gateway.start(history and Path(history))
+        data = {quantity: setup.live_data for quantity, setup in resolved.setups.items()}
+        self._dispatcher = Dispatcher(self.gateway, filters, data)
+
+    def _put_out(self, step):
+        self.lines.append(json.loads(step.as_line()))
+
+    def send(self, topic, payload):
+        text = payload if isinstance(payload, str) else json.dumps(payload)
+        self._dispatcher.dispatch(Message(topic, text.encode(), 2e9, self.now))
+
+    def wait(self, seconds=0.1):
+        self.now += seconds
+        self.gateway.run_until(self.now)
+
+    def feed(self, readings, steps, step_s=HOUR):
+        for step in steps:
+            for sensor, value in enumerate(readings[step].tolist()):
+                self.send(f"lab/s{sensor:02}", {"ts": BEGINNING + step_s * step, "temp": value})
+            self.wait()
+
+    def stop(self):
+        assert self.gateway.stop() == 0
+        self.folder.close()
+
+    def table(self, key):
+        frame = pd.DataFrame(self.lines).pivot(index="time", columns="sensor", values=key)
+        return frame.to_numpy(float)
+
+    @property
+    def links(self):
+        return {id_: node.local.peers for id_, node in self.gateway.nodes.items()}
+
+    @property
+    def series(self):
+        return sorted((node.entry.sensor, node.entry.quantity) for node in self.gateway.published_nodes())
+
+    @property
+    def warnings(self):
+        return [text for text in self.said if not text.startswith("found ")]
+
+    def statuses(self):
+        return [self.gateway.status_of(node, "here", "") for node in self.gateway.published_nodes()]
+
+
+def as_frame(readings, step_s=HOUR):
+    times = pd.to_datetime(BEGINNING + step_s * np.arange(len(readings)), unit="s").rename("time")
+    return pd.DataFrame(readings, times, [f"s{sensor:02}" for sensor in range(readings.shape[1])])
+
+
+def write_history(readings, step_s=HOUR):
+    long = as_frame(readings, step_s).rename_axis(columns="sensor").stack().rename("temp")
+    long.round(3).to_csv("history.csv")
+    return "history.csv"
+
+
+@pytest.mark.long
+def test_a_gateway_gives_the_figures_of_the_file():
+    truth = weather(300, 4)
+    readings, gaps = with_gaps(truth, (24, 6, 1))
+    virtual = VirtualGateway()
+    virtual.feed(readings, range(len(truth)))
+    virtual.stop()
+    table = lmsnet.forecast(as_frame(readings))
+
+    def errors_db(filled, forecasts):
+        return db(np.nanmean((filled - truth)[gaps > 0] ** 2)), db(np.nanmean((forecasts[:-1] - truth[1:]) ** 2))
+
+    of_file = [table.pivot(index="time", columns="sensor", values=key).to_numpy() for key in ("filled", "forecast_1")]
+    assert errors_db(virtual.table("filled"), virtual.table("forecast")) == pytest.approx(errors_db(*of_file), abs=0.2)
+
+
+def test_correlations_are_those_of_pandas():
+    readings, _ = with_gaps(weather(300, 6), (24, 6, 1))
+    readings[:, 4] = 3.0
+    readings[8:, 5] = np.nan
+    expected = -pd.DataFrame(np.diff(readings, axis=0)).corr(min_periods=10).fillna(-1).to_numpy()
+    assert distances_by_changes(readings, None) == pytest.approx(expected, abs=1e-9)
+
+
+def require_symmetric_and_bounded(links):
+    assert all(node in links[peer] for node, peers in links.items() for peer in peers)
+    assert all(8 <= len(peers) <= 16 for peers in links.values())
+
+
+@pytest.mark.long
+def test_many_sensors_find_those_that_move_with_them_and_then_keep_them():
+    random = np.random.default_rng(0)
+    rooms = 20 + random.standard_normal((130, 2)).cumsum(axis=0)
+    readings = np.tile(rooms, 10) + 0.1 * random.standard_normal((130, 20))  # even sensors are in one room
+    virtual = VirtualGateway()
+    virtual.feed(readings, range(105))
+    links = virtual.links
+    require_symmetric_and_bounded(links)
+    assert all(peer % 2 == node % 2 for node, peers in links.items() for peer in peers)
+    virtual.feed(readings, range(105, 130))
+    assert virtual.links == links
+    assert np.isfinite(virtual.table("expected")[-1]).all()
+    virtual.stop()
+    again = VirtualGateway()
+    assert again.links == links
+    again.stop()
+
+
+def test_positions_choose_the_nearest_whatever_the_order_of_arrival():
+    places = np.random.default_rng(1).permutation(24).tolist()
+    virtual = VirtualGateway(positions={f"s{sensor:02}": [x + x * x / 1000, 0] for sensor, x in enumerate(places)})
+    virtual.feed(weather(2, 24), range(2))
+    virtual.stop()
+    require_symmetric_and_bounded(virtual.links)
+    assert sorted(places[peer] for peer in virtual.links[places.index(12)]) == [8, 9, 10, 11, 13, 14, 15, 16]
+
+
+def test_only_topics_that_carry_a_target_make_nodes_and_bad_input_harms_no_other():
+    virtual = VirtualGateway("temp,hum", filters=["lab/#", "lab/+"], **{"valid.hum": [0, 100]})
+    for step in range(30):
+        virtual.send("lab/../a b", {"temp": 20 + step % 3, "hum": 50 + step % 4})
+        virtual.send("lab/attic/temp", f"{18 + step % 5}")
+        for _ in range(2):  # a copy for each filter
+            virtual.send("lab/cellar", f"temp={9 + step % 2}")
+        virtual.send("lab/comma", {"temp": "1,456" if step else "2"})
+        virtual.send("lab/dates", {"temp": step, "time": "01/02/2021 10:00"})
+        virtual.send("lab/attic/status", "1")
+        virtual.send("lab/attic/LWT", "Online")
+        virtual.send("lab/bridge/info", {"version": "1.2", "temp": "n/a"})
+        virtual.send("lab/bridge/devices", [{"temp": 1}])
+        virtual.send("lab/bare", "7")
+        virtual.wait()
+    states = {(status.name, status.quantity): status.status for status in virtual.statuses()}
+    virtual.stop()
+    well = [("../a b", "hum"), ("../a b", "temp"), ("attic", "temp"), ("cellar", "temp")]
+    assert states == dict.fromkeys(well, "ok") | {("comma", "temp"): "silent", ("dates", "temp"): "silent"}
+    for series in well:
+        assert sum((line["sensor"], line["quantity"]) == series for line in virtual.lines) == 30
+    assert sum("'lab/bare' has a bare number" in text for text in virtual.warnings) == 1
+    assert all(text.startswith(("comma", "dates", "'lab/bare'")) for text in virtual.warnings)
+    assert {path.name.rstrip("012345") for path in Path("gateway").iterdir()} == {
+        "gateway.json",
+        "gateway.lock",
+        "node-",
+    }
+
+
+def test_a_node_that_fails_starts_again_and_the_others_go_on(monkeypatch):
+    readings = weather(40, 3)
+    virtual = VirtualGateway()
+    virtual.feed(readings, range(20))
+    monkeypatch.setattr(virtual.gateway.nodes[1].local.live, "take", lambda round_: 1 / 0)
+    virtual.feed(readings, range(20, 40))
+    assert [status.status for status in virtual.statuses()] == ["ok"] * 3
+    virtual.stop()
+    targets = virtual.table("target")
+    assert targets[:, [0, 2]] == pytest.approx(readings[:, [0, 2]])
+    assert targets[21:, 1] == pytest.approx(readings[21:, 1])
+    assert sum("ZeroDivisionError" in text for text in virtual.warnings) == 1
+
+
+def test_sensors_beyond_the_limit_get_one_warning_until_one_is_removed(monkeypatch):
+    monkeypatch.setattr("lmsnet.gateway.core.MOST_SENSORS", 3)
+    readings = weather(8, 5)
+    virtual = VirtualGateway()
+    virtual.feed(readings, range(5))
+    assert [sensor for sensor, _ in virtual.series] == ["s00", "s01", "s02"]
+    assert len(virtual.warnings) == 1
+    assert "limit of 3 sensors, so 's03'" in virtual.warnings[0]
+    virtual.gateway.remove(0)
+    virtual.send("lab/s04", "20")
+    virtual.stop()
+    assert virtual.links == {1: [2, 3], 2: [1, 3], 3: [1, 2]}
+    assert not Path("gateway/node-0").exists()
+
+
+def test_a_restarted_gateway_goes_on_and_misses_a_sensor_that_stays_silent(monkeypatch):
+    readings = weather(80, 3)
+    first = VirtualGateway()
+    first.feed(readings, range(60))
+    with pytest.raises(lmsnet.BadInput, match="another gateway is running"):
+        VirtualGateway()
+    first.stop()
+    Path("gateway/node-1/001/model.json").write_text("{")
+
+    second = VirtualGateway()
+    second.feed(readings[:, :2], range(60, 80))
+    assert second.links == first.links
+    assert second.lines[0]["round"] == 60
+    assert second.lines[0]["score"] is not None
+    assert any("damaged" in text for text in second.warnings)
+    second.now += 10
+    monkeypatch.setattr("lmsnet_node.live.sensor.monotonic", lambda: second.now)
+    second.send("lab/s00", {"ts": BEGINNING + 80 * HOUR, "temp": readings[-1, 0]})
+    assert [status.status for status in second.statuses()][::2] == ["ok", "silent"]
+    second.stop()
+
+
+def test_saves_grow_rare_and_end_when_nothing_changes(monkeypatch):
+    virtual = VirtualGateway()
+    saves = []
+    monkeypatch.setattr(virtual.folder, "write_model", lambda id_, text: saves.append(virtual.now) or True)
+    readings = weather(120, 2)
+    began_at = virtual.now
+    for step in range(120):
+        virtual.feed(readings, [step])
+        virtual.wait(29.9)
+    assert 10 <= sum(at > began_at + 1800 for at in saves) <= 16  # each of two nodes every four minutes
+    for _ in range(10):
+        virtual.wait(200)
+    assert saves[-1] < began_at + 3600 + 700
+    virtual.stop()
+
+
+@pytest.mark.long
+def test_a_finer_history_is_as_good_as_having_run_all_along():
+    per_step = 3
+    readings = weather(330, 3).round(3)
+    # As with a history, all sensors are known before the first reading.
+    entries = [{"id": id_, "sensor": f"s{id_:02}", "quantity": "temp"} for id_ in range(3)]
+    Path("all-along").mkdir()
+    Path("all-along/gateway.json").write_text(json.dumps({"next_id": 3, "nodes": entries}))
+    all_along = VirtualGateway(out="all-along", step="1h")
+    all_along.wait(1)
+    all_along.feed(readings, range(300))
+    all_along.stop()
+    all_along = VirtualGateway(out="all-along", step="1h")  # since a model is fitted anew whenever it is loaded
+    all_along.feed(readings, range(300, 330))
+    all_along.stop()
+    fine = np.repeat(readings[:300], per_step, axis=0)[: 299 * per_step + 1]
+    warmed = VirtualGateway("temp,hum", history=write_history(fine, HOUR // per_step), step="1h")
+    assert warmed.lines == warmed.series == []
+    warmed.feed(readings, range(300, 330))
+    warmed.stop()
+    assert any("thinned" in text for text in warmed.said)
+    assert any("hum starts without it" in text for text in warmed.said)
+    assert warmed.table("forecast") == pytest.approx(all_along.table("forecast"), abs=0.02)
+
+    again = VirtualGateway(history="history.csv", step="1h")
+    again.stop()
+    assert again.said == ["--history is not needed, since there are saved models"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("step", "remark"), [("1h", "learning"), ("10min", "longer than"), (None, "give that as")])
+def test_a_node_learns_a_history_and_puts_out_no_line_for_it_or_for_the_gap(step, remark):
+    readings = weather(200, 3)
+    as_frame(readings).to_csv("wide.csv")
+    step_s = 600 if step == "10min" else HOUR
+    lines = [
+        json.dumps({"ts": BEGINNING + 400 * HOUR + step_s * at, "temp": readings[-1, 1] + at / 9}) for at in (0, 1)
+    ]
+    words = ["node", "start", "--id", 7, "--data", "-", "--target", "temp", "--history", "wide.csv", "--predictions"]
+    words += ["--listen", f":{free_ports(1)[0]}", *(["--step", step] if step else [])]
+    done = cli(*words, "--name", "s01", stdin="\n".join(lines) + "\n")
+    assert remark in done.stderr
+    first, second = map(json.loads, done.stdout.splitlines())
+    assert first["round"] == 200
+    assert (second["score"] is not None) == (step != "10min")
+    if step == "1h":
+        assert "has no sensor 'shed'" in cli(*words, "--name", "shed", "--out", "other", status=2).stderr
