@@ -67,6 +67,13 @@ def _tls_context(ca_file: Path | None) -> ssl.SSLContext:
         raise BadInput(f"--mqtt-ca-file is {ca_file}, which cannot be read: {error.strerror}") from None
 
 
+def _set_tcp_option(client: Client, option: int) -> None:
+    link = client.socket()
+    if isinstance(link, socket.socket):
+        with suppress(OSError):  # it may just have been closed
+            link.setsockopt(socket.IPPROTO_TCP, option, 1)
+
+
 class Connection:
     """Logs in, subscribes and publishes, until it fails or is closed. `failure` then says why.
 
@@ -100,8 +107,8 @@ class Connection:
             client.will_set(will.topic, will.payload, AT_LEAST_ONCE, will.retain)
         client.on_connect = lambda _client, _data, _flags, reason, _properties: self._saw_login(reason)
         client.on_disconnect = lambda *_: self._saw_end()
-        client.on_publish = lambda _client, _data, packet, reason, _properties: self._saw_answer(packet, reason)
-        client.on_subscribe = lambda _client, _data, packet, reasons, _properties: self._saw_answer(packet, reasons[0])
+        client.on_publish = lambda its, _data, packet, reason, _properties: self._saw_answer(its, packet, reason)
+        client.on_subscribe = lambda its, _data, packet, reasons, _properties: self._saw_answer(its, packet, reasons[0])
         client.on_message = lambda _client, _data, message: self._saw_message(message)
 
     def open(self) -> None:
@@ -119,7 +126,7 @@ class Connection:
         except OSError as error:
             self._fail(f"cannot reach {self._name}: {error.strerror or error}")
         else:
-            self._set_socket_option(socket.TCP_NODELAY)
+            _set_tcp_option(self._client, socket.TCP_NODELAY)
             self._client.loop_start()
             self._wait_for(lambda: self.is_accepted, LOGIN_S)
 
@@ -146,21 +153,26 @@ class Connection:
         return problems
 
     def close(self) -> None:
-        """Disconnect, upon which the broker forgets the will. Paho's thread then ends by itself."""
-        self._client.disconnect()
-        self._wait_for(lambda: False, GOODBYE_S)
+        """Say goodbye, or cut a connection that has failed, so that the broker keeps to the will.
+
+        Paho's thread then ends by itself.
+        """
+        client = self._client
+        link = client.socket()
+        if not self.failure:
+            client.disconnect()
+            self._wait_for(lambda: False, GOODBYE_S)
+        elif isinstance(link, socket.socket):
+            with suppress(OSError):
+                socket.socket.shutdown(link, socket.SHUT_RDWR)  # beneath any TLS, which paho's thread is using
+        # A client has sockets that it closes only when it is freed, which a circle of references would put off.
+        del self._client
 
     def _wait_for(self, condition: Callable[[], bool], patience_s: float) -> None:
         """Wait until the condition holds or the connection has failed. To wait in vain is a failure."""
         with self._changed:
             if not self._changed.wait_for(lambda: self.failure or condition(), patience_s):
                 self._fail(f"{self._name} has not answered for {patience_s:g} s")
-
-    def _set_socket_option(self, option: int) -> None:
-        link = self._client.socket()
-        if isinstance(link, socket.socket):
-            with suppress(OSError):  # it may just have been closed
-                link.setsockopt(socket.IPPROTO_TCP, option, 1)
 
     def _fail(self, why: str) -> None:
         with self._changed:
@@ -190,11 +202,11 @@ class Connection:
             self.may_need_older_protocol = True  # some brokers hang up on a version that they do not know
             self._fail(f"{self._name} hangs up before the login; check the port, and whether it needs mqtts://")
 
-    def _saw_answer(self, packet: int, reason: ReasonCode) -> None:
+    def _saw_answer(self, client: Client, packet: int, reason: ReasonCode) -> None:
         # Mosquitto holds its next answers back until TCP has acknowledged this one, which Linux would put off by 40 ms.
         # With this and TCP_NODELAY, a backlog leaves at 2,800 lines a second, and not 230.
         if sys.platform == "linux":
-            self._set_socket_option(socket.TCP_QUICKACK)
+            _set_tcp_option(client, socket.TCP_QUICKACK)
         with self._changed:
             self._answers[packet] = reason
             self._changed.notify_all()
