@@ -148,7 +148,7 @@ def _read_data(options: NodeOptions, data: Data | None, folder: Path) -> tuple[D
     require(data or not options.data, "--data and --reader need --target COLUMN, the reading to predict")
     if data is None or options.data == LIVE:
         return data, None
-    require(data.files or options.data, "--target needs --data FILE, --data - for standard input, or --reader COMMAND")
+    require(data.files or options.data, "--target needs --data FILE, --data -, --reader COMMAND or --topic FILTER")
     from lmsnet.data.files import read_recording
 
     if options.data:

@@ -1,5 +1,6 @@
 """A node behind a real mosquitto: its readings, its lines, its login, and what it tells Home Assistant."""
 
+import gc
 import json
 import shutil
 import socket
@@ -242,6 +243,25 @@ def test_a_wrong_password_is_named_and_the_lines_count_as_lost(mosquitto, impati
     with pytest.raises(OSError, match="1 of this node's lines were not delivered to the broker") as raised:
         node.close()
     assert "horse" not in str(raised.value)
+
+
+def test_attempts_that_fail_leave_no_socket_open(mosquitto, monkeypatch, request):
+    monkeypatch.setattr("lmsnet_node.integrations.broker.FIRST_RETRY_S", 0.0)
+    request.addfinalizer(gc.enable)
+    gc.disable()  # a process that runs for months may rarely collect
+    url = start_with_a_password(mosquitto)
+    before = len(list(Path("/proc/self/fd").iterdir()))
+    with started_broker(url):
+        until(lambda: Path("mosquitto.log").read_text().count("New connection") > 30)
+    assert until(lambda: len(list(Path("/proc/self/fd").iterdir())) <= before)
+
+
+def test_a_sensor_that_is_silent_since_its_broker_is_away_names_the_broker(monkeypatch):
+    monkeypatch.setattr("lmsnet_node.live.sensor.FIRST_READING_S", 0.0)
+    with node_on(f"mqtt://127.0.0.1:{free_ports(1)[0]}", topic="north") as node:
+        reason = why_blocked(node)
+    assert reason.startswith("cannot reach the broker")
+    assert "no reading for" in reason
 
 
 def test_a_line_that_the_broker_does_not_allow_is_not_delivered(mosquitto, impatient):

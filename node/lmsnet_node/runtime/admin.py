@@ -101,6 +101,8 @@ class StatusReporter:
             sensor_state, sensor_reason = self._live.sensor.state()
             # If readings are queued, then it is the node that is held back, and not the sensor that is silent.
             is_silent = sensor_state == sensor.SILENT and not self._live.is_waiting
+            if is_silent and around.output_trouble:  # a broker that is away is the cause of both
+                return status.BLOCKED, f"{around.output_trouble}; {sensor_reason}"
             if is_silent or sensor_state == sensor.REFUSED:
                 return sensor_state, sensor_reason
 
