@@ -6,6 +6,8 @@ from math import inf, isfinite
 from pathlib import Path
 from time import monotonic
 
+import numpy as np
+
 from lmsnet.basics.text import counted
 from lmsnet.gateway.folder import GatewayFolder, NodeEntry
 from lmsnet.gateway.linking import Linker
@@ -26,9 +28,10 @@ from lmsnet_node.runtime.loop import LONGEST_SAVING_DELAY_S, SAVING_SHARE
 from lmsnet_node.runtime.observer import EventLog, Observer
 from lmsnet_node.runtime.recorder import RAREST_SAVE_S, RETRY_S, Unrecorded, model_text
 from lmsnet_node.runtime.resuming import Inheritance, Resume, inheritance_of
-from lmsnet_node.runtime.status import NodeStatus
+from lmsnet_node.runtime.status import LONGEST_TEXT, NodeStatus
 
 MOST_SENSORS = 500
+CRASHED = "crashed"  # the state of a node that has failed
 SAVE_GAP_S = 18.0  # between two models in the long run, which makes an hour for each of 200 nodes
 FIRST_SAVE_S = 1.0
 REVIEW_EVERY_S = 0.5  # of the links and of gateway.json
@@ -42,6 +45,7 @@ class GatewayNode:
         self.entry = entry
         self.local = local
         self.has_read = False  # since it was started
+        self.has_failed = False  # and so does not run, until its next reading
         self._recorder = Unrecorded(local.plan, monotonic())
         self.log = EventLog(self._recorder, Observer())
         self.reporter = StatusReporter(local.member, local.plan, local.live)
@@ -50,7 +54,8 @@ class GatewayNode:
     def measure(self) -> None:
         """Add the latest rounds to the error that the status tells."""
         if self.unmeasured:
-            self.reporter.saw_rows(self._recorder.rounds(self.unmeasured, self.local.member.learner.filter))
+            with np.errstate(all="ignore"):
+                self.reporter.saw_rows(self._recorder.rounds(self.unmeasured, self.local.member.learner.filter))
             self.unmeasured = []
 
 
@@ -244,6 +249,11 @@ class Gateway:
             self._start_node(entry)
             self._relink()
             network.run_until(arrived_at)  # so that its neighbours ask for its readings before the first
+        elif self.nodes[entry.id].has_failed:
+            # A node that has failed before its first step may have a model that will always make it fail.
+            has_worked = bool(self.nodes[entry.id].local.live.sensor.steps)
+            self._start_node(entry, Resume.IF_IT_FITS if has_worked else Resume.NEVER)
+            network.run_until(arrived_at)
         if not entry.has_published:
             self._welcome(entry)
         node = self.nodes[entry.id]
@@ -303,14 +313,14 @@ class Gateway:
             node.measure()
 
     def _on_error(self, local: LocalNode, error: Exception) -> None:
-        """Say what is wrong with a node. Unless its input was to blame, start it again from its saved model."""
-        entry = self.nodes[local.id].entry
+        """Say what is wrong with a node. Unless its input was to blame, it has stopped, and its state is not saved."""
+        node = self.nodes[local.id]
+        entry = node.entry
         if isinstance(error, BadInput):
             self.complain(entry.sensor, entry.quantity, str(error))
         else:
-            self._warn_of(entry, f"it has failed with {error!r}, and starts again from its saved model")
-            self._unsaved.pop(entry.id, None)
-            self._start_node(entry)
+            node.has_failed = True
+            self.complain(entry.sensor, entry.quantity, f"it has failed with {error!r}; its next reading restarts it")
 
     def complain(self, sensor: str, quantity: str, text: str) -> None:
         """Warn of a sensor's bad input. The status of its node, if it has one, tells it too until the next reading."""
@@ -348,7 +358,7 @@ class Gateway:
 
     def _save(self, node: GatewayNode) -> bool:
         """Save a node's model unless it is spoilt. Return False if the disk has refused it."""
-        snapshot = node.local.snapshot()
+        snapshot = None if node.has_failed else node.local.snapshot()
         if snapshot is None:
             return True
         entry = node.entry
@@ -381,6 +391,9 @@ class Gateway:
             expects_neighbours=bool(peers),
         )
         status = node.reporter.node_status(around)
+        if node.has_failed:
+            status.status = CRASHED
+            status.reason = node.local.live.sensor.trouble[:LONGEST_TEXT]
         status.name = node.entry.sensor
         status.quantity = node.entry.quantity
         return status

@@ -101,14 +101,14 @@ class Linker:
         return changed
 
     def _on_one_grid(self) -> Array:
-        """Return the latest readings as (steps, nodes), on the grid of the usual step and the usual last time."""
+        """Return the latest readings as (steps, nodes), on a grid of the usual step around the choosers' time."""
         series = [np.array(readings) for readings in self._readings.values()]
         step = np.median(np.concatenate([np.diff(each[:, 0]) for each in series]))
         grid = np.full((2 * KEPT_READINGS, len(series)), np.nan)
         if not step > 0:
             return grid
-        last_times = sorted(each[-1, 0] for each in series)
-        start = last_times[len(series) // 2] - KEPT_READINGS * step
+        last_times = sorted(self._readings[id_][-1][0] for id_ in self._due)
+        start = last_times[len(last_times) // 2] - KEPT_READINGS * step
         for column, each in zip(grid.T, series, strict=True):
             places = np.round((each[:, 0] - start) / step)
             fits = (places >= 0) & (places < len(grid))
@@ -133,12 +133,13 @@ class Linker:
         return distance < inf and any(distance < self._distance(entry, other) for other in entry.chosen)
 
     def _choose_unseen(self, entry: NodeEntry) -> None:
-        """Choose without any readings: the nearest, then the present neighbours, and then those with fewest links."""
+        """Choose without any readings: the nearest, then present neighbours, then live ones with the fewest links."""
 
         def rank(other: NodeId) -> tuple[float, ...]:
             is_new_choice = other not in entry.chosen
             is_new_link = other not in self.links[entry.id]
-            return self._distance(entry, other), is_new_choice, is_new_link, len(self.links[other])
+            is_only_in_history = not self._entries[other].has_published
+            return self._distance(entry, other), is_new_choice, is_new_link, is_only_in_history, len(self.links[other])
 
         self._choose(entry, rank)
 

@@ -224,17 +224,20 @@ class GatewayService:
         nodes = [
             self._gateway.status_of(each, self._address, output_trouble) for each in self._gateway.published_nodes()
         ]
-        if self._folder.trouble:
-            state, reason = status.UNSAVED, "; ".join(filter(None, [self._folder.trouble, output_trouble]))
-        elif output_trouble:
-            state, reason = status.BLOCKED, output_trouble
-        elif not nodes:
-            state, reason = status.STARTING, self._why_no_sensor()
-        else:
-            state, reason = status.OK, ""
+        state, reason = self._most_urgent_state(output_trouble, has_nodes=bool(nodes))
         uptime_s = round(monotonic() - self._started_at, 1)
         boots = self._folder.registry.boots
         return NodeStatus(0, state, reason[: status.LONGEST_TEXT], uptime_s=uptime_s, boots=boots, nodes=nodes)
+
+    def _most_urgent_state(self, output_trouble: str, has_nodes: bool) -> tuple[str, str]:
+        """Return the state of the gateway as a whole, and the reason for it."""
+        if self._folder.trouble:
+            return status.UNSAVED, "; ".join(filter(None, [self._folder.trouble, output_trouble]))
+        if output_trouble:
+            return status.BLOCKED, output_trouble
+        if not has_nodes:
+            return status.STARTING, self._why_no_sensor()
+        return status.OK, ""
 
     def _why_no_sensor(self) -> str:
         if self._has_had_message:

@@ -34,7 +34,7 @@ def gateway_settings(targets: str, settings: Sequence[Setting]) -> GatewaySettin
     require(len(set(map(column_key, quantities))) == len(quantities), f"--target {targets} names a quantity twice")
     require_range("the number of quantities in --target", len(quantities), 1, MOST_QUANTITIES)
 
-    of_network = [setting for setting in settings if "network" in Experiment().set(*setting).raw]
+    of_network = [setting for setting in settings if "network" in _experiment_of([setting]).raw]
     of_nodes = [setting for setting in settings if setting not in of_network]
     network = _experiment_of(of_network).tables().network
     for key in network.given():

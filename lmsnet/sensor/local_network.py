@@ -28,7 +28,7 @@ from lmsnet_node.settings import Layout
 TIMEOUT_S = 3600.0
 START_TIMEOUT_S = 0.5
 # A member is not polled for each message of a neighbour, which would cost more than its own readings do.
-WAITING_MEMBER_LAG_S = 0.005
+WAITING_MEMBER_LAG_S = 0.025
 IDLE_MEMBER_LAG_S = 1.0
 RETRY_S = 0.1  # after a reading that a member has refused
 TIMERS_PER_NODE = 8  # beyond which those that no longer count are cleared away
@@ -86,7 +86,12 @@ class LocalNetwork:
         self._wake(node, self.now)
 
     def remove(self, id_: NodeId) -> None:
-        self.nodes.pop(id_, None)
+        """Take a node out, if it is there. To its neighbours, its links have closed."""
+        node = self.nodes.pop(id_, None)
+        for peer in node.peers if node else ():
+            if neighbour := self.nodes.get(peer):
+                neighbour.member.link_changed(id_, is_open=False)
+                self._wake(neighbour, self.now)
 
     def set_peers(self, id_: NodeId, peers: Iterable[NodeId]) -> None:
         """Change a node's neighbours. Change both ends of a link before time moves on."""

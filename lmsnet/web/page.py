@@ -121,7 +121,7 @@ class Page:
             links = [link for link in links if chosen_nodes.intersection(link)]
         subjects: list[Subject] = [*picture.nodes, *links]
         self._subjects = {_name(subject): subject for subject in subjects}
-        self._menu.options = [("", "Select\u2026"), *((name, name) for name in self._subjects)]
+        self._menu.options = [("", "Select\u2026"), *((_name(each), _menu_text(each, picture)) for each in subjects)]
         if chosen is None:
             self._menu.value = ""
         elif _name(chosen) in self._subjects:
@@ -158,6 +158,13 @@ class Page:
         if node.level_db is not None:
             facts[picture.metric] = f"{node.level_db:.1f} dB"
         return _name(chosen), node.state, facts | node.facts
+
+
+def _menu_text(subject: Subject, picture: Picture) -> str:
+    """Return a subject's entry in the menu. That of a gateway's node also has its sensor and its quantity."""
+    if isinstance(subject, int) and (quantity := picture.nodes[subject].facts.get("quantity")):
+        return f"{_name(subject)}: {picture.nodes[subject].name}, {quantity}"
+    return _name(subject)
 
 
 def _markup(macro: str, *arguments: object) -> str:

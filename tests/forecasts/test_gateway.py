@@ -14,6 +14,7 @@ from lmsnet.gateway.folder import GatewayFolder
 from lmsnet.gateway.messages import Dispatcher, Message
 from lmsnet.gateway.settings import gateway_settings
 from lmsnet_node.forecasting.closeness import distances_by_changes
+from lmsnet_node.member.member import Member
 from recordings import with_gaps
 from signals import weather
 from support import cli, db, free_ports
@@ -183,10 +184,24 @@ def test_a_node_that_fails_starts_again_and_the_others_go_on(monkeypatch):
     virtual.feed(readings, range(20, 40))
     assert [status.status for status in virtual.statuses()] == ["ok"] * 3
     virtual.stop()
+    assert [line["sensor"] for line in virtual.lines if "stand_in" in line] == ["s01"]
+    virtual.lines = [line for line in virtual.lines if "stand_in" not in line]
     targets = virtual.table("target")
     assert targets[:, [0, 2]] == pytest.approx(readings[:, [0, 2]])
     assert targets[21:, 1] == pytest.approx(readings[21:, 1])
     assert sum("ZeroDivisionError" in text for text in virtual.warnings) == 1
+
+
+def test_a_node_that_always_fails_and_absurd_readings_hold_nobody_up(monkeypatch):
+    readings = weather(12, 4)
+    readings[:, 3] = 1e200 * (-1) ** np.arange(12)
+    poll = Member.poll
+    monkeypatch.setattr(Member, "poll", lambda member, now: 1 / 0 if member.id == 1 else poll(member, now))
+    virtual = VirtualGateway(forgetting=0.99)
+    virtual.feed(readings, range(12))
+    assert [status.status for status in virtual.statuses()][:3] == ["ok", "crashed", "ok"]
+    virtual.stop()
+    assert [line["target"] for line in virtual.lines if line["node"] == 2] == readings[:, 2].tolist()
 
 
 def test_sensors_beyond_the_limit_get_one_warning_until_one_is_removed(monkeypatch):
