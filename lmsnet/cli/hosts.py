@@ -20,6 +20,15 @@ if TYPE_CHECKING:
 
 HostsFile = Annotated[Path, options.argument("HOSTS")]
 ExperimentFile = Annotated[str | None, option("--experiment", "FILE", "The experiment that will run there.")]
+# Unlike those of `node start`, these can be dropped again, so files are texts that may be empty.
+Topic = Annotated[str | None, option("--topic", "FILTER", "Each node's readings, with {name} or {id} for the node.")]
+PasswordFile = Annotated[
+    str | None, option("--mqtt-password-file", "FILE", "Holds the password here. Each host gets a private copy.")
+]
+CaFile = Annotated[str | None, option("--mqtt-ca-file", "FILE", "The authority to trust for mqtts://. It is copied.")]
+HomeAssistant = Annotated[
+    bool | None, Option("--home-assistant/--no-home-assistant", help="Announce each sensor to Home Assistant.")
+]
 
 
 def keygen(file: options.File) -> None:
@@ -91,20 +100,37 @@ def deploy(
     target: options.Target = None,
     time: options.Time = None,
     inputs: options.Inputs = None,
+    step: options.TimeStep = None,
     horizon: options.Horizon = None,
     settings: options.Settings = None,
     output_command: options.OutputCommand = None,
+    mqtt: options.Mqtt = None,
+    topic: Topic = None,
+    mqtt_password_file: PasswordFile = None,
+    mqtt_ca_file: CaFile = None,
+    publish: options.Publish = None,
+    home_assistant: HomeAssistant = None,
+    metrics: options.Metrics = None,
 ) -> None:
     """Install, start, change and upgrade systemd units, so that the hosts match the file for good."""
     from lmsnet.workflows.deploy import deploy as deploy_to
-    from lmsnet.workflows.deployment_options import as_settings
+    from lmsnet.workflows.deployment_options import as_options, as_settings
 
-    deployed = _read_hosts(file)
-    deploy_to(
-        deployed,
-        _given_options(experiment, method, reader, output_command),
-        as_settings(target, time, inputs or (), horizon, settings or ()),
+    given = as_options(
+        home_assistant,
+        experiment=experiment,
+        method=method,
+        reader=reader,
+        output_command=output_command,
+        mqtt=mqtt,
+        topic=topic,
+        mqtt_password_file=mqtt_password_file,
+        mqtt_ca_file=mqtt_ca_file,
+        publish=publish,
+        metrics=metrics,
     )
+    deployed = _read_hosts(file)
+    deploy_to(deployed, given, as_settings(target, time, inputs or (), horizon, settings or (), step))
     _require_no_failure(deployed)
     _show_health(file)
 
@@ -129,16 +155,6 @@ def _show_health(file: Path) -> None:
     if any(node.status == UNREACHABLE for node in answers.nodes.values()):
         say("on its host, `journalctl --user-unit 'lmsnet-*'` tells what a node has said")
         sys.exit(1)
-
-
-def _given_options(
-    experiment: str | None, method: str | None, reader: str | None, output_command: str | None
-) -> dict[str, str]:
-    """Return those of a deployment's options that the user gave, by name. An empty value counts as given."""
-    if experiment and Path(experiment).is_file():
-        experiment = str(Path(experiment).absolute())  # it is remembered, and may next be used from another folder
-    by_name = {"experiment": experiment, "method": method, "reader": reader, "output_command": output_command}
-    return {name: value for name, value in by_name.items() if value is not None}
 
 
 def remove(file: options.File) -> None:
@@ -192,34 +208,57 @@ def units(
     target: options.Target = None,
     time: options.Time = None,
     inputs: options.Inputs = None,
+    step: options.TimeStep = None,
     horizon: options.Horizon = None,
     settings: options.Settings = None,
     output_command: options.OutputCommand = None,
+    mqtt: options.Mqtt = None,
+    topic: Topic = None,
+    mqtt_password_file: PasswordFile = None,
+    mqtt_ca_file: CaFile = None,
+    publish: options.Publish = None,
+    home_assistant: HomeAssistant = None,
+    metrics: options.Metrics = None,
     out: Annotated[Path, option("--out", "DIR", "Where they go, a folder per host.")] = Path("units"),
 ) -> None:
     """Write the systemd units that deploy would, to look at or to copy yourself."""
     from lmsnet.workflows.deployment_files import load_hosts
-    from lmsnet.workflows.deployment_options import as_settings, spec_of
+    from lmsnet.workflows.deployment_options import as_options, as_settings, spec_of
     from lmsnet.workflows.unit_files import write_units
 
     hosts = load_hosts(file)
     is_empty = not out.exists() or not any(out.iterdir())
     require(is_empty, f"{out} is not empty, and nothing is overwritten; choose another --out")
-    spec = spec_of(
-        _given_options(experiment, method, reader, output_command),
-        as_settings(target, time, inputs or (), horizon, settings or ()),
+    given = as_options(
+        home_assistant,
+        experiment=experiment,
+        method=method,
+        reader=reader,
+        output_command=output_command,
+        mqtt=mqtt,
+        topic=topic,
+        mqtt_password_file=mqtt_password_file,
+        mqtt_ca_file=mqtt_ca_file,
+        publish=publish,
+        metrics=metrics,
     )
+    spec = spec_of(given, as_settings(target, time, inputs or (), horizon, settings or (), step))
+    spec.sensor_options.integrations.read_password()  # to check the file, which is copied by hand
     written = write_units(hosts, spec, out, say)
     say("Make a key with `lmsnet keygen lab.key`. Then, for each host:")
     for host, paths in written:
         print("\n".join(map(str, paths)))
-        _explain_copying(host, paths)
+        _explain_copying(host, paths, mqtt_password_file)
 
 
-def _explain_copying(host: "Host", paths: Sequence[Path]) -> None:
-    """Print the two commands that copy a host's files to it and start its units."""
+def _explain_copying(host: "Host", paths: Sequence[Path], password_file: str | None) -> None:
+    """Print the commands that copy a host's files to it and start its units."""
+    from lmsnet_deploy.on_host.services import PASSWORD
+
     copy = ["scp", "-p", "--", "lab.key", *map(str, paths), f"{host.ssh}:{host.folder}/"]
     enable = f"cd {shlex.quote(host.folder)} && systemctl --user enable --now ./lmsnet-*.service"
     start = ["ssh", "--", host.ssh, f"loginctl enable-linger && {enable}"]
     say("  " + shlex.join(copy))
+    if password_file:
+        say("  " + shlex.join(["scp", "-p", "--", password_file, f"{host.ssh}:{host.folder}/{PASSWORD}"]))
     say("  " + shlex.join(start))

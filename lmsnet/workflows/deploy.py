@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 from lmsnet.workflows.deployed_hosts import DeployedHosts, as_record
 from lmsnet.workflows.deployment_clashes import label_for, require_no_clash, require_same_folders
@@ -17,6 +18,7 @@ from lmsnet_deploy.install import install
 from lmsnet_deploy.on_host import services
 from lmsnet_deploy.ssh import RemoteFailure, Ssh, Unreachable, in_parallel, naming_host
 from lmsnet_node.errors import BadInput, require
+from lmsnet_node.integrations.settings import IntegrationSettings
 
 
 def require_ready(hosts: Hosts) -> None:
@@ -28,6 +30,9 @@ def require_ready(hosts: Hosts) -> None:
 def deploy(deployed: DeployedHosts, options: dict[str, str], settings: dict[str, str]) -> None:
     """Bring every host up to date. An option or setting that is not given stays, and an empty value drops it."""
     earlier = deployed.latest_state()
+    if password_file := options.get("mqtt_password_file"):
+        # The path is not repeated, since it may be the password itself, given by mistake.
+        require(Path(password_file).exists(), "the file that --mqtt-password-file names does not exist")
     options = updated(earlier.options, options)
     if "experiment" not in options:  # whose folder would be that of any file
         settings = with_absolute_positions(settings)
@@ -57,6 +62,8 @@ def roll_out(
     shared = spec.shared_files(plan)
     units = spec.units(plan, hosts, shared)
     require_no_clash(deployed, earlier, units)
+    if password := _password(deployed, spec.sensor_options.integrations):
+        shared[services.PASSWORD] = password + "\n"
     key = present_key(deployed, earlier)
     shared[services.KEY] = key.secret + "\n"
 
@@ -74,6 +81,15 @@ def roll_out(
     if reachable := [host for host in hosts.host if host.place not in deployed.failures]:
         deployed.failures.update(install(replace(hosts, host=reachable), deployed.say, bring_up))
     return state
+
+
+def _password(deployed: DeployedHosts, settings: IntegrationSettings) -> str | None:
+    """Return the broker's password, if there is one. A workstation that lacks its file takes that of the hosts."""
+    path = settings.mqtt_password_file
+    on_hosts = [found.password for found in deployed.found if found.password and found.deployment]
+    if path and not path.exists() and on_hosts:
+        return on_hosts[0].removesuffix("\n")
+    return settings.read_password()
 
 
 def _default_graph(deployed: DeployedHosts, state: DeploymentState) -> DefaultGraph:

@@ -62,6 +62,7 @@ def require_no_clash(deployed: DeployedHosts, state: DeploymentState, units: Seq
         folder_by_name = {other.name: other.folder for other in others}
         owner_by_port = dict.fromkeys(found.foreign_ports, "another user's program")
         owner_by_port |= {port: f"the deployment in {other.folder}" for other in others for port in other.ports}
+        own_ports = {unit.port for unit in own_units}
         for unit in own_units:
             if unit.name in folder_by_name:
                 clashes.append(
@@ -73,6 +74,10 @@ def require_no_clash(deployed: DeployedHosts, state: DeploymentState, units: Seq
                     f"{host.ssh}: port {unit.port} belongs to {owner_by_port[unit.port]}; "
                     f"put base_port = {_free_base_port(deployed)} at the top of {deployed.file}"
                 )
+            for port in unit.metrics_ports:
+                if port in owner_by_port or port in own_ports:
+                    owner = owner_by_port.get(port, "a member of this deployment")
+                    clashes.append(f"{host.ssh}: port {port} belongs to {owner}; give --metrics another")
     require(not clashes, "\n".join([*clashes, "nothing was changed"]))
 
 

@@ -1,7 +1,7 @@
 """Works out the by-hand command of every member of a permanent deployment, and the files that each host needs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from importlib.util import decode_source
 from pathlib import Path
@@ -14,6 +14,7 @@ from lmsnet.experiment.topology import node_names
 from lmsnet.sensor.options import LIVE, NodeOptions
 from lmsnet.sensor.plan import LOG_LIMIT_MB, set_up
 from lmsnet.workflows.deployment_graph import remarks_on_graph, with_graph, without_positions
+from lmsnet.workflows.deployment_sensors import DeployedSensor, SensorOptions
 from lmsnet_deploy import bundle
 from lmsnet_deploy.deployment_state import DefaultGraph
 from lmsnet_deploy.hosts import Host, Hosts
@@ -58,6 +59,7 @@ class Unit(NamedTuple):
     name: str  # of its file
     text: str
     port: int
+    metrics_ports: list[int]  # one or none
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class DeploymentSpec:
 
     experiment: Experiment
     method: str | None = None
-    reader: str | None = None  # unless a host has its own
+    sensor_options: SensorOptions = field(default_factory=SensorOptions)
     output_command: str | None = None
     default_graph: DefaultGraph = "nearest"
     label: str = ""  # sets the names of its units apart from those of other deployments
@@ -85,14 +87,7 @@ class DeploymentSpec:
 
     def plan_for(self, hosts: Hosts) -> Plan:
         """Return the plan for these hosts. A topology is laid over the ids in their order, whatever gaps they have."""
-        has_data = bool(self.experiment.tables().data)
-        for host in hosts.host:
-            reader = host.reader or self.reader
-            require(
-                reader or not has_data,
-                f"a permanent node needs live data; add --reader COMMAND, or a reader for {host.ssh}",
-            )
-            require(has_data or not reader, "--reader needs --target COLUMN, the reading to predict")
+        self.sensor_options.require_readings(hosts, has_target=bool(self.experiment.tables().data))
         fixed_ids = self.fixed_ids()
         ids = fixed_ids or hosts.default_nodes()
         plan = self._plan(with_graph(self.experiment, hosts, ids, self.default_graph))
@@ -111,7 +106,7 @@ class DeploymentSpec:
         return remarks_on_graph(self.experiment.tables().network, plan, self.default_graph)
 
     def shared_files(self, plan: Plan) -> dict[str, str]:
-        """Return the files for every host, by name: the experiment without its faults, and the user's classes."""
+        """Return the files for every host, by name: the experiment without its faults, and the user's own files."""
         experiment = self.experiment.only([plan.method.title])
         tables = {name: table for name, table in experiment.raw.items() if name not in ("fault", "network")}
         tables["run"] = {"log_limit_mb": LOG_LIMIT_MB} | tables.get("run", {})  # which bounds the predictions too
@@ -122,27 +117,32 @@ class DeploymentSpec:
                 network = {"edges": plan.layout.edges}
             tables["network"] = network | {"nodes": len(plan.layout.nodes)}
         code = sources(plan.users_classes, experiment.code_folder)
-        return {EXPERIMENT: tomli_w.dumps(tables)} | {name: decode_source(source) for name, source in code.items()}
+        classes = {name: decode_source(source) for name, source in code.items()}
+        return {EXPERIMENT: tomli_w.dumps(tables)} | classes | self.sensor_options.files()
 
     def units(self, plan: Plan, hosts: Hosts, shared: dict[str, str]) -> list[list[Unit]]:
         """Return each host's units. A unit changes whenever the code or the `shared` files do."""
         code_and_files = bundle.build(), sorted(shared.items())
         digest = sha256(repr(code_and_files).encode()).hexdigest()[:16]
         addresses = addresses_of(hosts, plan.members)
+        sensors = self.sensor_options.sensors(hosts, plan.layout.nodes) if plan.model.live else {}
         prefix = f"lmsnet-{self.label}" if self.label else "lmsnet"
         units_by_host = []
         for host, share in zip(hosts.host, hosts.place(plan.members), strict=True):
             units = []
             for member in share:
                 name = f"{prefix}-{member_folder(Path(), member)}.service"
-                command = self._command(plan, member, addresses, host)
+                sensor = sensors.get(member)
+                command = self._command(plan, member, addresses, sensor)
                 title = f"{self.label} {label(member)}".lstrip()
                 text = _unit_text(title, host.folder, command, digest, self.default_graph)
-                units.append(Unit(name, text, hosts.port(member)))
+                units.append(Unit(name, text, hosts.port(member), sensor.metrics_ports if sensor else []))
             units_by_host.append(units)
         return units_by_host
 
-    def _command(self, plan: Plan, member: NodeId, addresses: dict[NodeId, Address], host: Host) -> list[str]:
+    def _command(
+        self, plan: Plan, member: NodeId, addresses: dict[NodeId, Address], sensor: DeployedSensor | None
+    ) -> list[str]:
         """Return the arguments with which `lmsnet` starts this member by hand."""
         words = ["coordinator", "start"] if member == COORDINATOR else ["node", "start", "--id", str(member)]
         peers = [f"{peer}={addresses[peer]}" for peer in plan.peers(member) if peer != COORDINATOR]
@@ -154,9 +154,9 @@ class DeploymentSpec:
         words += ["--experiment", EXPERIMENT, "--rounds", "0", "--resume-if-it-fits"]
         if not plan.model.live:
             return words
-        if member == COORDINATOR:
+        if sensor is None:  # the coordinator
             return [*words, "--data", LIVE]
-        words.append(f"--reader={host.reader or self.reader}")
+        words += sensor.arguments()
         words.append(f"--output={member_folder(Path('runs'), member) / PREDICTIONS}")
         if self.output_command:
             words.append(f"--output-command={self.output_command}")

@@ -6,26 +6,29 @@ The hosts here are only folders.
 import json
 import math
 import re
+import shlex
 import shutil
+import subprocess
 import tomllib
 import zipfile
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
 
+from brokers import Mosquitto
 from lmsnet import BadInput
 from lmsnet.workflows.deploy import deploy as deploy_to
 from lmsnet.workflows.deploy import remove
 from lmsnet.workflows.deployed_hosts import DeployedHosts
 from lmsnet.workflows.deployment_backup import back_up, restore
 from lmsnet.workflows.deployment_key import rekey
-from lmsnet.workflows.deployment_options import as_settings
+from lmsnet.workflows.deployment_options import as_options, as_settings
 from lmsnet_deploy import bundle
 from lmsnet_node.runtime.files import last_model
 from lmsnet_node.runtime.keys import Key
 from mock_hosts import MockHosts
-from support import cli, unpack_stored
+from support import cli, free_ports, unpack_stored, until
 
 
 def mock_hosts(folder, monkeypatch):
@@ -97,7 +100,7 @@ def test_a_workstation_with_only_the_hosts_file_takes_over_even_under_new_names(
     (hosts.folder / "attic").symlink_to("pi3")
     deploy(hosts.write_hosts_file("other/hosts.toml", pi1=None, pi2=None, attic=None))
     (hosts.folder / "attic").unlink()
-    assert hosts.units() == before
+    assert hosts.units() == {name: unit.replace("--name=pi3", "--name=attic") for name, unit in before.items()}
     assert Path("other/lab.key").read_text() == Path("a/lab.key").read_text()
 
 
@@ -377,6 +380,94 @@ def test_a_backup_writes_nothing_under_names_of_its_own_and_a_damaged_one_is_ref
         restore_with(state=contents["state"] | {"label": "/../stray"})
     with pytest.raises(BadInput, match="is damaged, or was not written by"):
         on(two_deployed, restore, two_deployed, False)
+
+
+# A broker.
+
+
+@pytest.fixture
+def password_file():
+    path = Path("broker.txt")
+    path.touch(0o600)
+    path.write_text("SECRET\n")
+    return path
+
+
+def test_the_brokers_password_lies_in_one_private_file_on_each_host_until_it_is_dropped(hosts, password_file, capsys):
+    def holders():
+        return {path.name: path.stat().st_mode & 0o777 for path in Path().rglob("*") if holds_it(path)}
+
+    def holds_it(path):
+        return path.is_file() and b"SECRET" in path.read_bytes()
+
+    hosts_file = hosts.write_hosts_file("a/hosts.toml", pi1=None)
+    given = as_options(True, mqtt="mqtt://pi@127.0.0.1", topic="t/{name}", mqtt_password_file=str(password_file))
+    deploy(hosts_file, "temp", **given)
+    password_file.write_text("NEW SECRET\n")
+    deploy(hosts_file)
+    assert "restarted lmsnet-node-0" in capsys.readouterr().out
+
+    password_file.unlink()  # as on another workstation, which takes it from the hosts
+    deploy(hosts.write_hosts_file(hosts_file, pi1=None, pi2=None), **as_options(False))
+    assert (hosts.installation("pi2") / "mqtt.password").read_text() == "NEW SECRET\n"
+    assert holders() == {"mqtt.password": 0o600}
+    assert '"--topic=t/pi2" "--mqtt-password-file=mqtt.password" "--output=' in hosts.units()["pi2 node-1"]
+    assert not on(hosts_file, remove)
+    assert holders() == {}
+
+
+def test_each_node_has_its_own_name_topic_and_port_for_metrics(hosts):
+    Path("hosts.toml").write_text("""
+        host = [
+            { ssh = "pi@pi1.local", address = "127.0.0.1", nodes = [0, 1] },
+            { ssh = "pi2", address = "127.0.0.1", sensor = "50% north" },
+            { ssh = "pi3", address = "127.0.0.1", reader = "./read" },
+        ]""")
+    broker = ["--mqtt", "mqtt://127.0.0.1", "--topic", "t/{name}/{id}", "--metrics", "9464", "--step", "10min"]
+    cli("hosts", "units", "hosts.toml", "--target", "temp", *broker)
+    units = [path.read_text() for path in sorted(Path("units").glob("*/*.service"))]
+    assert [re.findall(r'"--(?:name=|topic=|reader=|metrics" ")([^"]*)', unit) for unit in units] == [
+        ["pi1-0", "t/pi1-0/0", "9464"],
+        ["pi1-1", "t/pi1-1/1", "9465"],
+        ["50%% north", "t/50%% north/2", "9464"],
+        ["pi3", "./read", "9464"],
+    ]
+    assert tomllib.loads(Path("units/host-0/experiment.toml").read_text())["data"]["step"] == "10min"
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"topic": "north"}, "for several nodes; give each its own"),
+        ({"reader": "./read"}, "both give the readings"),
+        ({"mqtt": "mqtt://pi:SECRET@127.0.0.1"}, "--mqtt holds a password"),
+        ({"mqtt_password_file": "SECRET"}, "names does not exist"),
+        ({"metrics": "5601"}, "pi2: port 5601 belongs to a member of this deployment"),
+    ],
+)
+def test_bad_options_for_a_broker_are_refused_and_not_stored(hosts, options, complaint):
+    hosts_file = hosts.write_hosts_file("a/hosts.toml", pi1=None, pi2=None)
+    with pytest.raises(BadInput, match=complaint) as refusal:
+        deploy(hosts_file, "temp", **{"mqtt": "mqtt://pi@127.0.0.1", "topic": "{id}"} | options)
+    assert "SECRET" not in str(refusal.value)
+    assert list(Path("a").iterdir()) == [hosts_file]
+
+
+@pytest.mark.long
+def test_the_command_in_a_unit_reads_from_a_real_broker_and_publishes_to_it(hosts, password_file, spawn):
+    with closing(Mosquitto()) as broker:
+        subprocess.run(["mosquitto_passwd", "-c", "-b", "users", "pi", "SECRET"], check=True)
+        listener = broker.start("password_file users").listen("out/#")
+        hosts_file = hosts.write_hosts_file("a/hosts.toml", {"base_port": free_ports(1)[0]}, pi1=None)
+        url = f"mqtt://pi@127.0.0.1:{broker.guarded_port}"
+        given = as_options(True, mqtt=url, topic="in/{name}", mqtt_password_file=str(password_file), publish="out")
+        deploy(hosts_file, "temp", **given)
+        words = shlex.split(re.search("ExecStart=(.*)", hosts.units()["pi1 node-0"])[1].replace("0.0.0.0", "127.0.0.1"))
+        spawn("lmsnet", *words[words.index("node") :], cwd=hosts.installation("pi1"))
+        until(lambda: broker.subscriptions_to("in/pi1"))
+        listener.send("in/pi1", "20.5")
+        (line,) = until(lambda: listener.lines("out/pi1/temp"))
+    assert (line["sensor"], line["target"]) == ("pi1", 20.5)
 
 
 # The graph.
