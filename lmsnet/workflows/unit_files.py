@@ -113,7 +113,7 @@ class DeploymentSpec:
         if _needs_graph(plan):
             network = without_positions(experiment).raw.get("network", {})
             is_default = not network.keys() & {"topology", "edges"}
-            if is_default or network.get("topology") == "nearest":  # which a host cannot work out by itself
+            if is_default or network.get("topology") in ("nearest", "random"):  # which a host cannot work out
                 network = {"edges": plan.layout.edges}
             tables["network"] = network | {"nodes": len(plan.layout.nodes)}
         code = sources(plan.users_classes, experiment.code_folder)
