@@ -13,7 +13,7 @@ import sys
 from collections.abc import Sequence
 
 from lmsnet.cli.terminal import say, secure_streams
-from lmsnet_node.errors import BadInput
+from lmsnet_node.errors import BadInput, missing_on_host
 from lmsnet_node.threads import ONE_THREAD
 
 
@@ -25,6 +25,12 @@ def main(arguments: Sequence[str] | None = None, name: str = "lmsnet") -> None:
         _run_command(arguments, name)
     except BadInput as error:
         say(f"error: {error}")
+        sys.exit(2)
+    except ModuleNotFoundError as error:
+        advice = missing_on_host(error)
+        if not advice:
+            raise
+        say(f"error: {advice}")
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)

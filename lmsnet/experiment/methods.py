@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from lmsnet_node.catalog import is_by_node, settings_of
-from lmsnet_node.errors import BadInput, require
+from lmsnet_node.errors import BadInput, missing_on_host, require
 from lmsnet_node.plugins import loading
 from lmsnet_node.protocols.base import TRAITS, Protocol, Reach
 from lmsnet_node.settings import Method
@@ -69,6 +69,8 @@ def _load_protocol(name: str, folder: Path) -> type[Protocol]:
     except BadInput:
         raise
     except Exception as error:
+        if advice := missing_on_host(error):
+            raise BadInput(f"{name} cannot be loaded: {advice}") from None
         raise BadInput(f"{name} cannot be loaded:\n{''.join(traceback.format_exception(error, limit=-1))}") from None
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lmsnet_node.build import Builder
-from lmsnet_node.errors import BadInput, Diverged, traceback_of
+from lmsnet_node.errors import BadInput, Diverged, missing_on_host, traceback_of
 from lmsnet_node.faults.kinds import ProcessFault
 from lmsnet_node.graph import NodeId
 from lmsnet_node.live.source import Live
@@ -150,6 +150,8 @@ class NodeProcess:
         except Exception as error:
             if isinstance(error, OSError) and error.errno in files.DISK_FULL:
                 raise
+            if advice := missing_on_host(error):
+                return "refused", advice
             reason = traceback_of(error, bool(self._builder.plan.users_classes))
             if self.boot_folder:
                 with suppress(OSError), (self.boot_folder / files.STDERR).open("a") as log:
