@@ -54,6 +54,9 @@ class MockHosts:
             environment = self.installation(host, folder or default_folder) / "env"
             environment.mkdir(parents=True, exist_ok=True)
             (environment / "build.txt").write_text(self._build)
+            if not (environment / "bin").exists():  # an installation counts only if its Python runs
+                (environment / "bin").mkdir()
+                (environment / "bin" / "python").symlink_to("/bin/true")
             table = {"ssh": host, "address": "127.0.0.1"}
             if nodes:
                 table["nodes"] = nodes

@@ -2,17 +2,44 @@
 
 import hashlib
 import importlib.util
+import re
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from lmsnet_node.errors import require
+from lmsnet_node.errors import BadInput
 
 PACKAGES = ("lmsnet", "lmsnet_node", "lmsnet_coordinator", "lmsnet_deploy")
 WHEEL = "Wheel-Version: 1.0\nGenerator: lmsnet\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+# What a host gets. It equals the extra `sensor` of pyproject.toml, and stands here so that it is part of the build.
+# pip installs the rest there, since a Debian without python3-venv has none.
+SENSOR = (
+    "chardet>=7.8",
+    "msgspec>=0.19",
+    "numpy>=2.0",
+    "paho-mqtt>=2.1",
+    "pip>=23.2",
+    "platformdirs>=4.2",
+    "prometheus-client>=0.20",
+    "pyzmq>=26",
+    "rich>=13.8",
+    "tomli-w>=1.0",
+    "typer>=0.27",
+)
+# An installation works if its Python can run this. It loads each compiled library, and ZeroMQ must be able to encrypt.
+START_CHECK = """
+import zmq, numpy.random, msgspec, paho.mqtt.client, prometheus_client
+import lmsnet.cli.app, lmsnet.sensor.node, lmsnet_deploy.host_agent
+zmq.Context().term()
+zmq.curve_keypair()
+"""
+NETWORK_TROUBLE = re.compile(
+    r"Retrying \(|Timeout|Connection\w*Error|Pro(xy|tocol)Error|SSLError|IncompleteRead|HTTP error"
+)
+NO_WHEEL = re.compile(r"No matching distribution found for (\S+)")
 
 
 def _own_files() -> Iterator[tuple[str, Path]]:
@@ -35,8 +62,11 @@ def build() -> str:
     return f"{metadata.version('lmsnet')}+{digest.hexdigest()[:10]}"
 
 
-def own_wheel(folder: Path) -> Path:
-    """Write lmsnet's wheel into a folder, and return its path. It packs the installed files, and needs no checkout."""
+def own_wheel(folder: Path, full: bool = False) -> Path:
+    """Write lmsnet's wheel into a folder, and return its path. It packs the installed files, and needs no checkout.
+
+    The wheel requires only what a sensor needs, unless it is to be `full`.
+    """
     from wheel.wheelfile import WheelFile
 
     installed = metadata.distribution("lmsnet")
@@ -45,35 +75,84 @@ def own_wheel(folder: Path) -> Path:
     with WheelFile(path, "w") as wheel:
         for name, source in _own_files():
             wheel.write(str(source), name)
-        for name in ("METADATA", "entry_points.txt"):
-            wheel.writestr(f"{info}/{name}", installed.read_text(name) or "")
+        wheel.writestr(f"{info}/METADATA", _metadata(installed, full))
+        wheel.writestr(f"{info}/entry_points.txt", installed.read_text("entry_points.txt") or "")
         wheel.writestr(f"{info}/WHEEL", WHEEL)
     return path
 
 
-def gather(folder: Path, python: str, machine: str, glibc: str, say: Callable[[str], None] = print) -> list[Path]:
+def _metadata(installed: metadata.Distribution, full: bool) -> str:
+    requirements = set(SENSOR)
+    if full:
+        requirements.update(each for each in installed.requires or () if "extra ==" not in each)
+    lines = ["Metadata-Version: 2.1", "Name: lmsnet", f"Version: {installed.version}"]
+    lines += [f"Requires-Dist: {requirement}" for requirement in sorted(requirements)]
+    return "\n".join(lines) + "\n"
+
+
+def gather(
+    folder: Path,
+    python: str,
+    machine: str,
+    glibc: str,
+    say: Callable[[str], None] = print,
+    packages: Sequence[str] = (),
+    full: bool = False,
+) -> list[Path]:
     """Put all wheels for one kind of host into a new folder, and return their paths.
 
-    pip is among them, since a Debian without python3-venv has none.
+    They are those of a sensor, or with `full` those of a workstation, and those of any further `packages`.
     """
     folder.mkdir(parents=True)
-    download = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:", "--dest", str(folder)]
-    download += ["--python-version", python, "--implementation", "cp"]
+    download = [sys.executable, "-m", "pip", "download", "--progress-bar=off", "--only-binary=:all:"]
+    download += ["--dest", str(folder), "--python-version", python, "--implementation", "cp"]
     download += [f"--platform={tag}" for tag in _platform_tags(machine, glibc)]
-    download.append(str(own_wheel(folder)))
+    download += [str(own_wheel(folder, full)), *packages]
     # The workstation's numpy makes random streams and rounding match the simulator's, but may not suit that Python.
     our_numpy = metadata.version("numpy")
-    done = subprocess.run([*download, f"numpy=={our_numpy}"], capture_output=True, text=True)
+    done = _run_pip([*download, f"numpy=={our_numpy}"])
+    needs_another_numpy = done.returncode != 0 and _lacking_wheel(done.stderr) == f"numpy=={our_numpy}"
+    if needs_another_numpy:
+        done = _run_pip([*download, "numpy"])
     if done.returncode:
-        done = subprocess.run([*download, "numpy"], capture_output=True, text=True)
-        final_poll = " ".join(done.stderr.strip().splitlines()[-2:])
-        require(
-            done.returncode == 0,
-            f"pip found no wheels for Python {python} on {machine} with glibc {glibc}: "
-            f"{final_poll}; check this machine's access to PyPI",
-        )
+        kind = f"Python {python} on {machine} with glibc {glibc}"
+        raise BadInput(f"pip could not gather the wheels for {kind}: {_explain(done)}")
+    if needs_another_numpy:
         say(f"numpy {our_numpy} has no wheel for Python {python}, so these hosts get another; last digits may differ")
     return sorted(folder.glob("*.whl"))
+
+
+def _run_pip(command: list[str]) -> "subprocess.CompletedProcess[str]":
+    """Run pip, and once more if a download breaks off. It retries by itself only a connection that does not open."""
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if done.returncode and NETWORK_TROUBLE.search(done.stderr) and "Retrying (" not in done.stderr:
+        return subprocess.run(command, capture_output=True, text=True, errors="replace")
+    return done
+
+
+def _lacking_wheel(stderr: str) -> str | None:
+    """Return the requirement that has no wheel, if any. pip says the same of an index that it could not reach."""
+    found = NO_WHEEL.search(stderr)
+    return found[1] if found and not NETWORK_TROUBLE.search(stderr) else None
+
+
+def _explain(failed: "subprocess.CompletedProcess[str]") -> str:
+    """Return why pip has failed, and what to do about it."""
+    lines = failed.stderr.strip().splitlines() or [f"it ended with status {failed.returncode}"]
+    if "No space left" in failed.stderr:
+        return f"{lines[-1]}; free some space on this machine, or set TMPDIR"
+    if trouble := [line for line in lines if NETWORK_TROUBLE.search(line)]:
+        return f"{trouble[-1].strip()}; check this machine's access to PyPI"
+    if requirement := _lacking_wheel(failed.stderr):
+        return (
+            f"it finds no wheel of {requirement}; if that is in `packages`, correct it there; "
+            "otherwise check pip's index and PIP_FIND_LINKS, or give those hosts another Python"
+        )
+    _, _, conflict = failed.stdout.partition("The conflict is caused by:")
+    if conflict:
+        causes = conflict.strip().partition("\n\n")[0].splitlines()
+        return f"versions conflict ({'; '.join(map(str.strip, causes))}); loosen those in `packages`"
+    return " ".join(lines[-2:])
 
 
 def _platform_tags(machine: str, glibc: str) -> list[str]:

@@ -9,6 +9,16 @@ from lmsnet_node.runtime.addresses import BASE_PORT
 from lmsnet_node.table import Table
 
 DEPLOYMENT_NAME = re.compile(r"[A-Za-z0-9][\w-]{0,31}", re.ASCII)  # it becomes part of the names of units and folders
+# A name, any extras and any versions. pip would take anything else for an option, a path or a URL.
+REQUIREMENT = re.compile(r"[A-Za-z0-9][\w.-]*(\[[\w., -]+\])? *([<>=!~]=?[\w.*+!<>=~, -]+)?", re.ASCII)
+
+
+def _require_packages(packages: list[str]) -> None:
+    for package in packages:
+        require(
+            REQUIREMENT.fullmatch(package),
+            f'packages has {package!r}; give a name on PyPI, with or without versions, such as "scipy>=1.13"',
+        )
 
 
 @dataclass(frozen=True)
@@ -22,6 +32,7 @@ class Host(Table):
     python: str = "python3"
     reader: str | None = None  # of a permanent deployment
     sensor: str | None = None  # the name of that deployment's sensor here
+    packages: list[str] = field(default_factory=list)  # beyond those of the whole file
 
     def __post_init__(self) -> None:
         for key in ("ssh", "dir", "python", "sensor"):
@@ -32,6 +43,7 @@ class Host(Table):
             self.address is None or re.fullmatch(r"\w[\w.-]*", self.address, re.ASCII),
             f"address is {self.address!r}; give a host name or an IPv4 address, with no port",
         )
+        _require_packages(self.packages)
 
     @property
     def folder(self) -> str:
@@ -61,6 +73,7 @@ class Hosts(Table):
     ssh_config: str | None = None
     base_port: int = BASE_PORT
     name: str | None = None  # of a permanent deployment
+    packages: list[str] = field(default_factory=list)  # for every host, beyond what a sensor needs
 
     def __post_init__(self) -> None:
         require(self.host, 'there is no host; add a [[host]] table with ssh = "pi@pi1.local"')
@@ -69,6 +82,7 @@ class Hosts(Table):
             self.name is None or DEPLOYMENT_NAME.fullmatch(self.name),
             f"name is {self.name!r}; give up to 32 letters, digits, - and _, and begin with a letter or a digit",
         )
+        _require_packages(self.packages)
         placed = self._listed_nodes()
         for node in placed:
             require_range("an entry of nodes", node, 0)
@@ -105,6 +119,10 @@ class Hosts(Table):
         open_hosts = sum(host.nodes is None for host in self.host)
         unused = [node for node in range(len(listed) + open_hosts) if node not in listed]
         return sorted(listed + unused[:open_hosts])
+
+    def packages_of(self, host: Host) -> list[str]:
+        """Return the packages that the file adds for a host, in a fixed order."""
+        return sorted({*self.packages, *host.packages})
 
     def port(self, member: NodeId) -> int:
         return self.base_port + member

@@ -43,16 +43,17 @@ def keygen(file: options.File) -> None:
 
 
 def check(file: options.File, experiment: ExperimentFile = None, as_json: options.AsJson = False) -> None:
-    """Check ssh, Python, architecture, our version, ports and reachability on every host."""
+    """Check ssh, Python, our installation, free space, the clock, ports and reachability on every host."""
     from lmsnet.experiment.definition import Experiment
     from lmsnet.experiment.resolved import resolve
     from lmsnet.workflows.deployment_files import load_hosts
-    from lmsnet_deploy.checks import examine_all, examine_network
+    from lmsnet_deploy.checks import examine_all, examine_network, examine_space_and_clocks
 
     hosts = load_hosts(file)
     plans = resolve(Experiment.load(experiment)).plans if experiment else []
     members = sorted({member for plan in plans for member in plan.members}) or hosts.default_nodes()
     checks = examine_all(hosts)
+    examine_space_and_clocks(checks)
     examine_network(hosts, checks, members)
     if as_json:
         print_json([_check_as_json(host_check) for host_check in checks])
@@ -83,12 +84,22 @@ def _print_checks(checks: Sequence["HostCheck"]) -> None:
     print_table(TextTable(["host", "check", "status", "finding"], rows))
 
 
-def install(file: options.File) -> None:
+def install(
+    file: options.File,
+    full: Annotated[
+        bool | None,
+        Option(
+            "--full/--no-full",
+            help="Give hosts all of a workstation's libraries, or only a sensor's. They remember it.",
+            show_default=False,
+        ),
+    ] = None,
+) -> None:
     """Install this lmsnet on every host, from wheels gathered here. Safe to repeat."""
     from lmsnet.workflows.deployment_files import load_hosts
     from lmsnet_deploy.install import install as install_on
 
-    failures = install_on(load_hosts(file), say)
+    failures = install_on(load_hosts(file), say, full=full)
     require(not failures, "\n".join(failures.values()))
 
 

@@ -23,7 +23,7 @@ def installed_lan(tmp_path_factory):
     for program in ("ip", "nft", "sshd", "ssh", "tcpdump"):
         need(shutil.which(program), program)
     lan = NamespaceLan(tmp_path_factory.mktemp("lan"))
-    # Deleting three installations from a disk can take minutes.
+    # Writing and deleting installations on a disk is slow.
     output_of("mount", "-t", "tmpfs", "tmpfs", lan.folder)
     try:
         lan.build()

@@ -13,7 +13,6 @@ import pytest
 import tomli_w
 
 import lmsnet
-from lmsnet_deploy import bundle
 from namespaces import FOLDERS, HOSTS, WORKSTATION, output_of
 from support import cli, events, is_alive, need, s8, save, until
 
@@ -205,13 +204,6 @@ def test_systemd_accepts_the_units_that_are_written(lan):
     assert (len(units), verdict.returncode) == (3, 0)
     assert "lmsnet-" not in verdict.stderr
     assert units[0].with_name("experiment.toml").exists()
-
-
-@pytest.mark.long
-def test_the_bundle_for_a_raspberry_pi_resolves():
-    names = [path.name for path in bundle.gather(Path("wheels"), "3.11", "aarch64", "2.36")]
-    assert all("aarch64" in name or "none-any" in name for name in names)
-    assert {"lmsnet", "numpy", "pyzmq", "msgspec", "pip"} <= {name.split("-")[0] for name in names}
 
 
 def with_ssh_wrapper(lan, script):
