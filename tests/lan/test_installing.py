@@ -181,6 +181,7 @@ def test_a_missing_library_is_named_and_packages_adds_it(host):
     host.lan.cli(*words)
 
 
+@pytest.mark.long
 def test_a_live_node_works_on_a_host_and_only_a_deployed_ones_port_passes_the_check(host, spawn):
     def start(port, folder):
         words = "node", "start", "--id", 0, "--listen", f"0.0.0.0:{port}", "--key", Path("lab.key").absolute()
