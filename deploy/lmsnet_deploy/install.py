@@ -72,11 +72,13 @@ class _Bundles:
 def _describe(path: Path) -> Wheel:
     with zipfile.ZipFile(path) as archive:
         entries = archive.infolist()
-    top_folders = {entry.filename.partition("/")[0] for entry in entries}
+        top_folders = {entry.filename.partition("/")[0] for entry in entries}
+        info = next(name for name in top_folders if name.endswith(".dist-info"))
+        digests_of_files = archive.read(f"{info}/RECORD")
     return Wheel(
         name=path.name,
-        sha256=hashlib.sha256(path.read_bytes()).hexdigest(),
-        info=next(name for name in top_folders if name.endswith(".dist-info")),
+        digest=hashlib.sha256(path.name.encode() + digests_of_files).hexdigest(),
+        info=info,
         size=path.stat().st_size,
         unpacked_size=sum(entry.file_size for entry in entries),
     )
@@ -140,8 +142,8 @@ def _bring_up_to_date(
         build=bundle.build(),
         contents=Contents(python=facts.python_series, packages=packages, is_full=is_full),
         start_check=bundle.START_CHECK,
-        kept=[wheel for wheel in wheels if wheel["sha256"] in intact],
-        sent=[wheel for wheel in wheels if wheel["sha256"] not in intact],
+        kept=[wheel for wheel in wheels if wheel["digest"] in intact],
+        sent=[wheel for wheel in wheels if wheel["digest"] not in intact],
     )
     size = sum(wheel["size"] for wheel in orders["sent"])
     say(f"{ssh.host.ssh}: sending {len(orders['sent'])} of {len(wheels)} wheels, {size / 1e6:.1f} MB")

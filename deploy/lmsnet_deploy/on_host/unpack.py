@@ -36,7 +36,7 @@ class Wheel(TypedDict):
     """One wheel of an installation."""
 
     name: str
-    sha256: str
+    digest: str  # of its name and its files, but not of when it was packed
     info: str  # the name of its .dist-info folder
     size: int
     unpacked_size: int
@@ -127,7 +127,7 @@ def intact_wheels(environment: Path) -> list[str]:
         wheels = json.loads((environment / CONTENTS_FILE).read_text())["wheels"]
     except (OSError, ValueError):
         return []
-    return [wheel["sha256"] for wheel in wheels if is_intact(environment, wheel)]
+    return [wheel["digest"] for wheel in wheels if is_intact(environment, wheel)]
 
 
 # Building.
@@ -176,14 +176,11 @@ def build(new: Path, in_use: Path, orders: Orders) -> None:
 
 def receive(wheel: Wheel, folder: Path) -> None:
     """Copy the next wheel from standard input into a folder, in pieces, since a host may have little memory."""
-    digest = hashlib.sha256()
     with (folder / wheel["name"]).open("wb") as file:
         for start in range(0, wheel["size"], PIECE_BYTES):
-            piece = sys.stdin.buffer.read(min(PIECE_BYTES, wheel["size"] - start))
-            digest.update(piece)
-            file.write(piece)
-    if digest.hexdigest() != wheel["sha256"]:
-        sys.exit(f"{wheel['name']} did not arrive whole; install again")
+            file.write(sys.stdin.buffer.read(min(PIECE_BYTES, wheel["size"] - start)))
+        if file.tell() < wheel["size"]:
+            sys.exit(f"{wheel['name']} did not arrive whole; install again")
 
 
 def link_or_copy(source: Path, target: Path) -> None:
