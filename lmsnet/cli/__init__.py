@@ -13,7 +13,8 @@ import sys
 from collections.abc import Sequence
 
 from lmsnet.cli.terminal import say, secure_streams
-from lmsnet_node.errors import BadInput, missing_on_host
+from lmsnet_node.errors import BadInput
+from lmsnet_node.installation import missing_on_host
 from lmsnet_node.threads import ONE_THREAD
 
 

@@ -9,7 +9,8 @@ from typing import Any
 import msgspec
 
 from lmsnet_node.catalog import is_by_node, settings_of
-from lmsnet_node.errors import BadInput, missing_on_host, require
+from lmsnet_node.errors import BadInput, require
+from lmsnet_node.installation import missing_on_host
 from lmsnet_node.plugins import loading
 from lmsnet_node.protocols.base import TRAITS, Protocol, Reach
 from lmsnet_node.settings import Method

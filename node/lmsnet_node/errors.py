@@ -3,12 +3,10 @@
 import json
 import re
 import shlex
-import sys
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
-from pathlib import Path
 
 from lmsnet_node import limits
 
@@ -102,18 +100,6 @@ def require_moderate(key: str, value: float | None, largest: float = limits.MAGN
     require(
         not value or 1 / largest <= abs(value) <= largest,
         f"{key} is {value}; its size must be from {1 / largest:g} to {largest:g}, so change its unit",
-    )
-
-
-def missing_on_host(error: BaseException) -> str | None:
-    """Return what to do, if the error is that of a library which `hosts install` has not put on this host."""
-    if not isinstance(error, ModuleNotFoundError) or not error.name or "." in error.name:
-        return None
-    if not Path(sys.prefix, "build.txt").exists():  # the mark of such an installation
-        return None
-    return (
-        f"this host's installation lacks {error.name}; add its package to `packages` in the hosts file and run "
-        "`lmsnet hosts install`, or add --full to that for all of lmsnet's own libraries"
     )
 
 

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lmsnet_node.build import Builder
-from lmsnet_node.errors import BadInput, Diverged, missing_on_host, traceback_of
+from lmsnet_node.errors import BadInput, Diverged, traceback_of
 from lmsnet_node.faults.kinds import ProcessFault
 from lmsnet_node.graph import NodeId
+from lmsnet_node.installation import missing_on_host
 from lmsnet_node.live.source import Live
 from lmsnet_node.member.events import Started, Warned
 from lmsnet_node.member.member import Member
