@@ -241,6 +241,7 @@ def test_a_restarted_gateway_goes_on_and_misses_a_sensor_that_stays_silent(monke
     second.stop()
 
 
+@pytest.mark.long
 def test_saves_grow_rare_and_end_when_nothing_changes(monkeypatch):
     virtual = VirtualGateway()
     saves = []
