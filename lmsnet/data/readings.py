@@ -117,6 +117,9 @@ def readings_of_frame(frame: pd.DataFrame) -> Readings:
     if isinstance(index, pd.TimedeltaIndex):
         readings = readings_of_frame(frame.set_axis(EPOCH + index))
         return replace(readings, times=readings.times - EPOCH)
+    if index.inferred_type == "date":
+        readings = readings_of_frame(frame.set_axis(pd.DatetimeIndex(index)))
+        return replace(readings, times=pd.Index(readings.times.date))
     if index.dtype.kind not in "iufM":
         return Readings(frame.columns, index, frame.to_numpy(), TimeOfDay(), [])
 

@@ -173,7 +173,7 @@ class _SensorFigure:
         future = self._x[-1] + steps_ahead * step
         ax.vlines(future, low, high, color=FORECAST, alpha=0.35, linewidth=4)
         ax.plot(future, value, "o", color=FORECAST, markersize=3.5)
-        ax.set_title(f"Forecasts {forecasts.ahead(str(horizons[0]))}, and those of the last step", fontsize=9, y=1)
+        ax.set_title(f"Made {forecasts.ahead(str(horizons[0]))}, and past the end", fontsize=9, y=1)
 
 
 def _draw_line(ax: Axes, x: Array, values: Array, bins: int, colour: str) -> None:

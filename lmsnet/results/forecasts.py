@@ -16,6 +16,8 @@ from lmsnet.basics.text import counted, listed
 from lmsnet.data.readings import Readings
 from lmsnet.results.tables import ABSENT, TextTable, count
 from lmsnet_node.arrays import Array
+from lmsnet_node.forecasting.angles import nearest_turn
+from lmsnet_node.forecasting.check import FEWEST_WITNESSES, ROWS_TO_JUDGE
 from lmsnet_node.forecasting.forecaster import MISSING, OK, REFUSED, SUSPECT
 from lmsnet_node.forecasting.horizons import Horizon
 from lmsnet_node.runtime.files import FORMAT
@@ -152,10 +154,12 @@ class ForecastResult:
     def _summarise(self, sensor: int) -> SensorSummary:
         sound = self.sound[:, sensor]
         last = pd.Series(sound).ffill().to_numpy()
+        # A forecast may have started from a refused reading, and it would be unfair to deny the baseline that one.
+        last_to_forecast_from = np.where(self.is_in_state(sensor, REFUSED), np.nan, last)
         forecasts = {}
         for horizon, band in self.forecasts.items():
             later = _shifted(sound, -self.steps_ahead[horizon])
-            forecasts[str(horizon)] = _score(band.of(sensor), later, last, self.period)
+            forecasts[str(horizon)] = _score(band.of(sensor), later, last_to_forecast_from, self.period)
         times = self.readings.times
         return {
             "id": sensor,
@@ -193,8 +197,11 @@ def _score(said: Band, truth: Array, last: Array, period: float | None) -> Score
     if not is_scored.any():
         return {"scored": 0, "mae": None, "last_reading_mae": None, "coverage": None}
     value, low, high = (part[is_scored] for part in said)
-    truth = _near(truth[is_scored], value, period)
-    last = _near(last[is_scored], truth, period)
+    truth = truth[is_scored]
+    last = last[is_scored]
+    if period:
+        truth = nearest_turn(truth, value, period)
+        last = nearest_turn(last, truth, period)
     has_interval = np.isfinite(low) & np.isfinite(high)
     is_covered = (low <= truth) & (truth <= high)
     return {
@@ -203,13 +210,6 @@ def _score(said: Band, truth: Array, last: Array, period: float | None) -> Score
         "last_reading_mae": float(abs(truth - last).mean()),
         "coverage": float(is_covered[has_interval].mean()) if has_interval.any() else None,
     }
-
-
-def _near(values: Array, others: Array, period: float | None) -> Array:
-    """Return angles at the turn that is nearest to some others, so that they differ the short way round."""
-    if not period:
-        return values
-    return values - period * np.round((values - others) / period)
 
 
 def _together(sensors: Sequence[Figures]) -> Figures:
@@ -314,7 +314,9 @@ def describe_suspects(summary: ForecastSummary) -> list[str]:
 def finding(summary: ForecastSummary) -> str:
     """Return what matters most: how much was filled, who is suspect, and how the errors compare."""
     suspects = [name for name, sensor in summary["sensors"].items() if sensor["suspect"]]
-    if not suspects:
+    if summary["steps"] <= ROWS_TO_JUDGE or len(summary["sensors"]) <= FEWEST_WITNESSES:
+        verdict = f"did not check the sensors, which takes {FEWEST_WITNESSES + 1} of them and {ROWS_TO_JUDGE} steps"
+    elif not suspects:
         verdict = "no sensor turned suspect"
     elif len(suspects) <= MOST_SUSPECTS_NAMED:
         verdict = f"{listed(suspects)} turned suspect"

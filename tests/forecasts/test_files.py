@@ -310,3 +310,11 @@ def test_a_long_record_is_drawn_with_few_points_and_keeps_its_spikes_and_gaps():
     assert (np.nanmax(thinned), np.nanmin(thinned)) == (9, -7)
     assert abs(x[np.nanargmax(thinned)] - 12_345) <= 2001
     assert np.isnan(thinned).any()
+
+
+def test_an_index_of_plain_dates_has_gaps_and_a_horizon_may_be_a_timedelta():
+    days = pd.date_range("2026-01-01", periods=30).date
+    readings = pd.Series(np.arange(30.0) % 7, days).drop(days[20:23])
+    table = lmsnet.forecast(readings, horizons=pd.Timedelta("2D"))
+    assert table.time[table.state == "missing"].tolist() == list(days[20:23])
+    assert "forecast_2D" in table

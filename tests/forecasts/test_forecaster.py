@@ -208,3 +208,38 @@ def test_no_output_lies_further_from_the_readings_than_they_span(rows, repeats):
     assert not (result.values < low - slack).any() and not (result.values > high + slack).any()
     has_sound_reading = np.isfinite(readings) & ~is_wild
     assert np.isfinite(result.values[has_sound_reading][:, 1:]).all()
+
+
+@pytest.mark.parametrize("first_step", [200, 1000])
+def test_a_sensor_that_starts_late_makes_nobody_suspect(first_step):
+    networks = [weather(2200, 4, seed) for seed in range(4)]
+    for readings in networks:
+        readings[:first_step, 3] = np.nan
+    assert not side_by_side(networks).any()
+    assert abs(run(networks[0]).expected - networks[0])[100:, :3].max() < 2
+
+
+def test_a_load_on_a_timer_is_forecast_as_yesterday():
+    is_on = np.isin(np.arange(800) % 24, [6, 7, 18, 19, 20])
+    readings = 1500 * is_on + np.random.default_rng(0).uniform(0, 4, 800)
+    result = run(readings[:, None], [6])
+    assert abs(result.values[400:-6, 0, 1] - readings[406:]).mean() < 5
+
+
+def test_a_humidity_that_saturates_stays_at_100_per_cent_or_below():
+    result = run(np.minimum(5 * weather(600, 3) + 10, 100).round(), [1, 6])
+    assert np.nanmax(result.high[100:]) == 100
+
+
+def test_the_readings_after_a_reset_are_followed_while_the_guard_still_refuses_them():
+    readings = 20_000 + np.random.default_rng(0).uniform(0.2, 0.4, 400).cumsum()
+    readings[300:] -= readings[299]
+    result = run(readings[:, None])
+    assert STATES[result.states[302, 0]] == "refused"
+    assert result.low[302, 0].min() >= 0 and result.high[302, 0].max() < 3
+
+
+def test_angles_keep_the_convention_of_their_readings():
+    angles = (170 + 8 * np.random.default_rng(0).normal(size=(400, 1)).cumsum(axis=0) + 180) % 360 - 180
+    values = run(angles, period=360).values[100:]
+    assert -180 <= values.min() < -90 and values.max() <= 180

@@ -7,7 +7,7 @@ from live_network import START, LiveNetwork, all_to_all
 from lmsnet.engines.forecasts import ForecastJob, forecast_recording
 from lmsnet_node.forecasting.daily import TimeOfDay
 from recordings import target_by_sensor, with_gaps
-from signals import weather
+from signals import drift_and_front, weather
 from support import db
 
 HOUR = 3600
@@ -155,7 +155,9 @@ def test_a_resumed_node_goes_on_as_if_it_had_never_stopped(monkeypatch):
             network.start(0, saved)
         feed(network, truth, range(290, 300))
         forecasts.append([[line["prediction"], line["forecasts"][0]["value"]] for line in network.lines[0][290:]])
-    np.testing.assert_allclose(*forecasts, atol=0.1)  # which is a tenth of their errors
+    # Only the forecasts that were still waiting for their truth are lost, and the model is fitted a few steps early.
+    last_reading_errors = [abs(truth[ahead:] - truth[:-ahead]).mean() for ahead in (1, 6)]
+    assert (abs(np.subtract(*forecasts)).max(axis=0) < 0.05 * np.array(last_reading_errors)).all()
 
 
 def test_neighbours_may_read_at_other_rates_and_times(monkeypatch):
@@ -178,3 +180,34 @@ def test_a_node_may_keep_its_readings_to_itself(monkeypatch):
     feed(network, weather(60, 2), range(60))
     assert network.lines[0][-1]["expected"] is not None
     assert all(line["expected"] is None for line in network.lines[1])
+
+
+def test_two_outages_close_together_are_not_taken_for_the_step(monkeypatch):
+    network = LiveNetwork(monkeypatch, {0: []})
+    steps = [*range(30), *range(50, 58), *range(78, 100)]
+    for step, value in zip(steps, weather(100, 1)[:, 0], strict=False):
+        network.read({0: value}, LAST_YEAR + step, then_wait=0.01)
+    assert [line["time"] - LAST_YEAR for line in network.lines[0]] == list(range(100))
+    assert [line["time"] - LAST_YEAR for line in network.lines[0] if line["state"] == "ok"] == steps
+
+
+def test_a_node_that_was_frozen_reads_its_input_before_it_gives_steps_up(monkeypatch):
+    network = LiveNetwork(monkeypatch, {0: []})
+    readings = weather(40, 1)[:, 0]
+    for step in range(30):
+        network.read({0: readings[step]}, START + 3 + step, then_wait=1)
+    network.now += 9
+    network.wait(0.01)
+    for step in range(30, 40):
+        network.read({0: readings[step]}, START + 3 + step, then_wait=0.001)
+    assert [line["target"] for line in network.lines[0]] == readings.tolist()
+
+
+def test_a_sensor_that_always_reports_first_is_told_what_it_should_read(monkeypatch):
+    readings = drift_and_front()[:600]
+    network = LiveNetwork(monkeypatch, all_to_all(3))
+    for step, row in enumerate(readings):
+        network.read({2: row[2]}, hour(step))
+        network.read({0: row[0], 1: row[1]}, hour(step))
+    assert network.lines[2][-1]["state"] == "suspect"
+    assert abs(column(network, 2, "expected") - (readings[:, 2] - 5))[540:].mean() < 0.7

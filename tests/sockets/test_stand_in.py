@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import lmsnet
 from signals import drift_and_front, weather
@@ -66,6 +67,7 @@ def test_each_step_of_a_killed_node_is_published_exactly_once(start):
     ]
 
 
+@pytest.mark.long
 def test_only_the_drifting_sensor_is_suspect_and_status_still_succeeds(start, ports):
     readings = drift_and_front()
     processes = {node: start_sensor(start, node) for node in NODES}
@@ -74,9 +76,10 @@ def test_only_the_drifting_sensor_is_suspect_and_status_still_succeeds(start, po
     feed_in_step(processes, readings, range(124, 600))
     status = ["status", "--peers", f"0=:{ports[0]}"]
     assert cli(*status).stdout.count("suspect") == 1
+    feed_in_step(processes, readings, [600])  # lest the sensors count as silent
     nodes = json.loads(cli(*status, "--json").stdout)["nodes"]
     assert [nodes[str(node)]["sensor"] for node in NODES] == ["ok", "ok", "suspect"]
-    feed_in_step(processes, readings, range(600, 760))
+    feed_in_step(processes, readings, range(601, 760))
     end(processes)
 
     states = [[line["state"] for line in lines_about(node)] for node in NODES]

@@ -135,7 +135,9 @@ def find_target(columns: Columns, target: str) -> str:
     if pattern and len(columns.sheets) > 1:
         fix = f"to take the column of each file that begins so, use --target '{pattern}'"
     elif len(readings) > 1 and columns.sheet is lacking and columns.are_alike(readings):
-        fix = f"{suggest(target, readings)} If every column is a sensor of it, use {setting('wide', True)}"
+        choice = suggest(target, readings)
+        sentence = choice if choice.endswith("?") else f"{choice}."
+        fix = f"{sentence} If every column is a sensor of it, use {setting('wide', True)}"
     else:
         fix = suggest(target, readings or lacking.header.names)
     raise BadInput(f"{lacking.name} has no column {target!r}; {fix}")

@@ -5,6 +5,7 @@
     mix.py           the safety net, which mixes the model's guess with plainer ones, and sizes the intervals
     check.py         the check of a sensor against its neighbours
     history.py       what the safety net knows of each sensor's readings so far
+    yesterday.py     the last day's values, which are one of its guesses
     sudden.py        whether forecasts should follow a reading that the guard finds wild
     false_starts.py  finds a sensor whose first readings hold a wild one
     daily.py         the terms that let the model learn a daily cycle

@@ -15,7 +15,7 @@ ADVICE = "wraps round between 360 and 0, as an angle does; if it is one, add --s
 
 def nearest_turn(angles: Array, near: Array | float, period: float) -> Array:
     """Return each angle plus the whole turns that bring it nearest to `near`. So 1 follows 359 as 361."""
-    return angles - period * np.round((angles - near) / period)
+    return angles - period * np.floor((angles - near) / period + 0.5)
 
 
 class AngleWatch:

@@ -34,6 +34,11 @@ PATIENCE = 1000  # steps as a suspect, after which the new relation is accepted
 ROWS_TO_EXPECT = 24
 ROWS_TO_JUDGE = 150
 FEWEST_WITNESSES = 2  # with one neighbour, nothing tells which of the two is wrong
+# In the rows that a member has missed, the sums hold it to be constant, so that any move of it would seem a fault.
+# It is therefore no witness until its own rows outweigh those.
+FEW_ROWS = 10
+WAIT_PER_MISSED_ROW = 2.5
+LONGEST_WAIT = 850
 SWINGS = 5.0  # that the memory must hold, or the sensor may merely be going where it has not been yet
 RELATED = 0.2  # the correlation of two members' changes, above which they measure something in common
 STEADY = 2.0  # mean squared changes; a sensor whose error has no larger a variance does not wander
@@ -50,7 +55,7 @@ class Comparison(NamedTuple):
 class FaultCheck(Checkpointed):
     """Scores each member's disagreement with the others, and says whether the lane's own sensor is suspect."""
 
-    saved = ("sums", "scores", "rows", "is_suspect", "steps_as_suspect")
+    saved = ("sums", "scores", "rows", "is_suspect", "steps_as_suspect", "rows_to_wait")
 
     def __init__(self, lanes: int, members: int) -> None:
         self.sums = np.zeros((lanes, TERMS + members, TERMS + members))  # of the daily terms and the levels
@@ -58,12 +63,14 @@ class FaultCheck(Checkpointed):
         self.rows = np.zeros(lanes)  # that the sums hold
         self.is_suspect = np.zeros(lanes, bool)
         self.steps_as_suspect = np.zeros(lanes)
+        self.rows_to_wait = np.zeros((lanes, members))  # until a member that has come late is a witness
 
     def rearrange(self, places: Sequence[int]) -> None:
         """Keep the members at these places, in this order. Call `fit` next."""
         members = self.scores.shape[1]
         self.sums = rearranged(self.sums, places_in_blocks(places, members, blocks=1, before=TERMS))
         self.scores = self.scores[:, places]
+        self.rows_to_wait = self.rows_to_wait[:, places]
 
     def forget(self, members: Array) -> None:
         """Forget all about the members that a mask marks. Call `fit` next."""
@@ -99,8 +106,8 @@ class FaultCheck(Checkpointed):
     def compare(self, model: KalmanModel, posterior: Posterior, next_terms: Array) -> Comparison:
         """Return how a step's readings agree. The sums pair levels with the daily terms of the step after them."""
         usual_readings = model.origin + next_terms @ self._cycle
-        residuals = np.where(posterior.is_heard, posterior.readings - usual_readings, 0.0)
-        is_used = posterior.is_heard.copy()
+        is_used = posterior.is_heard & (self.rows_to_wait <= 0)
+        residuals = np.where(is_used, posterior.readings - usual_readings, 0.0)
         is_used[:, 0] = True  # what it should read does not depend on what it reads
         precision = inverses(np.where(is_used[:, None] & is_used[..., None], self._covariance, self._identity))
         variances = 1 / abs(precision.diagonal(0, 1, 2))
@@ -121,6 +128,9 @@ class FaultCheck(Checkpointed):
         aged = FORGETTING * self.sums + model.sums[:, :size, :size]
         np.copyto(self.sums, aged, where=~self.is_suspect[:, None, None])
         self.rows = self.rows + (has_learnt & ~self.is_suspect)
+        wait = np.minimum(WAIT_PER_MISSED_ROW * (model.rows - FEW_ROWS), LONGEST_WAIT)[:, None]
+        self.rows_to_wait = np.where(model.takes_part, self.rows_to_wait - has_learnt[:, None], wait)
+        self.rows_to_wait[:, 0] = 0
         gain = SCORE_GAIN * comparison.is_judged[:, None]
         self.scores += gain * (np.log1p(abs(comparison.errors)) - self.scores)
 

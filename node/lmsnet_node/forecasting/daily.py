@@ -20,9 +20,14 @@ class TimeOfDay(NamedTuple):
     seconds: float = 0.0  # since any midnight
     step_s: float = 0.0
 
+    @property
+    def steps_a_day(self) -> int:
+        """The number of steps in a day, to the nearest, or 0 if no daily cycle can be learnt."""
+        return round(DAY / self.step_s) if SHORTEST_STEP_S <= self.step_s <= LONGEST_STEP_S else 0
+
     def terms(self, steps_later: int = 0) -> Array:
         """Return the terms of this step, or of a later one. All but the constant are 0 if no cycle can be learnt."""
-        if not SHORTEST_STEP_S <= self.step_s <= LONGEST_STEP_S:
+        if not self.steps_a_day:
             return np.array([1.0, 0.0, 0.0, 0.0, 0.0])
         angle = tau * ((self.seconds + steps_later * self.step_s) / DAY % 1)
         return np.array([1.0, sin(angle), cos(angle), sin(2 * angle), cos(2 * angle)])

@@ -63,7 +63,18 @@ class Forecaster(Checkpointed):
     learn from a neighbour that reports a moment later. Call these under `np.errstate(all="ignore")`.
     """
 
-    saved = ("model", "check", "history", "net", "sudden", "false_starts", "steps", "bearing", "was_accused")
+    saved = (
+        "model",
+        "check",
+        "history",
+        "net",
+        "sudden",
+        "false_starts",
+        "steps",
+        "bearing",
+        "lowest_angle",
+        "was_accused",
+    )
 
     def __init__(
         self, lanes: int, members: int, horizons: Sequence[int], period: float | None = None, shows_all: bool = False
@@ -83,6 +94,7 @@ class Forecaster(Checkpointed):
         self.false_starts = FalseStarts(lanes, members)
         self.steps = 0  # since the last member came
         self.bearing = np.zeros((lanes, 1))  # the own sensor's last angle, counting whole turns
+        self.lowest_angle = np.zeros((lanes, 1))  # of the outputs: 0, or half a turn less for a sensor that reads so
         self.was_accused = np.zeros((lanes, members), bool)
         self._is_fitted = False
         self._last_look: _Look | None = None
@@ -137,6 +149,7 @@ class Forecaster(Checkpointed):
                 self._forget(~np.isfinite(self.model.sums.sum(axis=(1, 2)))[:, None] & np.ones_like(self.was_accused))
             self.model.fit()
             self.check.fit(self.model)
+            self.net.set_steps_a_day(time.steps_a_day)
             paths = self.model.paths(time.rotation(), self.horizons, self._shown)
             self._paths = paths.swapaxes(1, 2)
             self._noise_ahead = self.model.noise_variances[:, : self._shown, None] * np.array([0, *self.horizons])
@@ -155,34 +168,30 @@ class Forecaster(Checkpointed):
         values = mixed.table[VALUE]
         half_widths = mixed.table[HALF_WIDTH]
         if self._period:
-            values = values % self._period
-            half_widths = np.minimum(half_widths, self._period / 2)
-            return Outlook(values, values - half_widths, values + half_widths, comparison.expected % self._period)
+            half_turn = self._period / 2
+            middle = self.lowest_angle + half_turn
+            values = nearest_turn(values, middle[..., None], self._period)
+            half_widths = np.minimum(half_widths, half_turn)
+            expected = nearest_turn(comparison.expected, middle[:, 0], self._period)
+            return Outlook(values, values - half_widths, values + half_widths, expected)
         if np.isfinite(self._wild).any():
-            values, half_widths = self._following_wild_readings(values, half_widths)
-        low = np.maximum(values - half_widths, np.where(mixed.lowest == 0, 0.0, -np.inf))
+            values, half_widths = self.sudden.followed(self._wild, self.history, values, half_widths)
+        low = np.maximum(values - half_widths, np.minimum(mixed.floor, values))
+        high = np.minimum(values + half_widths, np.maximum(mixed.ceiling, values))
         expected = np.minimum(np.maximum(comparison.expected, mixed.lowest[:, 0, 0]), mixed.highest[:, 0, 0])
-        return Outlook(values, low, values + half_widths, expected)
+        expected[self.history.is_meter[:, 0]] = nan  # two meters' totals need have nothing to do with each other
+        return Outlook(values, low, high, expected)
 
-    def _following_wild_readings(self, values: Array, half_widths: Array) -> tuple[Array, Array]:
-        """Return the outputs with each wild reading that is believed as its own forecast, and a wide interval."""
-        own_forecasts = np.s_[:, 0, 1:]
-        believed = self.sudden.believed(self._wild, self.history)[:, None]
-        is_believed = np.isfinite(believed)
-        values = values.copy()
-        half_widths = half_widths.copy()
-        half_widths[own_forecasts] += np.where(is_believed, abs(believed - values[own_forecasts]), 0.0)
-        values[own_forecasts] = np.where(is_believed, believed, values[own_forecasts])
-        return values, half_widths
-
-    def end(self, readings: Array, is_accused: Array) -> None:
-        """Close the step, after at least one `look`, and learn from its readings.
+    def end(self, readings: Array, is_accused: Array) -> Array:
+        """Close the step, after at least one `look`, and learn from its readings. Return what each lane expected.
 
         `is_accused` marks the neighbours that say that they are suspect. The caller gives their readings as missing.
         """
         look = self._last_look
         assert look is not None
         posterior, comparison = self._correct(readings)
+        if self._period:
+            self.lowest_angle = np.where(readings[:, :1] < 0, -self._period / 2, self.lowest_angle)
         readings = posterior.readings
         squared_changes = self.history.squared_changes(readings)
         has_learnt = self.model.learn(self._prior, posterior, squared_changes)
@@ -201,6 +210,7 @@ class Forecaster(Checkpointed):
         if (false_starts := self.false_starts.find(squared_changes)) is not None:
             self._forget(false_starts)
             self.history.begin_with(readings, false_starts)
+        return comparison.expected
 
     def _correct(self, readings: Array) -> tuple[Posterior, Comparison]:
         """Return the model's belief and the check's comparison, anew only if the readings differ from the last."""

@@ -1,6 +1,7 @@
 """How far ahead a user may ask for forecasts. A horizon is a number of steps, or a length such as "6h"."""
 
 from collections.abc import Iterable
+from datetime import timedelta
 from numbers import Integral
 
 from lmsnet_node import limits
@@ -22,6 +23,8 @@ def parse_horizons(given: object) -> list[Horizon]:
 
 
 def _parse_horizon(given: object) -> Horizon:
+    if isinstance(given, timedelta):
+        given = step_text(given.total_seconds(), is_date=True)
     text = str(given).strip()
     complaint = f"a horizon is {given!r}; {FORMS}"
     require(isinstance(given, str | Integral) and len(text) < 100, complaint)

@@ -7,6 +7,7 @@ Arrays are (lanes, members, outputs), and guesses have one more axis in front. T
 1. The Kalman model's.
 2. The running mean, or a meter's last reading.
 3. A hint from elsewhere, at most one step ahead. A live node gives what its adaptive filter says.
+4. The value at the same time on the last few days.
 """
 
 from collections import deque
@@ -19,11 +20,13 @@ from lmsnet_node.arrays import Array
 from lmsnet_node.checkpoint import Checkpointed
 from lmsnet_node.forecasting.history import History
 from lmsnet_node.forecasting.members import FORGETTING, TINY
+from lmsnet_node.forecasting.yesterday import Yesterday
 
-GUESSES = 4
+GUESSES = 5
 REACH = 6.0  # deviations of a random walk from the anchor, to which every guess is cut
 ROWS_PER_STEP_AHEAD = 9  # that must have been scored before anything but the anchor is used
 LARGEST_LOSS = 400.0  # of the best guess in one step, in units of its mean loss
+SATURATED = 100.0  # per cent
 MISSED_SHARE = 0.1  # of the readings, that an interval is meant to miss
 FIRST_WIDTH = 1.645  # deviations, which is right for a Gaussian
 WIDTH_GAIN = 0.05
@@ -32,6 +35,7 @@ GAP_WIDENING = 0.055
 # The rows of a `Mixed.table`, after those of the guesses.
 VALUE = GUESSES
 HALF_WIDTH = GUESSES + 1
+BY_OUTPUT = ("losses", "count", "scored", "width")  # the arrays of a `SafetyNet` that have a place for each output
 
 Hints = tuple[float, float]  # guesses of the own sensor's present and next reading, or NaN
 
@@ -42,6 +46,8 @@ class Mixed(NamedTuple):
     table: Array  # the guesses, their mix and its interval's half width, which are all scored when the truth comes
     lowest: Array  # (lanes, members, 1): no output is believed below this
     highest: Array
+    floor: Array  # (lanes, 1, 1): 0 or -inf, below which not even an interval reaches
+    ceiling: Array  # 100 or inf
 
 
 class SafetyNet(Checkpointed):
@@ -51,7 +57,7 @@ class SafetyNet(Checkpointed):
     the horizon. An interval widens a little at each miss, and narrows at each hit.
     """
 
-    saved = ("losses", "count", "scored", "width")
+    saved = (*BY_OUTPUT, "yesterday")
 
     def __init__(self, lanes: int, members: int, horizons: Sequence[int], is_angle: bool) -> None:
         shape = (lanes, members, 1 + len(horizons))
@@ -60,7 +66,12 @@ class SafetyNet(Checkpointed):
         self.count = np.zeros(shape)
         self.scored = np.zeros(shape)  # rows in all
         self.width = np.full(shape, FIRST_WIDTH)
+        self.yesterday = Yesterday(lanes, members)
         self._set_steps(horizons)
+
+    def set_steps_a_day(self, steps: int) -> None:
+        if steps and steps != self.yesterday.steps_a_day:
+            self.yesterday = Yesterday(*self.count.shape[:2], steps_a_day=steps)
 
     def _set_steps(self, horizons: Sequence[int]) -> None:
         self._ahead = np.array([0, *horizons])
@@ -75,7 +86,7 @@ class SafetyNet(Checkpointed):
         lanes, members, _ = self.count.shape
         earlier = self._ahead.tolist()
         fresh = SafetyNet(lanes, members, horizons, self._is_angle)
-        for name in self.saved:
+        for name in BY_OUTPUT:
             array = getattr(fresh, name)
             for at, steps in enumerate([0, *horizons]):
                 if steps in earlier:
@@ -85,10 +96,11 @@ class SafetyNet(Checkpointed):
 
     def rearrange(self, places: Sequence[int]) -> None:
         """Keep the members at these places, in this order."""
-        for name in self.saved:
+        for name in BY_OUTPUT:
             setattr(self, name, getattr(self, name)[..., places, :])
         for at, table in enumerate(list(self._made)):
             self._made[at] = table[..., places, :]
+        self.yesterday.rearrange(places)
 
     def forget(self, members: Array) -> None:
         """Forget all about the members that a mask marks."""
@@ -97,6 +109,7 @@ class SafetyNet(Checkpointed):
         self.count[shown] = 0
         self.scored[shown] = 0
         self.width[shown] = FIRST_WIDTH
+        self.yesterday.forget(shown)
         for at, table in enumerate(list(self._made)):
             self._made[at] = np.where(shown[..., None], np.nan, table)
 
@@ -108,6 +121,7 @@ class SafetyNet(Checkpointed):
     def forget_pending(self) -> None:
         """Give up scoring the forecasts that are not yet due, since steps have been passed over."""
         self._made.clear()
+        self.yesterday.forget()
 
     def mix(
         self, history: History, readings: Array, modelled: Array, variances: Array, usual_square: Array, hints: Hints
@@ -122,7 +136,7 @@ class SafetyNet(Checkpointed):
         starts_now = np.isfinite(present) & self._is_forecast
         last = np.where(starts_now, present, history.last[shown])
         age = np.where(starts_now, 0.0, history.age[shown]) + self._ahead
-        lowest, highest = self._bounds(history, readings)
+        lowest, highest, floor, ceiling = self._bounds(history, readings)
 
         table = np.empty((GUESSES + 2, *last.shape))
         guesses = table[:GUESSES]
@@ -132,20 +146,21 @@ class SafetyNet(Checkpointed):
         guesses[3] = np.nan
         guesses[3, :, 0, 0] = hints[0]
         guesses[3, :, 0, self._is_next_step] = hints[1]
-        floor = lowest
+        guesses[4] = self.yesterday.guesses(self._ahead)
+        least = lowest
         is_meter = history.is_meter[shown]
         if is_meter.any() and not self._is_angle:
             newest_rise = (last - history.last[shown]) / history.age[shown]
             last_rise = np.where(starts_now & (newest_rise >= 0), newest_rise, history.last_rise[shown])
             guesses[0] += is_meter * (last_rise + (age - 1) * history.mean_rise[shown])
             np.copyto(guesses[2], last, where=is_meter)
-            floor = np.where(is_meter, last, lowest)
+            least = np.where(is_meter, last, lowest)
 
         anchor = guesses[0].copy()
         is_given = np.isfinite(guesses)
         reach = REACH * np.sqrt(age * np.fmax(usual_square[shown], 0))  # which is 0 if the model has overflowed
         np.copyto(guesses, anchor, where=~is_given)
-        np.maximum(guesses, np.maximum(anchor - reach, floor), out=guesses)
+        np.maximum(guesses, np.maximum(anchor - reach, least), out=guesses)
         np.minimum(guesses, np.minimum(anchor + reach, highest), out=guesses)
 
         is_trusted = self.scored > ROWS_PER_STEP_AHEAD * self._spans
@@ -155,20 +170,28 @@ class SafetyNet(Checkpointed):
         # Mixing the differences from one guess gives exactly that guess if they all agree.
         table[VALUE] = guesses[0] + (shares * (guesses - guesses[0])).sum(axis=0) / shares.sum(axis=0)
         table[HALF_WIDTH] = self.width * np.sqrt(variances) * (age / self._spans) ** GAP_WIDENING
-        return Mixed(table, lowest, highest)
+        return Mixed(table, lowest, highest, floor, ceiling)
 
-    def _bounds(self, history: History, readings: Array) -> tuple[Array, Array]:
+    def _bounds(self, history: History, readings: Array) -> tuple[Array, Array, Array, Array]:
         """Return the bounds of the outputs, which lie as far outside the readings so far as those span.
 
-        If no member has ever read below 0, as with light or dust, no output is below 0 either.
+        If no member has ever read below 0, as with light or dust, no output is below 0 either. If the highest
+        reading of all is exactly 100, as in a humidity that has saturated, no output is above that.
         """
         shown = np.s_[:, : self.count.shape[1], None]
         low = np.fmin(history.low, readings)
         high = np.fmax(history.high, readings)
         span = high - low
         may_be_negative = (low < 0).any(axis=1, keepdims=True) | self._is_angle
-        lowest = np.maximum(low - span, np.where(may_be_negative, -np.inf, 0.0))
-        return lowest[shown], (high + span)[shown]
+        is_saturated = (np.fmax.reduce(high, axis=1, keepdims=True) == SATURATED) & (not self._is_angle)
+        floor = np.where(may_be_negative, -np.inf, 0.0)
+        ceiling = np.where(is_saturated, SATURATED, np.inf)
+        return (
+            np.maximum(low - span, floor)[shown],
+            np.minimum(high + span, ceiling)[shown],
+            floor[shown],
+            ceiling[shown],
+        )
 
     def learn(self, mixed: Mixed, readings: Array) -> None:
         """Score this step's estimate, and the earlier forecasts of this step, against its readings."""
@@ -177,7 +200,9 @@ class SafetyNet(Checkpointed):
         for at, steps in enumerate(self._ahead.tolist()):
             if steps < len(self._made):
                 due[..., at] = self._made[steps][..., at]
-        errors = due[:HALF_WIDTH] - readings[:, : self.count.shape[1], None]
+        shown = readings[:, : self.count.shape[1]]
+        self.yesterday.add(np.where(np.isnan(shown), mixed.table[VALUE, ..., 0], shown))
+        errors = due[:HALF_WIDTH] - shown[..., None]
         is_scored = np.isfinite(errors[VALUE])
 
         # What no guess could foresee, such as a meter's reset, would otherwise make them all look alike for long.

@@ -26,13 +26,23 @@ class SuddenReadings(Checkpointed):
         self.height = np.full(lanes, np.nan)  # of the last reading above the last sound one, if it was wild
         self.glitches = np.zeros(lanes, bool)  # the last wild reading has stood alone
 
-    def believed(self, wild: Array, history: History) -> Array:
-        """Return those of this step's wild readings that forecasts should start from, and NaN for the others."""
+    def followed(self, wild: Array, history: History, values: Array, half_widths: Array) -> tuple[Array, Array]:
+        """Return a step's outputs and their half widths, with each wild reading that is believed as its own forecast.
+
+        From an event's second reading on, it is also the value to fill in.
+        """
         low = history.low[:, 0]
         high = history.high[:, 0]
+        height = wild - history.last[:, 0]
         is_near = np.maximum(low - wild, wild - high) <= FURTHEST_FIRST * (high - low)
-        goes_on = self._is_alike(wild - history.last[:, 0])
-        return np.where(goes_on | (is_near & ~self.glitches), wild, np.nan)
+        goes_on = self._is_alike(height)
+        is_followed = np.zeros(values.shape, bool)
+        is_followed[:, 0, 0] = goes_on
+        is_followed[:, 0, 1:] = (goes_on | (is_near & ~self.glitches))[:, None]
+        jump = abs(np.where(goes_on, height - self.height, height))[:, None, None]
+        return np.where(is_followed, wild[:, None, None], values), np.where(
+            is_followed, half_widths + jump, half_widths
+        )
 
     def learn(self, wild: Array, sound: Array, history: History) -> None:
         """Note a step's reading, which is either wild or sound, before `history` holds it."""

@@ -13,11 +13,12 @@ from lmsnet_node.errors import require
 from lmsnet_node.live.lines import Reading
 from lmsnet_node.parsing import times
 from lmsnet_node.parsing.numbers import SEVERAL
-from lmsnet_node.parsing.steps import DAY, burst_gap, neat_step, step_seconds, usual_gap
+from lmsnet_node.parsing.steps import DAY, burst_gap, is_same_step, neat_step, step_seconds, usual_gap
 from lmsnet_node.settings import Data
 
 UNKNOWN = 2**40  # steps, so many that no lag spans them
 REMEMBERED_GAPS = 15  # by which the step is measured
+STEADY_GAPS = 11  # in a row with no pause, which is more than a burst has
 BACKWARD_READINGS = 3  # in a row, after which it is the clock that was wrong
 SAME_SECOND_S = 0.999  # within which equal readings are one message, until the step is known
 OTHER_GAP = 1.5  # the factor by which a gap must differ from the step to be of another length
@@ -49,6 +50,11 @@ class GridPoint(NamedTuple):
     step: float = 0.0  # the time between two steps, or 0 if that is not known
     is_date: bool = True
 
+    @property
+    def is_by_arrival(self) -> bool:
+        """Whether its time is only that at which the reading came."""
+        return self.spell is _spell_arrival
+
     def time_after(self, steps: int) -> str | float | None:
         """Return the time of a later step, written as this one is, or None if it cannot be known."""
         try:
@@ -77,6 +83,7 @@ class Timeline:
         self.is_date = True
         self.last: float | None = None
         self.gaps: deque[float] = deque(maxlen=REMEMBERED_GAPS)
+        self.steady_step = 0.0  # the last step at which more readings came in a row than any burst has
         self.backward = 0  # readings in a row
         self._before_jump: float | None = None  # the time before the last, if the last one was far from it
         self._on_grid = 0.0  # the last reading's place on a given step's grid
@@ -85,7 +92,11 @@ class Timeline:
     def step(self) -> float | None:
         if self._given or not self.gaps:
             return self._given
-        return neat_step(usual_gap(sorted(self.gaps), self.is_date), self.is_date)
+        gaps = sorted(self.gaps)
+        median = gaps[(len(gaps) - 1) // 2]
+        # Two outages look like the pauses between bursts, but not if readings have already come at this pace for long.
+        keeps_pace = is_same_step(median, self.steady_step)
+        return neat_step(median if keeps_pace else usual_gap(gaps, self.is_date), self.is_date)
 
     def start(self, now: float) -> int:
         """Begin a new series at this time, and return UNKNOWN."""
@@ -130,11 +141,18 @@ class Timeline:
         self._before_jump = last if has_jumped else None
         return steps
 
+    def _add_gap(self, gap: float) -> None:
+        self.gaps.append(gap)
+        latest = sorted(list(self.gaps)[-STEADY_GAPS:])
+        median = latest[len(latest) // 2]
+        if len(latest) == STEADY_GAPS and latest[-1] < PAUSE_STEPS * median:
+            self.steady_step = median
+
     def _steps_by_gaps(self, gap: float) -> int:
         """Take in a gap, and return its steps by the measured length of one. Within a burst of messages that is 0."""
         if not gap:
             return 1
-        self.gaps.append(gap)
+        self._add_gap(gap)
         step = self.step
         assert step
         if len(self.gaps) > SEVERAL:
@@ -162,7 +180,7 @@ class Timeline:
         if last is None:
             return UNKNOWN
         gap = max(now - last, 1e-6)  # so that the step is never 0
-        self.gaps.append(gap)
+        self._add_gap(gap)
         if not usual or gap <= max(PAUSE_STEPS * usual, PAUSE_S):
             return 1
         return round(gap / usual) if self.pace else 1
@@ -320,10 +338,17 @@ class Clock:
     def save(self) -> StateDict | None:
         """Return the last stamp and the latest gaps, so that a node which resumes knows a repeated message."""
         timeline = self._timeline
-        return None if timeline.last is None else {"last": np.array(timeline.last), "gaps": np.array(timeline.gaps)}
+        if timeline.last is None:
+            return None
+        return {
+            "last": np.array(timeline.last),
+            "gaps": np.array(timeline.gaps),
+            "step": np.array(timeline.steady_step),
+        }
 
     def load(self, memory: StateDict) -> None:
-        require_names(memory, ("last", "gaps"), optional=(), owner=self)
+        require_names(memory, ("last", "gaps", "step"), optional=["step"], owner=self)
+        self._timeline.steady_step = float(memory.get("step", 0.0))
         self._timeline.start(float(memory["last"]))
         self._timeline.backward = BACKWARD_READINGS  # so that a feed which starts again earlier loses nothing
         self._timeline.gaps.extend(memory["gaps"].tolist())

@@ -80,6 +80,7 @@ class LiveForecaster(Checkpointed):
         self.scale = ErrorScale(data.anomaly_above)
         self.open_step: OpenStep | None = None
         self._steps_made = 0
+        self._last_disagreement = nan  # of the last reading with what all the neighbours made of it
         self._last_forecast = nan
         self._last_verdict = SOUND
 
@@ -126,7 +127,8 @@ class LiveForecaster(Checkpointed):
         """End the open step, if there is one, with all the readings that have come for it."""
         if step := self.open_step:
             self.hold_lines_for_absent_neighbours()
-            self.model.end(*self.neighbours.readings_in(step.window, step.observation.sound))
+            expected = self.model.end(*self.neighbours.readings_in(step.window, step.observation.sound))
+            self._last_disagreement = step.observation.sound - float(expected[0])
             self.open_step = None
 
     def pass_over(self, steps: int) -> None:
@@ -214,7 +216,7 @@ class LiveForecaster(Checkpointed):
             filled_low=filled[1],
             filled_high=filled[2],
             state=self._state(observation),
-            expected=_if_finite(float(outlook.expected[0])),
+            expected=_if_finite(self._expected(observation, outlook)),
             forecasts=self._forecasts(outlook, 0, step.point),
         )
 
@@ -240,6 +242,13 @@ class LiveForecaster(Checkpointed):
         if isfinite(observation.forecast) and not self._mixes_filter:
             return observation.forecast
         return mixed
+
+    def _expected(self, observation: Observation, outlook: Outlook) -> float:
+        """Return what the sensor should read. One that reports before all its neighbours goes by the last step."""
+        expected = float(outlook.expected[0])
+        if isnan(expected) and not (self._period or self.model.history.is_meter[0, 0]):
+            return observation.sound - self._last_disagreement
+        return expected
 
     def _judge(self, observation: Observation, error: float) -> tuple[float | None, bool | None]:
         """Return an error's score, and whether it is an anomaly. A wild reading is one even without a score."""

@@ -21,9 +21,11 @@ from lmsnet_node.forecasting.forecaster import NEW
 from lmsnet_node.graph import NodeId
 from lmsnet_node.live.step import Step
 from lmsnet_node.member.messages import SharedReading
+from lmsnet_node.parsing.steps import is_same_step
 
 MOST_READINGS = 4096  # of one neighbour, that wait for this node's steps
 MOST_HELD_STEPS = 1024
+MOST_STAND_INS = 16
 # A dead neighbour's line is held back this long. If it is only starting again, it may yet have that reading itself.
 HOLD_S = 2.0
 # A neighbour that was late is not waited for in so many steps, and in ever more if it is late again.
@@ -151,6 +153,16 @@ class Neighbours:
         """Return whether this node publishes a peer's steps until the first reading of this boot."""
         neighbour = self._heard.get(peer)
         return neighbour is not None and neighbour.latest.boot != boot and self._is_stand_in(neighbour)
+
+    def as_stand_ins(self, peers: Collection[NodeId], step: float) -> tuple[NodeId, ...]:
+        """Return peers in the order in which they should stand in for this node. A slower one would leave steps out."""
+
+        def rank(peer: NodeId) -> tuple[bool, bool, NodeId]:
+            theirs = self._heard[peer].latest.step if peer in self._heard else step
+            has_other_step = not is_same_step(theirs, step)
+            return has_other_step, has_other_step and theirs > step, peer
+
+        return tuple(sorted(peers, key=rank)[:MOST_STAND_INS])
 
     def hear(self, reading: SharedReading) -> None:
         if not self.has_room_for(reading.sender):

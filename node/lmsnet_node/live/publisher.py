@@ -24,6 +24,8 @@ OVERDUE_STEPS = 0.5
 SHORTEST_QUIET_S = 2.0
 LONGEST_GAP = 1000  # steps that are made at once; a longer gap is taken to be a jump of the sensor's clock
 SILENT_STEPS_AT_ONCE = 64
+FROZEN_S = 0.5  # by which the node itself may be late for a step, before it waits a moment for its input
+THAWING_S = 0.5
 CLOCK_SLACK_S = 60.0  # within which a reading's time is the present
 
 
@@ -57,6 +59,8 @@ class Publisher:
         self._last: Arrival | None = None
         self.silent_steps = 0  # that the clock has made since the last reading
         self._undo_silence: Callable[[], None] = lambda: None
+        self._clock_due_at = inf
+        self._thawed_at = -inf
         self.knows_last_line = True  # which a node that was killed does not
 
     def add(self, arrival: Arrival) -> None:
@@ -89,6 +93,7 @@ class Publisher:
         self._neighbours.forget_before(arrival.point.seconds - arrival.point.step)
         self._share(arrival.point, arrival.observation)
         self._last = arrival
+        self._clock_due_at = inf
         self.silent_steps = 0
 
     def _share(self, point: GridPoint, observation: Observation) -> None:
@@ -139,6 +144,8 @@ class Publisher:
         missing = arrival.placed.steps - 1
         if missing == done or arrival.placed.steps == UNKNOWN:
             return done
+        if arrival.point.is_by_arrival and self._last and missing > done + 1:
+            return done  # the clock would have made a true gap's steps, so it is the node that has been held up
         if self._fill_steps is not None:
             return min(missing, self._fill_steps)
         most = done + LONGEST_GAP
@@ -161,6 +168,12 @@ class Publisher:
         last = self._last
         if last is None or not last.point.step:
             return
+        if now > self._clock_due_at + FROZEN_S:
+            # This process has not run for a while, so its readings may be waiting in the pipe.
+            self._clock_due_at = self._thawed_at = now + THAWING_S
+        if now < self._thawed_at:
+            self._published.due_at = self._thawed_at
+            return
         for _ in range(SILENT_STEPS_AT_ONCE):
             due_at = self._next_silent_step_at(last)
             if now < due_at:
@@ -172,7 +185,7 @@ class Publisher:
             self._forecaster.begin(point, last.round, Observation(), now)
             self._share(point, Observation())
             self._answer()
-        self._published.due_at = due_at
+        self._published.due_at = self._clock_due_at = max(due_at, now)
 
     def _next_silent_step_at(self, last: Arrival) -> float:
         """Return when to give up the next step's reading."""

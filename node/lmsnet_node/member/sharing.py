@@ -21,7 +21,6 @@ from lmsnet_node.sources.samples import Source
 # The first of a heartbeat's notes.
 WANTS_READINGS = 1
 STANDS_IN = 2  # it wants them too, and publishes the receiver's steps until the first of them comes
-MOST_STAND_INS = 16
 
 
 @runtime_checkable
@@ -87,7 +86,7 @@ class ReadingExchange:
                     value=own.value,
                     is_suspect=own.is_suspect,
                     name=self._live.name,
-                    stand_ins=tuple(askers[:MOST_STAND_INS]),
+                    stand_ins=self._neighbours.as_stand_ins(askers, own.step),
                 )
                 membership.output.sends.append((askers, reading))
         return published.due_at
