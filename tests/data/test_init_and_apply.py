@@ -16,6 +16,7 @@ from lmsnet.workflows import scaffold
 from support import cli, summary
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("files", "target", "found", "sensors"),
     [

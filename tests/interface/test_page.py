@@ -109,6 +109,7 @@ def test_break_it_with_clicks_reload_reach_the_report_and_replay(browser, spawn)
     assert summary("replay", "out")["largest_difference"] < 1e-9
 
 
+@pytest.mark.long
 def test_earlier_methods_have_the_reports_curves_and_colours(browser, spawn):
     methods = [{"protocol": "alone"}, {"protocol": "atc"}, {"protocol": "cta"}]
     experiment = lmsnet.Experiment(run={"rounds": 3000, "rate_hz": 0}, network={"nodes": 3}, method=methods)
@@ -140,6 +141,7 @@ def test_a_permanent_network_is_only_shown(browser, spawn):
         page.get_by_text("The server has gone").wait_for()
 
 
+@pytest.mark.long
 def test_strangers_get_nothing_and_a_killed_server_does_the_run_no_harm(spawn):
     (port,) = free_ports(1)
     server = spawn(
@@ -182,6 +184,7 @@ def test_a_curve_that_is_sampled_from_a_long_log_agrees_with_the_whole():
     assert sampled[np.isfinite(sampled)] == pytest.approx(whole[np.isfinite(sampled)], rel=0.05)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "method", [pytest.param({"protocol": "dlms"}, marks=pytest.mark.long), {"schedule": "async"}], ids=["dlms", "async"]
 )

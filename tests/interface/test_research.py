@@ -152,6 +152,7 @@ def test_radius_is_the_radios_or_the_clippings():
     assert s8({"protocol": "clipped"}).set("radius", 0.3).tables().method[0].options == {"radius": 0.3}
 
 
+@pytest.mark.long
 def test_a_grid_and_its_exports():
     name = save(s8({"name": "=atc"}, {"protocol": "quantised"}, rounds=300, trials=3, history=100))
     found = summary("simulate", name, "--sweep", "mu=0.05,0.1", "--sweep", "bits=2,3,8", "--out", "grid")

@@ -9,6 +9,7 @@ from scenarios import COLOURED, S8_BY_CONDITION, S8_LEVELS, T2_LEVELS, condition
 from support import S8_NOISE, db, figures, s8, s8_adjacency
 
 
+@pytest.mark.long
 def test_s8_steady_states():
     methods = [method | {"name": name} for name, (method, _, _) in S8_LEVELS.items()]
     result = lmsnet.simulate(s8(*methods), trials=60)
@@ -46,6 +47,7 @@ def test_thirty_percent_loss():
     assert list(figures(result).values()) == pytest.approx([-34.3, -33.8, -33.4], abs=0.5)
 
 
+@pytest.mark.long
 def test_a_flat_lined_sensor_does_not_capture_the_learnt_weights():
     flat = {"input_var": [1, 1, 1, 0, 1, 1, 1, 1], "noise_var": [*S8_NOISE[:3], 0, *S8_NOISE[4:]]}
     result = lmsnet.simulate(s8({"weights": "adaptive"}, {"weights": "adaptive-distance"}, signal=flat), trials=30)

@@ -20,6 +20,7 @@ def start_in_triangle(start):
     return start_in_triangle
 
 
+@pytest.mark.long
 def test_a_newcomer_with_a_wild_step_harms_nobody(start_in_triangle):
     healthy = [start_in_triangle(k, "--rounds", 3000, "--rate-hz", 400, "--set", "steady_from=2400") for k in (0, 1)]
     until(lambda: last_round("runs") > 300)
@@ -96,6 +97,7 @@ def test_nodes_that_run_free_may_have_different_rates(start_in_triangle):
     assert "foreign" not in slow["dropped"]
 
 
+@pytest.mark.long
 def test_a_recording_with_skipped_rounds_replays():
     experiment = lmsnet.Experiment.load("weather").only(["atc"]).set("schedule", "async").set("rounds", 300)
     slowed = lmsnet.Experiment(experiment.folder, **experiment.raw, fault=[{"kind": "slow", "node": 0, "ms": 30}])
@@ -105,6 +107,7 @@ def test_a_recording_with_skipped_rounds_replays():
     assert again["methods"]["atc"]["mse_db"] == pytest.approx(result["atc"].summary["mse_db"], abs=1e-9)
 
 
+@pytest.mark.long
 def test_a_guarded_run_with_a_liar_equals_its_simulation_and_its_replay():
     lie = {"kind": "lie", "node": 3, "round": 100, "until": 150, "drift": 0.3}
     methods = ({"protocol": name, "guard": True, "mu": 0.05} for name in ("atc", "dlms", "incremental"))
@@ -130,6 +133,7 @@ def test_refusals_are_counted_to_the_end_though_the_last_model_is_degraded():
     assert found["4"]
 
 
+@pytest.mark.long
 def test_status_and_the_report_name_the_slow_node():
     experiment = s8({}, fault=[{"kind": "slow", "node": 6, "ms": 30}], rounds=100_000)
     cli("run", save(experiment), "--detach", "--out", "slow")

@@ -78,6 +78,7 @@ def test_close_raises_if_lines_are_lost(monkeypatch):
         node.close()
 
 
+@pytest.mark.long
 def test_a_node_whose_streams_nobody_reads_answers_and_stops(spawn):
     port = free_ports(1)[0]
     unread, full = os.pipe()
@@ -93,6 +94,7 @@ def test_a_node_whose_streams_nobody_reads_answers_and_stops(spawn):
     os.close(full)
 
 
+@pytest.mark.long
 def test_a_file_of_readings_waits_for_a_pager(spawn):
     count, port = backlog.LONGEST_BACKLOG + 3000, free_ports(1)[0]
     Path("readings").write_text(readings(count))
@@ -147,6 +149,7 @@ def test_the_documented_alert_outlasts_a_broker_that_is_away(spawn, monkeypatch)
     assert broker.communicate()[0].count("Received PUBLISH") == alerts > 0
 
 
+@pytest.mark.long
 def test_on_a_full_disk_a_node_goes_on_and_saves_again_once_there_is_room(spawn):
     need(subprocess.run(["unshare", "-rm", "true"]).returncode == 0, "a mount namespace")
     Path("card").mkdir()

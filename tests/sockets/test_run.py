@@ -43,6 +43,7 @@ EXACT = {
 } | {name: (method, 3, value) for name, (method, value, _) in newer_methods.EXACT.items()}
 
 
+@pytest.mark.long
 def test_exact_vectors_from_csv_files():
     for k, (u, d) in enumerate(zip(*exact_samples(), strict=True)):
         np.savetxt(f"s{k}.csv", np.column_stack([u, d]), delimiter=",", header="a,b,c,e,d", comments="")
@@ -126,6 +127,7 @@ def test_run_equals_one_simulated_trial(experiment):
             assert method.summary[key] == pytest.approx(simulated[name].summary[key], abs=1e-8), (name, key)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("task", "alone", "shared", "blend", "persistence"),
     [
@@ -142,6 +144,7 @@ def test_reference_figures_on_real_recordings(task, alone, shared, blend, persis
     assert result["blend"].summary["persistence_mse_db"] == pytest.approx(persistence, abs=0.01)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("round_", [20, pytest.param(300, marks=pytest.mark.long)])
 def test_a_restart_on_molene_costs_less_than_a_tenth_of_a_db(round_):
     kill = {"kind": "kill", "node": 0, "round": round_, "restart_after_s": 0.5}
@@ -150,6 +153,7 @@ def test_a_restart_on_molene_costs_less_than_a_tenth_of_a_db(round_):
     assert method["mse_db"] < -3.18 + 0.1
 
 
+@pytest.mark.long
 def test_a_diverging_step_is_reported_and_not_passed_off_as_a_result():
     done = cli("run", "ring", "--set", "atc.mu=2", "--set", "rounds=300", "--json", status=1)
     methods = json.loads(done.stdout, parse_constant=pytest.fail)["methods"]
@@ -170,6 +174,7 @@ def test_ctrl_c_leaves_a_readable_folder_and_no_process(spawn):
     assert all(node["weights"] and node["status"] == "stopped" for node in methods["atc"]["nodes"].values())
 
 
+@pytest.mark.long
 def test_two_runs_at_once_do_not_clash_and_nothing_is_overwritten(spawn):
     runs = [spawn("lmsnet", "run", "ring", "--set", "rounds=300", "--json", "--no-report") for _ in range(2)]
     first, second = (json.loads(run.communicate()[0]) for run in runs)

@@ -31,6 +31,7 @@ def test_a_method_gives_the_same_numbers_by_itself_beside_others_and_on_spare_co
         assert np.array_equal(alone.msd, together[protocol].msd)
 
 
+@pytest.mark.long
 def test_a_dask_cluster_gives_the_same_result():
     from distributed import LocalCluster
 
@@ -40,6 +41,7 @@ def test_a_dask_cluster_gives_the_same_result():
     assert remote["methods"] == lmsnet.simulate(SMALL, workers=1).summary["methods"]
 
 
+@pytest.mark.long
 def test_a_missing_scheduler_is_bad_input():
     address = f"tcp://127.0.0.1:{free_ports(1)[0]}"
     assert "no Dask scheduler" in cli("simulate", save(SMALL), "--scheduler", address, status=2).stderr
@@ -62,6 +64,7 @@ def test_a_sweep_gives_each_value_its_own_methods():
     assert [method["messages"] for method in swept["methods"].values()] == pytest.approx([1600, 5600])
 
 
+@pytest.mark.long
 def test_a_cluster_without_workers_is_bad_input():
     from distributed import LocalCluster
 
