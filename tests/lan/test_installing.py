@@ -17,6 +17,7 @@ from lmsnet_deploy import bundle
 from lmsnet_deploy.hosts import Host, Hosts
 from lmsnet_deploy.install import install
 from lmsnet_deploy.on_host import unpack
+from lmsnet_node.errors import BadInput
 from mock_hosts import MockHosts
 from namespaces import FOLDERS, output_of
 from support import cli, save, until
@@ -215,6 +216,23 @@ def test_a_host_is_ready_while_another_has_yet_to_answer(monkeypatch):
     hosts = Hosts([Host("slow", "127.0.0.1", python=program("waits", waits)), Host("quick", "127.0.0.1")])
     assert install(hosts, print, on_ready) == {}
     assert ready == ["quick", "slow"]
+
+
+def test_a_host_stays_full_until_it_is_told_otherwise(monkeypatch):
+    def gather(folder, python, machine, glibc, say, packages, full):
+        raise BadInput(f"full is {full}")
+
+    mocks = MockHosts("hosts", "an earlier build")
+    mocks.write_hosts_file("hosts.toml", big=None, small=None)
+    contents = {"python": "3.11", "packages": [], "is_full": True}
+    (mocks.installation("big") / "env" / unpack.CONTENTS_FILE).write_text(
+        json.dumps({"contents": contents, "wheels": []})
+    )
+    monkeypatch.setenv("PATH", mocks.path_variable)
+    monkeypatch.setattr(bundle, "gather", gather)
+    hosts = Hosts([Host("big", "127.0.0.1"), Host("small", "127.0.0.1")])
+    assert list(install(hosts, print).values()) == ["big: full is True", "small: full is False"]
+    assert list(install(hosts, print, full=False).values()) == ["big: full is False", "small: full is False"]
 
 
 @pytest.mark.parametrize("can_exchange", [True, False])
