@@ -3,13 +3,15 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, TypedDict
+from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
 import numpy as np
 
 from lmsnet.basics.text import cell_text, counted
-from lmsnet.data.recording import Recording
 from lmsnet_node.guard.readings import SOUND, VERDICT_NAMES
+
+if TYPE_CHECKING:  # it loads pandas, which a host lacks, and `status` imports this module there
+    from lmsnet.data.recording import Recording
 
 REFUSED = "refused.csv"  # beside a run folder's samples
 
@@ -36,7 +38,7 @@ class RefusalNote(TypedDict):
     value: float
 
 
-def refused_stretches(recording: Recording, node: int, steps: int | None = None) -> Iterator[Stretch]:
+def refused_stretches(recording: "Recording", node: int, steps: int | None = None) -> Iterator[Stretch]:
     """Yield what the gate has refused of a sensor: among the readings that the first `steps` use, or among all."""
     if not recording.verdicts:
         return
@@ -63,7 +65,7 @@ def refused_stretches(recording: Recording, node: int, steps: int | None = None)
             )
 
 
-def refusal_notes(recording: Recording, node: int, steps: int | None = None) -> list[RefusalNote]:
+def refusal_notes(recording: "Recording", node: int, steps: int | None = None) -> list[RefusalNote]:
     """Return a sensor's refused stretches, summed up for each column and verdict."""
     notes: dict[tuple[str, str], RefusalNote] = {}
     for column, why, first, last, readings, value in refused_stretches(recording, node, steps):
@@ -84,7 +86,7 @@ def describe_refusals(notes: Iterable[RefusalNote]) -> str:
     return "; ".join(phrases)
 
 
-def refusals_csv(recording: Recording, steps: int) -> str:
+def refusals_csv(recording: "Recording", steps: int) -> str:
     """Return the text of refused.csv, which lists every refused stretch of every sensor."""
     table = io.StringIO()
     writer = csv.writer(table, lineterminator="\n")

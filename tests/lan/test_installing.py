@@ -195,6 +195,8 @@ def test_a_live_node_works_on_a_host_and_only_a_deployed_ones_port_passes_the_ch
     cli("keygen", "lab.key")
     start(5600, host.folder)
     start(5601, ".")
+    asked = host.run("status", "--peers", "0=127.0.0.1:5600", "--key", "lab.key", "--json")
+    assert json.loads(asked.stdout)["nodes"]["0"]["round"] > 0
     host.write_hosts_file(nodes=[0])
     assert "the deployment is on 5600" in host.check(status=0)["ports"]
     host.write_hosts_file(nodes=[0, 1])
