@@ -35,7 +35,7 @@ def test_a_gateway_serves_its_sensors_answers_queries_and_outlasts_a_kill(spawn)
             send(step)
         until(lambda: len(listener.lines("lmsnet/<b>/temp")) == len(listener.lines("lmsnet/north/hum")) == 10)
         exit_status, nodes = ask(*where)
-        assert exit_status == 0
+        assert exit_status == 0, nodes
         assert [(node["name"], node["quantity"], list(node["peers"])) for node in nodes.values()] == [
             ("north", "temp", ["2"]),
             ("north", "hum", []),
