@@ -211,3 +211,14 @@ def test_a_sensor_that_always_reports_first_is_told_what_it_should_read(monkeypa
         network.read({0: row[0], 1: row[1]}, hour(step))
     assert network.lines[2][-1]["state"] == "suspect"
     assert abs(column(network, 2, "expected") - (readings[:, 2] - 5))[540:].mean() < 0.7
+
+
+def test_a_model_can_be_saved_while_its_reading_waits_for_a_neighbour(monkeypatch):
+    truth = weather(31, 2)
+    network = LiveNetwork(monkeypatch, all_to_all(2))
+    feed(network, truth, range(30))
+    network.read({0: truth[30, 0]}, hour(30), then_wait=0.01)
+    assert len(network.lines[0]) == 30
+    assert network.saved_model(0)["round"] == 31
+    network.read({1: truth[30, 1]}, hour(30))
+    assert network.lines[0][-1]["target"] == truth[30, 0]

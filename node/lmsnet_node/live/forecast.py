@@ -55,6 +55,7 @@ class OpenStep:
     round: int
     observation: Observation
     began_at: float
+    is_answered: bool = False  # which it is not while it waits for neighbours
     has_held_lines: bool = False  # for the neighbours that have not reported
 
     @property
@@ -139,6 +140,8 @@ class LiveForecaster(Checkpointed):
 
     def copy_of_model(self) -> Forecaster:
         """Return the model as it would be if the open step ended now."""
+        if self.open_step and not self.open_step.is_answered:
+            self._look(self.open_step)  # without which a step cannot end
         model = deepcopy(self.model)
         if step := self.open_step:
             model.end(*self.neighbours.readings_in(step.window, step.observation.sound))
@@ -185,6 +188,7 @@ class LiveForecaster(Checkpointed):
         """Return the node's own step, from the readings that have come so far."""
         step = self.open_step
         assert step
+        step.is_answered = True
         observation = step.observation
         outlook = self._look(step)
         values = outlook.values[0, 0].tolist()
