@@ -360,15 +360,18 @@ class Gateway:
         self._save_at = now + max(each_node_s / len(self.nodes), affordable_gap_s)
 
     def _save(self, node: GatewayNode) -> bool:
-        """Save a node's model unless it is spoilt. Return False if the disk has refused it."""
-        snapshot = None if node.has_failed else node.local.snapshot()
-        if snapshot is None:
-            return True
+        """Save a node's model unless it is spoilt. Return False if that has failed."""
         entry = node.entry
         about = self._settings.setups[entry.quantity].about(entry.id) | {"sensor": entry.sensor}
-        return self._folder.write_model(
-            entry.id, model_text(node.local.plan, snapshot, node.local.member.dropped, about)
-        )
+        try:
+            snapshot = None if node.has_failed else node.local.snapshot()
+        except Exception as error:  # no node may stop the others
+            self._warn_of(entry, f"its model is not saved, for {error!r}")
+            return False
+        if snapshot is None:
+            return True
+        text = model_text(node.local.plan, snapshot, node.local.member.dropped, about)
+        return self._folder.write_model(entry.id, text)
 
     def stop(self) -> int:
         """Put out the last steps, and save every node that has had a reading. Return how many could not be saved."""
