@@ -149,7 +149,7 @@ def troubles(answers: "Answers") -> list[str]:
     for node in answers.nodes.values():
         address = answers.addresses[node.id]
         gateway = answers.gateways.get(address)
-        is_told = gateway is not None and (gateway.status, gateway.reason) == (node.status, node.reason)
+        is_told = gateway is not None and gateway.status == node.status
         if node.status not in SOUND and not is_told:
             lines.append(f"{title_of(node)} at {address} is {node.status}: {node.reason}")
     return lines
