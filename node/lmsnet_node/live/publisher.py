@@ -24,6 +24,7 @@ OVERDUE_STEPS = 0.5
 SHORTEST_QUIET_S = 2.0
 LONGEST_GAP = 1000  # steps that are made at once; a longer gap is taken to be a jump of the sensor's clock
 SILENT_STEPS_AT_ONCE = 64
+UNPUBLISHED_STEPS = 48
 FROZEN_S = 0.5  # by which the node itself may be late for a step, before it waits a moment for its input
 THAWING_S = 0.5
 CLOCK_SLACK_S = 60.0  # within which a reading's time is the present
@@ -127,6 +128,8 @@ class Publisher:
         # After a restart, the steps that are missing may have been published by this node or by a stand-in.
         is_published = self._last is None and (self._neighbours.stands_in_for_us or not self.knows_last_line)
         last_to_make = self._steps_to_make(arrival, done)
+        if is_published:  # then the steps only let the model's state run out, and a few do that
+            last_to_make = min(last_to_make, UNPUBLISHED_STEPS)
         before = arrival.point._replace(seconds=arrival.placed.before)
         for count in range(done + 1, last_to_make + 1):
             point = before.later(count)
