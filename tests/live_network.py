@@ -76,6 +76,12 @@ class LiveNetwork:
             self._due_at[node] = self.now
         self.wait(then_wait)
 
+    def message(self, node, value, then_wait):
+        """Give a node a reading with no time, as a broker would."""
+        self._running[node][1].put(Reading([value], is_message=True))
+        self._due_at[node] = self.now
+        self.wait(then_wait)
+
     def wait(self, seconds):
         until = self.now + seconds
         with np.errstate(all="ignore"):

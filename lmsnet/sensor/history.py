@@ -168,6 +168,7 @@ def learn(
             continue
         source = snapshot.memory[SOURCE]
         del source["sensor"]  # the pace at which it was fed says nothing of the sensor's
+        source.pop("last_reading", None)  # or lines would be made for a sensor that may never report
         if not on_live_step:
             source.pop("timeline", None)
         if history.is_too_coarse:

@@ -1,5 +1,8 @@
 """Live nodes that share their readings, in virtual time."""
 
+from datetime import UTC, datetime
+from itertools import cycle
+
 import numpy as np
 import pytest
 
@@ -222,3 +225,43 @@ def test_a_model_can_be_saved_while_its_reading_waits_for_a_neighbour(monkeypatc
     assert network.saved_model(0)["round"] == 31
     network.read({1: truth[30, 1]}, hour(30))
     assert network.lines[0][-1]["target"] == truth[30, 0]
+
+
+@pytest.mark.parametrize(
+    "spell", [lambda seconds: seconds, lambda seconds: datetime.fromtimestamp(seconds, UTC).isoformat()]
+)
+def test_a_sensor_that_stays_silent_across_a_restart_is_still_filled(monkeypatch, spell):
+    readings = weather(60, 1)[:, 0]
+    network = LiveNetwork(monkeypatch, {0: []})
+    for step in range(50):
+        network.read({0: readings[step]}, spell(START + 3 + 60 * step), then_wait=60)
+    saved = network.saved_model(0)
+    network.kill(0)
+    network.now += 600
+    network.start(0, saved)
+    network.wait(300)
+    network.read({0: readings[50]}, spell(START + 3 + 60 * 65), then_wait=1)
+    lines = network.lines[0][50:]
+    assert [line["time"] for line in lines] == [spell(START + 3 + 60 * step) for step in range(61, 66)]
+    assert [line["state"] for line in lines] == ["missing"] * 4 + ["ok"]
+    assert all(line["filled"] is not None for line in lines)
+
+
+@pytest.mark.parametrize("pauses", [[0.02, 2.98], [1], [12]], ids=["twice", "faster", "slower"])
+def test_messages_without_a_time_are_put_on_the_given_step(monkeypatch, pauses):
+    network = LiveNetwork(monkeypatch, {0: []}, step="3s")
+    began_at = network.now
+    for pause in cycle(pauses):
+        if network.now > began_at + 120.001:
+            break
+        network.message(0, 20 + network.now / 10, then_wait=pause)
+    times = [datetime.fromisoformat(line["time"]).timestamp() for line in network.lines[0]]
+    assert np.diff(times) == pytest.approx([3] * 40, abs=0.05)
+
+
+def test_the_readings_after_a_long_gap_are_no_anomalies_although_the_level_has_moved(monkeypatch):
+    readings = weather(260, 1)
+    readings[200:] += 10
+    network = LiveNetwork(monkeypatch, {0: []})
+    feed(network, readings, [*range(200), *range(224, 260)])
+    assert not any(line["anomaly"] for line in network.lines[0][200:])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lmsnet_node.checkpoint import StateDict, require_names
-from lmsnet_node.errors import require
+from lmsnet_node.errors import BadInput, require
 from lmsnet_node.live.lines import Reading
 from lmsnet_node.parsing import times
 from lmsnet_node.parsing.numbers import SEVERAL
@@ -211,6 +211,7 @@ class Clock:
         self._timeline = Timeline(step)
         self._arrivals = Timeline(step)  # of the readings that have no stamp
         self._last: Reading | None = None  # that had a stamp
+        self._saved_time: tuple[list[str], list[str]] = ([], [])  # the cells of a time, and their columns
         self._shared_stamps = 0  # how often unlike readings have had one time
         self.stalled = 0  # readings in a row that were left out, and whose time did not move
 
@@ -252,11 +253,19 @@ class Clock:
             placed = Placed(0, GridPoint(*_arrival(wall_time)))
         else:
             before = wall_time - (now - (self._arrivals.last or now))
-            steps = self._arrivals.steps_to_arrival(now)
+            # Lines may be a recording that comes all at once, but messages can be put on a step that is given.
+            is_on_grid = reading.is_message and self._data.step is not None
+            steps = (
+                self._arrivals.steps_to(now, is_trusted=False) if is_on_grid else self._arrivals.steps_to_arrival(now)
+            )
             placed = Placed(steps, GridPoint(*_arrival(wall_time), self._arrivals.pace), before)
 
         last = self._last
-        is_stalled = not placed.steps and (not stamp or (last is not None and cells == _as_text(last.time_cells)))
+        is_stalled = (
+            not placed.steps
+            and bool(cells)
+            and (not stamp or (last is not None and cells == _as_text(last.time_cells)))
+        )
         self.stalled = self.stalled + 1 if is_stalled else 0
         if stamp:
             self._last = reading
@@ -345,6 +354,26 @@ class Clock:
             "gaps": np.array(timeline.gaps),
             "step": np.array(timeline.steady_step),
         }
+
+    def save_point(self, point: GridPoint) -> StateDict:
+        """Return the last reading's place, with its time as it was written, which shows how to write later ones."""
+        if point.is_by_arrival:
+            self._saved_time = ([], [])
+        elif self._last:
+            self._saved_time = (_as_text(self._last.time_cells), list(self._last.time_names))
+        cells, names = self._saved_time
+        return {"place": np.array([point.seconds, point.step]), "cells": np.array(cells), "names": np.array(names)}
+
+    def load_point(self, memory: StateDict, wall_time: float) -> GridPoint | None:
+        """Return the place that `save_point` has saved, or None if its time cannot be read with today's settings."""
+        seconds, step = memory["place"].tolist()
+        cells, names = self._saved_time = (memory["cells"].tolist(), memory["names"].tolist())
+        try:
+            stamp = Clock(self._data, self._warn)._stamp(cells, names, wall_time) if cells else _arrival(seconds)
+        except BadInput:
+            return None
+        fits = self._data.step is None or step_seconds(self._data.step) == step
+        return GridPoint(seconds, stamp.written, stamp.spell, step) if stamp and fits else None
 
     def load(self, memory: StateDict) -> None:
         require_names(memory, ("last", "gaps", "step"), optional=["step"], owner=self)

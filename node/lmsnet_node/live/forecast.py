@@ -29,6 +29,7 @@ from lmsnet_node.settings import Data
 ESTIMATE = 0  # the place of that output in an `Outlook`
 NEXT_STEP = 1  # and of the forecast one step ahead, which a live node always makes
 LONGEST_JUDGED_GAP = 10  # steps; after a longer one, the error of a reading would say nothing about the reading
+UNSURE_READINGS = 3  # after such a gap, while the model may take its jump for a trend
 OTHER_STEP = 0.05  # the share by which the measured step must change, for lengths to be turned into steps anew
 
 
@@ -81,6 +82,7 @@ class LiveForecaster(Checkpointed):
         self.scale = ErrorScale(data.anomaly_above)
         self.open_step: OpenStep | None = None
         self._steps_made = 0
+        self._unsure_readings = 0
         self._last_disagreement = nan  # of the last reading with what all the neighbours made of it
         self._last_forecast = nan
         self._last_verdict = SOUND
@@ -257,7 +259,10 @@ class LiveForecaster(Checkpointed):
     def _judge(self, observation: Observation, error: float) -> tuple[float | None, bool | None]:
         """Return an error's score, and whether it is an anomaly. A wild reading is one even without a score."""
         score = anomaly = None
-        if isfinite(error):
+        if isfinite(observation.sound):
+            has_ended_long_gap = self.model.history.age[0, 0] > 1 + LONGEST_JUDGED_GAP
+            self._unsure_readings = UNSURE_READINGS if has_ended_long_gap else max(self._unsure_readings - 1, 0)
+        if isfinite(error) and (not self._unsure_readings or self._uses_present_inputs):
             if not self._uses_present_inputs and self._last_verdict != STUCK:
                 error /= sqrt(self.model.history.age[0, 0])  # a larger error is to be expected after a gap
             is_usual = observation.verdict == SOUND or (

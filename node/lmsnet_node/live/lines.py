@@ -36,6 +36,7 @@ class Reading(NamedTuple):
     time_names: Sequence[str] = ()
     reply: Callable[[Step], None] | None = None  # for a program that waits for the node's answer
     is_timed: bool = False  # its time was given as such, and is not only a column with a likely name
+    is_message: bool = False  # from a broker, so that it has come when it was measured
 
 
 def usual_time_columns(header: Header, used: Sequence[str]) -> list[int]:
@@ -99,7 +100,7 @@ class Readings:
         reading = self.reading(record.header, record.cells, f"a message on {topic!r}") if record else None
         if self._messages == MESSAGES_BEFORE_WARNING and not self._count:
             self._warn(f"{self._why_no_reading()}; the latest, on {topic!r}, is {text.strip()[:200]!r}")
-        return reading
+        return reading._replace(is_message=True) if reading else None
 
     def _require_columns(self, header: Header, place: str) -> None:
         """Raise BadInput if a table lacks a column. A later header only warns, since the next may have it again."""

@@ -58,6 +58,9 @@ class Publisher:
         self._arrivals: deque[Arrival] = deque()
         self._waiting: Arrival | None = None  # whose step has begun, and is not yet answered
         self._last: Arrival | None = None
+        # The last reading of an earlier boot, and when to go on from it if this boot has had none by then.
+        self._inherited: Arrival | None = None
+        self._inherits_at = inf
         self.silent_steps = 0  # that the clock has made since the last reading
         self._undo_silence: Callable[[], None] = lambda: None
         self._clock_due_at = inf
@@ -147,8 +150,9 @@ class Publisher:
         missing = arrival.placed.steps - 1
         if missing == done or arrival.placed.steps == UNKNOWN:
             return done
-        if arrival.point.is_by_arrival and self._last and missing > done + 1:
-            return done  # the clock would have made a true gap's steps, so it is the node that has been held up
+        was_frozen = arrival.arrived_at > self._clock_due_at + FROZEN_S or arrival.arrived_at < self._thawed_at
+        if arrival.point.is_by_arrival and was_frozen:
+            return done  # the gap is the node's own, and its readings have only been waiting
         if self._fill_steps is not None:
             return min(missing, self._fill_steps)
         most = done + LONGEST_GAP
@@ -164,10 +168,32 @@ class Publisher:
         point = arrival.point
         return point.is_date and 0 < point.step <= 2 * (self._sensor.usual_s or 0)
 
+    def _goes_by_the_clock(self, arrival: Arrival) -> bool:
+        point = arrival.point
+        is_present = point.is_date and abs(point.seconds - arrival.wall_time) < CLOCK_SLACK_S + point.step
+        return bool(point.step) and (is_present or self._comes_in_real_time(arrival))
+
     # Silence.
+
+    @property
+    def last_by_the_clock(self) -> Arrival | None:
+        """The last reading, of this boot or an earlier one, if later steps can be made by the clock."""
+        last = self._last or self._inherited
+        return last if last and self._goes_by_the_clock(last) else None
+
+    def inherit(self, point: GridPoint, wall_time: float, age_s: float, now: float) -> None:
+        """Note an earlier boot's last reading, so that a sensor which stays silent across a restart is still filled."""
+        self._inherited = Arrival(Placed(1, point), 0, Observation(), None, now - age_s, wall_time)
+        between_readings_s = max(point.step, self._sensor.usual_s or 0)
+        self._inherits_at = now + max((1 + OVERDUE_STEPS) * between_readings_s, SHORTEST_QUIET_S)
 
     def _follow_the_clock(self, now: float) -> None:
         """Make the steps whose readings are overdue."""
+        if self._last is None and self._inherited and not self._neighbours.stands_in_for_us:
+            if now < self._inherits_at:
+                self._published.due_at = self._inherits_at
+                return
+            self._go_on_from(self._inherited, now)
         last = self._last
         if last is None or not last.point.step:
             return
@@ -190,14 +216,21 @@ class Publisher:
             self._answer()
         self._published.due_at = self._clock_due_at = max(due_at, now)
 
+    def _go_on_from(self, inherited: Arrival, now: float) -> None:
+        """Take the sensor to have been silent since an earlier boot, and pass over all but the latest overdue step."""
+        self._last = inherited
+        self._undo_silence = self._forecaster.bookmark()
+        overdue = int((now - inherited.arrived_at) / inherited.point.step - OVERDUE_STEPS)
+        self.silent_steps = max(overdue - 1, 0)
+        self._forecaster.pass_over(min(self.silent_steps, LONGEST_GAP))
+
     def _next_silent_step_at(self, last: Arrival) -> float:
         """Return when to give up the next step's reading."""
         point = last.point
-        if self.silent_steps == self._fill_steps:
+        if self._fill_steps is not None and self.silent_steps >= self._fill_steps:
             return inf
         overdue_s = (self.silent_steps + 1 + OVERDUE_STEPS) * point.step
-        is_present = point.is_date and abs(point.seconds - last.wall_time) < CLOCK_SLACK_S + point.step
-        if is_present or self._comes_in_real_time(last):
+        if self._goes_by_the_clock(last):
             between_bursts_s = (1 + OVERDUE_STEPS) * (self._sensor.usual_s or 0)
             return last.arrived_at + max(overdue_s, between_bursts_s, SHORTEST_QUIET_S)
         # The times of a recording, or a counter, say nothing of the pace. So the neighbours serve as the clock.

@@ -34,6 +34,7 @@ class SensorWatch(Checkpointed):
         self._read_at: float | None = None
         self._intervals: deque[float] = deque(maxlen=32)
         self._refused = 0  # readings in a row that the gate has refused
+        self.step_s = 0.0  # if it is known to be the time between two readings that count
         self.stalled = 0  # readings in a row that the clock has left out
 
     def saw_reading(self, now: float) -> None:
@@ -68,8 +69,8 @@ class SensorWatch(Checkpointed):
     @property
     def patience_s(self) -> float:
         """How long the sensor may give no reading before it counts as silent."""
-        usual_s = self.usual_s
-        if usual_s is not None:
+        usual_s = max(self.usual_s or 0, self.step_s)
+        if usual_s:
             return max(MISSED_READINGS * usual_s, SHORTEST_SILENCE_S)
         return FIRST_READING_S if self._read_at is None else SECOND_READING_S
 

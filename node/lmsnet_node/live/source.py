@@ -165,6 +165,8 @@ class Live(Checkpointed):
             readings_left -= 1
             placed = self.clock.place(reading, wall_time, arrived_at)
             self.sensor.stalled = self.clock.stalled
+            if reading.is_message and placed.point.is_by_arrival:
+                self.sensor.step_s = placed.point.step
             self._notice_another_pace()
             if placed.steps:
                 taken.append(TakenReading(placed, Row(reading.values), reading.reply, wall_time, arrived_at))
@@ -242,6 +244,8 @@ class Live(Checkpointed):
         timeline = self.clock.save()
         if timeline and not self._unanswered:
             memory["timeline"] = timeline
+        if last := self._publisher.last_by_the_clock:
+            memory["last_reading"] = self.clock.save_point(last.point) | {"wall_time": np.array(last.wall_time)}
         return memory
 
     def load(self, memory: StateDict) -> None:
@@ -252,7 +256,7 @@ class Live(Checkpointed):
             "scale": self._forecaster.scale,
             "forecaster": self._forecaster,
         }
-        names = (*parts, "timeline", "has_last_line")
+        names = (*parts, "timeline", "has_last_line", "last_reading")
         require_names(memory, names, optional=names, owner=self)
         for name, part in parts.items():
             if name in memory:
@@ -263,6 +267,10 @@ class Live(Checkpointed):
         if "timeline" in memory:
             self.clock.load(memory["timeline"])
             self._saved_step = self.clock.step
+        if "last_reading" in memory:
+            wall_time = float(memory["last_reading"]["wall_time"])
+            if point := self.clock.load_point(memory["last_reading"], wall_time):
+                self._publisher.inherit(point, wall_time, max(time.time() - wall_time, 0), time.monotonic())
 
 
 def _predicted(weights: Array | None, inputs: Array | None) -> float:
