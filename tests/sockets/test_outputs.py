@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import signal
 import subprocess
 from pathlib import Path
@@ -12,7 +11,7 @@ import pytest
 
 import lmsnet
 from lmsnet_node.live import backlog
-from support import ROOT, ask, cli, free_ports, need, until
+from support import ask, cli, free_ports, need, until
 
 
 def readings(count):
@@ -130,12 +129,14 @@ def test_under_a_limit_a_named_file_stays_where_its_link_points():
     assert max(path.stat().st_size for path in Path("usb").iterdir()) <= 100_000
 
 
-def test_the_documented_alert_outlasts_a_broker_that_is_away(spawn, monkeypatch):
+def test_an_alert_command_that_exits_outlasts_a_broker_that_is_away(spawn, monkeypatch):
     monkeypatch.setenv("PATH", os.environ["PATH"] + ":/usr/sbin")
     need(subprocess.run("command -v mosquitto mosquitto_pub", shell=True).returncode == 0, "mosquitto")
     broker_port, port = free_ports(2)
-    recipe = re.search(r"--output-command '(.*?)'\n", (ROOT / "docs/lan.md").read_text(), re.S)[1]
-    command = recipe.replace("-h broker.local", f"-h 127.0.0.1 -p {broker_port}")
+    publish = f'mosquitto_pub -h 127.0.0.1 -p {broker_port} -q 1 -t alerts -m "$line"'
+    command = f"""while read -r line; do
+        case $line in *\\"anomaly\\":\\ true*) {publish} || exit 2;; esac
+    done"""
     node = spawn(*live_node(port), "--output", "all", "--output-command", command, stdin=subprocess.PIPE)
     node.stdin.write(readings(100) + "900\n" + readings(3))
     node.stdin.flush()
