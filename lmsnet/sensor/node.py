@@ -229,7 +229,7 @@ class StandaloneNode:
         live = self.live
         if live is None:
             return
-        readings = self.new_readings("the broker's messages")
+        readings = self.new_readings("the broker's topic")
 
         def put_reading(topic: str, payload: bytes) -> None:
             try:

@@ -20,6 +20,18 @@ class BadInput(ValueError):
     """Something the user can fix. The text names the place, the value and the fix."""
 
 
+class AmbiguousName(BadInput):
+    """A name may mean any of several `columns`."""
+
+    def __init__(self, text: str, columns: Iterable[str] = ()) -> None:
+        super().__init__(text)
+        self.columns = list(columns)
+
+
+class SeveralSensors(BadInput):
+    """What should be one sensor's input has the readings of several."""
+
+
 class Diverged(ArithmeticError):
     """The estimate has left every sensible range."""
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lmsnet_node import limits
-from lmsnet_node.errors import BadInput, RareWarnings, require, setting, suggest
+from lmsnet_node.errors import BadInput, RareWarnings, SeveralSensors, require, setting, suggest
 from lmsnet_node.live.step import Step
 from lmsnet_node.parsing.headers import Header, column_key, names_a_sensor
 from lmsnet_node.parsing.numbers import NEIGHBOURING_ROWS, Notation, as_label, read_cell
@@ -192,7 +192,7 @@ class Readings:
         recurs = counts[label] >= 2 and total >= 2 * len(counts)
         if recurs and counts[usual] >= total / MOST_LABELS:
             key = f"where.{name.rpartition('.')[2]}"
-            raise BadInput(
+            raise SeveralSensors(
                 f"{place} has {name} {label}, after {usual}, and a node is one sensor; "
                 f"start one for each, with {setting(key, usual)} and so on"
             )
@@ -215,7 +215,7 @@ class Readings:
                 continue
             turns = turns_of(codes, readings, is_text)
             if turns.may_be_sensors and turns.are_cyclic:
-                raise BadInput(
+                raise SeveralSensors(
                     f"up to {place}, the values of {name} take turns, and a node is one sensor; start one for each, "
                     f"with {setting(f'where.{name}', str(labels[0]))} and so on, "
                     f"or if they are one series, use {setting('sensor', '')}"

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
-from lmsnet_node.errors import BadInput, suggest
+from lmsnet_node.errors import AmbiguousName, BadInput, suggest
 
 TAG = "tags."  # begins the name of a tag of InfluxDB's line protocol
 _SENSOR = "sensor|station|stn|node|mote|device|site|probe|logger|room|location|entity|serial|mac|addr|address"
@@ -85,9 +85,10 @@ class Header:
                 raise BadInput(f"{owner} has no column {name!r}; {suggest(name, self.names)}")
             case several:
                 listed = ", ".join(repr(self.names[at]) for at in several[:5])
-                raise BadInput(
+                raise AmbiguousName(
                     f"{owner} has {len(several)} columns that {name!r} could mean ({listed}); "
-                    "be more exact, or name all columns anew with data.columns"
+                    "be more exact, or name all columns anew with data.columns",
+                    [self.names[at] for at in several],
                 )
 
     def named(self) -> Iterator[str]:
