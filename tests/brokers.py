@@ -4,6 +4,7 @@ import json
 import os
 import pwd
 import shutil
+import signal
 import socket
 import subprocess
 from pathlib import Path
@@ -47,6 +48,9 @@ class Mosquitto:
     def _is_listening(self):
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def reload(self):
+        self._process.send_signal(signal.SIGHUP)
 
     def stop(self, forget=False):
         if self._process:

@@ -273,6 +273,21 @@ def test_a_line_that_the_broker_does_not_allow_is_not_delivered(mosquitto, impat
         node.close()
 
 
+def test_refused_discovery_blocks_until_the_broker_allows_it(mosquitto, monkeypatch):
+    monkeypatch.setattr("lmsnet_node.integrations.broker.DISCOVERY_RETRY_S", 0.1)
+    Path("rules").write_text("user pi\ntopic readwrite lmsnet/#\n")
+    # With no limit to its queues, mosquitto 2.0.11 hangs up after each refusal.
+    url = start_with_a_password(mosquitto, "acl_file rules", "max_queued_messages 1000")
+    listener = mosquitto.listen("lmsnet/3/#", "homeassistant/#")
+    with node_on(url, mqtt_password_file="password", home_assistant=True) as node:
+        node.feed(20.0)
+        assert "let this user write to homeassistant/#" in why_blocked(node)
+        assert until(lambda: listener.lines("lmsnet/3/temp"))
+        Path("rules").write_text("user pi\ntopic readwrite #\n")
+        mosquitto.reload()
+        until(lambda: len(listener.descriptions()) == 6 and node.status()["status"] != "blocked")
+
+
 def make_certificate(name, made_out_to):
     need(shutil.which("openssl"), "openssl")
     key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes", "-keyout", f"{name}.key"]

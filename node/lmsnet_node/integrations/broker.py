@@ -20,6 +20,7 @@ LOOK_EVERY_S = 0.5  # whether an idle connection still stands
 FIRST_RETRY_S = 0.25
 LONGEST_RETRY_S = 4.0
 REFUSED_RETRY_S = 1.0
+DISCOVERY_RETRY_S = 5.0
 SEPARATOR = b"\0"  # between a topic and its line in the backlog; neither can hold one
 
 _output_topic = lru_cache(4096)(topics.output_topic)
@@ -56,6 +57,8 @@ class Broker:
             self._discovery = Discovery(topics.availability_topic(settings.prefix, identity), horizons)
         self.is_connected = False
         self._refused_subscription = ""
+        self._refused_discovery = ""
+        self._retries_discovery_at = inf
         self._gives_up_at = inf
         self._is_stopped = threading.Event()
         self._thread = threading.Thread(target=self._keep_connected, name="lmsnet broker", daemon=True)
@@ -76,10 +79,16 @@ class Broker:
             self._discovery.note(topic, step)
         self.backlog.put(topic.encode() + SEPARATOR + step.as_line().rstrip("\n").encode())
 
+    def forget(self, sensor: str, quantity: str) -> None:
+        """Have the broker drop the retained line and the entities of a series, after the lines that still wait."""
+        if self._discovery:  # or else nothing is retained
+            topic = _output_topic(self._settings.prefix, sensor, quantity)
+            self.backlog.put(topic.encode() + SEPARATOR)  # an empty message deletes the retained one
+
     @property
     def trouble(self) -> str:
-        """The reason why lines cannot be delivered or readings cannot come, or an empty string if they can."""
-        return self.backlog.trouble or self._refused_subscription
+        """The reason why lines or entities cannot leave or readings cannot come, or an empty string if they can."""
+        return self.backlog.trouble or self._refused_subscription or self._refused_discovery
 
     def hurry(self) -> None:
         """Have `close` wait only a moment. A signal handler may call this."""
@@ -167,9 +176,12 @@ class Broker:
         for entry in entries:
             topic, _, line = entry.partition(SEPARATOR)
             lines.append(Message(topic.decode(), line, retain))
-        self._describe(connection, [line.topic for line in lines])
+        self._describe(connection, [line.topic for line in lines if line.payload])
         if not lines:
             return
+        for message in lines:
+            if self._discovery and not message.payload:
+                _publish_all(connection, self._discovery.withdraw(message.topic))
         problems = connection.publish(lines)
         self.backlog.settle([not problem for problem in problems])
         if not any(problems):
@@ -179,11 +191,31 @@ class Broker:
             self._is_stopped.wait(REFUSED_RETRY_S)
 
     def _describe(self, connection: Connection, next_topics: list[str]) -> None:
-        """Publish what is due for Home Assistant. A refusal is only warned of, so that the lines still leave."""
-        due = self._discovery.take_due(next_topics) if self._discovery else []
-        for first in range(0, len(due), MESSAGES_AT_ONCE):
-            problems = connection.publish(due[first : first + MESSAGES_AT_ONCE])
-            if connection.failure:
-                return
-            if any(problems):
-                self._warn(f"{max(problems)}; Home Assistant needs those")
+        """Publish what is due for Home Assistant. After a refusal the lines still leave, and all is tried again."""
+        if not self._discovery:
+            return
+        is_retry = monotonic() >= self._retries_discovery_at
+        if is_retry:
+            self._discovery.start_again()
+        problem = _publish_all(connection, self._discovery.take_due(next_topics))
+        if connection.failure:
+            return
+        if problem:
+            self._retries_discovery_at = monotonic() + DISCOVERY_RETRY_S
+            if not self._refused_discovery:
+                self._refused_discovery = (
+                    f"{problem}; Home Assistant needs those, so let this user write to "
+                    f"{topics.DISCOVERY_PREFIX}/# and {self._settings.prefix}/#"
+                )
+                self._warn(self._refused_discovery)
+        elif is_retry:
+            self._retries_discovery_at = inf
+            self._refused_discovery = ""
+
+
+def _publish_all(connection: Connection, messages: list[Message]) -> str:
+    """Publish messages until one does not arrive. Return the reason for that, or an empty string if all have."""
+    for first in range(0, len(messages), MESSAGES_AT_ONCE):
+        if problem := max(connection.publish(messages[first : first + MESSAGES_AT_ONCE])):
+            return problem
+    return ""

@@ -45,6 +45,13 @@ class Integrations:
         if self.metrics:
             self.metrics.add(step)
 
+    def forget(self, sensor: str, quantity: str) -> None:
+        """Take away what the broker has retained of a sensor's quantity, and its metrics."""
+        if self.broker:
+            self.broker.forget(sensor, quantity)
+        if self.metrics:
+            self.metrics.forget(sensor, quantity)
+
     @property
     def trouble(self) -> str:
         """The reason why the broker does not work, or an empty string if it does."""

@@ -8,18 +8,24 @@ back in the same way. No name ever goes into an id or a template.
 import json
 import threading
 from collections.abc import Iterable, Sequence
+from math import nan
 from typing import NamedTuple
+
+import numpy as np
 
 from lmsnet_node.forecasting.forecaster import STATES
 from lmsnet_node.forecasting.horizons import Horizon
 from lmsnet_node.integrations.connection import Message
 from lmsnet_node.integrations.topics import DISCOVERY_PREFIX, HOME_ASSISTANT_STATUS, digest
 from lmsnet_node.live.step import Step
+from lmsnet_node.parsing import times
+from lmsnet_node.parsing.steps import step_seconds
 
 ONLINE = b"online"
 OFFLINE = b"offline"
 # Every series has this entity, so its description shows which process has described the series last.
 FIRST_ENTITY = "filled"
+STEP_DRIFT = 0.1  # the share by which a step may have changed since lengths were turned into steps
 
 
 class Series(NamedTuple):
@@ -27,7 +33,7 @@ class Series(NamedTuple):
 
     sensor: str
     quantity: str
-    steps_ahead: tuple[int, ...]  # of each horizon
+    steps_ahead: tuple[int, ...]  # of each forecast
 
 
 class Entity(NamedTuple):
@@ -49,6 +55,7 @@ class Discovery:
         self._horizons = horizons
         self._lock = threading.Lock()
         self._series: dict[str, Series] = {}  # by output topic
+        self._steps_by_horizon: dict[str, dict[Horizon, int]] = {}  # by output topic
         self._by_first_entity: dict[str, str] = {}  # the output topic, by the topic of that entity's description
         self._described: set[str] = set()  # the output topics whose latest description is this process's
         self._is_all_due = True
@@ -60,6 +67,7 @@ class Discovery:
         with self._lock:
             if self._series.get(topic) != series:
                 self._series[topic] = series
+                self._steps_by_horizon[topic] = _steps_by_horizon(self._horizons, step)
                 self._by_first_entity[_description_topic("sensor", _unique_id(topic, FIRST_ENTITY))] = topic
                 self._described.discard(topic)
 
@@ -91,10 +99,21 @@ class Discovery:
             self._is_online_due = False
         for topic in sorted(due):
             series = self._series[topic]
-            messages += [self._description(topic, series, entity) for entity in self._entities(series)]
+            entities = self._entities(self._steps_by_horizon[topic])
+            messages += [self._description(topic, series, entity) for entity in entities]
         return messages
 
-    def _entities(self, series: Series) -> list[Entity]:
+    def withdraw(self, topic: str) -> list[Message]:
+        """Return the messages that delete a topic's entities, even those that were described before a restart."""
+        with self._lock:
+            self._described.discard(topic)
+        every_horizon = dict.fromkeys(self._horizons, 1)  # no entity's id depends on the steps
+        return [
+            Message(_description_topic(entity.platform, _unique_id(topic, entity.key)), b"", retain=True)
+            for entity in self._entities(every_horizon)
+        ]
+
+    def _entities(self, steps_by_horizon: dict[Horizon, int]) -> list[Entity]:
         state: dict[str, object] = {"value_template": "{{ value_json.state }}", "device_class": "enum"}
         entities = [
             Entity(FIRST_ENTITY, "filled", _number("value_json.filled")),
@@ -104,10 +123,7 @@ class Discovery:
             Entity("problem", "problem", _problem("value_json.state != 'ok'"), "binary_sensor"),
             Entity("anomaly", "anomaly", _problem("value_json.anomaly"), "binary_sensor"),
         ]
-        # Until the step is known, a horizon such as 6h has no forecast, and so the two lists do not match.
-        if len(series.steps_ahead) == len(self._horizons):
-            entities += map(_horizon_entity, self._horizons, series.steps_ahead)
-        return entities
+        return entities + [_horizon_entity(horizon, steps) for horizon, steps in steps_by_horizon.items()]
 
     def _description(self, topic: str, series: Series, entity: Entity) -> Message:
         unique_id = _unique_id(topic, entity.key)
@@ -126,6 +142,42 @@ class Discovery:
             **entity.fields,
         }
         return Message(_description_topic(entity.platform, unique_id), json.dumps(description).encode(), retain=True)
+
+
+def _steps_by_horizon(horizons: Sequence[Horizon], step: Step) -> dict[Horizon, int]:
+    """Return the steps ahead of each horizon that has a forecast.
+
+    A length such as 6h has none until the step is known, or if it does not suit the step. The forecasts keep the
+    horizons' order, and their times show which lengths they are of.
+    """
+    unmatched = [forecast["steps"] for forecast in step.forecasts]
+    if len(unmatched) == len(horizons):
+        return dict(zip(horizons, unmatched, strict=True))
+    if not unmatched:
+        return {}
+    farthest = max(step.forecasts, key=lambda forecast: forecast["steps"])
+    step_s = (_seconds(farthest["time"]) - _seconds(step.time)) / farthest["steps"]
+    found: dict[Horizon, int] = {}
+    for horizon in horizons:
+        if isinstance(horizon, int):
+            found[horizon] = horizon
+            unmatched = unmatched[1:]
+        elif unmatched and abs(step_seconds(horizon) - unmatched[0] * step_s) <= _slack(unmatched[0]) * step_s:
+            found[horizon] = unmatched.pop(0)
+    return found
+
+
+def _slack(steps: int) -> float:
+    """Return by how many steps a length may differ from the steps that it was rounded to."""
+    return 0.5 + STEP_DRIFT * steps
+
+
+def _seconds(time: object) -> float:
+    """Return a line's time in seconds, or NaN if it takes more than that line to read it."""
+    if isinstance(time, int | float):
+        return time / (times.unix_unit(np.array([float(time)])) or nan)
+    parts = times.parts_of(str(time), times.Style(times.WRITTEN))
+    return nan if parts.mark else float(parts.seconds(day_first=None))
 
 
 def _unique_id(topic: str, key: str) -> str:

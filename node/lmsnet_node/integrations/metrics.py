@@ -76,6 +76,10 @@ class Metrics(Collector):
             tally.steps[step.state] += 1
             tally.anomalies += bool(step.anomaly)
 
+    def forget(self, sensor: str, quantity: str) -> None:
+        with self._lock:
+            self._tallies.pop((sensor, quantity), None)
+
     def close(self) -> None:
         self._server.shutdown()
         self._server.server_close()
