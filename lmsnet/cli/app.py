@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit, Option, Typer
+from typer import BadParameter, Exit, Option, Typer
 from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
 from lmsnet.cli import control, experiments, forecast, gateway, hosts, results, start
@@ -20,6 +20,13 @@ SECTIONS = {
     "Sensors behind a broker": ["gateway"],
     "Testbeds": ["node", "coordinator", "hosts", "keygen"],
 }
+# What to write in place of a value, by the name that typer's validator has for its fault.
+WANTED_BY_FINDING = {
+    "int_parsing": "a whole number",
+    "float_parsing": "a number",
+    "greater_than_equal": "a number of at least {ge}",
+    "less_than_equal": "a number of at most {le}",
+}
 ABOUT_EXPERIMENT = "EXPERIMENT is a TOML file, or the name of a bundled example."
 
 
@@ -33,7 +40,11 @@ class Command(TyperCommand):
             distinct = list(dict.fromkeys(values))
             given = " and ".join(map(repr, distinct))
             require(len(distinct) <= 1, f"{flag} is given as {given}, and it takes one value; keep one")
-        return super().parse_args(ctx, args)
+        try:
+            return super().parse_args(ctx, args)
+        except BadParameter as error:
+            error.message = _in_plain_words(error)
+            raise
 
     def _all_values_of_single_options(self, ctx: "Context", args: list[str]) -> dict[str, list[str]]:
         """Parse the arguments as if the options in GIVEN_ONCE could be repeated, and return their values by flag."""
@@ -49,6 +60,18 @@ class Command(TyperCommand):
         """Return the words of the usage line, with each argument as its metavar spells it. Typer would add braces."""
         arguments = [str(parameter.metavar) for parameter in self.params if isinstance(parameter, TyperArgument)]
         return ["[OPTIONS]", *arguments]
+
+
+def _in_plain_words(error: BadParameter) -> str:
+    """Return the message for a value that typer has refused. That of its validator does not even name the value."""
+    list_findings = getattr(error.__cause__, "errors", None)
+    if not callable(list_findings):
+        return error.message
+    finding = list_findings()[0]
+    wanted = WANTED_BY_FINDING.get(finding["type"])
+    if not wanted:
+        return error.message
+    return f"it is {finding['input']!r}; write {wanted.format_map(finding.get('ctx', {}))}"
 
 
 def _with_default_gateway(args: list[str]) -> list[str]:
