@@ -41,6 +41,8 @@ LONGEST_GATHERING_S = 0.1
 BATCH_S = 0.1  # of work, after which queries get their turn
 LAST_BATCH_S = 5.0  # for the messages that wait when the gateway is stopped
 FIRST_READING_S = 60.0  # after which the user is told if none has come
+INCOMPLETE = "incomplete"  # the state of a gateway that cannot use the messages of some sensor
+MOST_FAULTS_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -217,7 +219,9 @@ class GatewayService:
         if query.version != VERSION:
             return "it runs another release of lmsnet"
         if query.verb == "remove" and query.node is not None and query.node in self._gateway.nodes:
+            entry = self._gateway.nodes[query.node].entry
             self._gateway.remove(query.node)
+            self._integrations.forget(entry.sensor, entry.quantity)
         return ""
 
     def _status(self, output_trouble: str) -> NodeStatus:
@@ -235,11 +239,18 @@ class GatewayService:
             return status.UNSAVED, "; ".join(filter(None, [self._folder.trouble, output_trouble]))
         if output_trouble:
             return status.BLOCKED, output_trouble
+        if faults := self._dispatcher.faults():
+            shown = faults[:MOST_FAULTS_SHOWN]
+            if len(faults) > len(shown):
+                shown.append(f"And {len(faults) - len(shown)} more")
+            return INCOMPLETE, ". ".join(shown)
         if not has_nodes:
             return status.STARTING, self._why_no_sensor()
         return status.OK, ""
 
     def _why_no_sensor(self) -> str:
+        if self._dispatcher.advice_by_filter:
+            return ". ".join(self._dispatcher.advice_by_filter.values())
         if self._has_had_message:
             return f"no message so far has had a number for {' or '.join(self._data)}; check --target"
         return f"no message has come yet under {' or '.join(self._filters)}"

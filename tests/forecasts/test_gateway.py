@@ -14,6 +14,8 @@ from lmsnet.gateway.folder import GatewayFolder
 from lmsnet.gateway.messages import Dispatcher, Message
 from lmsnet.gateway.settings import gateway_settings
 from lmsnet_node.forecasting.closeness import distances_by_changes
+from lmsnet_node.integrations.home_assistant import Discovery
+from lmsnet_node.live.step import Step
 from lmsnet_node.member.member import Member
 from recordings import with_gaps
 from signals import weather
@@ -35,14 +37,14 @@ class VirtualGateway:
         self.gateway = Gateway(resolved, self.folder, self._put_out, self.said.append, self.now)
         self.gateway.start(history and Path(history))
         data = {quantity: setup.live_data for quantity, setup in resolved.setups.items()}
-        self._dispatcher = Dispatcher(self.gateway, filters, data)
+        self.dispatcher = Dispatcher(self.gateway, filters, data)
 
     def _put_out(self, step):
         self.lines.append(json.loads(step.as_line()))
 
     def send(self, topic, payload):
         text = payload if isinstance(payload, str) else json.dumps(payload)
-        self._dispatcher.dispatch(Message(topic, text.encode(), 2e9, self.now))
+        self.dispatcher.dispatch(Message(topic, text.encode(), 2e9, self.now))
 
     def wait(self, seconds=0.1):
         self.now += seconds
@@ -176,6 +178,81 @@ def test_only_topics_that_carry_a_target_make_nodes_and_bad_input_harms_no_other
     }
 
 
+def after_sending(messages, *arguments, **options):
+    """Return a stopped gateway that has had these pairs of topic and payload six times."""
+    virtual = VirtualGateway(*arguments, **options)
+    for _ in range(6):
+        for topic, payload in messages:
+            virtual.send(topic, payload)
+            virtual.wait()
+    virtual.stop()
+    return virtual
+
+
+def test_under_a_hash_a_number_counts_only_if_its_topic_names_a_target():
+    messages = [("lab/a/uptime/state", "7"), ("lab/a/temp", "20"), ("lab/b/temp", {"value": 12.1, "unit": "C"})]
+    virtual = after_sending([*messages, ("lab/c/power", {"value": 3})])
+    assert virtual.series == [("a", "temp"), ("b", "temp")]
+    assert {line["target"] for line in virtual.lines if line["sensor"] == "b"} - {None} == {12.1}
+    assert virtual.warnings == []
+
+
+def test_a_hash_that_brings_only_unnamed_numbers_gets_one_warning_whose_fix_works():
+    messages = [("lab/north", "20"), ("lab/south", "21")]
+    virtual = after_sending(messages)
+    assert virtual.series == []
+    (warning,) = virtual.warnings
+    assert warning.endswith("such as 'lab/+'")
+    assert after_sending(messages, filters=["lab/+"]).series == [("north", "temp"), ("south", "temp")]
+
+
+def test_two_values_in_a_message_are_a_fault_until_a_target_picks_one():
+    messages = [("lab/two", {"A": {"Temp": 9}, "B": {"Temp": 40}}), ("lab/one", {"C": {"Temp": 9}})]
+    virtual = after_sending(messages)
+    (warning,) = virtual.warnings
+    assert warning.endswith("--target: A.Temp,B.Temp")
+    assert virtual.dispatcher.faults() == [warning]
+    mended = after_sending(messages, "temp,A.Temp,B.Temp")
+    assert mended.series == [("one", "temp"), ("two", "A.Temp"), ("two", "B.Temp")]
+    assert mended.warnings == mended.dispatcher.faults() == []
+
+
+def test_devices_that_share_a_topic_are_a_fault_with_one_warning():
+    virtual = after_sending([("lab/zb", {"0x0A": {"Temp": 9}}), ("lab/zb", {"0x1A": {"Temp": 25}})])
+    (warning,) = virtual.warnings
+    assert warning.startswith("zb, temp: several devices publish on 'lab/zb'")
+    assert virtual.dispatcher.faults() == [warning]
+
+    mended = VirtualGateway(out="other")
+    for device in "0101" + "0" * 10:
+        mended.send("lab/zb", {f"0x{device}A": {"Temp": 9}})
+        mended.wait()
+    mended.stop()
+    assert len(mended.warnings) == 1
+    assert mended.dispatcher.faults() == []
+
+
+@pytest.mark.parametrize(
+    ("step_s", "has_stamps", "title", "steps"),
+    [(2, True, "20s", 10), (2, False, "20s", 10), (2160, True, "6h", 10)],
+)
+def test_a_horizon_that_does_not_suit_the_step_leaves_the_others_their_entities(step_s, has_stamps, title, steps):
+    virtual = VirtualGateway(horizons=["20s", 3, "6h"])
+    for step in range(10):
+        time = BEGINNING + step_s * step
+        fields = {"ts": time, "temp": step} if has_stamps else {"temp": step}
+        virtual.dispatcher.dispatch(Message("lab/a", json.dumps(fields).encode(), time, virtual.now))
+        virtual.wait(2)
+    virtual.stop()
+    discovery = Discovery("availability", ["20s", 3, "6h"])
+    for line in virtual.lines:
+        discovery.note("lmsnet/a/temp", Step(**line))
+    descriptions = [json.loads(message.payload) for message in discovery.take_due(["lmsnet/a/temp"])[1:]]
+    templates = {each["name"]: each["value_template"] for each in descriptions if " in " in each["name"]}
+    assert templates.keys() == {f"temp in {title}", "temp in 3 steps"}
+    assert f"'eq', {steps})" in templates[f"temp in {title}"]
+
+
 def test_a_node_that_fails_starts_again_and_the_others_go_on(monkeypatch):
     readings = weather(40, 3)
     virtual = VirtualGateway()
@@ -213,10 +290,22 @@ def test_sensors_beyond_the_limit_get_one_warning_until_one_is_removed(monkeypat
     assert len(virtual.warnings) == 1
     assert "limit of 3 sensors, so 's03'" in virtual.warnings[0]
     virtual.gateway.remove(0)
-    virtual.send("lab/s04", "20")
+    virtual.send("lab/s04/temp", "20")
     virtual.stop()
     assert virtual.links == {1: [2, 3], 2: [1, 3], 3: [1, 2]}
     assert not Path("gateway/node-0").exists()
+
+
+def test_nobody_stands_in_for_a_removed_sensor():
+    readings = weather(40, 3)
+    virtual = VirtualGateway()
+    virtual.feed(readings, range(20))
+    virtual.feed(readings[:, :2], range(20, 30))
+    virtual.gateway.remove(2)
+    virtual.lines.clear()
+    virtual.feed(readings[:, :2], range(30, 40))
+    virtual.stop()
+    assert {line["sensor"] for line in virtual.lines} == {"s00", "s01"}
 
 
 def test_a_restarted_gateway_goes_on_and_misses_a_sensor_that_stays_silent(monkeypatch):

@@ -3,6 +3,7 @@
 import json
 from contextlib import closing
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 
@@ -68,3 +69,34 @@ def test_a_gateway_serves_its_sensors_answers_queries_and_outlasts_a_kill(spawn)
         assert gateway.wait() == 0, gateway.stderr.read()
         assert json.loads(model.read_text())["round"] >= 11
         assert last in map(json.loads, Path("lines.jsonl").read_text().splitlines())
+
+
+@pytest.mark.long
+def test_a_removed_sensor_leaves_nothing_behind_and_status_names_one_that_cannot_be_used(spawn):
+    port, metrics_port = free_ports(2)
+    where = ("--gateway", f"127.0.0.1:{port}")
+    with closing(Mosquitto().start()) as broker:
+        words = ["gateway", "--mqtt", broker.url, "--topic", "lab/+", "--target", "temp", "--horizon", "2"]
+        listener = broker.listen("lmsnet/+/temp")
+        spawn("lmsnet", *words, "--listen", port, "--metrics", metrics_port, "--home-assistant")
+        until(lambda: broker.subscriptions_to("lab/+"))
+        listener.send("lab/two", json.dumps({"A": {"temp": 9}, "B": {"temp": 40}}))
+        for sensor in ("gone", "kept"):
+            listener.send(f"lab/{sensor}", "20")
+        until(lambda: listener.payloads("lmsnet/gone/temp") and listener.payloads("lmsnet/kept/temp"))
+        assert "is incomplete: two, temp: " in cli("status", *where, status=1).stderr
+
+        cli("node", "remove", 0, *where)
+        until(lambda: "" in listener.payloads("lmsnet/gone/temp"))
+        newcomer = broker.listen("homeassistant/#", "lmsnet/gone/#", "lmsnet/kept/#")
+        until(lambda: newcomer.payloads("lmsnet/kept/temp"))
+        assert not newcomer.payloads("lmsnet/gone/temp")
+        assert [each["device"]["name"] for each in newcomer.descriptions().values()] == ["kept"] * 7
+        with urlopen(f"http://127.0.0.1:{metrics_port}/metrics") as reply:
+            metrics = reply.read().decode()
+        assert 'sensor="kept"' in metrics
+        assert 'sensor="gone"' not in metrics
+
+
+def test_a_name_in_place_of_an_id_gets_a_plain_message():
+    assert "it is 'shed'; write a whole number" in cli("node", "remove", "shed", status=2).stderr
