@@ -57,6 +57,11 @@ class DeployedHosts:
         """Return the newest state, and raise BadInput if there is none."""
         state = self.latest_state()
         lack = f"found no deployment of {self.file}, here or on its hosts; make one with `lmsnet hosts deploy`"
+        if self.failures:
+            lack = (
+                f"there is no record of a deployment of {self.file} here, and the hosts above could not be asked for "
+                "theirs; try again when they answer"
+            )
         require(state.serial, "\n".join([*self.failures.values(), lack]))
         return state
 

@@ -115,6 +115,7 @@ def _read_backup(path: Path) -> tuple[DeploymentState, dict[str, SavedModel]]:
 
 
 def _read_entry(archive: zipfile.ZipFile, name: str) -> bytes:
+    require(name in archive.namelist(), f"it has no {name}")
     require(archive.getinfo(name).file_size <= LARGEST_ENTRY_BYTES, f"{name} is too large")
     return archive.read(name)
 

@@ -380,6 +380,15 @@ def test_a_backup_writes_nothing_under_names_of_its_own_and_a_damaged_one_is_ref
         restore_with(state=contents["state"] | {"label": "/../stray"})
     with pytest.raises(BadInput, match="is damaged, or was not written by"):
         on(two_deployed, restore, two_deployed, False)
+    zipfile.ZipFile("foreign.zip", "w").close()
+    with pytest.raises(BadInput, match=r": it has no backup\.json$"):
+        on(two_deployed, restore, Path("foreign.zip"), False)
+
+
+def test_hosts_that_cannot_be_asked_are_not_said_to_have_no_deployment(hosts):
+    hosts_file = hosts.write_hosts_file("a/hosts.toml", pi1=None)
+    with out_of_reach(hosts, "pi1"), pytest.raises(BadInput, match="could not be asked"):
+        on(hosts_file, back_up, None)
 
 
 # A broker.
