@@ -190,6 +190,8 @@ class NetworkView:
             words.append(_short_id(k))
         if node.name and len(picture.nodes) <= MOST_NAMED:
             words += distinct_parts([node.name])
+            if quantity := node.facts.get("quantity"):  # a gateway has a node for each of a sensor's quantities
+                words += distinct_parts([quantity])
         if not is_well:
             words.append(node.state)
         return " ".join(words)
