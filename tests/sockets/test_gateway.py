@@ -10,6 +10,7 @@ import pytest
 from brokers import Mosquitto
 from lmsnet.cli.control import open_network
 from lmsnet.web.network_feed import NetworkFeed
+from lmsnet.web.network_view import NetworkView
 from support import ask, cli, free_ports, until
 
 
@@ -47,6 +48,7 @@ def test_a_gateway_serves_its_sensors_answers_queries_and_outlasts_a_kill(spawn)
         assert "north" in spawn("lmsnet", "status", "--peers", f"0=127.0.0.1:{port}").communicate()[0]
         picture = feed.look([2])
         assert picture.nodes[2].name == "<b>"
+        assert NetworkView()._tag(picture, 1, is_chosen=False).replace("silent", "").split() == ["north", "hum"]
         assert len(picture.details[2].steps) == 10
 
         model = Path("runs/gateway/node-2/001/model.json")
