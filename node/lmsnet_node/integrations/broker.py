@@ -125,7 +125,10 @@ class Broker:
             if connection.is_accepted:
                 retry_s = FIRST_RETRY_S
                 self._serve(connection)
+            # Mosquitto 2.0.11 hangs up after it has refused a message, and the refusal is what the user must hear of.
             failure = connection.failure
+            if failure and connection.refusal:
+                failure = connection.refusal
             connection.close()
             if not failure:  # so the last line has left
                 return

@@ -86,6 +86,7 @@ class Connection:
         self._login = login
         self._on_message = on_message
         self.failure = ""
+        self.refusal = ""  # of a message, unless a later one has been taken
         self.is_accepted = False
         self.may_need_older_protocol = False
         self._name = f"the broker at {login.address}"
@@ -147,8 +148,10 @@ class Connection:
             if answer is None:
                 problems.append(self.failure)
             elif answer.is_failure:  # which only MQTT 5 can say
-                problems.append(f"{self._name} refuses messages on {message.topic!r}: {answer}")
+                self.refusal = f"{self._name} refuses messages on {message.topic!r}: {answer}"
+                problems.append(self.refusal)
             else:
+                self.refusal = ""
                 problems.append("")
         return problems
 
