@@ -19,9 +19,14 @@ def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run only the long tests, which are otherwise left out")
 
 
+def is_long(item):
+    """Return whether a test is slow, or must have the machine to itself."""
+    return bool(item.get_closest_marker("long") or item.get_closest_marker("on_the_clock"))
+
+
 def pytest_collection_modifyitems(config, items):
     """The longest first, so that parallel workers end together."""
-    items[:] = [item for item in items if bool(item.get_closest_marker("long")) == config.getoption("long")]
+    items[:] = [item for item in items if is_long(item) == config.getoption("long")]
     longest = ("test_reference_figures", "test_samples_run", "test_s8_steady", "test_from_a_wheel")
     items.sort(key=lambda item: not item.name.startswith(longest))
 

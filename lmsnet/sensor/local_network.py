@@ -88,7 +88,9 @@ class LocalNetwork:
     def remove(self, id_: NodeId) -> None:
         """Take a node out, if it is there. To its neighbours, its links have closed."""
         node = self.nodes.pop(id_, None)
-        for peer in node.peers if node else ():
+        if node is None:
+            return
+        for peer in node.peers:
             if neighbour := self.nodes.get(peer):
                 neighbour.member.link_changed(id_, is_open=False)
                 self._wake(neighbour, self.now)

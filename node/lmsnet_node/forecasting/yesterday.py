@@ -14,7 +14,7 @@ class Yesterday(Checkpointed):
     """Holds each shown member's value at each time of day, as a mean of the last few days."""
 
     def __init__(self, lanes: int, members: int, steps_a_day: int = 0) -> None:
-        """With no `steps_a_day`, it knows nothing."""
+        """Start with no values. If `steps_a_day` is 0, none are ever kept."""
         self.steps_a_day = steps_a_day
         self._values = np.full((lanes, members, max(steps_a_day, 1)), np.nan)
         self._now = 0  # the place of the present step
