@@ -383,14 +383,14 @@ def test_a_node_learns_a_history_and_puts_out_no_line_for_it_or_for_the_gap(step
     as_frame(readings).to_csv("wide.csv")
     step_s = 600 if step == "10min" else HOUR
     lines = [
-        json.dumps({"ts": BEGINNING + 400 * HOUR + step_s * at, "temp": readings[-1, 1] + at / 9}) for at in (0, 1)
+        json.dumps({"ts": BEGINNING + 400 * HOUR + step_s * at, "temp": readings[-1, 1] + at / 9}) for at in range(4)
     ]
     words = ["node", "start", "--id", 7, "--data", "-", "--target", "temp", "--history", "wide.csv", "--predictions"]
     words += ["--listen", f":{free_ports(1)[0]}", *(["--step", step] if step else [])]
     done = cli(*words, "--name", "s01", stdin="\n".join(lines) + "\n")
     assert remark in done.stderr
-    first, second = map(json.loads, done.stdout.splitlines())
+    first, _, _, fourth = map(json.loads, done.stdout.splitlines())  # the first three after a gap have no score
     assert first["round"] == 200
-    assert (second["score"] is not None) == (step != "10min")
+    assert (fourth["score"] is not None) == (step != "10min")
     if step == "1h":
         assert "has no sensor 'shed'" in cli(*words, "--name", "shed", "--out", "other", status=2).stderr
