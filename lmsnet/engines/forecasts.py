@@ -13,11 +13,10 @@ from lmsnet_node import limits
 from lmsnet_node.arrays import Array
 from lmsnet_node.forecasting.closeness import CHOSEN_NEIGHBOURS, FIRST_CHOICE, SETTLED_CHOICE, distances_by_changes
 from lmsnet_node.forecasting.daily import TimeOfDay
-from lmsnet_node.forecasting.forecaster import MISSING, OK, REFUSED, SUSPECT, Forecaster, Outlook
+from lmsnet_node.forecasting.forecaster import MISSING, OK, REFUSED, STATES, SUSPECT, Forecaster, Outlook
 from lmsnet_node.guard.readings import SOUND, WILD
 from lmsnet_node.guard.running import judge_in_order
 
-STATES = (OK, MISSING, REFUSED, SUSPECT)
 # After the first choice by correlation, neighbours are chosen again whenever the steps have doubled, until each sensor
 # has been judged on enough changes.
 ENOUGH_CHANGES = 50

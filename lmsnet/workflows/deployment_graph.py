@@ -11,11 +11,11 @@ from lmsnet_deploy.deployment_state import DefaultGraph
 from lmsnet_deploy.hosts import Host, Hosts
 from lmsnet_node import limits
 from lmsnet_node.errors import require
+from lmsnet_node.forecasting.closeness import CHOSEN_NEIGHBOURS
 from lmsnet_node.graph import NodeId
 from lmsnet_node.settings import Plan
 
-NEAREST = 8  # how many nodes each is linked to by default
-ALL_TO_ALL = NEAREST + 1  # up to so many nodes, the nearest are all the others
+ALL_TO_ALL = CHOSEN_NEIGHBOURS + 1  # up to so many nodes, the nearest are all the others
 
 Position = list[float]
 
@@ -35,7 +35,7 @@ def with_graph(experiment: Experiment, hosts: Hosts, ids: list[NodeId], default:
         positions = _positions_in_a_row(hosts, ids)
     else:
         positions = _given_positions(experiment, hosts, ids)
-    changed = changed.set("network.topology", "nearest").set("network.neighbours", NEAREST)
+    changed = changed.set("network.topology", "nearest").set("network.neighbours", CHOSEN_NEIGHBOURS)
     return changed.set("network.positions", positions)
 
 
@@ -55,14 +55,14 @@ def remarks_on_graph(network: Network, plan: Plan, default: DefaultGraph) -> lis
     if not _is_given(network):
         if default == "ring" and count > 3:  # a ring of three links all to all
             remarks.append(
-                f"this deployment keeps its ring; to link each node to its {NEAREST} nearest, add "
-                f"--set topology=nearest --set neighbours={NEAREST} --set positions=FILE.csv, "
+                f"this deployment keeps its ring; to link each node to its {CHOSEN_NEIGHBOURS} nearest, add "
+                f"--set topology=nearest --set neighbours={CHOSEN_NEIGHBOURS} --set positions=FILE.csv, "
                 "or for a few nodes --set topology=complete"
             )
         if default == "nearest" and count > ALL_TO_ALL and network.positions is None:
             remarks.append(
-                f"each node is linked to the {NEAREST} nearest in the order of the hosts file; to go by position, "
-                "add --set positions=FILE.csv, with the columns host, lat and lon"
+                f"each node is linked to the {CHOSEN_NEIGHBOURS} nearest in the order of the hosts file; "
+                "to go by position, add --set positions=FILE.csv, with the columns host, lat and lon"
             )
     crowded = [node for node, neighbours in plan.layout.graph.items() if len(neighbours) > limits.MODELLED_NEIGHBOURS]
     if crowded and plan.model.live:

@@ -14,7 +14,7 @@ from lmsnet.data.files import find_files, open_sheets
 from lmsnet.data.infer import survey_files
 from lmsnet.data.readings import Readings, as_frame, readings_of_frame, readings_of_recording, recording_of_target
 from lmsnet.data.sheets import Sheet
-from lmsnet.engines.forecasts import STATES, ForecastJob, forecast_recording
+from lmsnet.engines.forecasts import ForecastJob, forecast_recording
 from lmsnet.experiment.definition import Experiment, parse_setting
 from lmsnet.experiment.neighbours import (
     Neighbourhood,
@@ -31,6 +31,7 @@ from lmsnet.workflows.scaffold import describe_recording
 from lmsnet_node.arrays import Array
 from lmsnet_node.errors import BadInput, require, require_positive, setting, suggest
 from lmsnet_node.forecasting.angles import ADVICE, AngleWatch
+from lmsnet_node.forecasting.forecaster import STATES
 from lmsnet_node.forecasting.horizons import Horizon, parse_horizons, steps_ahead
 from lmsnet_node.runtime.files import write_whole
 from lmsnet_node.settings import Data

@@ -145,8 +145,9 @@ class Forecaster(Checkpointed):
         """Open the next step. `wild` holds each lane's own reading if the guard finds that wild, and otherwise NaN."""
         self._wild = wild
         if not self._is_fitted or self.steps < YOUNG_STEPS or self.steps % STEPS_PER_FIT == 0:
-            if not np.isfinite(self.model.sums.sum()):  # absurd readings have overflowed some lanes
-                self._forget(~np.isfinite(self.model.sums.sum(axis=(1, 2)))[:, None] & np.ones_like(self.was_accused))
+            has_overflowed = ~np.isfinite(self.model.sums.sum(axis=(1, 2)))  # by lane, from absurd readings
+            if has_overflowed.any():
+                self._forget(np.broadcast_to(has_overflowed[:, None], self.was_accused.shape))
             self.model.fit()
             self.check.fit(self.model)
             self.net.set_steps_a_day(time.steps_a_day)

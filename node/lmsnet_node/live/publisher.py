@@ -136,14 +136,18 @@ class Publisher:
         before = arrival.point._replace(seconds=arrival.placed.before)
         for count in range(done + 1, last_to_make + 1):
             point = before.later(count)
-            self._forecaster.begin(point, arrival.round, Observation(), now)
-            if is_published or count <= self.silent_steps:
-                self._forecaster.answer()
-            else:
-                self._share(point, Observation())
-                self._answer()
+            self._make_missing_step(point, arrival.round, now, is_published or count <= self.silent_steps)
         if missing > last_to_make:
             self._forecaster.pass_over(min(missing - last_to_make, LONGEST_GAP))
+
+    def _make_missing_step(self, point: GridPoint, round_: int, now: float, is_published: bool) -> None:
+        """Take the model through a step that has no reading, and put that out unless it `is_published` already."""
+        self._forecaster.begin(point, round_, Observation(), now)
+        if is_published:
+            self._forecaster.answer()
+        else:
+            self._share(point, Observation())
+            self._answer()
 
     def _steps_to_make(self, arrival: Arrival, done: int) -> int:
         """Return how many steps of the gap before a reading are to be made, of which some may be `done`."""
@@ -211,9 +215,7 @@ class Publisher:
                 self._undo_silence = self._forecaster.bookmark()
             self.silent_steps += 1
             point = last.point.later(self.silent_steps)
-            self._forecaster.begin(point, last.round, Observation(), now)
-            self._share(point, Observation())
-            self._answer()
+            self._make_missing_step(point, last.round, now, is_published=False)
         self._published.due_at = self._clock_due_at = max(due_at, now)
 
     def _go_on_from(self, inherited: Arrival, now: float) -> None:
